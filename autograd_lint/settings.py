@@ -1,0 +1,204 @@
+"""Which rules apply to which files: from pyproject.toml or setup.cfg, and from flags."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+
+from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
+
+FILE_NAMES = ("pyproject.toml", "setup.cfg")
+KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores")
+_SECTION = "autograd-lint"
+# These say that code was not checked, so that `select` alone never makes an unchecked file look clean.
+_UNCHECKED = frozenset({"AGL001", "AGL002"})
+
+
+class SettingsError(Exception):
+    """A setting cannot be used. The message names it, and its file."""
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    """A glob. Without a slash it matches a name at any depth; with one, a path from `root`."""
+
+    root: str
+    glob: str
+
+    def covers(self, path: str) -> bool:
+        """Whether it matches the path, or a folder between the root and the path."""
+        full = os.path.abspath(path)
+        same_drive = os.path.splitdrive(full)[0] == os.path.splitdrive(self.root)[0]
+        parts = (os.path.relpath(full, self.root) if same_drive else full).split(os.sep)
+        glob = self.glob.replace("\\", "/").rstrip("/")
+        if "/" not in glob:
+            return any(fnmatch(part, glob) for part in parts if part not in (".", ".."))
+        if os.path.isabs(glob):
+            parts = full.split(os.sep)
+        glob = glob.removeprefix("./")
+        folders = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
+        return any(fnmatch(folder, form) for form in {glob, glob.replace("**/", "")} for folder in folders)
+
+
+@dataclass(frozen=True)
+class Settings:
+    codes: frozenset[str] = DEFAULT_CODES
+    exclude: tuple[_Pattern, ...] = ()
+    per_file_ignores: tuple[tuple[_Pattern, frozenset[str]], ...] = ()
+
+    def codes_for(self, path: str) -> frozenset[str]:
+        codes = self.codes
+        for pattern, ignored in self.per_file_ignores:
+            if pattern.covers(path):
+                codes -= ignored
+        return codes
+
+    def excludes(self, path: str) -> bool:
+        return any(pattern.covers(path) for pattern in self.exclude)
+
+    def updated(self, values: Mapping[str, object], root: str) -> "Settings":
+        """These settings with a file's values, or the flags, laid over them. Patterns are relative to `root`."""
+        for key in values:
+            if key not in KEYS:
+                raise SettingsError(f"unknown setting `{key}`{_suggest(key, KEYS)}")
+        codes = set(self.codes & _UNCHECKED if "select" in values else self.codes)
+        steps = [(selector, False) for key in ("select", "extend-select") for selector in _words(values, key)]
+        steps += [(selector, True) for selector in _words(values, "ignore")]
+        # The narrower selector wins, and `ignore` wins a tie.
+        for selector, ignoring in sorted(steps, key=lambda step: (len(_prefix(step[0])), step[1])):
+            codes = codes - expand([selector]) if ignoring else codes | switched_on(_prefix(selector))
+        exclude = tuple(_Pattern(root, glob) for glob in _items(values, "exclude"))
+        per_file = tuple((_Pattern(root, glob), expand(ignored)) for glob, ignored in _per_file(values).items())
+        return replace(
+            self,
+            codes=frozenset(codes),
+            exclude=self.exclude + exclude,
+            per_file_ignores=self.per_file_ignores + per_file,
+        )
+
+
+def expand(selectors: Iterable[str]) -> frozenset[str]:
+    """Every code that the codes, prefixes and names match, whether or not it is on by default."""
+    prefixes = tuple(map(_prefix, selectors))
+    return frozenset(code for code in RULES if code.startswith(prefixes))
+
+
+def switched_on(prefix: str) -> frozenset[str]:
+    """What selecting a prefix turns on: its default rules, or all of its rules where none is a default."""
+    codes = frozenset(code for code in RULES if code.startswith(prefix))
+    return codes & DEFAULT_CODES or codes
+
+
+def load(start: Path) -> Settings:
+    """The settings nearest above a file or folder; failing that, above the working directory; or the defaults."""
+    for origin in (Path(os.path.abspath(start)), Path.cwd()):
+        for folder in (origin, *origin.parents):
+            if settings := read(str(folder)):
+                return settings
+    return Settings()
+
+
+def read(folder: str) -> Settings | None:
+    """The settings that a file in this very folder gives, if one does."""
+    for name, parse in zip(FILE_NAMES, (_from_toml, _from_cfg), strict=True):
+        path = os.path.join(folder, name)
+        if not os.path.isfile(path):
+            continue
+        try:
+            data = Path(path).read_bytes()
+            # A file that never mentions this tool is not ours to judge: it may be a template, or broken.
+            mentioned = re.search(rb"(?i)autograd.?lint", data.replace(b"\0", b""))
+            if mentioned and (values := parse(data.decode("utf-8-sig"))) is not None:
+                return Settings().updated(values, os.path.abspath(folder))
+        except UnicodeDecodeError as error:
+            raise SettingsError(f"{path}: save it as UTF-8 ({error})") from error
+        except (OSError, ValueError, SettingsError) as error:
+            raise SettingsError(f"{path}: {error}") from error
+    return None
+
+
+def _from_toml(text: str) -> Mapping[str, object] | None:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    tools = tomllib.loads(text).get("tool")
+    if not isinstance(tools, dict):
+        return None
+    _refuse_misspelt([f"tool.{name}" for name in tools], f"tool.{_SECTION}")
+    values = tools.get(_SECTION)
+    if values is not None and not isinstance(values, dict):
+        raise SettingsError(f"[tool.{_SECTION}] must be a table")
+    return values
+
+
+def _from_cfg(text: str) -> Mapping[str, object] | None:
+    import configparser
+
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",), default_section="")
+    try:
+        parser.read_file(re.split(r"\r\n?|\n", text), "setup.cfg")
+    except configparser.Error as error:
+        raise SettingsError(" ".join(str(error).split())) from error
+    names = (_SECTION, f"tool:{_SECTION}")
+    _refuse_misspelt(parser.sections(), *names)
+    return next((dict(parser[name]) for name in names if name in parser), None)
+
+
+def _refuse_misspelt(sections: Iterable[str], *right: str) -> None:
+    for section in sections:
+        if section not in right and re.fullmatch(r"(?i)\s*(tool[.:])?autograd.?lint\s*", section):
+            raise SettingsError(f"unknown section [{section}]; did you mean [{right[0]}]?")
+
+
+def _items(values: Mapping[str, object], key: str) -> list[str]:
+    """A list of strings as it is, or one string split at commas and line ends."""
+    value = values.get(key, [])
+    if isinstance(value, str):
+        return [item.strip() for item in re.split(r"[,\n]", value) if item.strip()]
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise SettingsError(f"`{key}` must be a list of strings, not {value!r}")
+    return value
+
+
+def _words(values: Mapping[str, object], key: str) -> list[str]:
+    return " ".join(_items(values, key)).replace(",", " ").split()
+
+
+def _per_file(values: Mapping[str, object]) -> dict[str, list[str]]:
+    """A table of patterns, or flake8's form: `PATTERN:RULE,RULE PATTERN:RULE`."""
+    table = values.get("per-file-ignores", {})
+    if isinstance(table, dict):
+        return {glob: _words(table, glob) for glob in table}
+    entries: dict[str, list[str]] = {}
+    rules: list[str] | None = None
+    for word in re.sub(r"\s+:", ":", " ".join(_words(values, "per-file-ignores"))).split():
+        glob, colon, rule = word.rpartition(":")
+        if colon:
+            rules = entries.setdefault(glob, [])
+        if rules is None:
+            raise SettingsError(f"`per-file-ignores` takes PATTERN:RULE, not `{word}`")
+        if rule:
+            rules.append(rule)
+    return entries
+
+
+def _prefix(selector: str) -> str:
+    """The code or prefix that a selector stands for."""
+    if rule := BY_NAME.get(selector.lower()):
+        return rule.code
+    prefix = selector.upper()
+    if prefix.startswith("AGL") and any(code.startswith(prefix) for code in RULES):
+        return prefix
+    hint = _suggest(selector.lower(), BY_NAME) or "; `autograd-lint explain` lists the rules"
+    raise SettingsError(f"unknown rule `{selector}`{hint}")
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f"; did you mean `{match}`?" for match in get_close_matches(word, list(known), n=1))
