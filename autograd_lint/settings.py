@@ -59,6 +59,10 @@ class Settings:
     def excludes(self, path: str) -> bool:
         return any(pattern.covers(path) for pattern in self.exclude)
 
+    def sparing(self, folder: str) -> "Settings":
+        """Without the patterns that would exclude a folder which the user has named, and so all that is in it."""
+        return replace(self, exclude=tuple(pattern for pattern in self.exclude if not pattern.covers(folder)))
+
     def updated(self, values: Mapping[str, object], root: str) -> "Settings":
         """These settings with a file's values, or the flags, laid over them. Patterns are relative to `root`."""
         for key in values:

@@ -1,0 +1,86 @@
+"""The flags of the command."""
+
+import argparse
+from typing import NoReturn
+
+from autograd_lint import __version__
+from autograd_lint.settings import KEYS
+
+STDIN = "-"
+
+_USAGE = """\
+%(prog)s [OPTION ...] [PATH ...]
+       %(prog)s explain [RULE ...]
+       %(prog)s run [--verify] [--report FILE] (SCRIPT | -m MODULE) [ARG ...]"""
+
+_EPILOG = """\
+commands:
+  explain   list the rules, or explain one by its code or name
+  run       run a program in the debug mode; see `autograd-lint run --help`
+
+exit status: 0 when clean, 1 with findings, 2 when the check could not be done as asked"""
+
+
+class UsageError(Exception):
+    """The command cannot do what it was asked."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def parse_lint(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="autograd-lint",
+        usage=_USAGE,
+        description="Check custom PyTorch autograd code without running it.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("paths", nargs="*", metavar="PATH", help='files and folders (default: "."); "-" reads stdin')
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument(
+        "--format",
+        choices=("readable", "concise", "json", "github", "sarif"),
+        default="readable",
+        help="how to print the findings (default: readable)",
+    )
+    parser.add_argument("--exit-zero", action="store_true", help="exit 0 even with findings")
+    parser.add_argument("--stdin-filename", metavar="PATH", help="the path that standard input stands for")
+
+    fixes = parser.add_argument_group("fixes")
+    fixes.add_argument("--fix", action="store_true", help="repair the findings whose repair is certain")
+    fixes.add_argument("--diff", action="store_true", help="print the repairs as a patch, and change nothing")
+
+    chosen = parser.add_argument_group("selection", "RULES are codes, prefixes or names, separated by commas.")
+    for flag, metavar, text in (
+        ("--select", "RULES", "check these rules in place of the configured ones"),
+        ("--extend-select", "RULES", "check these rules as well"),
+        ("--ignore", "RULES", "do not check these rules"),
+        ("--per-file-ignores", "PATTERN:RULES", "do not check these rules in matching files"),
+        ("--exclude", "PATTERNS", "skip matching files and folders, unless they are named"),
+    ):
+        chosen.add_argument(flag, dest=flag.removeprefix("--"), action="append", metavar=metavar, help=text)
+    chosen.add_argument("--force-exclude", action="store_true", help="skip excluded paths even when they are named")
+
+    # Before Python 3.12, parse_intermixed_args takes what follows `--` for flags.
+    end = argv.index("--") if "--" in argv else len(argv)
+    arguments = parser.parse_intermixed_args(argv[:end])
+    arguments.paths = [*arguments.paths, *argv[end + 1 :]] or [STDIN if arguments.stdin_filename else "."]
+    if arguments.stdin_filename and STDIN not in arguments.paths:
+        parser.error('--stdin-filename needs "-" as the path')
+    if arguments.fix and STDIN in arguments.paths and len(arguments.paths) > 1:
+        parser.error("--fix prints the repaired standard input, so it takes no other path with it")
+    if arguments.diff and arguments.format != "readable":
+        parser.error("--diff prints a patch, so it takes no --format")
+    arguments.settings = {key: ",".join(given) for key in KEYS if (given := getattr(arguments, key))}
+    return arguments
+
+
+def parse_explain(argv: list[str]) -> list[str]:
+    parser = _Parser(prog="autograd-lint explain", description="Explain rules, or list them all.")
+    parser.add_argument("rules", nargs="*", metavar="RULE", help="a code or a name; a prefix lists its rules")
+    rules: list[str] = parser.parse_args(argv).rules
+    return rules

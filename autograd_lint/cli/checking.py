@@ -1,0 +1,128 @@
+"""Reading, checking and repairing the files of one run."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from autograd_lint import static
+from autograd_lint.cli.discovery import Target
+from autograd_lint.cli.documents import UTF16_MARKS, Document, UnreadableError, open_document
+from autograd_lint.cli.terminal import Progress
+from autograd_lint.findings import Finding
+from autograd_lint.noqa import Noqa
+from autograd_lint.rules import BY_NAME
+
+Mode = Literal["check", "fix", "diff"]
+
+# Far above the engine's limit for source, because a notebook also holds its outputs.
+MOST_BYTES = 200_000_000
+_MOST_ROUNDS = 20
+_UNREADABLE = BY_NAME["unreadable-file"]
+
+
+@dataclass
+class Report:
+    """The outcome for one file that may hold autograd code."""
+
+    path: str
+    findings: list[Finding] = field(default_factory=list)
+    functions: int = 0
+    # Kept only where there are findings to show.
+    document: Document | None = None
+    fixed: int = 0
+    # The bytes before and after the repairs.
+    change: tuple[bytes, bytes] | None = None
+    fix_failure: str = ""
+
+    def locate(self, line: int, path: str | None = None) -> tuple[int | None, int]:
+        """The cell, in a notebook, and the line that the user sees, for a place in this file or in `path`."""
+        return self.document.locate(line) if self.document and path in (None, self.path) else (None, line)
+
+
+def check_all(targets: list[Target], standard_input: bytes, mode: Mode, progress: Progress) -> list[Report]:
+    reports: dict[Target, Report] = {}
+    for _ in range(_MOST_ROUNDS):
+        project, written = static.Project(), False
+        for done, target in enumerate(targets):
+            progress.show(done, len(targets))
+            if report := _visit(project, target, standard_input, mode):
+                written |= mode == "fix" and report.fixed > 0 and not target.from_stdin
+                report.fixed += reports[target].fixed if target in reports else 0
+                reports[target] = report
+        if not written or len(reports) == 1:
+            break
+        # A repair in one file can settle, or reveal, a finding in another.
+        targets = list(reports)
+    return list(reports.values())
+
+
+def _visit(project: static.Project, target: Target, standard_input: bytes, mode: Mode) -> Report | None:
+    try:
+        data = standard_input if target.from_stdin else _read(target.path)
+        if not _may_hold_autograd(target.path, data):
+            return None
+        report = _check(project, target, data)
+    except UnreadableError as error:
+        rule, message = _UNREADABLE, f"cannot read the file: {error}"
+        finding = Finding(rule.code, rule.name, rule.severity, target.path, error.line, 1, message)
+        return Report(target.path, [finding] if rule.code in target.settings.codes_for(target.path) else [])
+    if mode == "check" or not any(finding.fix for finding in report.findings):
+        return report
+    try:
+        return _repair(project, target, data, report, mode)
+    except (OSError, ValueError, UnreadableError) as error:
+        return replace(report, fix_failure=getattr(error, "strerror", None) or str(error))
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MOST_BYTES:
+                raise UnreadableError(f"it is larger than the limit of {MOST_BYTES // 1_000_000} MB")
+            return file.readall()
+    except OSError as error:
+        raise UnreadableError(error.strerror or str(error)) from error
+
+
+def _may_hold_autograd(path: str, data: bytes) -> bool:
+    if data.startswith(UTF16_MARKS):
+        data = data.replace(b"\0", b"")
+    # In JSON, a word that starts a line follows the `n` of an escape.
+    return static.may_hold_autograd(data.replace(b"\\n", b"\n") if path.endswith(".ipynb") else data)
+
+
+def _check(project: static.Project, target: Target, data: bytes) -> Report:
+    document = open_document(target.path, data)
+    codes = target.settings.codes_for(target.path)
+    checked = project.check(target.path, document.text, codes)
+    findings = _unsilenced(checked.findings, document.text)
+    for first_line, code in document.set_aside:
+        for finding in _unsilenced(project.check(target.path, code, codes).findings, code):
+            findings.append(replace(finding, line=finding.line + first_line - 1, end=None, related=(), fix=()))
+    findings.sort(key=lambda finding: (finding.line, finding.column))
+    return Report(target.path, findings, checked.functions, document if findings else None)
+
+
+def _unsilenced(findings: list[Finding], text: str) -> list[Finding]:
+    if not findings:
+        return []
+    noqa = Noqa(text)
+    return [finding for finding in findings if not noqa.silences(finding.code, finding.line)]
+
+
+def _repair(project: static.Project, target: Target, original: bytes, before: Report, mode: Mode) -> Report:
+    """Apply fixes until none is left. With --diff the file stays as it is, and so do its findings."""
+    from autograd_lint.cli import fixing
+
+    data, report, fixed = original, before, 0
+    for _ in range(_MOST_ROUNDS):
+        fixes = fixing.compatible(finding.fix for finding in report.findings if finding.fix)
+        if not fixes or report.document is None:
+            break
+        data = fixing.repaired(target.path, report.document, fixes)
+        report, fixed = _check(project, target, data), fixed + len(fixes)
+    else:
+        raise ValueError("the repairs do not settle; please report this as a bug")
+    if mode == "fix" and not target.from_stdin:
+        fixing.replace_file(target.path, original, data)
+    return replace(before if mode == "diff" else report, fixed=fixed, change=(original, data))

@@ -1,0 +1,101 @@
+"""`explain` and linting, from arguments to exit status."""
+
+import argparse
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from autograd_lint.cli import formats, readable, terminal
+from autograd_lint.cli.arguments import STDIN, UsageError, parse_explain, parse_lint
+from autograd_lint.cli.checking import Mode, Report, check_all
+from autograd_lint.cli.discovery import discover
+from autograd_lint.rules import RULES
+from autograd_lint.settings import SettingsError, expand
+
+CLEAN, FINDINGS, FAILED = 0, 1, 2
+
+
+def explain_or_lint(argv: list[str]) -> int:
+    try:
+        if argv[:1] == ["explain"]:
+            return _explain(parse_explain(argv[1:]))
+        return _lint(parse_lint(argv))
+    except (UsageError, SettingsError, OSError) as error:
+        _complain(str(error))
+        return FAILED
+
+
+def _explain(selectors: list[str]) -> int:
+    from autograd_lint.rules.explanation import explain, summary
+
+    width = max(len(rule.name) for rule in RULES.values())
+    parts = []
+    for selector in selectors or ["AGL"]:
+        rules = [RULES[code] for code in sorted(expand([selector]))]
+        if len(rules) == 1:
+            parts.append(explain(rules[0]).rstrip("\n") + "\n")
+            continue
+        rows = []
+        for rule in rules:
+            notes = " [fix]" * rule.fixable + " [off unless selected]" * (not rule.default)
+            rows.append(f"{rule.code}  {rule.name:{width}}  {rule.severity:7}  {summary(rule)}{notes}\n")
+        parts.append("".join(rows))
+    terminal.write(sys.stdout, "\n".join(parts))
+    return CLEAN
+
+
+def _lint(arguments: argparse.Namespace) -> int:
+    mode: Mode = "diff" if arguments.diff else "fix" if arguments.fix else "check"
+    targets = discover(arguments.paths, arguments.settings, arguments.stdin_filename, arguments.force_exclude)
+    standard_input = _read_standard_input() if STDIN in arguments.paths else b""
+    with _rare_collections(), terminal.Progress(sys.stderr) as progress:
+        reports = check_all(targets, standard_input, mode, progress)
+    stream = sys.stdout
+    if mode == "diff":
+        from autograd_lint.cli.fixing import patch
+
+        terminal.write(stream, b"".join(patch(report.path, *report.change) for report in reports if report.change))
+        stream = sys.stderr
+    else:
+        if mode == "fix" and arguments.paths == [STDIN]:
+            # An editor replaces its text with ours, so that even an excluded file must come back whole.
+            terminal.write(stream, reports[0].change[1] if reports and reports[0].change else standard_input)
+            stream = sys.stderr
+        if arguments.format == "readable":
+            terminal.write(stream, readable.findings(reports, terminal.painter(stream)))
+        else:
+            terminal.write(stream, formats.RENDERERS[arguments.format](reports))
+            stream = sys.stderr
+    terminal.write(stream, readable.summary(reports, len(targets), mode, terminal.painter(stream)))
+    return _status(reports, arguments.exit_zero)
+
+
+def _read_standard_input() -> bytes:
+    if sys.stdin is None:
+        raise UsageError("standard input is closed")
+    return sys.stdin.buffer.read()
+
+
+def _status(reports: list[Report], exit_zero: bool) -> int:
+    failures = [f"{report.path} was not fixed: {report.fix_failure}" for report in reports if report.fix_failure]
+    for failure in failures:
+        _complain(failure)
+    if failures:
+        return FAILED
+    return FINDINGS if not exit_zero and any(report.findings for report in reports) else CLEAN
+
+
+def _complain(message: str) -> None:
+    terminal.write(sys.stderr, f"autograd-lint: error: {terminal.inert(message)}\n")
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Syntax trees are millions of objects with no cycles, which the collector would scan again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

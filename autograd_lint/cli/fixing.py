@@ -1,0 +1,79 @@
+"""From the engine's edits to a file safely replaced, or to a patch."""
+
+import difflib
+import errno
+import io
+import os
+import shutil
+import tempfile
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from autograd_lint.cli.documents import Document, open_document, parse_error, span
+from autograd_lint.cli.terminal import inert, inert_patch_line, nearby
+from autograd_lint.findings import Edit
+
+Fix = tuple[Edit, ...]
+
+
+def compatible(fixes: Iterable[Fix]) -> list[Fix]:
+    """The fixes that touch no earlier one. The others are offered again after the next check, if they still apply."""
+    chosen: list[Fix] = []
+    taken: list[tuple[tuple[int, int], tuple[int, int]]] = []
+    for fix in fixes:
+        spans = [span(edit) for edit in fix]
+        if not any(
+            start <= other_end and other_start <= end
+            for start, end in spans
+            for index in [bisect_left(taken, (start, end))]
+            for other_start, other_end in taken[max(index - 1, 0) : index + 1]
+        ):
+            chosen.append(fix)
+            for each in spans:
+                insort(taken, each)
+    return chosen
+
+
+def repaired(path: str, document: Document, fixes: list[Fix]) -> bytes:
+    data = document.edited(edit for fix in fixes for edit in fix)
+    result = open_document(path, data)
+    if parse_error(result.text) or len(result.set_aside) > len(document.set_aside):
+        raise ValueError("the repaired code would not parse; please report this as a bug")
+    return data
+
+
+def replace_file(path: str, old: bytes, new: bytes) -> None:
+    """Swap in the new content at once, so that an interruption or a full disk leaves the old."""
+    real = Path(os.path.realpath(path))
+    status = real.stat()
+    if not real.is_file():
+        raise ValueError("it is not a regular file")
+    # A rename needs only the folder to be writable, and would pass over the file's own protection.
+    if not os.access(real, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    descriptor, temporary = tempfile.mkstemp(dir=real.parent, prefix=".autograd-lint-", suffix=".tmp")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(new)
+            file.flush()
+            os.fsync(descriptor)
+        if hasattr(os, "chown"):
+            with suppress(PermissionError):
+                os.chown(temporary, status.st_uid, status.st_gid)
+        shutil.copystat(real, temporary)
+        os.utime(temporary)
+        if real.read_bytes() != old:
+            raise ValueError("it changed while it was being checked")
+        os.replace(temporary, real)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def patch(path: str, old: bytes, new: bytes) -> bytes:
+    """A unified diff in the file's own encoding and line ends, which `patch -p0` applies."""
+    name = inert(nearby(path)).encode("utf-8") + b"\t" * (" " in path)
+    sides = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
+    lines = map(inert_patch_line, difflib.diff_bytes(difflib.unified_diff, *sides, name, name))
+    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)

@@ -1,0 +1,94 @@
+"""Writing to terminals, pipes and CI logs: colour, progress, and text from users' files made harmless."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import TextIO
+
+Painter = Callable[[str, str], str]
+
+_STYLES = {"bold": "1", "error": "1;31", "good": "1;32", "warning": "1;33", "margin": "1;34", "help": "1;36"}
+# CI runners obey a line that starts with `::`, and `##[` or `##vso[` anywhere in a line.
+_RUNNER_COMMAND = re.compile(r"(?:(?<=##)|(?<=##vso))\[|^(\s*):(?=:)")
+_PATCH_CONTROL = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+_QUIET_SECONDS = 1.0
+_REDRAW_SECONDS = 0.1
+
+
+def inert(text: str) -> str:
+    """One line that neither a terminal nor a CI runner acts on. What they would act on is spelt as an escape."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return _without_commands(text)
+
+
+def inert_json(text: str) -> str:
+    """The same JSON value. Its control characters are escaped already, and no line of it starts with a string."""
+    return re.sub(r"(?:(?<=##)|(?<=##vso))\[", r"\\u005b", text)
+
+
+def inert_patch_line(line: bytes) -> bytes:
+    """As `inert`, but it keeps all that is harmless byte for byte, so that the patch applies."""
+    text = _PATCH_CONTROL.sub(lambda control: ascii(control[0])[1:-1], line.decode("utf-8", "surrogateescape"))
+    return _without_commands(text).encode("utf-8", "surrogateescape")
+
+
+def _without_commands(text: str) -> str:
+    return _RUNNER_COMMAND.sub(lambda command: f"{command[0][:-1]}\\x{ord(command[0][-1]):02x}", text)
+
+
+def nearby(path: str) -> str:
+    """An absolute path below the working directory, made relative to it."""
+    return path.removeprefix(os.path.join(os.getcwd(), "")) if os.path.isabs(path) else path
+
+
+def painter(stream: TextIO | None) -> Painter:
+    if _is_terminal(stream) and not os.environ.get("NO_COLOR"):
+        return lambda text, style: f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    return lambda text, style: text
+
+
+def write(stream: TextIO | None, output: str | bytes) -> None:
+    """Write now. A reader that has gone, such as `head`, is no error, and does not change the exit status."""
+    if stream is None:
+        return
+    try:
+        if isinstance(output, bytes):
+            stream.buffer.write(output)
+        else:
+            encoding = stream.encoding or "utf-8"
+            stream.write(output.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        # Python flushes again as it exits, and would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+class Progress:
+    """A counter that appears on a terminal once a run has become long, and is erased at its end."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream if _is_terminal(stream) else None
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._width = 0
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._width:
+            write(self._stream, f"\r{'':{self._width}}\r")
+
+    def show(self, done: int, total: int) -> None:
+        if self._stream is not None and (now := time.monotonic()) >= self._due:
+            self._due = now + _REDRAW_SECONDS
+            text = f"Checking file {done + 1} of {total}"
+            self._width = max(self._width, len(text))
+            write(self._stream, f"\r{text:{self._width}}")
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"

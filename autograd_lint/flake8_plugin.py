@@ -1,0 +1,65 @@
+"""The flake8 plugin. flake8 loads it for every project, so the engine loads only for a file that may need it."""
+
+import ast
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from autograd_lint import static
+
+Violation = tuple[int, int, str, type["Plugin"]]
+
+
+class Plugin:
+    # flake8 fills these parameters by name. Asking for `tree` makes it call the plugin once a file.
+    def __init__(self, tree: ast.AST, lines: list[str], filename: str, options: Namespace) -> None:
+        self._lines = lines
+        self._filename = filename
+        self._options = options
+
+    def run(self) -> Iterator[Violation]:
+        # An exception here would cost the user every finding of every plugin.
+        try:
+            source = "".join(self._lines)
+            if static.may_hold_autograd(source.encode("utf-8", "replace")):
+                yield from self._check(source)
+        except Exception as error:
+            yield self._violation(1, 1, f"AGL002 the file was not analysed: internal error {error!r}")
+
+    def _check(self, source: str) -> Iterator[Violation]:
+        from autograd_lint.rules import DEFAULT_CODES
+        from autograd_lint.settings import Settings, SettingsError, load, switched_on
+
+        path, options = self._filename, self._options
+        try:
+            settings = Settings() if getattr(options, "isolated", False) else load(Path(path))
+        except SettingsError as error:
+            yield self._violation(1, 1, f"AGL001 cannot use the settings in {error}")
+            settings = Settings()
+        # As for the command, a file that is named is checked.
+        if settings.excludes(path) and os.path.normpath(path) not in map(os.path.normpath, options.filenames):
+            return
+        # flake8 drops what its own settings leave out, but it cannot know which rules are off until selected.
+        selected = [*(options.select or ()), *(options.extend_select or ())]
+        optional = {code for prefix in selected for code in switched_on(prefix)} - DEFAULT_CODES
+        settings = replace(settings, codes=settings.codes | optional)
+        for finding in _project(options).check(path, source, settings.codes_for(path)).findings:
+            yield self._violation(finding.line, finding.column, f"{finding.code} {finding.message}")
+
+    def _violation(self, line: int, column: int, text: str) -> Violation:
+        from autograd_lint.cli.terminal import inert
+
+        return line, column - 1, inert(text), type(self)
+
+
+_current: "tuple[Namespace, static.Project] | None" = None
+
+
+def _project(options: Namespace) -> "static.Project":
+    """One for each run, which has its own options: an editor's server runs flake8 many times while files change."""
+    global _current
+    if _current is None or _current[0] is not options:
+        _current = options, static.Project()
+    return _current[1]
