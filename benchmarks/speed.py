@@ -1,0 +1,145 @@
+"""What linting costs. Each figure compares CPU times from one run, so that it holds on a busy machine. Needs Unix."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from corpus_download import corpus
+
+LINT = ["-m", "autograd_lint"]
+RUFF = ["-m", "ruff", "check", "--isolated", "--no-cache", "--silent", "."]
+# One fault in each, so that the time includes locating and printing a finding.
+FUNCTION = """
+class Scale{number}(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight, exact: bool):
+        ctx.save_for_backward(x, weight)
+        ctx.exact = exact
+        return x * weight
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, weight = ctx.saved_tensors
+        grad_weight = None
+        if ctx.needs_input_grad[1]:
+            grad_weight = grad * x
+        return grad * weight, grad_weight
+
+
+def scale{number}(x, weight):
+    return Scale{number}.apply(x, weight, True)
+"""
+# flake8 has no switch that keeps an installed plugin from loading, so the baseline hides it from the search.
+FLAKE8 = """
+import sys
+from flake8.main.cli import main
+from flake8.plugins import finder
+
+if sys.argv[1] == "without":
+    find = finder.find_plugins
+    finder.find_plugins = lambda *args: [plugin for plugin in find(*args) if plugin.entry_point.name != "AGL"]
+status = main(["--isolated", "--jobs=1", "--exit-zero", *sys.argv[2:]])
+assert ("autograd_lint.flake8_plugin" in sys.modules) == (sys.argv[1] == "with")
+assert "libcst" not in sys.modules and "torch" not in sys.modules
+sys.exit(status)
+"""
+
+
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    megabytes: float
+
+
+def measure(arguments: list[str], folder: Path, status: int = 1) -> Cost:
+    """Run Python with the arguments. A run that ends with another status, or crashes, has no time worth giving."""
+    with tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
+        _, ended, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(ended)
+        errors.seek(0)
+        said = errors.read().decode(errors="replace")
+    if process.returncode != status or "Traceback" in said:
+        sys.exit(f"expected exit status {status} in {folder}, got {process.returncode}: {said[-500:]}")
+    return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def against_ruff(repeats: int) -> bool:
+    folder = corpus()
+    pairs = [(measure(LINT, folder), measure(RUFF, folder)) for _ in range(repeats)]
+    ratio = statistics.median(ours.cpu / ruff.cpu for ours, ruff in pairs)
+    peak = max(ours.megabytes for ours, _ in pairs)
+    seconds = ", ".join(f"{ours.cpu:.1f}/{ruff.cpu:.1f}" for ours, ruff in pairs)
+    print(f"corpus: {ratio:.2f} times ruff's CPU time (seconds: {seconds}), {peak:.0f} MB at most")
+    return ratio <= 2 and peak <= 500
+
+
+def plugin_share(repeats: int) -> bool:
+    """The project without autograd code is the standard library's `email` package."""
+    folder = Path(sysconfig.get_path("stdlib"), "email")
+    pairs = [[measure(["-c", FLAKE8, side], folder, 0).cpu for side in ("with", "without")] for _ in range(3 * repeats)]
+    loaded, plain = map(min, zip(*pairs, strict=True))
+    print(f"plugin: adds {loaded / plain - 1:.1%} to flake8's CPU time ({loaded:.2f} s against {plain:.2f} s)")
+    return loaded / plain < 1.05
+
+
+def latency(repeats: int) -> bool:
+    cost = _generated(files=1, functions=1, repeats=3 * repeats)
+    print(f"latency: one file with one Function takes {cost.wall:.2f} s ({cost.cpu:.2f} s of CPU time)")
+    return cost.wall < 1
+
+
+def scaling(repeats: int) -> bool:
+    """Start-up is taken off both sides, or it would hide growth."""
+    start_up = _generated(files=1, functions=1, repeats=repeats).cpu
+    ratios = []
+    for growing in ("functions", "files"):
+        sizes = [{"files": 1, "functions": 1, growing: size} for size in (200, 2000)]
+        small, large = (_generated(**size, repeats=repeats).cpu - start_up for size in sizes)
+        ratios.append(large / small)
+        print(f"scaling: 2000 {growing} take {ratios[-1]:.1f} times as long as 200 ({large:.2f} s, {small:.2f} s)")
+    return max(ratios) < 13
+
+
+def _generated(files: int, functions: int, repeats: int) -> Cost:
+    """The best of several runs on a made-up project."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = "import torch\n" + "\n".join(FUNCTION.format(number=number) for number in range(functions))
+        for number in range(files):
+            Path(scratch, f"ops{number}.py").write_text(source, encoding="utf-8")
+        costs = [measure(LINT, Path(scratch)) for _ in range(repeats)]
+    return Cost(*map(min, zip(*costs, strict=True)))
+
+
+BENCHMARKS: dict[str, Callable[[int], bool]] = {
+    "corpus": against_ruff,
+    "plugin": plugin_share,
+    "latency": latency,
+    "scaling": scaling,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", choices=BENCHMARKS, help="run this one alone")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    chosen = [arguments.only] if arguments.only else list(BENCHMARKS)
+    missed = [name for name in chosen if not BENCHMARKS[name](arguments.repeats)]
+    if missed:
+        print("over the limit:", ", ".join(missed))
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
