@@ -1,0 +1,246 @@
+"""`@nested`: Functions that take and return containers of tensors.
+
+torch never calls the decorated class. Its `apply` flattens the arguments and calls a generated twin, a `FlatFunction`
+of the same name, whose methods rebuild the containers and call the user's. To the debug mode:
+
+- `issubclass(cls, FlatFunction)` recognises the twin, and `cls.declared` is the user's class, with its methods as written.
+- The twin's arguments are the leaves and then one `Call`. `call.layout.input_paths()` names the leaves, as in
+  `weights[0]`, and `input_slots()` gives the position of the argument that each came from. Likewise `output_slots()`.
+- The twin always returns a tuple of leaves from forward, and the right number of gradients from backward.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+from autograd_lint.adapters.alignment import Misfit, align_slots, spread_dims
+from autograd_lint.adapters.structure import Structure, flatten
+from autograd_lint.errors import AutogradError
+
+FunctionClass = TypeVar("FunctionClass", bound=type[Function])
+_ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
+
+
+def nested(cls: FunctionClass) -> FunctionClass:
+    """Let a Function take and return lists, tuples, dicts and dataclasses of tensors.
+
+    backward is given, and returns, gradients in the same structure; one None covers a whole container.
+    `ctx.needs_input_grad` has that structure too. Subclasses inherit the behaviour.
+    """
+    if not (isinstance(cls, type) and issubclass(cls, Function)) or cls is Function:
+        raise TypeError(f"@nested decorates a subclass of torch.autograd.Function, not {cls!r}")
+    if not issubclass(cls, NestedFunction):
+        # A base just above Function, so that an `apply` of the user's own reaches it through super().
+        bases = [NestedFunction if base is Function else base for base in cls.__bases__]
+        cls.__bases__ = tuple(bases) if NestedFunction in bases else (*bases, NestedFunction)
+    return cls
+
+
+def has_setup_context(cls: Any) -> bool:
+    return cls.setup_context is not Function.setup_context
+
+
+def parameter_names(function: Callable[..., Any], count: int, skip: int = 0) -> list[str]:
+    """Names for `count` positional arguments, which follow `skip` others."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][skip:]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "inputs")
+    return [*names, *(f"{rest}[{index}]" for index in range(count - len(names)))][:count]
+
+
+@dataclass
+class Layout:
+    """The structures of one call. It lives on ctx, so it holds no values."""
+
+    declared: Any
+    inputs: list[Structure]
+    output: Structure
+
+    @property
+    def outputs(self) -> list[Structure]:
+        """As in torch, each entry of a tuple is an output, and anything else is one."""
+        return list(self.output.children.values()) if self.output_is_tuple else [self.output]
+
+    @property
+    def output_is_tuple(self) -> bool:
+        return issubclass(self.output.type, tuple) and not self.output.is_leaf
+
+    def input_names(self) -> list[str]:
+        return parameter_names(self.declared.forward, len(self.inputs), skip=not has_setup_context(self.declared))
+
+    def input_paths(self) -> list[str]:
+        return [path for slot, name in zip(self.inputs, self.input_names(), strict=True) for path in slot.paths(name)]
+
+    def input_slots(self) -> list[int]:
+        return [position for position, slot in enumerate(self.inputs) for _ in slot.paths("")]
+
+    def output_slots(self) -> list[int]:
+        return [position for position, slot in enumerate(self.outputs) for _ in slot.paths("")]
+
+
+class Call:
+    """Travels after the leaves, and brings the structure of the output back to `apply`."""
+
+    def __init__(self, declared: Any, arguments: tuple[Any, ...]) -> None:
+        parts = [flatten(argument) for argument in arguments]
+        self.leaves = [leaf for leaves, _ in parts for leaf in leaves]
+        self.layout = Layout(declared, [structure for _, structure in parts], Structure(type(None), False))
+        self._arguments = arguments
+
+    def arguments(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
+        """The caller's own containers, unless a transform has replaced the tensors."""
+        if all(given is original for given, original in zip(leaves, self.leaves, strict=True)):
+            return self._arguments
+        remaining = iter(leaves)
+        return tuple(slot.fill(remaining) for slot in self.layout.inputs)
+
+    def flatten_output(self, output: object) -> tuple[Any, ...]:
+        leaves, self.layout.output = flatten(output)
+        return tuple(leaves)
+
+
+class _Context:
+    """ctx, with `needs_input_grad` in the structure of the arguments. Older torch does not let it be assigned."""
+
+    __slots__ = ("__ctx",)
+
+    def __init__(self, ctx: Any) -> None:
+        object.__setattr__(self, "_Context__ctx", ctx)
+
+    @property
+    def needs_input_grad(self) -> tuple[Any, ...]:
+        return _mirror(self.__ctx._nested_layout.inputs, self.__ctx.needs_input_grad, False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__ctx, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__ctx, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__ctx, name)
+
+
+def _mirror(slots: list[Structure], leaves: Sequence[Any], blank: object = None) -> tuple[Any, ...]:
+    remaining = iter(leaves)
+    return tuple(slot.mirror(remaining, blank) for slot in slots)
+
+
+class NestedFunction(Function):
+    """The base that `@nested` adds."""
+
+    _flat: ClassVar[Any]
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        # Once torch.compile is loaded it would trace into the flattening, and fail. Until then, do not load it.
+        return (_apply_uncompiled if "torch._dynamo" in sys.modules else _apply)(cls, args, kwargs)
+
+
+class FlatFunction(Function):
+    """The base of the generated twins."""
+
+    declared: ClassVar[Any]
+
+
+def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "_flat" not in vars(cls):
+        cls._flat = _flat_twin(cls)
+    call = Call(cls, _positional(cls, args, kwargs))
+    leaves = cls._flat.apply(*call.leaves, call)
+    return call.layout.output.fill(iter(leaves))
+
+
+_apply_uncompiled = torch._disable_dynamo(_apply)  # type: ignore[attr-defined]
+
+
+def _positional(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """torch's rules: defaults count as arguments only beside setup_context, and every keyword becomes a position."""
+    fills_defaults = has_setup_context(cls)
+    if not kwargs and not fills_defaults:
+        return args
+    ctx = () if fills_defaults else (None,)
+    try:
+        bound = inspect.signature(cls.forward).bind(*ctx, *args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{cls.__name__}.apply: {error}") from None
+    if fills_defaults:
+        bound.apply_defaults()
+    if stranded := [name for name in bound.kwargs if name in kwargs]:
+        raise TypeError(f"{cls.__name__}.apply cannot pass `{stranded[0]}` by keyword; make it the next positional one")
+    return bound.args[len(ctx) :]
+
+
+def _flat_twin(cls: Any) -> type[FlatFunction]:
+    def forward_with_ctx(ctx: Any, *flat: Any) -> tuple[Any, ...]:
+        call: Call = flat[-1]
+        ctx._nested_layout = call.layout
+        return call.flatten_output(cls.forward(_Context(ctx), *call.arguments(flat[:-1])))
+
+    def forward(*flat: Any) -> tuple[Any, ...]:
+        call: Call = flat[-1]
+        return call.flatten_output(cls.forward(*call.arguments(flat[:-1])))
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        call: Call = inputs[-1]
+        ctx._nested_layout = call.layout
+        cls.setup_context(_Context(ctx), call.arguments(inputs[:-1]), call.layout.output.fill(iter(output)))
+
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
+        layout: Layout = ctx._nested_layout
+        result = cls.jvp(_Context(ctx), *_mirror(layout.inputs, tangents))
+        names = [f"output[{n}]" for n in range(len(layout.outputs))] if layout.output_is_tuple else ["output"]
+        try:
+            return tuple(align_slots(result, layout.outputs, names, "output"))
+        except Misfit as misfit:
+            raise AutogradError(f"{cls.__name__}.jvp {misfit}") from None
+
+    def vmap(info: Any, in_dims: tuple[Any, ...], *flat: Any) -> tuple[Any, Any]:
+        call: Call = flat[-1]
+        output, out_dims = cls.vmap(info, _mirror(call.layout.inputs, in_dims), *call.arguments(flat[:-1]))
+        leaves = call.flatten_output(output)
+        try:
+            return leaves, tuple(spread_dims(out_dims, call.layout.output))
+        except Misfit as misfit:
+            raise AutogradError(f"{cls.__name__}.vmap {misfit}") from None
+
+    methods: dict[str, Any] = {"forward": forward_with_ctx}
+    if has_setup_context(cls):
+        methods = {"forward": forward, "setup_context": setup_context}
+    for name, method in (("jvp", jvp), ("vmap", vmap)):
+        if getattr(cls, name) is not getattr(Function, name):
+            methods[name] = method
+    for name in ("backward", "vjp"):
+        if getattr(cls, name) is not getattr(Function, name):
+            methods[name] = _flat_backward(cls, name)
+    namespace: dict[str, Any] = {name: staticmethod(method) for name, method in methods.items()}
+    for name in ("__module__", "__qualname__", "generate_vmap_rule", "clear_saved_tensors_on_access"):
+        namespace[name] = getattr(cls, name, False)
+    return type(cls.__name__, (FlatFunction,), {**namespace, "declared": cls})
+
+
+def _flat_backward(cls: Any, name: str) -> Callable[..., Any]:
+    # once_differentiable handles only flat results, so it moves from the user's method to this one.
+    once = getattr(getattr(cls, name), "__code__", None) is _ONCE_DIFFERENTIABLE
+    boxed = getattr(cls, "boxed_grads_call", False) and hasattr(Function, "boxed_grads_call")
+
+    def backward(ctx: Any, *flat_gradients: torch.Tensor | None) -> tuple[Any, ...]:
+        layout: Layout = ctx._nested_layout
+        method = getattr(cls, name).__wrapped__ if once else getattr(cls, name)
+        gradients = _mirror(layout.outputs, flat_gradients)
+        result = method(_Context(ctx), *([list(gradients)] if boxed else gradients))
+        try:
+            return *align_slots(result, layout.inputs, layout.input_names(), "argument of apply"), None
+        except Misfit as misfit:
+            raise AutogradError(f"{cls.__name__}.{name} {misfit}") from None
+
+    return once_differentiable(backward) if once else backward

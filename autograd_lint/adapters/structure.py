@@ -1,0 +1,133 @@
+"""Take nested containers apart and put them together again.
+
+torch's pytree does not serve: it is private, stops at dataclasses and ParameterList, and copies even the containers that
+hold no tensor, so that what forward appends to a list of its caller's would be lost.
+"""
+
+import dataclasses
+from collections import UserDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import MemberDescriptorType
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+Kind = Literal["sequence", "mapping", "record"]
+Entries = dict[Any, Any]
+
+
+class Opened(NamedTuple):
+    """One level of a container. `make` builds a like container from other entries, and holds none of these."""
+
+    kind: Kind
+    entries: Entries
+    make: Callable[[Entries], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Structure:
+    """The shape of a value, without its contents. Its leaves are the tensors, and the largest parts that hold none."""
+
+    type: type
+    holds_tensor: bool
+    kind: Kind | None = None
+    children: dict[Any, "Structure"] = dataclasses.field(default_factory=dict)
+    make: Callable[[Entries], Any] = dict
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.kind is None or not self.holds_tensor
+
+    def fill(self, leaves: Iterator[Any]) -> Any:
+        """The value with these leaves."""
+        if self.is_leaf:
+            return next(leaves)
+        return self.make({key: child.fill(leaves) for key, child in self.children.items()})
+
+    def mirror(self, leaves: Iterator[Any], blank: object) -> Any:
+        """Like `fill`, with `blank` for all that is no tensor, so that the result can be zipped with the value."""
+        if self.is_leaf:
+            leaf = next(leaves)
+            return leaf if self.holds_tensor else self._blanked(blank)
+        return self.make({key: child.mirror(leaves, blank) for key, child in self.children.items()})
+
+    def _blanked(self, blank: object) -> Any:
+        if self.kind is None:
+            return blank
+        return self.make({key: child._blanked(blank) for key, child in self.children.items()})
+
+    def step(self, key: object) -> str:
+        """What leads to a child in source code: `[0]`, `['a']` or `.a`."""
+        if self.kind == "sequence" and isinstance(key, int) and hasattr(self.type, "_fields"):
+            return f".{self.type._fields[key]}"
+        return f".{key}" if self.kind == "record" else f"[{key!r}]"
+
+    def paths(self, name: str) -> list[str]:
+        """An expression for each leaf, given one for the whole."""
+        if self.is_leaf:
+            return [name]
+        return [path for key, child in self.children.items() for path in child.paths(name + self.step(key))]
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """An object's own attributes, read without running its `__getattr__`."""
+    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
+    for base in type(value).__mro__:
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if isinstance(slot, MemberDescriptorType):
+                    try:
+                        found[name] = slot.__get__(value)
+                    except AttributeError:
+                        continue
+    return found
+
+
+def with_attributes(blank: Any, attributes: Entries) -> Any:
+    for name, value in attributes.items():
+        object.__setattr__(blank, name, value)
+    return blank
+
+
+def open_object(value: object) -> Opened:
+    """Copies skip `__init__`, which may take other arguments, or reject a gradient as a value."""
+    cls = type(value)
+    return Opened("record", attributes_of(value), lambda entries: with_attributes(cls.__new__(cls), entries))
+
+
+def open_container(value: object) -> Opened | None:
+    cls: Any = type(value)
+    if isinstance(value, torch.nn.ParameterList):
+        return open_container(list(value))
+    if isinstance(value, torch.nn.ParameterDict):
+        return open_container(dict(value.items()))
+    if isinstance(value, torch.Tensor | torch.nn.Module | torch.Size):
+        return None
+    if dataclasses.is_dataclass(cls):
+        if isinstance(value, dict):  # Only its constructor keeps the items and the fields in step.
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
+            return Opened("record", fields, lambda entries: cls(**entries))
+        return open_object(value)
+    if isinstance(value, dict | UserDict):
+        return Opened("mapping", dict(value), partial(cls, value.default_factory) if cls is defaultdict else cls)
+    if isinstance(value, list | tuple | deque):
+        from_items = getattr(cls, "_make", cls)
+        return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))
+    return None
+
+
+def flatten(
+    value: object,
+    opener: Callable[[object], Opened | None] = open_container,
+    enclosing: tuple[int, ...] = (),
+) -> tuple[list[Any], Structure]:
+    opened = None if id(value) in enclosing else opener(value)
+    if opened is None:
+        return [value], Structure(type(value), issubclass(type(value), torch.Tensor))
+    leaves, children = [], {}
+    for key, entry in opened.entries.items():
+        entry_leaves, children[key] = flatten(entry, opener, (*enclosing, id(value)))
+        leaves += entry_leaves
+    holds_tensor = any(child.holds_tensor for child in children.values())
+    return leaves if holds_tensor else [value], Structure(type(value), holds_tensor, opened.kind, children, opened.make)
