@@ -1,7 +1,6 @@
 """The flake8 plugin. flake8 loads it for every project, so the engine loads only for a file that may need it."""
 
 import ast
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,8 +37,9 @@ class Plugin:
         except SettingsError as error:
             yield self._violation(1, 1, f"AGL001 cannot use the settings in {error}")
             settings = Settings()
-        # As for the command, a file that is named is checked.
-        if settings.excludes(path) and os.path.normpath(path) not in map(os.path.normpath, options.filenames):
+        # As for the command, what is named is checked. Standard input is named by its label.
+        named = [path if name == "-" else name for name in options.filenames]
+        if settings.excludes(path) and all(settings.sparing(name).excludes(path) for name in named or ["."]):
             return
         # flake8 drops what its own settings leave out, but it cannot know which rules are off until selected.
         selected = [*(options.select or ()), *(options.extend_select or ())]

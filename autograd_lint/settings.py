@@ -188,6 +188,8 @@ def _per_file(values: Mapping[str, object]) -> dict[str, list[str]]:
             raise SettingsError(f"`per-file-ignores` takes PATTERN:RULE, not `{word}`")
         if rule:
             rules.append(rule)
+    if bare := [glob for glob, rules in entries.items() if not rules]:
+        raise SettingsError(f"`per-file-ignores` names no rule for `{bare[0]}`")
     return entries
 
 

@@ -51,7 +51,7 @@ def replace_file(path: str, old: bytes, new: bytes) -> None:
     if not real.is_file():
         raise ValueError("it is not a regular file")
     # A rename needs only the folder to be writable, and would pass over the file's own protection.
-    if not os.access(real, os.W_OK):
+    if not os.access(real, os.W_OK) or not status.st_mode & 0o222:
         raise PermissionError(errno.EACCES, "it is read-only")
     descriptor, temporary = tempfile.mkstemp(dir=real.parent, prefix=".autograd-lint-", suffix=".tmp")
     try:

@@ -1,18 +1,29 @@
-"""The .gitignore files that apply in a folder, carried down a walk."""
+"""The .gitignore files that apply in a folder, carried down a walk.
+
+A pattern speaks only for the entry that it matches, as in git. pathspec also matches all that lies below that entry,
+which loses files after a negated folder.
+"""
 
 import os
+import re
+import warnings
 from collections.abc import Container
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+_GLOB_PART = re.compile(r"(?<![^/])\*\*(?:/|$)|\*|\[[!^]?\]?[^\]]*\]|\\.|.")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*[^/]", "*": "[^/]*", "?": "[^/]"}
+
+
+class _Patterns(NamedTuple):
+    # One group for each line, the last line first, since the last that matches decides.
+    regex: re.Pattern[str]
+    ignoring: tuple[bool, ...]
 
 
 class GitIgnore(NamedTuple):
     # Each file's patterns, with the way from its folder to this one. The innermost comes first, and decides.
-    layers: tuple[tuple["GitIgnoreSpec", str], ...] = ()
+    layers: tuple[tuple[_Patterns, str], ...] = ()
 
     @classmethod
     def above(cls, folder: str) -> "GitIgnore":
@@ -35,34 +46,51 @@ class GitIgnore(NamedTuple):
         """With the folder's own patterns added. A repository inside another starts afresh."""
         layers = () if ".git" in names else self.layers
         for name, file in ((".git", ".git/info/exclude"), (".gitignore", ".gitignore")):
-            if name in names and (spec := _read(Path(folder, file))):
-                layers = ((spec, ""), *layers)
+            if name in names and (patterns := _read(Path(folder, file))):
+                layers = ((patterns, ""), *layers)
         return GitIgnore(layers)
 
     def entering(self, name: str) -> "GitIgnore":
-        return GitIgnore(tuple((spec, f"{way}{name}/") for spec, way in self.layers))
+        return GitIgnore(tuple((patterns, f"{way}{name}/") for patterns, way in self.layers))
 
     def ignores(self, name: str, is_folder: bool) -> bool:
-        for spec, way in self.layers:
-            verdict = spec.check_file(way + name + "/" * is_folder).include
-            if verdict is not None:
-                return verdict
+        for patterns, way in self.layers:
+            if match := patterns.regex.fullmatch(way + name + "/" * is_folder):
+                return patterns.ignoring[(match.lastindex or 0) - 1]
         return False
 
 
-def _read(file: Path) -> "GitIgnoreSpec | None":
+def _read(file: Path) -> _Patterns | None:
     try:
         text = file.read_text("utf-8-sig", "surrogateescape")
     except OSError:
         return None
-    lines = [line for line in text.split("\n") if line and not line.startswith("#")]
+    lines = [re.sub(r"(?<!\\) +$", "", line) for line in reversed(text.split("\n")) if not line.startswith("#")]
+    lines = [line for line in lines if line.strip("!/")]
     if not lines:
         return None
-    from pathspec import GitIgnoreSpec
+    with warnings.catch_warnings():
+        # Such as `[[]`, which re may one day take for a nested set.
+        warnings.simplefilter("ignore")
+        regex = re.compile("|".join(f"({_translate(line.removeprefix('!'))})" for line in lines), re.DOTALL)
+    return _Patterns(regex, tuple(not line.startswith("!") for line in lines))
 
-    patterns: list[Any] = []
-    for line in lines:
-        # git passes over a malformed pattern.
-        with suppress(ValueError):
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return GitIgnoreSpec(patterns)
+
+def _translate(pattern: str) -> str:
+    """A regular expression for paths from the pattern's folder, where the path of a folder ends in a slash."""
+    glob = pattern.removesuffix("/")
+    body = "".join(map(_translate_part, _GLOB_PART.findall(glob.removeprefix("/"))))
+    return ("" if "/" in glob else "(?:.*/)?") + f"(?=[^/]){body}(?<!/)" + ("/" if pattern.endswith("/") else "/?")
+
+
+def _translate_part(part: str) -> str:
+    if part in _WILDCARDS:
+        return _WILDCARDS[part]
+    if not part.startswith("[") or part == "[":
+        return re.escape(part[-1])
+    characters = "(?!/)" + re.sub(r"^\[!", "[^", part)
+    try:
+        re.compile(characters)
+    except re.error:
+        return "(?!)"
+    return characters

@@ -11,7 +11,7 @@ Painter = Callable[[str, str], str]
 _STYLES = {"bold": "1", "error": "1;31", "good": "1;32", "warning": "1;33", "margin": "1;34", "help": "1;36"}
 # CI runners obey a line that starts with `::`, and `##[` or `##vso[` anywhere in a line.
 _RUNNER_COMMAND = re.compile(r"(?:(?<=##)|(?<=##vso))\[|^(\s*):(?=:)")
-_PATCH_CONTROL = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+_PATCH_CONTROL = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
 
