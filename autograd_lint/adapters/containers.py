@@ -3,7 +3,7 @@
 torch never calls the decorated class. Its `apply` flattens the arguments and calls a generated twin, a `FlatFunction`
 of the same name, whose methods rebuild the containers and call the user's. To the debug mode:
 
-- `issubclass(cls, FlatFunction)` recognises the twin, and `cls.declared` is the user's class, with its methods as written.
+- `issubclass(cls, FlatFunction)` recognises the twin, and `cls.declared` is the user's class, unchanged.
 - The twin's arguments are the leaves and then one `Call`. `call.layout.input_paths()` names the leaves, as in
   `weights[0]`, and `input_slots()` gives the position of the argument that each came from. Likewise `output_slots()`.
 - The twin always returns a tuple of leaves from forward, and the right number of gradients from backward.

@@ -1,6 +1,6 @@
 """Take nested containers apart and put them together again.
 
-torch's pytree does not serve: it is private, stops at dataclasses and ParameterList, and copies even the containers that
+torch's pytree does not serve: it is private, stops at dataclasses and ParameterList, and copies even containers that
 hold no tensor, so that what forward appends to a list of its caller's would be lost.
 """
 
@@ -8,7 +8,7 @@ import dataclasses
 from collections import UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import MemberDescriptorType
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -93,7 +93,8 @@ def with_attributes(blank: Any, attributes: Entries) -> Any:
 def open_object(value: object) -> Opened:
     """Copies skip `__init__`, which may take other arguments, or reject a gradient as a value."""
     cls = type(value)
-    return Opened("record", attributes_of(value), lambda entries: with_attributes(cls.__new__(cls), entries))
+    allocate: Any = next(base.__new__ for base in cls.__mro__ if isinstance(base.__new__, BuiltinFunctionType))
+    return Opened("record", attributes_of(value), lambda entries: with_attributes(allocate(cls), entries))
 
 
 def open_container(value: object) -> Opened | None:

@@ -12,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from autograd_lint import AutogradError, nested
 
 Pair = namedtuple("Pair", "a b")
+# In forward mode, old torch fails on any Function with an output that is no tensor.
+LABELS = ["label"] if torch.__version__ >= "2.13" else []
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ class Polar(Function):
 
     @staticmethod
     def forward(point, scale=1.0):
-        return {"x": scale * point["r"] * point["t"].cos(), "rest": [point["r"] ** 2, "label"]}
+        return {"x": scale * point["r"] * point["t"].cos(), "rest": [point["r"] ** 2, *LABELS]}
 
     @staticmethod
     def setup_context(ctx, inputs, output):
@@ -62,7 +64,7 @@ class Polar(Function):
     def jvp(ctx, tangent, _):
         r, t = ctx.saved_tensors
         dx = ctx.scale * (tangent["r"] * t.cos() - r * t.sin() * tangent["t"])
-        return {"x": dx, "rest": [2 * r * tangent["r"], None]}
+        return {"x": dx, "rest": [2 * r * tangent["r"], *(None for _ in LABELS)]}
 
 
 def polar(r, t):

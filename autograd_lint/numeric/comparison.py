@@ -1,0 +1,220 @@
+"""Compare backward with finite differences, for one input and one output.
+
+Random directions can clear a gradient, however large, but never convict it: that takes a single element on which two
+step sizes agree with each other and not with backward. Bisection of a direction finds such an element.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from autograd_lint.numeric.differences import Differences, Slope, signed_noise
+from autograd_lint.numeric.subject import BackwardFailed
+from autograd_lint.numeric.values import Unchecked
+
+# torch's own tolerances.
+RELATIVE, _ABSOLUTE = 1e-3, 1e-5
+# A disagreement counts from this many times the noise, and an agreement up to this share of noise in the slope.
+_MARGIN, _SHARP = 5, 0.02
+_DIRECTIONS, _SEARCHES, _SAMPLES = 2, 3, 8
+
+
+class Outcome(Enum):
+    AGREES = auto()
+    DIFFERS = auto()
+    UNKNOWN = auto()
+
+
+@dataclass
+class Comparison:
+    differences: Differences
+    index: int
+    part: int
+    # Zeros where backward gives None.
+    claimed: Tensor
+    is_none: bool
+    # What is known of the true gradient: slopes along numbered random directions, and at single places.
+    directions: dict[int, Slope] = field(default_factory=dict)
+    elements: dict[int, Slope] = field(default_factory=dict)
+    # The places where backward is wrong, the worst first.
+    wrong: list[int] = field(default_factory=list)
+    outcome: Outcome = Outcome.UNKNOWN
+
+    def __post_init__(self) -> None:
+        # torch's absolute tolerance alone would pass any gradient that is small throughout.
+        largest = float(self.claimed.nan_to_num(0, 0, 0).abs().max())
+        self.floor = max(1e-12, 100 * self.differences.precision)
+        self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
+
+    @property
+    def name(self) -> str:
+        return self.differences.subject.inputs[self.index].name
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the output does not measurably move with the input."""
+        slopes = [*self.directions.values(), *self.elements.values()]
+        return all(slope.size <= _MARGIN * slope.noise + self.floor for slope in slopes)
+
+    def judge(self, claim: float, slope: Slope, absolute: float | None = None) -> Outcome:
+        absolute = self._absolute if absolute is None else absolute
+        if math.isinf(slope.noise):
+            return Outcome.UNKNOWN
+        sharp = slope.noise <= _SHARP * slope.size + absolute
+        if not math.isfinite(claim):
+            # An infinite output makes NaN of its zero weight, through no fault of backward.
+            return Outcome.DIFFERS if sharp and self.differences.all_finite else Outcome.UNKNOWN
+        excess = abs(claim - slope.value) - RELATIVE * slope.size - absolute
+        if excess <= slope.noise and sharp:
+            return Outcome.AGREES
+        return Outcome.DIFFERS if excess > _MARGIN * (slope.noise + slope.blind) else Outcome.UNKNOWN
+
+    def fits(self, gradient: Tensor) -> bool:
+        """Whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
+        if gradient.shape != self.claimed.shape:
+            return False
+        absolute = self.floor + min(_ABSOLUTE, RELATIVE * float(gradient.abs().max()))
+        verdicts = {
+            place: self.judge(float(gradient[place]), slope, absolute) for place, slope in self.elements.items()
+        }
+        if Outcome.DIFFERS in verdicts.values() or all(verdicts[place] is not Outcome.AGREES for place in self.wrong):
+            return False
+        return all(
+            self.judge(float(gradient @ self.differences.direction(self.index, number)), slope) is not Outcome.DIFFERS
+            for number, slope in self.directions.items()
+        )
+
+    def error_at(self, place: int) -> float:
+        error = abs(float(self.claimed[place]) - self.elements[place].value)
+        return math.inf if math.isnan(error) else error
+
+
+def compare(differences: Differences, index: int, part: int, every_element: bool = False) -> Comparison:
+    gradient = differences.claimed(index, part)
+    claimed = torch.zeros_like(differences.units[index]) if gradient is None else gradient
+    comparison = Comparison(differences, index, part, claimed.where(differences.units[index] > 0, 0), gradient is None)
+    movable = differences.units[index].nonzero().flatten()
+    outcomes = []
+    if every_element:
+        places = movable.tolist()
+    else:
+        step = _best_step(comparison)
+        if _screen(comparison, step):
+            comparison.outcome = Outcome.AGREES
+            return comparison
+        outcomes = _search(comparison, step)
+        places = _sample(comparison, movable)
+    outcomes += [_settle(comparison, place) for place in places if place not in comparison.elements]
+    comparison.wrong.sort(key=comparison.error_at, reverse=True)
+    if comparison.wrong:
+        comparison.outcome = Outcome.DIFFERS
+    elif Outcome.AGREES in outcomes:
+        comparison.outcome = Outcome.AGREES
+    return comparison
+
+
+def compare_nearby(comparison: Comparison) -> Comparison | None:
+    """The same comparison a few percent away, if the function allows it."""
+    with suppress(BackwardFailed, Unchecked):
+        if nudged := comparison.differences.nudged:
+            return compare(nudged, comparison.index, comparison.part, every_element=not comparison.directions)
+    return None
+
+
+def _best_step(comparison: Comparison) -> float:
+    differences = comparison.differences
+    blur = {}
+    for step in differences.steps:
+        slope = differences.along(comparison.index, 0, step)[comparison.part]
+        if slope.noise <= math.sqrt(differences.precision) * 10 * slope.size and (
+            slope.size or not comparison.claimed.any()
+        ):
+            return step
+        blur[step] = slope.noise / slope.size if slope.size else math.inf
+    return min(blur, key=blur.__getitem__)
+
+
+def _is_close(comparison: Comparison, claim: float, slope: Slope) -> bool:
+    """Far stricter than the tolerance, since one wrong element is a small share of a sum over millions."""
+    allowed = math.sqrt(comparison.differences.precision) * 10 * slope.size
+    return math.isfinite(slope.noise) and abs(claim - slope.value) <= allowed
+
+
+def _screen(comparison: Comparison, step: float) -> bool:
+    differences, close = comparison.differences, True
+    for number in range(_DIRECTIONS):
+        slope = comparison.directions[number] = differences.along(comparison.index, number, step)[comparison.part]
+        claim = float(comparison.claimed @ differences.direction(comparison.index, number))
+        close &= _is_close(comparison, claim, slope)
+    return close
+
+
+def _search(comparison: Comparison, step: float) -> list[Outcome]:
+    """Halve a direction, keeping the half that disagrees more. A kink attracts the search too, so it is repeated."""
+    differences, index = comparison.differences, comparison.index
+    direction = differences.direction(index, 0)
+    incoming, claimed = differences.incoming_for(comparison.part), comparison.claimed.nan_to_num(0, 0, 0)
+
+    def gap(start: int, stop: int) -> float:
+        piece = torch.zeros_like(direction)
+        piece[start:stop] = direction[start:stop]
+        return float(claimed @ piece - incoming @ differences.rough(index, piece, step).nan_to_num(0, 0, 0))
+
+    outcomes: list[Outcome] = []
+    while len(outcomes) < _SEARCHES and not comparison.wrong and math.isfinite(comparison.directions[0].noise):
+        start, stop = 0, len(direction)
+        whole = gap(start, stop)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            left = gap(start, middle)
+            start, stop, whole = (
+                (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
+            )
+        if not direction[start]:
+            break
+        outcomes.append(_settle(comparison, start))
+        direction[start] = 0
+        if outcomes[-1] is Outcome.AGREES and abs(whole) <= comparison.directions[0].noise / _MARGIN:
+            break  # All that was left to find is noise.
+    return outcomes
+
+
+def _sample(comparison: Comparison, movable: Tensor) -> list[int]:
+    """The largest gradient or a NaN, some random places, and some that are not zero and so not on the usual kink."""
+    if len(movable) <= 2 * _SAMPLES:
+        return movable.tolist()
+    places = [int(comparison.claimed.abs().nan_to_num(math.inf).argmax())]
+    nonzero = movable[comparison.differences.subject.point[comparison.index][movable] != 0]
+    for seed, pool in enumerate((movable, nonzero if len(nonzero) else movable)):
+        shares = signed_noise(_SAMPLES // 2, seed).abs() - 1.25
+        places += pool[(shares * (len(pool) - 1)).long()].tolist()
+    return [place for place in dict.fromkeys(places) if comparison.differences.units[comparison.index][place]]
+
+
+def _settle(comparison: Comparison, place: int) -> Outcome:
+    """Decide one element, trying further step sizes as needed."""
+    claim = float(comparison.claimed[place])
+    slopes, against = [], []
+    for step in comparison.differences.steps:
+        slope = comparison.differences.at(comparison.index, place, step)[comparison.part]
+        outcome = comparison.judge(claim, slope)
+        if outcome is Outcome.AGREES:
+            comparison.elements[place] = slope
+            return outcome
+        slopes.append(slope)
+        if outcome is Outcome.DIFFERS:
+            against.append(slope)
+    for first, second in combinations(sorted(against, key=lambda slope: slope.noise + slope.blind), 2):
+        gap = abs(claim - first.value) if math.isfinite(claim) else math.inf
+        # Steps below an inner rounding all see a flat function. A longer one then sides with backward.
+        doubted = any(abs(claim - other.value) < gap / 2 and other.noise < gap for other in slopes)
+        if _MARGIN * abs(first.value - second.value) < gap and not doubted:
+            comparison.elements[place] = first
+            comparison.wrong.append(place)
+            return Outcome.DIFFERS
+    return Outcome.UNKNOWN

@@ -1,0 +1,95 @@
+"""Why a backward that differs from finite differences may still be what its author meant.
+
+gradcheck is asked about one function and reports every difference. `--verify` meets every Function of a program
+unasked, and must not cry wolf.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from autograd_lint.numeric.comparison import Comparison, Outcome
+from autograd_lint.numeric.differences import signed_noise
+
+# Below this share of the gradient's size, a difference may be an approximation.
+_SIGNIFICANT = 0.02
+
+
+def deliberate(wrong: list[Comparison], comparisons: list[Comparison]) -> str | None:
+    """A reason that holds for the Function as a whole, whatever its inputs."""
+    for one in wrong:
+        if _is_identity(one):
+            return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
+        if all(other.is_flat for other in comparisons if other.index == one.index) or _is_staircase(one):
+            return f"forward is flat in `{one.name}`, so its gradient is taken as a deliberate surrogate"
+    return None
+
+
+def _is_identity(one: Comparison) -> bool:
+    differences = one.differences
+    subject = differences.subject
+    span, at = subject.parts[one.part][1], subject.point[one.index]
+    if len(subject.base[span]) != len(at):
+        return False
+    # Off the real point too: at 1, a square is no identity.
+    shift = 1e-3 * differences.direction(one.index, 0)
+    pairs = (subject.base[span], at), (subject.values(one.index, shift)[span], at + shift)
+    return all(torch.allclose(output, given, rtol=1e-6, atol=0) for output, given in pairs)
+
+
+def _is_staircase(one: Comparison) -> bool:
+    """A quantiser that takes its scale from the data is flat everywhere but at the largest elements."""
+    sloped = [place for place, slope in one.elements.items() if slope.size > one.floor]
+    return 2 * len(sloped) <= len(one.elements) and set(sloped) <= set(one.wrong) and len(sloped) < len(one.wrong)
+
+
+def circumstantial(one: Comparison) -> str | None:
+    """A reason that lies in these inputs, or in the size of the difference."""
+    at = one.differences.subject.point[one.index]
+    scale = max(slope.size for slope in one.elements.values())
+    large = [place for place in one.wrong if one.error_at(place) > _SIGNIFICANT * scale]
+    if not large:
+        share = one.error_at(one.wrong[0]) / scale
+        return f"the gradient for `{one.name}` is off by only {share:.2%}, which may be an approximation"
+    if at.any() and not at[large].any():
+        return f"the gradient for `{one.name}` differs only where that is zero, which may be padding or a convention"
+    for constraint, project in _constraints(one):
+        if not _differs_within(one, project):
+            return f"`{one.name}` {constraint}, and its gradient differs only for steps that break that"
+    return None
+
+
+def _constraints(one: Comparison) -> Iterator[tuple[str, Callable[[Tensor], Tensor]]]:
+    """Properties that the input has, and a Function may rely on. Each comes with a map onto the steps that keep it."""
+    subject = one.differences.subject
+    x = subject.inputs[one.index].form.view(subject.point[one.index])
+
+    def close(first: Tensor, second: Tensor | float) -> bool:
+        return bool(((first - second).abs() <= 1e-4 * x.abs().max()).all())
+
+    if x.dim() == 0 or x.shape[-1] < 2 or not x.any():
+        return
+    if x.dim() >= 2 and x.shape[-1] == x.shape[-2]:
+        if close(x, x.mH):
+            yield "is symmetric", lambda step: step + step.mH
+        if close(x, -x.mH):
+            yield "is skew-symmetric", lambda step: step - step.mH
+        if close(x.norm(dim=-1), 1) and close(x @ x.mH, torch.eye(x.shape[-1], device="cpu")):
+            yield "is orthogonal", lambda step: x @ (step - step.mH)
+    if close(x.norm(dim=-1), 1):
+        yield "has rows of unit length", lambda step: step - x * (step * x.conj()).real.sum(-1, keepdim=True)
+    if close(x.sum(-1), 1):
+        yield "has rows that sum to 1", lambda step: step - step.mean(-1, keepdim=True)
+
+
+def _differs_within(one: Comparison, project: Callable[[Tensor], Tensor]) -> bool:
+    differences = one.differences
+    form, units = differences.subject.inputs[one.index].form, differences.units[one.index]
+    for seed in range(3):
+        step = project(form.view(signed_noise(len(units), seed + 100) * units.median()))
+        direction = (torch.view_as_real(step.resolve_conj()) if step.is_complex() else step).reshape(-1)
+        slope = differences.slopes(one.index, direction, one.elements[one.wrong[0]].step)[one.part]
+        if one.judge(float(one.claimed @ direction), slope, _SIGNIFICANT * slope.size + one.floor) is Outcome.DIFFERS:
+            return True
+    return False

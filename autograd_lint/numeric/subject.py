@@ -1,0 +1,220 @@
+"""The function under check, as a map from vectors to a vector. Each run is on fresh copies of its inputs."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lint.adapters.structure import Opened, flatten
+from autograd_lint.numeric.values import Form, Unchecked, disguised, dispatches, is_inexact, is_tensor, plain, vector
+
+_MOST_SEPARATE_OUTPUTS = 16
+Layout = Callable[[Tensor], Tensor]
+
+
+class BackwardFailed(Exception):
+    """backward raised this exception's cause."""
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    names: Sequence[str]
+    # Decides which objects are searched for tensors.
+    opener: Callable[[object], Opened | None]
+    # Entered around each run, with the copies that were made for it.
+    surroundings: Callable[[list[Tensor]], AbstractContextManager[object]]
+    # As for Function.apply: only top-level tensors are inputs. The others are copied all the same.
+    top_level_only: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    original: Tensor
+    form: Form
+    # Which argument it is, or is inside.
+    position: int
+    is_inside: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    form: Form
+    # Its number among the leaves of the result, and its places in the vector of all outputs.
+    leaf: int
+    span: slice
+
+
+class Subject:
+    def __init__(self, call: Call, *, promote: bool) -> None:
+        self.call, self._promote = call, promote
+        self._arguments = [flatten(argument, call.opener) for argument in call.arguments]
+        self.inputs = self._find_inputs()
+        self.point = [vector(given.original) for given in self.inputs]
+        self.trainable = [index for index, given in enumerate(self.inputs) if given.original.requires_grad]
+        # Inputs that the function reaches by closure too. Their own data is swapped for the length of a run.
+        self._borrowed: set[int] = set()
+        if not any(self.inputs[index].form.size for index in self.trainable):
+            raise Unchecked("no input is or holds a floating-point tensor, with elements, that requires grad")
+        self.outputs = self._find_outputs()
+        self.base = self.values()
+        # Outputs are checked one at a time, so that a large one cannot hide a small one.
+        self.parts = [(output.name, output.span) for output in self.outputs]
+        if len(self.parts) > _MOST_SEPARATE_OUTPUTS:
+            self.parts = [("output", slice(0, len(self.base)))]
+
+    def moved(self, point: list[Tensor]) -> "Subject":
+        twin = copy.copy(self)
+        twin.point = point
+        twin.base = twin.values()
+        return twin
+
+    def all_trainable(self) -> "Subject":
+        """With every floating-point input requiring grad, which shows a gradient that went to the wrong one."""
+        twin = copy.copy(self)
+        twin.trainable = list(range(len(self.inputs)))
+        return twin
+
+    def values(self, index: int | None = None, shift: Tensor | None = None) -> Tensor:
+        """The outputs, with one input shifted."""
+        point = [at + shift if n == index and shift is not None else at for n, at in enumerate(self.point)]
+        with self._run(point) as (_, results, _):
+            return torch.cat([vector(output) for output in self._checked(results)])
+
+    def gradients(self, incoming: Tensor, layout: Layout | None = None, passes: int = 1) -> list[Tensor | None]:
+        """What the last of several backward passes through one graph gives each input."""
+        with self._run(self.point) as (leaves, results, _):
+            pairs = [pair for pair in zip(self._checked(results), self.outputs, strict=True) if pair[0].requires_grad]
+            found: Sequence[Tensor | None] = [None] * len(self.trainable)
+            for remaining in reversed(range(passes if pairs else 0)):
+                seeds = [_seed(result, output, incoming, layout) for result, output in pairs]
+                try:
+                    found = torch.autograd.grad(
+                        [result for result, _ in pairs],
+                        [leaves[index] for index in self.trainable],
+                        seeds,
+                        retain_graph=remaining > 0,
+                        allow_unused=True,
+                    )
+                except Unchecked:
+                    raise
+                except Exception as error:
+                    raise BackwardFailed from error
+            gradients = {n: vector(one) for n, one in zip(self.trainable, found, strict=True) if one is not None}
+        return [gradients.get(index) for index in range(len(self.inputs))]
+
+    def _find_inputs(self) -> list[Input]:
+        # A tensor that is passed twice stays one tensor.
+        found: dict[int, Input] = {}
+        for position, (leaves, structure) in enumerate(self._arguments):
+            if structure.is_leaf or not self.call.top_level_only:
+                for leaf, path in zip(leaves, structure.paths(self.call.names[position]), strict=True):
+                    if is_inexact(leaf) and id(leaf) not in found:
+                        name = re.sub(r"\._(?:parameters|buffers|modules)\['(\w+)'\]", r".\1", path)
+                        form = Form(leaf, promote=self._promote)
+                        found[id(leaf)] = Input(name, leaf, form, position, not structure.is_leaf)
+        return list(found.values())
+
+    def _find_outputs(self) -> list[Output]:
+        with self._run(self.point) as (_, results, names):
+            inexact = [leaf for leaf, result in enumerate(results) if is_inexact(result) and result.shape.numel()]
+            # As in torch's gradcheck, an output without history is taken as meant, unless none has any.
+            chosen = [leaf for leaf in inexact if results[leaf].requires_grad] or inexact
+            reached = _leaves_behind([results[leaf] for leaf in chosen])
+            forms = [Form(results[leaf]) for leaf in chosen]
+        self._borrowed = {index for index in self.trainable if id(self.inputs[index].original) in reached}
+        if any(self.inputs[index].form.dtype != self.inputs[index].original.dtype for index in self._borrowed):
+            raise Unchecked("an input that the function reaches by closure cannot be promoted")
+        if not chosen:
+            raise Unchecked("no output is or holds a floating-point tensor with elements")
+        self.has_history = results[chosen[0]].requires_grad
+        outputs, start = [], 0
+        for leaf, form in zip(chosen, forms, strict=True):
+            outputs.append(Output(names[leaf], form, leaf, slice(start, start + form.size)))
+            start += form.size
+        return outputs
+
+    def _checked(self, results: list[Any]) -> list[Tensor]:
+        for output in self.outputs:
+            result = results[output.leaf] if output.leaf < len(results) else None
+            if not isinstance(result, Tensor) or result.shape != output.form.shape:
+                raise Unchecked(f"the shape of `{output.name}` changes when the inputs move a little")
+        return [results[output.leaf] for output in self.outputs]
+
+    @contextmanager
+    def _run(self, point: list[Tensor]) -> Iterator[tuple[list[Tensor], list[Any], list[str]]]:
+        """Call the function. Gives the tensors to differentiate for, and the leaves of the result with their names."""
+        lent = {index: self.inputs[index].original.data for index in self._borrowed}
+        try:
+            with torch.enable_grad():
+                leaves, stand_ins = [], {}
+                for index, (given, flat) in enumerate(zip(self.inputs, point, strict=True)):
+                    if index in lent:
+                        given.original.data = given.form.tensor(flat)
+                        leaf = stand_ins[id(given.original)] = given.original
+                    else:
+                        leaf, stand_ins[id(given.original)] = _stand_in(given, flat, index in self.trainable)
+                    leaves.append(leaf)
+                arguments = [
+                    structure.fill(self._copy(value, stand_ins) for value in values)
+                    for values, structure in self._arguments
+                ]
+                with self.call.surroundings([*leaves, *stand_ins.values()]):
+                    results, structure = flatten(self.call.function(*arguments), self.call.opener)
+                    yield leaves, results, structure.paths("output")
+        finally:
+            for index, data in lent.items():
+                self.inputs[index].original.data = data
+
+    def _copy(self, value: Any, stand_ins: dict[int, Tensor]) -> Any:
+        if is_tensor(value) and id(value) not in stand_ins:
+            if is_inexact(value):
+                dtype = Form(value, promote=self._promote).dtype
+                clone = disguised(plain(value).to(dtype, copy=True), value)
+            else:
+                clone = value.clone()
+            stand_ins[id(value)] = clone.requires_grad_(value.requires_grad)
+        return stand_ins.get(id(value), value)
+
+
+def _stand_in(given: Input, flat: Tensor, trainable: bool) -> tuple[Tensor, Tensor]:
+    """A leaf, and the tensor to pass for it. That is a clone where possible, so that it may be edited in place."""
+    values = given.form.tensor(flat)
+    if given.original.layout is torch.strided and not dispatches(given.original):
+        return values.requires_grad_(trainable), disguised(values.clone(), given.original)
+    leaf = disguised(values, given.original).requires_grad_(trainable)
+    return leaf, leaf
+
+
+def _seed(result: Tensor, output: Output, incoming: Tensor, layout: Layout | None) -> Tensor:
+    seed = output.form.tensor(incoming[output.span], contiguous=True)
+    if result.layout is not torch.strided:
+        return disguised(seed * (plain(result) != 0), result)
+    seed = layout(seed) if layout else seed
+    try:
+        return disguised(seed, result)
+    except Unchecked:  # A plain gradient is legal for any subclass.
+        return seed
+
+
+def _leaves_behind(results: list[Tensor]) -> set[int]:
+    """The ids of the leaf tensors in the graph of these results."""
+    leaves = {id(result) for result in results}
+    waiting: list[Any] = [result.grad_fn for result in results]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+            if type(node).__name__ == "AccumulateGrad":
+                leaves.add(id(node.variable))
+    return leaves
