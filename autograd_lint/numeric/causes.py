@@ -70,7 +70,8 @@ def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:
     place = max(wrong.wrong, key=lambda place: abs(wrong.elements[place].value))
     if (truth := wrong.elements[place].value) and (factor := float(wrong.claimed[place]) / truth):
         text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
-        yield "factor", text, f"divide it by {_ratio(factor)}", lambda one: one.claimed / factor
+        advice = f"divide it by {factor:.4g}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
+        yield "factor", text, advice, lambda one: one.claimed / factor
     yield "transposed", "is transposed", "swap its last two dimensions back", _transposed_back
     yield "transposed", "uses the incoming gradient transposed", "transpose the incoming gradient", _incoming_transposed
     yield "conjugate", "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated

@@ -41,7 +41,9 @@ def _is_identity(one: Comparison) -> bool:
 def _is_staircase(one: Comparison) -> bool:
     """A quantiser that takes its scale from the data is flat everywhere but at the largest elements."""
     sloped = [place for place, slope in one.elements.items() if slope.size > one.floor]
-    return 2 * len(sloped) <= len(one.elements) and set(sloped) <= set(one.wrong) and len(sloped) < len(one.wrong)
+    span = one.differences.subject.parts[one.part][1]
+    elementwise = span.stop - span.start == len(one.claimed)
+    return elementwise and 0 < 2 * len(sloped) <= len(one.elements) and set(sloped) < set(one.wrong)
 
 
 def circumstantial(one: Comparison) -> str | None:

@@ -2,9 +2,9 @@
 
 The watcher makes a Verifier when a watch asks for one, and calls:
 
-- `verifier.before_forward(cls, call, given)` inside `Hooks.guard`, for every watched call, once `call.site`,
-  `call.recording` and `call.quiet` are set and before forward runs. `given` is what forward is about to get, ctx
-  included. Findings go to the reporter.
+- `verifier.before_forward(cls, call, arguments)` inside `Hooks.guard`, for every watched call, once `call.site`,
+  `call.recording` and `call.quiet` are set and before forward runs. `arguments` are those that forward is about to
+  get, without ctx. Findings go to the reporter.
 - `verifier.verdicts()` for the summary: one line a Function.
 """
 
@@ -55,14 +55,13 @@ class Verifier:
     def verdicts(self) -> list[str]:
         return [progress.line() for progress in list(self._progress.values())]
 
-    def before_forward(self, cls: Any, call: Call, given: tuple[Any, ...]) -> None:
+    def before_forward(self, cls: Any, call: Call, arguments: tuple[Any, ...]) -> None:
         subject = call.subject
         with self._lock:
             if (progress := self._progress.get(subject.key)) is None:
                 progress = self._progress[subject.key] = _Progress(subject.name, _skipped("no call needed a gradient"))
             if not progress.verdict.provisional or not call.recording:
                 return
-            arguments = given if subject.has_setup else given[1:]
             if reason := self._obstacle(call, arguments):
                 if not progress.chances:
                     progress.verdict = _skipped(reason)

@@ -1,0 +1,143 @@
+"""The verdict on one call: faults are found, and what may be meant is never called one."""
+
+import threading
+
+import pytest
+import torch
+from torch.autograd import Function
+
+from autograd_lint.numeric.replay import verify_call
+
+
+def verdict(forward, backward, *arguments):
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, *arguments):
+            ctx.arguments = arguments
+            return forward(*arguments)
+
+        @staticmethod
+        def backward(ctx, *grads):
+            return backward(*grads, *ctx.arguments)
+
+    result = verify_call(Op, arguments, ["x", "y", "z"])
+    return f"{result.status}: {result.reason}"
+
+
+def randn(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def trained(tensor):
+    return tensor.clone().requires_grad_()
+
+
+X, Y, WIDE = trained(randn(4, 3)), trained(randn(4, 3, seed=1)), trained(randn(64, 100))
+MATRIX, TOTAL, HIDDEN = randn(3, 3), torch.zeros(()), trained(randn(3))
+BARRIER = threading.Barrier(2)
+
+
+def quantise(x):
+    scale = x.abs().amax(-1, keepdim=True) / 127
+    return (x / scale).round() * scale
+
+
+def lower_half_logdet(x):
+    return 2 * torch.linalg.cholesky(x.tril() + x.tril(-1).T).diagonal().log().sum()
+
+
+def median_backward(g, x):
+    return g + g.sum() * torch.eye(3)[x.argsort()[1]]
+
+
+CORRECT = {
+    "elementwise": (torch.sin, lambda g, x: g * x.cos(), WIDE),
+    "bfloat16 input": (torch.sin, lambda g, x: g * x.cos(), trained(X.detach().bfloat16())),
+    "inner float32": (lambda x: x.float().square().mean().double() / 3, lambda g, x: g * x * 2 / 3 / x.numel(), WIDE),
+    "closes over float32": (lambda x: x @ MATRIX, lambda g, x: g @ MATRIX.T, X),
+    "many zeros at a kink": (torch.relu, lambda g, x: g * (x > 0), trained(WIDE.detach().relu())),
+    "identity": (torch.clone, lambda g, x: g, X),
+    "ones": (torch.square, lambda g, x: 2 * g * x, trained(torch.ones(3))),
+    "zero bias": (torch.add, lambda g, x, y: (g, g.sum(0)), X, trained(torch.zeros(3))),
+    "shape reference": (lambda x, y: 2 * x.view(y.shape), lambda g, x, y: (2 * g, None), X, Y),
+    "one tensor twice": (torch.mul, lambda g, x, y: (2 * g * x, None), X, X),
+    "ignored statistic": (lambda x: (2 * x, x.mean()), lambda g, _, x: 2 * g, X),
+    "scratch of its own": (lambda x: torch.tensor([1.0]).add_(1) * x, lambda g, x: 2 * g, X),
+    "complex": (torch.exp, lambda g, x: g * x.exp().conj(), trained(torch.complex(X, Y).detach())),
+    "stated precondition": (torch.neg, lambda g, x: -g if g.is_contiguous() else 1 / 0, X),
+}
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_verified(name):
+    assert verdict(*CORRECT[name]).startswith("verified")
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ((torch.exp, lambda g, x: g * x, trained(torch.tensor([0.0, 1.0]))), "is wrong: d output"),
+        ((torch.square, lambda g, x: g * x, trained(torch.ones(3))), "constant factor"),
+        ((torch.relu, lambda g, x: g, WIDE), "is wrong: d output"),
+        ((torch.sin, lambda g, x: -g * x.cos(), trained(WIDE.detach().relu())), "wrong sign"),
+        ((torch.log, lambda g, x: g * x, trained(X.detach().softmax(1))), "is wrong"),
+        ((lambda x: x @ MATRIX, lambda g, x: g @ MATRIX, X), "transposed"),
+        ((torch.mul, lambda g, x, y: (g * x, g * y), X, Y), "swapped with that for `y`"),
+        ((torch.mul, lambda g, x, y: (g * y, None), X, Y), "`y` gets no gradient"),
+        ((torch.mul, lambda g, x, y: (g * y if y.requires_grad else None, None), X, Y.detach()), "`x` gets no"),
+        ((lambda x: x.square().sum(), lambda g, x: 2 * x, X), "not multiplied"),
+        ((lambda x, y: (2 * x, 2 * y), lambda b, a, x, y: (2 * a, 2 * b), X, Y), "from `output[0]`"),
+        ((torch.neg, lambda g, x: -g.as_strided(x.shape, x.stride()), X), "non-contiguous"),
+        ((torch.neg, lambda g, x: -g.view(-1).view(x.shape), X), "raises only for a non-contiguous"),
+    ],
+)
+def test_wrong(case, reason):
+    result = verdict(*case)
+    assert result.startswith("wrong: ")
+    assert reason in result
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ((torch.round, lambda g, x: g, WIDE), "flat in `x`"),
+        ((lambda x: (x > 0).to(x), lambda g, x: g * x.sigmoid(), X), "flat in `x`"),
+        ((quantise, lambda g, x: g, WIDE), "flat in `x`"),
+        ((lambda x, y: (x / y).round() * y, lambda g, x, y: (g, g * ((x / y).round() - x / y)), X, Y), "flat in `x`"),
+        ((lambda x: x.view_as(x), lambda g, x: -g, X), "returns `x` unchanged"),
+        ((torch.sin, lambda g, x: None, X), "no gradient at all"),
+        ((torch.square, lambda g, x: 3 * g * x, trained(torch.zeros(3))), "all zeros"),
+        ((torch.sin, lambda g, x: g, trained(torch.zeros(3))), "all zeros"),
+        ((torch.mul, lambda g, x, y: (g * y, g * x), X, trained(torch.zeros(4, 3))), "no output moves with `x`"),
+        ((torch.mul, lambda g, x, y: (g, None), X, torch.ones(4, 3)), "`y` are all equal"),
+        ((torch.max, lambda g, x: g * (x == x.max()), trained(torch.ones(3))), "do not settle"),
+        ((lambda x: x + x.median(), median_backward, trained(torch.ones(3))), "as at a tie"),
+        ((torch.sin, lambda g, x: g * x.cos() * (x != 0), trained(X.detach().relu())), "padding"),
+        ((torch.sin, lambda g, x: 1.005 * g * x.cos(), X), "off by only 0.50%"),
+        ((lower_half_logdet, lambda g, x: g * x.inverse(), trained(MATRIX @ MATRIX.T + torch.eye(3))), "symmetric"),
+        ((lambda x: x / x.norm(), lambda g, x: g, trained(torch.tensor([0.6, 0.8]))), "unit length"),
+        ((lambda x: x.half().sin().double(), lambda g, x: g * x.cos(), X), "float16"),
+        ((lambda x: x * torch.rand_like(x), lambda g, x: g, X), "random numbers"),
+        ((lambda x: x + TOTAL.add_(1), lambda g, x: g, X), "writes to a tensor"),
+        ((lambda x: x * HIDDEN, lambda g, x: g * HIDDEN, X), "trainable tensor"),
+        ((lambda x: x * BARRIER.wait(1), lambda g, x: g, X), "another thread"),
+        ((torch.sin, lambda g, x: 1 / 0, X), "backward raised ZeroDivisionError"),
+        ((lambda x: 1 / 0, lambda g, x: g, X), "replay raised ZeroDivisionError"),
+        ((torch.argmax, lambda g, x: None, X), "no output is"),
+    ],
+)
+def test_not_checked(case, reason):
+    result = verdict(*case)
+    assert result.startswith("not checked: ")
+    assert reason in result
+    assert TOTAL == 0
+
+
+def test_a_refusal_stands_although_the_function_catches_it():
+    def forward(x):
+        try:
+            return x * torch.rand(())
+        except Exception:
+            return x * 2
+
+    assert verdict(forward, lambda g, x: g, X) == "not checked: it draws random numbers"
