@@ -1,0 +1,164 @@
+"""Facts that the interpreter already holds about a function, so that they are known even without its source."""
+
+import dis
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+# A code object and the offset of one of its instructions. It holds no frame, and is cheap to record.
+Site = tuple[CodeType, int]
+# First line and column, then last line and column. Columns count bytes from 0.
+Span = tuple[tuple[int, int], tuple[int, int]]
+
+_METADATA = frozenset({"shape", "size", "dtype", "device", "ndim", "dim", "numel", "is_cuda", "requires_grad"})
+_KINDS = {
+    "LOAD_ATTR": "attribute",
+    "LOAD_METHOD": "attribute",
+    "STORE_ATTR": "store attribute",
+    "LOAD_CONST": "constant",
+    "LOAD_SMALL_INT": "constant",
+    "BINARY_SUBSCR": "index",
+    "UNPACK_SEQUENCE": "unpack",
+    "UNPACK_EX": "unpack",
+    "RETURN_VALUE": "return",
+    **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK"), "load"),
+    **dict.fromkeys(("STORE_FAST", "STORE_DEREF"), "store"),
+}
+
+
+class Step(NamedTuple):
+    """One instruction, in terms that are the same in every version of Python."""
+
+    kind: str
+    value: object
+    offset: int
+    line: int
+    span: Span | None
+
+
+@lru_cache(maxsize=512)
+def steps(code: CodeType) -> tuple[Step, ...]:
+    lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
+    found = []
+    for instruction in dis.get_instructions(code):
+        line = lines.get(instruction.offset) or code.co_firstlineno
+        for index, (kind, value) in enumerate(_meanings(instruction)):
+            # Where one instruction does two things, its span is that of the first.
+            found.append(Step(kind, value, instruction.offset, line, None if index else _span(instruction)))
+    return tuple(found)
+
+
+def _meanings(instruction: dis.Instruction) -> Iterator[tuple[str, object]]:
+    name = instruction.opname.replace("_BORROW", "")
+    if name.count("_FAST") == 2:
+        first, second, _ = name.split("_FAST")
+        yield from zip((first.lower(), second[1:].lower()), instruction.argval, strict=True)
+    elif name == "RETURN_CONST":
+        yield from (("constant", instruction.argval), ("return", None))
+    elif name == "BINARY_OP" and instruction.argrepr == "[]":
+        yield "index", None
+    elif name not in ("EXTENDED_ARG", "NOP", "PUSH_NULL"):
+        yield _KINDS.get(name, name), instruction.argval
+
+
+def _span(instruction: dis.Instruction) -> Span | None:
+    # Python 3.10 records lines only.
+    line, end_line, column, end_column = getattr(instruction, "positions", None) or (None,) * 4
+    if line is None or end_line is None or column is None or end_column is None:
+        return None
+    return (line, column), (end_line, end_column)
+
+
+def step_at(site: Site) -> Step:
+    code, offset = site
+    return next((step for step in reversed(steps(code)) if step.offset <= offset), steps(code)[0])
+
+
+@lru_cache(maxsize=2048)
+def reads_value(code: CodeType, name: str) -> bool:
+    """Whether a local name may be read for more than its shape, dtype or device."""
+    if name in code.co_cellvars or "locals" in code.co_names:
+        return True
+    return any(
+        (step.kind, step.value) == ("load", name) and not (after.kind == "attribute" and after.value in _METADATA)
+        for step, after in zip(steps(code), steps(code)[1:], strict=False)
+    )
+
+
+@lru_cache(maxsize=512)
+def bound_whole(code: CodeType, attribute: str) -> dict[str, Site]:
+    """The names that `name = something.attribute` binds, and where."""
+    return {
+        str(after.value): (code, after.offset)
+        for step, after in zip(steps(code), steps(code)[1:], strict=False)
+        if (step.kind, step.value, after.kind) == ("attribute", attribute, "store")
+    }
+
+
+def find(code: CodeType, kind: str, value: object) -> list[Site]:
+    return [(code, step.offset) for step in steps(code) if step.kind == kind and step.value == value]
+
+
+@lru_cache(maxsize=512)
+def returns_only_none(code: CodeType) -> bool:
+    before = [step for step, after in zip(steps(code), steps(code)[1:], strict=False) if after.kind == "return"]
+    return bool(before) and all(step.kind == "constant" and step.value is None for step in before)
+
+
+@lru_cache(maxsize=512)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Every attribute and global that it, or a function nested in it, names."""
+    nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*nested)
+
+
+class Operand(NamedTuple):
+    """A name and the attributes read from it, such as ("ctx", "scale")."""
+
+    chain: tuple[str, ...]
+    indexed: bool
+
+
+def operands(site: Site) -> list[Operand]:
+    """The names in the expression that an instruction completes. Before Python 3.11, those on its line."""
+    failed, every = step_at(site), steps(site[0])
+    if failed.kind == "unpack":
+        # Its own span is the targets; the value is what came just before.
+        failed = every[every.index(failed) - 1]
+    found = []
+    for index, step in enumerate(every):
+        if step.kind == "load" and step.offset <= failed.offset and _within(step, failed):
+            end = index + 1
+            while every[end].kind == "attribute":
+                end += 1
+            indexed = end + 1 < len(every) and every[end + 1].kind == "index"
+            found.append(Operand(tuple(str(part.value) for part in every[index:end]), indexed))
+    return found
+
+
+def _within(step: Step, outer: Step) -> bool:
+    if step.span is None or outer.span is None:
+        return step.line == outer.line
+    return outer.span[0] <= step.span[0] and step.span[1] <= outer.span[1]
+
+
+def only_as_sequence(code: CodeType, name: str) -> bool:
+    """Whether a local name is only ever indexed, unpacked or iterated."""
+    every = steps(code)
+    loads = [index for index, step in enumerate(every) if (step.kind, step.value) == ("load", name)]
+    return bool(loads) and all(
+        every[index + 1].kind in ("unpack", "GET_ITER") or (every[index + 2 :][:1] and every[index + 2].kind == "index")
+        for index in loads
+    )
+
+
+def subscripted(site: Site) -> tuple[str, ...]:
+    """The name that an instruction indexes or unpacks, such as ("ctx", "saved_tensors"). Empty if it is no name."""
+    step, found = step_at(site), operands(site)
+    if step.kind == "index" and step.span is None:
+        # Without columns, the last name that is indexed before it.
+        found = [operand for operand in found if operand.indexed][-1:]
+    elif step.kind == "unpack" and step.span is None:
+        found = found[-1:]
+    return found[0].chain if found and step.kind in ("index", "unpack") else ()

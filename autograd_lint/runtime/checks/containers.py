@@ -1,0 +1,173 @@
+"""Tensors that autograd cannot see, because they go in or come out inside something else."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from types import MethodType
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.nn import Module
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import bytecode, spots
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.diagnosis import Hazard, a, finding, quoted
+from autograd_lint.runtime.subject import Subject
+from autograd_lint.runtime.tensors import (
+    PLAIN_OR_ATOM,
+    contents,
+    is_container,
+    is_inexact,
+    is_tensor,
+    is_tensor_like,
+    members,
+    tensors_in,
+)
+
+
+class Held(NamedTuple):
+    """A tensor inside an argument, as it was before forward."""
+
+    position: int
+    path: str
+    identity: int
+    trainable: bool
+
+
+def held_by(args: Sequence[Any]) -> list[Held]:
+    direct = set(map(id, args))
+    return [
+        Held(position, path, id(tensor), tensor.requires_grad)
+        for position, argument in enumerate(args)
+        if type(argument) not in PLAIN_OR_ATOM
+        for path, tensor in _inside(argument)
+        if id(tensor) not in direct
+    ]
+
+
+def _inside(argument: object) -> list[tuple[str, Tensor]]:
+    if is_container(argument) or is_tensor_like(argument):
+        return tensors_in(argument)
+    return [(path, member) for path, member in members(argument) if is_tensor(member)]
+
+
+def passes_gradients_itself(subject: Subject) -> bool:
+    """Whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
+    code = subject.backward.code
+    return bool({"backward", "main_grad"} & subject.backward.names or bytecode.find(code, "store attribute", "grad"))
+
+
+def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Sequence[Any]) -> Iterator[Hazard]:
+    subject = call.subject
+    differentiable = any(is_inexact(tensor) for output in outputs for _, tensor in tensors_in(output))
+    if not differentiable or not subject.backward.defined or (call.recording and passes_gradients_itself(subject)):
+        return
+    for position, argument in enumerate(args):
+        if type(argument) in PLAIN_OR_ATOM:
+            continue
+        key = (subject.key, call.site, position)
+        paths = [entry.path for entry in held if entry.position == position and entry.trainable]
+        if paths and is_container(argument):
+            yield Hazard(("AGL401", key), partial(_container_input, call, position, paths))
+        elif paths and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
+            yield Hazard(("AGL501", key), partial(_tensor_like_input, call, position, paths))
+        elif not call.recording and (path := _trainable_module(argument)) is not None:
+            yield Hazard(("AGL403", key), partial(_hidden_parameters, call, position, path))
+
+
+def _trainable_module(argument: object) -> str | None:
+    for path, leaf in contents(argument):
+        module = leaf.__self__ if type(leaf) is MethodType else leaf
+        if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
+            return path + ("" if module is leaf else ".__self__")
+    return None
+
+
+def _at_the_call(call: Call, name: str) -> list[spots.Spot]:
+    return [*spots.called(call), *spots.definition(call.subject.forward, f"`{name}` is received here")]
+
+
+def _container_input(call: Call, position: int, paths: list[str]) -> Finding:
+    name, kind = call.name_of(position), call.argument_types[position]
+    message = (
+        f"{call.subject.name}.apply is given trainable tensors inside `{name}`, {a(kind)}, where autograd does not "
+        f"look: no gradient reaches {quoted([name + path for path in paths])}"
+    )
+    spread = f"`*{name}`" if issubclass(kind, list | tuple) else f"`{name}{paths[0]}`"
+    advice = (
+        f"pass each tensor as an argument of its own, as in {spread}, and return a gradient for each; "
+        f"or decorate {call.subject.name} with `@autograd_lint.nested`"
+    )
+    return finding("AGL401", message, _at_the_call(call, name), advice)
+
+
+def _tensor_like_input(call: Call, position: int, paths: list[str]) -> Finding:
+    name, kind = call.name_of(position), call.argument_types[position]
+    reason = "which itself requires no gradient" if issubclass(kind, Tensor) else "and apply ignores __torch_function__"
+    message = (
+        f"{call.subject.name}.apply is given {a(kind)} as `{name}`, {reason}: "
+        f"no gradient reaches {quoted([name + path for path in paths])}"
+    )
+    advice = f"pass `{name}{paths[0]}` itself to apply, and wrap the result afterwards"
+    return finding("AGL501", message, _at_the_call(call, name), advice)
+
+
+def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
+    name = call.name_of(position)
+    message = (
+        f"no input of {call.subject.name}.apply requires a gradient, so backward will not run, "
+        f"and the trainable parameters of `{name}{path}` get none"
+    )
+    advice = f"pass `*{name}{path}.parameters()` to apply as well, and return their gradients from backward"
+    return finding("AGL403", message, _at_the_call(call, name), advice)
+
+
+def stored_outputs(call: Call, args: Sequence[Any], held: list[Held], live: Sequence[Tensor]) -> Iterator[Hazard]:
+    """`live` are the outputs that are about to be given a grad_fn."""
+    by_identity = {entry.identity: entry for entry in held}
+    for output in live:
+        # An identity alone might be that of a tensor which forward has freed.
+        if (entry := by_identity.get(id(output))) and any(t is output for _, t in _inside(args[entry.position])):
+            yield Hazard(("AGL505", call.subject.key, entry.position), partial(_stored_output, call, entry))
+
+
+def _stored_output(call: Call, entry: Held) -> Finding:
+    forward, name = call.subject.forward, call.name_of(entry.position)
+    message = (
+        f"{forward.title} returns `{name}{entry.path}`, a tensor that its argument goes on holding; "
+        "apply gives that very object a grad_fn, so later uses of it join this graph"
+    )
+    advice = f"return `{name}{entry.path}.detach()`"
+    if issubclass(call.argument_types[entry.position], Tensor):
+        advice += f'; or use `autograd_lint.unwrap({name}, "{entry.path[1:]}")`'
+    return finding("AGL505", message, [*spots.returns(forward, "returned here"), *spots.called(call)], advice)
+
+
+def hidden_outputs(call: Call, output: object, outputs: Sequence[Any], live: Sequence[Tensor]) -> Iterator[Hazard]:
+    subject = call.subject
+    if not subject.backward.defined:
+        return
+    for position, entry in enumerate(outputs):
+        if type(entry) in PLAIN_OR_ATOM or not is_container(entry):
+            continue
+        # Beside a real output, a container whose gradient backward ignores is a report of statistics.
+        if live and not subject.backward.reads(call.parameter_for(position)):
+            continue
+        inside = [tensor for _, tensor in tensors_in(entry) if is_inexact(tensor) and tensor.grad_fn is None]
+        if any(id(tensor) not in call.argument_ids or tensor.requires_grad for tensor in inside):
+            where = None if entry is output else position
+            yield Hazard(("AGL402", subject.key, where), partial(_container_output, call, type(entry), where))
+
+
+def _container_output(call: Call, kind: type, position: int | None) -> Finding:
+    forward = call.subject.forward
+    place = "" if position is None else f" (output {position + 1})"
+    message = (
+        f"{forward.title} returns tensors inside {a(kind)}{place}, where autograd does not look: "
+        "they get no grad_fn, and no gradient flows back through them"
+    )
+    advice = (
+        "return every tensor at the top level of one tuple; "
+        f"or decorate {call.subject.name} with `@autograd_lint.nested`"
+    )
+    return finding("AGL402", message, [*spots.returns(forward, "returned here"), *spots.called(call)], advice)

@@ -1,0 +1,94 @@
+"""What forward leaves on ctx: calls that replace each other, and tensors kept outside save_for_backward."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import spots
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.diagnosis import Hazard, finding
+from autograd_lint.runtime.tensors import Tracked, attribute_of, kept_on, revive, version
+
+
+def repeated_call(call: Call, name: str, earlier: object, tensors: Sequence[Any], site: Site) -> Iterator[Hazard]:
+    first = call.ctx_calls.get(name)
+    if first is None or not isinstance(earlier, tuple):
+        return
+    if {id(tensor) for tensor in earlier if tensor is not None} <= set(map(id, tensors)):
+        return
+    if name == "save_for_backward":
+        call.discarded_save = first
+    # A subclass may mean to replace what its parent's forward saved. If it did not, backward will raise.
+    if first[0] is site[0] and not call.quiet:
+        yield Hazard(("AGL207", call.subject.key, site), partial(replaced_call, call, name, first, site))
+
+
+def replaced_call(call: Call, name: str, first: Site, second: Site, also: Sequence[spots.Spot] = ()) -> Finding:
+    message = f"{call.subject.filler.title} calls ctx.{name} twice, and the second call discards what the first gave"
+    places = [*spots.at(second), *spots.at(first, "discarded"), *also, *spots.called(call)]
+    return finding("AGL207", message, places, f"give all the tensors to one call of `ctx.{name}`")
+
+
+def kept_tensors(call: Call, ctx: Any, args: Sequence[Any], live: Sequence[Tensor]) -> Iterator[Hazard]:
+    """Report outputs that are kept on ctx, and note the inputs that are."""
+    dirty = set(map(id, ctx.dirty_tensors or ()))
+    inputs = set(map(id, args)) - dirty
+    # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
+    outputs = set(map(id, live)) - inputs
+    for path, tensor in kept_on(ctx):
+        call.keeps_tensors = True
+        if id(tensor) in outputs or id(tensor._base) in outputs:
+            yield Hazard(("AGL212", call.subject.key, attribute_of(path)), partial(_output_on_ctx, call, path))
+        elif id(tensor) in inputs:
+            call.kept_inputs = (call.kept_inputs or {}) | {path: (call.argument_ids.index(id(tensor)), version(tensor))}
+
+
+def _kept_at(call: Call, path: str) -> list[spots.Spot]:
+    filler = call.subject.filler
+    return spots.stored(filler, attribute_of(path), "kept here") or spots.definition(filler)
+
+
+def _output_on_ctx(call: Call, path: str) -> Finding:
+    message = (
+        f"{call.subject.filler.title} keeps an output as `ctx.{path}`; the output holds ctx in turn, "
+        "so its memory is not freed when it is dropped"
+    )
+    advice = "keep it with `ctx.save_for_backward(...)`, and read it from `ctx.saved_tensors`"
+    return finding("AGL212", message, [*_kept_at(call, path), *spots.called(call)], advice)
+
+
+def inputs_on_ctx(call: Call, ctx: Any, before: Sequence[Tracked], stale: dict[str, int]) -> Iterator[Hazard]:
+    """After backward, when it is known what backward has edited or deleted."""
+    remaining = dict(kept_on(ctx))
+    for path, reference, seen in before:
+        if path not in (call.kept_inputs or ()):
+            continue
+        position, key = stale.get(path), (call.subject.key, attribute_of(path))
+        tensor = revive(reference)
+        # What backward edits too is an accumulator, which is meant to change between calls.
+        if position is not None and (tensor is None or version(tensor) == seen):
+            if attribute_of(path) in call.subject.backward.names:
+                yield Hazard(("AGL213", "edited", key), partial(_input_on_ctx, call, path, edited=True))
+        elif tensor is not None and remaining.get(path) is tensor and tensor.grad_fn is not None:
+            yield Hazard(("AGL213", key), partial(_input_on_ctx, call, path, edited=False))
+
+
+def edited_since_forward(call: Call, kept: Sequence[Tracked]) -> dict[str, int]:
+    inputs = call.kept_inputs or {}
+    return {path: inputs[path][0] for path, _, now in kept if path in inputs and inputs[path][1] != now}
+
+
+def _input_on_ctx(call: Call, path: str, edited: bool) -> Finding:
+    name = call.name_of((call.kept_inputs or {})[path][0])
+    harm = (
+        "and it was edited in place before backward, which has used the new values"
+        if edited
+        else "an activation whose memory then outlives backward, for as long as the graph does"
+    )
+    message = f"{call.subject.filler.title} keeps the input `{name}` as `ctx.{path}`, {harm}"
+    advice = f"keep it with `ctx.save_for_backward({name})`, which frees it after backward and detects edits"
+    return finding("AGL213", message, [*_kept_at(call, path), *spots.called(call)], advice)

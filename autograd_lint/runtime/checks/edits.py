@@ -1,0 +1,99 @@
+"""In-place edits of what a Function was only lent: its inputs, its incoming gradients, and what it saved."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import source, spots
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.diagnosis import Hazard, finding
+from autograd_lint.runtime.subject import Method
+from autograd_lint.runtime.tensors import Tracked, aliases, attribute_of, is_tensor, revive, version
+
+# An edit that replaces the old contents without reading them, as with a scratch buffer.
+_OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]")
+
+
+def undeclared_edits(call: Call, ctx: Any, args: Sequence[Any], edited: list[int], outputs: Any) -> Iterator[Hazard]:
+    dirty = [tensor for tensor in ctx.dirty_tensors or () if is_tensor(tensor)]
+    for position in edited:
+        tensor = args[position]
+        returned = any(is_tensor(output) and aliases(output, tensor) for output in outputs)
+        if returned and not any(aliases(marked, tensor) for marked in dirty):
+            yield Hazard(("AGL404", call.subject.key, position), partial(_not_marked_dirty, call, position))
+
+
+def _not_marked_dirty(call: Call, position: int) -> Finding:
+    forward, name = call.subject.forward, call.name_of(position)
+    message = (
+        f"{forward.title} edits its input `{name}` in place and returns it without ctx.mark_dirty, "
+        "so later uses of the caller's tensor bypass backward"
+    )
+    places = [*spots.edits(forward, [attribute_of(name)])[:2], *spots.returns(forward, "returned here")[:1]]
+    advice = f"call `ctx.mark_dirty({name})`, or edit a copy: `{name} = {name}.clone()`"
+    return finding("AGL404", message, [*places, *spots.called(call)], advice)
+
+
+def edited_gradient(call: Call, output: int, failed: Sequence[spots.Spot] = ()) -> Finding:
+    backward = call.subject.backward
+    name = backward.parameter(call.parameter_for(output))
+    message = (
+        f"{backward.title} edits the incoming gradient `{name}` in place; "
+        "other branches of the graph may share it, and after a sum all its elements are one"
+    )
+    places = [*failed, *spots.edits(backward, [attribute_of(name)], "edited here")[:3]] or spots.definition(backward)
+    advice = f"compute a new tensor, or start with `{name} = {name}.clone()`"
+    return finding("AGL405", message, [*places, *spots.called(call)], advice)
+
+
+def edited_saved(call: Call, tracked: Sequence[Tracked], results: Sequence[Any]) -> Iterator[Hazard]:
+    """`tracked` are saved tensors, labelled by position, and tensors kept on ctx, labelled by path."""
+    for label, reference, seen in tracked:
+        if (tensor := revive(reference)) is None or version(tensor) == seen:
+            continue
+        is_saved = isinstance(label, int)
+        call.edited_saved |= is_saved
+        returned = any(is_tensor(result) and aliases(result, tensor) for result in results)
+        # A trainable input, or an output, belongs to the caller.
+        harmful = returned or (is_saved and tensor.requires_grad)
+        names = _names_of(call, label, tensor)
+        yield Hazard(("AGL209", call.subject.key, label, harmful), partial(_edited_saved, call, label, names, harmful))
+
+
+def _names_of(call: Call, label: int | str, tensor: Tensor) -> list[str]:
+    local = [name for name, value in call.frame.f_locals.items() if value is tensor] if call.frame else []
+    return local if isinstance(label, int) else [f"{call.subject.backward.ctx_name}.{label}", *local]
+
+
+def _edited_saved(call: Call, label: int | str, names: list[str], harmful: bool) -> Finding | None:
+    backward = call.subject.backward
+    places = spots.edits(backward, names, "edited here") or _any_edits(backward)
+    if proven := source.static_finding(backward, "AGL209"):
+        places = places or spots.on_lines(backward, [proven.line])
+    elif not harmful or (places and _OVERWRITE.search(source.line_of(backward.path, places[0].line))):
+        return None
+    name = names[0] if names else f"ctx.saved_tensors[{label}]"
+    return saved_mutation(call, name, places[:3], is_saved=isinstance(label, int))
+
+
+def _any_edits(backward: Method) -> list[spots.Spot]:
+    outline = source.outline(backward)
+    lines = [edit.line for edit in outline.edits if edit.name not in backward.parameters] if outline else []
+    return spots.on_lines(backward, lines, "edited here")
+
+
+def saved_mutation(call: Call, name: str | None, places: list[spots.Spot], *, is_saved: bool) -> Finding:
+    backward = call.subject.backward
+    harm = "a second backward raises" if is_saved else "a second backward starts from the edited values"
+    what = f"`{name}`, which" if name else "a tensor that"
+    message = (
+        f"{backward.title} edits in place {what} forward {'saved' if is_saved else 'kept on ctx'}: "
+        f"{harm}, and whoever else holds the tensor sees it change"
+    )
+    places = places or _any_edits(backward)[:3] or spots.definition(backward)
+    advice = "compute a new tensor: `a * b` for `a.mul_(b)` or `a *= b`"
+    return finding("AGL209", message, [*places, *spots.saved(call), *spots.called(call)], advice)

@@ -1,0 +1,154 @@
+"""Errors that torch raises before a Function starts or after it has ended, diagnosed as they leave the debug mode."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from torch.autograd import Function
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import spots
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.call import RECORDS, Call
+from autograd_lint.runtime.checks import signature_errors
+from autograd_lint.runtime.diagnosis import finding, quoted
+from autograd_lint.runtime.evidence import Escaped
+from autograd_lint.runtime.paths import is_plumbing
+from autograd_lint.runtime.subject import Subject, subject_of
+
+_KEYWORDS = r"keyword|multiple values for argument"
+_BINDING = r"missing a required|missing \d+ required|too many positional"
+_NEEDS_SETUP = "it must override the setup_context"
+_VMAP_RULE = r"You tried to vmap over|vmap staticmethod|with vmap, you must"
+# What torch says when vmap meets an operation that it cannot batch.
+UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]annot access (data pointer|storage)"
+
+
+def explain(escaped: Escaped) -> Finding | None:
+    if escaped.deepest is None:
+        return None
+    checks = (_legacy_call, _refused_arguments, _transform, _edited_view)
+    return next(filter(None, (check(escaped) for check in checks)), None)
+
+
+def _classes(escaped: Escaped) -> Iterator[Any]:
+    """The Functions that the failing call may have been to: from torch's frames, else from the names on the line."""
+    assert escaped.deepest is not None
+    values = [escaped.torch_local(name) for name in ("autograd_function", "cls", "self")]
+    values += [named.value for named in escaped.deepest.values()]
+    # A callable that was handed to torch, as in `vmap(Fn.apply)` or `checkpoint(Fn.apply, x)`.
+    values += [escaped.torch_local(name) for name in ("func", "function", "fn")]
+    for value in values:
+        if inspect.isroutine(value):
+            value = getattr(value, "__self__", None)
+        cls = value if isinstance(value, type) else type(value)
+        if issubclass(cls, Function) and cls is not Function:
+            yield cls
+
+
+def _subjects(escaped: Escaped) -> list[tuple[Any, Subject]]:
+    return [(cls, subject) for cls in _classes(escaped) if (subject := subject_of(cls))]
+
+
+def _called(escaped: Escaped, subject: Subject) -> list[spots.Spot]:
+    return spots.call_of(escaped.deepest_site, f"{subject.name}.apply")
+
+
+def _legacy_call(escaped: Escaped) -> Finding | None:
+    if not escaped.says("Legacy autograd function with non-static forward", RuntimeError):
+        return None
+    name = type(escaped.torch_local("self")).__name__
+    message = f"an instance of {name} is called, but a Function is used through its class"
+    advice = f"write `{name}.apply(...)`, and pass what the constructor took as arguments"
+    return finding("AGL308", message, spots.at(escaped.deepest_site), advice)
+
+
+def _refused_arguments(escaped: Escaped) -> Finding | None:
+    assert escaped.deepest is not None
+    if not escaped.says(f"{_KEYWORDS}|{_BINDING}", TypeError):
+        return None
+    below = [entry.frame.f_code for entry in escaped.trace if entry.frame.f_code.co_name == "apply"]
+    in_apply = any(is_plumbing(code.co_filename) for code in below)
+    # Python names the function that it could not call. torch names apply or forward, or none.
+    blamed = re.match(r"(?:[\w<>]+\.)*(\w+)\(\)", escaped.text)
+    if not in_apply and blamed and blamed[1] not in ("apply", "forward", "decorate_fwd"):
+        return None
+    for _, subject in _subjects(escaped):
+        if blamed and "." in blamed[0] and blamed[1] == "forward" and not in_apply:
+            owner = blamed[0].split(".")[-2]
+            if owner != subject.name or escaped.deepest.mentions("forward"):
+                continue
+        called = _called(escaped, subject)
+        if found := signature_errors.ctx_beside_setup(subject, called):
+            return found
+        if escaped.says(_KEYWORDS):
+            only = signature_errors.keyword_only(subject, called)
+            return only or _keywords(escaped, subject, called)
+        if subject.has_setup:
+            given = escaped.torch_local("args")
+            return signature_errors.argument_count(subject, None if given is None else len(given), called)
+        return _keywords(escaped, subject, called)
+    return None
+
+
+def _keywords(escaped: Escaped, subject: Subject, called: list[spots.Spot]) -> Finding:
+    message = f"{subject.name}.apply is given keywords that torch cannot pass on to forward"
+    advice = f"pass every argument by position, leaving none out: {quoted(subject.forward.parameters)}"
+    return finding("AGL307", message, [*called, *spots.definition(subject.forward, "the parameters")], advice)
+
+
+def _transform(escaped: Escaped) -> Finding | None:
+    needs_setup = escaped.says(_NEEDS_SETUP, RuntimeError)
+    if not needs_setup and not escaped.says(_VMAP_RULE, RuntimeError):
+        return None
+    for cls, subject in _subjects(escaped):
+        forward, called = subject.forward, _called(escaped, subject)
+        if needs_setup and not subject.has_setup:
+            message = f"{subject.name} is used under a torch.func transform, which needs a setup_context"
+            advice = "let forward take only the inputs, and fill ctx in `setup_context(ctx, inputs, output)`"
+            places = [*spots.definition(forward), *spots.class_line(forward, "no setup_context"), *called]
+            return finding("AGL312", message, places, advice)
+        if needs_setup:
+            continue
+        rule = spots.class_member(cls, "vmap", "its vmap rule") if cls.vmap is not Function.vmap else []
+        if rule and cls.generate_vmap_rule:
+            problem, advice = "has both generate_vmap_rule and a vmap of its own", "keep one of them"
+        elif rule:
+            problem, advice = "has a vmap that does not return what torch needs", "return `(output, out_dims)`"
+        else:
+            problem = "is used under vmap, but has no rule for it"
+            advice = "set `generate_vmap_rule = True` if it uses only torch operations; otherwise define `vmap`"
+        places = [*spots.class_setting(forward, "generate_vmap_rule"), *rule, *spots.class_line(forward)]
+        return finding("AGL312", f"{subject.name} {problem}", [*places, *spots.definition(forward), *called], advice)
+    return None
+
+
+def generated_rule(call: Call, failed: Site | None) -> Finding:
+    """With no line that failed, forward has returned a wrapper around one of vmap's batched tensors."""
+    forward = call.subject.forward
+    reason = "it does what cannot be batched" if failed else "it keeps a batched tensor inside a tensor subclass"
+    message = f"generate_vmap_rule cannot work for {call.subject.name}: {reason}"
+    places = spots.class_setting(forward, "generate_vmap_rule") or spots.definition(forward)
+    places += spots.at(failed, "it fails here") or spots.returns(forward, "returned here")[:1]
+    advice = "define `vmap(info, in_dims, ...)` in its place" + ("" if failed else "; or use `autograd_lint.wrap`")
+    return finding("AGL312", message, [*places, *spots.called(call)], advice)
+
+
+def _edited_view(escaped: Escaped) -> Finding | None:
+    match = escaped.says(r"Output (\d+) of (\w+?)(Backward)? is a view and (is being|its base .* has been) modified")
+    if not match or "custom Function" not in escaped.text:
+        return None
+    calls = [call for call in list(RECORDS.values()) if call and call.subject.name == match[2]]
+    if not calls:
+        return None
+    call, direct = calls[-1], match[4] == "is being"
+    forward = call.subject.forward
+    edited = "is edited in place" if direct else "is used after the tensor that it views was edited in place"
+    message = (
+        f"output {int(match[1]) + 1} of {call.subject.name} {edited}, "
+        "but it is a view, or an input returned as it came, and torch cannot keep the custom backward"
+    )
+    places = [*spots.at(escaped.deepest_site), *spots.returns(forward, "the view is returned here")[:2]]
+    advice = "compute a new tensor here, as in `y = y + b`; or return a `.clone()` from forward"
+    return finding("AGL411", message, [*places, *spots.called(call)], advice)

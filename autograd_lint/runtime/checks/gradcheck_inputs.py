@@ -1,0 +1,39 @@
+"""Inputs on which torch's own gradcheck says nothing about backward."""
+
+from typing import Any
+
+import torch
+from torch.autograd.gradcheck import GradcheckError
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import spots
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.diagnosis import a, finding
+from autograd_lint.runtime.tensors import is_container, is_tensor, is_tensor_like, tensors_in
+
+# Below this step, a difference in single precision is mostly rounding error.
+_SMALLEST_USEFUL_STEP = 1e-4
+
+
+def unsound(given: Any, step: float, site: Site | None, error: Exception | None) -> Finding | None:
+    inputs = tuple(given) if isinstance(given, tuple | list) else (given,)
+    for position, value in enumerate(inputs):
+        hidden = any(t.requires_grad and not any(t is other for other in inputs) for _, t in tensors_in(value))
+        if is_tensor(value):
+            imprecise = value.requires_grad and value.dtype not in (torch.float64, torch.complex128)
+            in_doubt = step < _SMALLEST_USEFUL_STEP if error is None else isinstance(error, GradcheckError)
+            if not (imprecise and in_doubt):
+                continue
+            problem, advice = f"is {value.dtype}, where rounding swamps the differences", "convert it with `.double()`"
+        elif hidden and is_tensor_like(value):
+            problem = f"is {a(type(value))}, a Tensor-like whose wrapped gradients it discards"
+            advice = "pass the plain tensor, and wrap it inside the function under test"
+        elif hidden and is_container(value):
+            problem = f"is {a(type(value))} that holds a trainable tensor, and it does not look inside"
+            advice = "pass each tensor as an input of its own"
+        else:
+            continue
+        message = f"the verdict of torch's gradcheck says nothing about backward: input {position + 1} {problem}"
+        advice += "; or use `autograd_lint.gradcheck`, which takes it as it is"
+        return finding("AGL502", message, spots.call_of(site, "gradcheck"), advice)
+    return None

@@ -1,0 +1,171 @@
+"""Results of backward that torch accepts, and that are probably not what was meant."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.checks import returns
+from autograd_lint.runtime.checks.containers import passes_gradients_itself
+from autograd_lint.runtime.diagnosis import Hazard, finding
+from autograd_lint.runtime.tensors import is_inexact, is_tensor, readable
+
+
+def integer_gradient(call: Call, index: int, dtype: torch.dtype) -> Finding:
+    message = (
+        f"{call.subject.backward.title} returns a gradient of {dtype} for `{call.name_of(index)}`; "
+        "torch casts it back silently, but any fractions are already lost"
+    )
+    advice = "compute it in the dtype of the incoming gradient, as in `torch.zeros_like(grad)`"
+    return finding("AGL111", message, returns.places(call, call.slot_of(index)), advice, "warning")
+
+
+def missing(call: Call, absent: list[int], grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+    """`absent` are the inputs that require a gradient and were given None."""
+    subject = call.subject
+    assert call.returned is not None
+    if call.returned.whole is type(None):
+        yield Hazard(("AGL105", subject.key, call.returned.site), partial(returns.missing_return, call, 1))
+    if "needs_input_grad" in subject.backward.names:
+        yield Hazard(("AGL215", subject.key), partial(_wrong_guard, call))
+    served = [index for index, result in enumerate(results) if result is not None]
+    # Where an output had no gradient, some inputs may rightly have none.
+    unmaterialized = any(
+        grad is None for grad, kind in zip(grads, call.output_types, strict=False) if issubclass(kind, torch.Tensor)
+    )
+    if not served or unmaterialized or passes_gradients_itself(subject) or not call.argument_ids:
+        return
+    served_tensors = {call.argument_ids[index] for index in served if index < len(call.argument_ids)}
+    for index in absent:
+        # An input whose value forward never reads is there for its shape, or to make backward run.
+        if call.argument_ids[index] not in served_tensors and subject.forward.reads(call.slot_of(index)):
+            yield Hazard(("AGL112", subject.key, index, call.returned.site), partial(_dropped, call, index))
+
+
+def _wrong_guard(call: Call) -> Finding | None:
+    if (proven := source.static_finding(call.subject.backward, "AGL215")) is None or proven.severity == "error":
+        return None
+    places = [spots.Spot(proven.path, proven.line), *returns.places(call)]
+    return finding("AGL215", proven.message, places, proven.help, "warning")
+
+
+def _dropped(call: Call, index: int) -> Finding | None:
+    backward, name, slot = call.subject.backward, call.name_of(index), call.slot_of(index)
+    assert call.returned is not None
+    if "grad" in backward.names and "autograd" in backward.names and _always_computed(call, slot):
+        # autograd.grad(allow_unused=True) has found that the input played no part.
+        return None
+    if _chosen_for_this_path(call, slot) and call.argument_ids[index] not in call.saved_ids:
+        return None
+    message = f"{backward.title} returns None for `{name}`, which requires a gradient and so will not train"
+    advice = f"return its gradient; if it is meant to be a constant here, pass `{name}.detach()` to apply"
+    return finding("AGL112", message, returns.places(call, slot), advice)
+
+
+def _entries(call: Call, slot: int) -> list[str | None]:
+    """The text in one slot of each return statement; None where it is unknown."""
+    outline = source.outline(call.subject.backward)
+    found = [statement.slots for statement in outline.returns if not statement.implicit] if outline else [None]
+    return [slots[slot].text if slots and slot < len(slots) else None for slots in found]
+
+
+def _always_computed(call: Call, slot: int) -> bool:
+    return "None" not in _entries(call, slot)
+
+
+def _chosen_for_this_path(call: Call, slot: int) -> bool:
+    """Whether one return gives None and another a gradient, as when a branch of forward does not use the input."""
+    entries = _entries(call, slot)
+    return "None" in entries and any(entry not in ("None", None) for entry in entries)
+
+
+def ignored(call: Call, grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+    """The loss depends on an output whose gradient backward never reads."""
+    subject = call.subject
+    unread = [not subject.backward.reads(call.parameter_for(output)) for output in range(len(grads))]
+    given = [result for result in results if is_tensor(result)]
+    used = call.used_outputs or (True,) * (len(grads) == 1)
+    for output, grad in enumerate(grads[: len(used)]):
+        if not (given and unread[output] and used[output] and is_tensor(grad) and is_inexact(grad)):
+            continue
+        # Zeros are the right answer for a flat function; and checkpointing passes zeros for an unused output.
+        evidence = given if all(unread) else [grad]
+        if all(map(readable, evidence)):
+            if any(tensor.any() for tensor in evidence):
+                yield Hazard(("AGL406", subject.key, output), partial(_ignored, call, output, proven=True))
+        else:
+            explain = partial(_ignored, call, output, proven=not all(unread) and not _within_another_backward())
+            yield Hazard(("AGL406", subject.key, output, "unread"), explain)
+
+
+def _within_another_backward() -> bool:
+    """As under reentrant checkpointing."""
+    return sum(frame.f_code.co_name == "apply" for frame, _ in traceback.walk_stack(None)) > 1
+
+
+def _ignored(call: Call, output: int, proven: bool) -> Finding | None:
+    subject = call.subject
+    backward = subject.backward
+    if not proven and source.static_finding(backward, "AGL406") is None:
+        return None
+    name = backward.parameter(call.parameter_for(output))
+    if len(call.output_ids) <= 1:
+        message = f"{backward.title} never reads `{name}`, so whatever scales the output is lost from the gradient"
+        places = [*returns.places(call), *spots.definition(backward, f"`{name}` is not read")]
+        return finding("AGL406", message, places, f"multiply each returned gradient by `{name}`")
+    message = (
+        f"the loss depends on output {output + 1} of {subject.name}, but backward never reads its gradient, `{name}`"
+    )
+    places = [*spots.definition(backward), *spots.returns(subject.forward, "the outputs")[:2], *spots.called(call)]
+    advice = f"add the contribution of `{name}`; if that output is a constant, call `ctx.mark_non_differentiable` on it"
+    return finding("AGL406", message, places, advice)
+
+
+def saved_as_tensor(call: Call) -> Iterator[Hazard]:
+    """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
+    if bytecode.bound_whole(call.subject.backward.code, "saved_tensors"):
+        yield Hazard(("AGL201", call.subject.key), partial(_saved_as_tensor, call))
+
+
+def _saved_as_tensor(call: Call) -> Finding | None:
+    backward = call.subject.backward
+    bindings = bytecode.bound_whole(backward.code, "saved_tensors")
+    if all(bytecode.only_as_sequence(backward.code, name) for name in bindings):
+        return None
+    if (proven := source.static_finding(backward, "AGL201")) is None:
+        return None
+    name, site = next(iter(bindings.items()))
+    message = f"{backward.title} uses `{name}` as a tensor, but it is ctx.saved_tensors, a tuple of 1 tensor"
+    uses = [proven.line, *(place.line for place in proven.related if place.path == proven.path)]
+    places = [*spots.at(site), *spots.on_lines(backward, uses, "used here")[:3], *spots.called(call)]
+    return finding("AGL201", message, places, f"write `({name},) = {backward.ctx_name}.saved_tensors`", proven.severity)
+
+
+def not_finite(call: Call, grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+    """Reads values, and so waits for the device. It runs only when selected."""
+    dense = [(n, t) for n, t in enumerate(results) if is_tensor(t) and t.layout is torch.strided and not t.is_meta]
+    for index, result in dense:
+        if result.isnan().any() and all(grad.isfinite().all() for grad in grads if is_tensor(grad)):
+            yield Hazard(("AGL113", call.subject.key, index), partial(_not_finite, call, index))
+
+
+def _not_finite(call: Call, index: int) -> Finding:
+    message = f"{call.subject.backward.title} turns finite gradients into NaN for `{call.name_of(index)}`"
+    advice = "look for 0/0, 0*inf, or a log or root outside its domain, and guard it before it is computed"
+    return finding("AGL113", message, returns.places(call, call.slot_of(index)), advice)
+
+
+def apply_returns_nothing(cls: Any) -> Finding | None:
+    function = getattr(cls.apply, "__func__", cls.apply)
+    code = getattr(function, "__code__", None)
+    if code is None or not bytecode.returns_only_none(code):
+        return None
+    places = [spot for site in bytecode.find(code, "attribute", "apply") for spot in spots.at(site)]
+    message = f"{cls.__name__}.apply overrides torch's and returns nothing, so its caller gets None"
+    places.append(spots.Spot(code.co_filename, code.co_firstlineno, "the override"))
+    return finding("AGL105", message, places, "write `return super().apply(...)`")

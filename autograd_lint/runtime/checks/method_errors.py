@@ -1,0 +1,155 @@
+"""Exceptions from the body of a method that are particular to autograd."""
+
+from typing import Any
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime.checks.edits import edited_gradient
+from autograd_lint.runtime.checks.signature_errors import custom_fwd_beside_setup
+from autograd_lint.runtime.diagnosis import finding
+from autograd_lint.runtime.evidence import Named, Raised
+from autograd_lint.runtime.tensors import aliases, is_tensor
+
+_DTYPE_CLASH = (
+    r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
+)
+
+
+def _failed(raised: Raised) -> list[spots.Spot]:
+    return [*spots.at(raised.site), *spots.at(raised.deepest_site, "it fails here")]
+
+
+def unbound_name(raised: Raised) -> Finding | None:
+    match = raised.says(r"variable '(\w+)'", UnboundLocalError)
+    if not match or raised.failure is None or raised.failure != raised.trace[-1]:
+        return None
+    name = match[1]
+    message = f"{raised.method.title} uses `{name}`, which has no value on the path that this call took"
+    places = [*_failed(raised), *spots.bound(raised.method, name, "assigned only here")[:2], *spots.called(raised.call)]
+    return finding("AGL109", message, places, f"start with `{name} = None`, and use it only where it is not None")
+
+
+def none_used(raised: Raised) -> Finding | None:
+    if not raised.says(r"\bNone(Type)?\b", (TypeError, AttributeError, RuntimeError)) or not raised.failure:
+        return None
+    nones = [named.name for named in raised.failure.values() if named.value is None]
+    nones += [
+        f"{named.name}[{index}]"
+        for named in raised.failure.values()
+        if named.indexed and named.name == raised.method.rest
+        for index, entry in enumerate(named.value)
+        if entry is None
+    ]
+    # Where a helper failed, it must have been on a None too.
+    if (
+        not nones
+        or not raised.deepest
+        or not (raised.deepest == raised.failure or any(named.value is None for named in raised.deepest.values()))
+    ):
+        return None
+    call, method, name = raised.call, raised.method, nones[0]
+    incoming = [method.parameter(index) for index, grad in enumerate(raised.given) if grad is None]
+    if name in incoming and method is call.subject.backward:
+        filler = call.subject.filler
+        switch = bytecode.find(filler.code, "attribute", "set_materialize_grads")
+        reason = (
+            "set_materialize_grads(False) leaves an unused output's gradient None"
+            if switch
+            else "its output is no tensor"
+        )
+        origin = [spot for site in switch for spot in spots.at(site, "gradients are not materialized")]
+    else:
+        reason, origin = "", spots.bound(method, name, "assigned here")[:2]
+    message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
+    return finding(
+        "AGL110", message, [*_failed(raised), *origin, *spots.called(call)], f"test `{name} is not None` first"
+    )
+
+
+def _incoming(raised: Raised) -> list[tuple[int, Named]]:
+    """The incoming gradients, and views of them, in the failing expressions."""
+    entries = [entry for entry in (raised.failure, raised.deepest) if entry]
+    return [
+        (output, named)
+        for entry in entries
+        for named in entry.values()
+        for output, grad in enumerate(raised.given)
+        if is_tensor(named.value) and is_tensor(grad) and aliases(named.value, grad)
+    ]
+
+
+def gradient_layout(raised: Raised) -> Finding | None:
+    if raised.says("more than one element of the written-to tensor") and (found := _incoming(raised)):
+        return edited_gradient(raised.call, found[0][0], _failed(raised))
+    asserted = isinstance(raised.error, AssertionError) and raised.deepest and raised.deepest_site
+    about_strides = raised.says(r"view size is not compatible|contiguous|[Ss]tride") or (
+        asserted and any(word in source.line_of(*spots.at(raised.deepest_site)[0][:2]) for word in ("contig", "stride"))
+    )
+    strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]
+    if not about_strides or not strided:
+        return None
+    found = [output for output, _ in _incoming(raised) if output in strided]
+    # An elementwise result has the strides of the gradient that it was made from.
+    values = raised.deepest.values() if raised.deepest else []
+    strides = [named.value.stride() for named in values if is_tensor(named.value)]
+    found += [output for output in strided if raised.given[output].stride() in strides]
+    if not found and not (asserted and bytecode.steps(raised.method.code)):
+        return None
+    output = (found or strided)[0]
+    name, grad = raised.method.parameter(raised.call.parameter_for(output)), raised.given[output]
+    message = (
+        f"{raised.method.title} needs `{name}` to be contiguous, but an incoming gradient need not be: "
+        f"this one has shape {list(grad.shape)} and strides {list(grad.stride())}"
+    )
+    advice = f"start with `{name} = {name}.contiguous()`, or use `reshape` for `view`"
+    return finding("AGL407", message, [*_failed(raised), *spots.called(raised.call)], advice)
+
+
+def autocast(raised: Raised) -> Finding | None:
+    call, subject = raised.call, raised.call.subject
+    forward, backward = subject.forward, subject.backward
+    if raised.says("no attribute '(_fwd_used_autocast|_dtype)'", AttributeError) and not raised.failure:
+        if subject.has_setup:
+            return custom_fwd_beside_setup(raised)
+        message = f"{backward.title} has custom_bwd, but forward lacks the custom_fwd that it depends on"
+        places = [*spots.definition(forward), *spots.decorator(backward, "custom_bwd", "needs custom_fwd")]
+        advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)`, below `@staticmethod`"
+        return finding("AGL311", message, [*places, *spots.called(call)], advice)
+    decorated = any(entry.frame.f_code.co_name == "decorate_bwd" for entry in raised.trace)
+    if (
+        call.autocast
+        and not decorated
+        and raised.says(_DTYPE_CLASH, RuntimeError)
+        and raised.says("Half|BFloat16|float16")
+    ):
+        message = f"{backward.title} mixes dtypes, because forward ran under autocast and backward does not"
+        advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)` and backward with `custom_bwd`"
+        if subject.has_setup or subject.is_operator:
+            advice = "cast the saved tensors to the dtype of the incoming gradient"
+        places = [*_failed(raised), *spots.definition(backward), *spots.definition(forward), *spots.called(call)]
+        return finding("AGL311", message, places, advice)
+    return None
+
+
+def inner_graph(raised: Raised) -> Finding | None:
+    match = raised.says(
+        r"(does not require grad and does not have a grad_fn)|differentiated Tensors?.* does not require grad",
+        RuntimeError,
+    )
+    engines = sum(entry.frame.f_code.co_name == "run_backward" for entry in raised.trace)
+    if not match or not raised.failure or engines > 1:
+        return None
+    call, method = raised.call, raised.method
+    places: list[Any] = spots.at(raised.deepest_site)
+    for named in raised.deepest.values() if raised.deepest == raised.failure else []:
+        if is_tensor(named.value) and not named.value.requires_grad and named.name not in method.parameters:
+            places += spots.bound(method, named.name, f"`{named.name}` has no history")[-1:]
+    if match[1]:
+        message = f"{method.title} differentiates a result that has no graph; gradients are off inside a Function"
+        advice = "compute it under `with torch.enable_grad():`, from inputs made by `.detach().requires_grad_()`"
+    else:
+        message = f"{method.title} asks for the gradient of a tensor that requires none, such as a frozen parameter"
+        advice = "differentiate only the tensors that require a gradient, and return None for the rest"
+    return finding(
+        "AGL409", message, [*places[:3], *spots.at(raised.site, "called from here"), *spots.called(call)], advice
+    )

@@ -1,0 +1,206 @@
+"""Why torch rejected what backward or jvp returned. torch judges; this only explains."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime.call import Call, Returned
+from autograd_lint.runtime.diagnosis import a, counted, finding, quoted
+from autograd_lint.runtime.subject import Method
+
+if TYPE_CHECKING:
+    from autograd_lint.static.outline import ReturnOutline
+
+_NONE = type(None)
+# How torch says that the number or the types of the entries are wrong.
+MALFORMED = (
+    r"incorrect number of gradients|expected Variable or None|gradient different than None at position"
+    r"|non-None gradient for an input that was not passed|same structure as the inputs"
+)
+_MISMATCH = re.compile(r"returned an invalid gradient at index (\d+) - (.*)")
+
+
+def statements(method: Method, returned: Returned) -> "list[ReturnOutline]":
+    """The return statements that can have given this result; just one, where the frame was seen."""
+    outline = source.outline(method)
+    every = list(outline.returns) if outline else []
+    fitting = [statement for statement in every if _fits(statement, returned)] or every
+    line = returned.site and bytecode.step_at(returned.site).line
+    return [statement for statement in fitting if statement.line == line] or fitting
+
+
+def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
+    if statement.implicit:
+        return returned.whole is _NONE
+    if statement.slots is None:
+        return True
+    if len(statement.slots) != len(returned.entries):
+        return False
+    pairs = zip(statement.slots, returned.entries, strict=True)
+    return all(kind is _NONE for slot, kind in pairs if slot.text == "None")
+
+
+def places(call: Call, slot: int | None = None, method: Method | None = None) -> list[spots.Spot]:
+    """The return statement, then where one of its entries was made, then the call of apply."""
+    method = method or call.subject.backward
+    returned = call.returned or Returned(tuple, (), None)
+    found = statements(method, returned)
+    first = spots.on_lines(method, [statement.line for statement in found[:3]], "or returned here")
+    made: list[int] = []
+    if slot is not None and found and found[0].slots and slot < len(found[0].slots):
+        made = list(found[0].slots[slot].made_at[:2])
+    first = first or spots.at(returned.site) or spots.returns(method, "or returned here")[:3]
+    return [*first, *spots.on_lines(method, made, "made here"), *spots.called(call)]
+
+
+def malformed(call: Call, needed: int) -> Finding | None:
+    """`needed` is the number of arguments, as the user counts them."""
+    return None if call.returned is None else next(_malformations(call, call.returned, needed), None)
+
+
+def _malformations(call: Call, returned: Returned, needed: int) -> Iterator[Finding]:
+    subject, entries = call.subject, returned.entries
+    title = subject.backward.title
+    takes_lists = subject.kind == "operator with lists"
+    if returned.whole is _NONE and (missing := missing_return(call, needed)):
+        yield missing
+    is_sequence = issubclass(returned.whole, list | Iterator) and not (takes_lists and needed == 1)
+    if is_sequence:
+        what = a(returned.whole) + (f" of {returned.length}" if returned.length is not None else "")
+        message = f"{title} returns {what}, which torch counts as one gradient; only a tuple has one for each input"
+        yield finding("AGL103", message, places(call, 0), "return `tuple(...)` of it")
+    for slot, kind in enumerate(entries):
+        if issubclass(kind, tuple | list | Iterator) and not takes_lists:
+            yield _nested(call, slot, needed)
+    if len(entries) < needed:
+        yield _too_few(call, entries, needed)
+    if any(kind is not _NONE for kind in entries[needed:]) or (subject.is_operator and len(entries) > needed):
+        yield too_many(call, entries, needed)
+    if takes_lists:
+        message = f"{title} returns gradients in another structure than the operator's arguments"
+        yield finding("AGL104", message, places(call), "return a list of the same length for each list of tensors")
+    for slot, kind in enumerate(entries[:needed]):
+        name = subject.parameter(slot)
+        if kind is not _NONE and not issubclass(kind, Tensor):
+            message = f"{title} returns {a(kind)} for `{name}`, but a gradient is a tensor or None"
+            yield finding("AGL106", message, places(call, slot), f"return `None` for `{name}` if it has no gradient")
+        elif kind is not _NONE and call.argument_types and not issubclass(call.argument_types[slot], Tensor):
+            given = a(call.argument_types[slot])
+            message = f"{title} returns a gradient for `{name}`, which in this call is {given}, not a tensor"
+            advice = f"return `None` for `{name}`" + (f" unless `ctx.needs_input_grad[{slot}]`" * (given == "None"))
+            yield _with_table(finding("AGL107", message, places(call, slot), advice), call, needed)
+
+
+def missing_return(call: Call, needed: int) -> Finding | None:
+    """backward gave None. Was that because it ran off its end?"""
+    backward = call.subject.backward
+    found = statements(backward, call.returned or Returned(_NONE, (_NONE,), None))
+    implicit = [statement.line for statement in found if statement.implicit]
+    # Another return that may have given the None leaves the matter open.
+    explicit = any(not s.implicit and (not s.slots or s.slots[0].text in ("None", "")) for s in found)
+    if found and (not implicit or explicit):
+        return None
+    if not found and (needed == 1 or not bytecode.returns_only_none(backward.code)):
+        return None
+    if needed == 1 and source.line_of(backward.path, implicit[0]).partition("#")[0].strip() in ("pass", "..."):
+        return None
+    names = quoted([call.subject.parameter(index) for index in range(needed)])
+    message = f"{backward.title} ends without a return, so there is no gradient for {names}"
+    where = [*spots.on_lines(backward, implicit), *spots.definition(backward), *spots.called(call)]
+    return finding("AGL105", message, where, "return one gradient for each input; write `return None` if none is meant")
+
+
+def _nested(call: Call, slot: int, needed: int) -> Finding:
+    assert call.returned is not None
+    entries = call.returned.entries
+    name = call.subject.parameter(slot)
+    message = f"{call.subject.backward.title} returns {a(entries[slot])} in the slot of `{name}`, where one tensor goes"
+    advice = (
+        "spread it with a star, as in `return None, *grads`"
+        if len(entries) < needed
+        else "take the tensor out of it, as in `(grad,) = ...`, or remove a stray comma where it is made"
+    )
+    return finding("AGL104", message, places(call, slot), advice)
+
+
+def _too_few(call: Call, entries: tuple[type, ...], needed: int) -> Finding:
+    subject = call.subject
+    missing = [subject.parameter(index) for index in range(len(entries), needed)]
+    given = "the operator is given" if subject.is_operator else "apply is given"
+    if subject.has_setup:
+        given = "forward takes"
+    message = (
+        f"{subject.backward.title} returns {counted(len(entries), 'gradient')}, but {given} "
+        f"{counted(needed, 'argument')}; none is returned for {quoted(missing)}"
+    )
+    where = [*places(call), *spots.definition(subject.forward, "the parameters")]
+    advice = f"add an entry for {quoted(missing)}: `None`, if there is no gradient"
+    return _with_table(finding("AGL101", message, where, advice), call, needed)
+
+
+def too_many(call: Call, entries: tuple[type, ...], needed: int, tolerated: bool = False) -> Finding:
+    subject = call.subject
+    message = f"{subject.backward.title} returns {counted(len(entries), 'gradient')} for {counted(needed, 'argument')}"
+    advice = "return exactly one entry for each argument, in order"
+    if tolerated:
+        message += ", which torch rejects from 2.14"
+    elif entries[0] is _NONE and len(entries) == needed + 1 and not subject.is_operator:
+        advice += "; ctx has none"
+    where = [*places(call), *spots.definition(subject.forward, "the parameters")]
+    return _with_table(finding("AGL102", message, where, advice, "warning" if tolerated else None), call, needed)
+
+
+def _with_table(found: Finding, call: Call, needed: int) -> Finding:
+    assert call.returned is not None
+    cells = ["None" if kind is _NONE else kind.__name__ for kind in call.returned.entries]
+    candidates = statements(call.subject.backward, call.returned)
+    if len(candidates) == 1 and (slots := candidates[0].slots) and len(slots) == len(cells):
+        cells = [slot.text if 0 < len(slot.text) <= 24 else cell for slot, cell in zip(slots, cells, strict=True)]
+    width = max(needed, len(cells))
+    names = [call.subject.parameter(index) if index < needed else "(none)" for index in range(width)]
+    table = (("input", *names), ("returns", *cells, *["(missing)"] * (width - len(cells))))
+    return replace(found, table=table) if width <= 16 else found
+
+
+def mismatch(call: Call, text: str) -> Finding | None:
+    """A shape, device or dtype that torch rejects."""
+    if "isFloatingType(grad.scalar_type())" in text and call.complex_slots:
+        real = [index for index in call.complex_slots if index not in call.complex_inputs]
+        index, problem, advice = (real or call.complex_slots)[0], "a complex gradient", "return its `.real` part"
+        detail = "which is real"
+    elif (match := _MISMATCH.search(text)) and call.argument_types:
+        # torch counts the tensors only.
+        index = [n for n, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)][int(match[1])]
+        problem, detail, advice = _described(match[2])
+    else:
+        return None
+    name = f"`{call.name_of(index)}`" if call.subject.mapped else "an input"
+    message = f"{call.subject.backward.title} returns {problem} for {name}, {detail}"
+    return finding("AGL111", message, places(call, call.slot_of(index)), advice)
+
+
+def _described(complaint: str) -> tuple[str, str, str]:
+    if match := re.search(r"got \[(.*?)\] but expected shape compatible with \[(.*?)\]", complaint):
+        got, expected = match[1], match[2]
+        advice = "return the input's shape: sum over what forward broadcast, and check the order of the entries"
+        if got.split(", ")[::-1] == expected.split(", "):
+            advice = "it is transposed; return the input's shape"
+        return f"a gradient of shape [{got}]", f"which has shape [{expected}]", advice
+    if match := re.search(r"expected (?:type|device) (.*?) but got (.*)", complaint):
+        advice = "make it from the incoming gradient, as in `grad.new_zeros(...)`, or move it with `.to(...)`"
+        return f"a gradient on {match[2]}", f"which is on {match[1]}", advice
+    return "a gradient", f"which torch rejects: {complaint}", "return a tensor like the input"
+
+
+def tangent_count(call: Call, expected: int) -> Finding:
+    assert call.returned is not None
+    jvp, got = call.subject.jvp, len(call.returned.entries)
+    message = f"{jvp.title} returns {counted(got, 'tangent')}, but forward returns {counted(expected, 'output')}"
+    where = [*places(call, method=jvp), *spots.returns(call.subject.forward, "the outputs")[:1]]
+    code = "AGL102" if got > expected else "AGL103" if issubclass(call.returned.whole, list) else "AGL101"
+    return finding(code, message, where, "return a tuple with exactly one tangent for each output")

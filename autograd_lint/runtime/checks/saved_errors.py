@@ -1,0 +1,260 @@
+"""Exceptions from backward or jvp that come of how it reads ctx."""
+
+import re
+from difflib import get_close_matches
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime.checks.context import replaced_call
+from autograd_lint.runtime.checks.edits import saved_mutation
+from autograd_lint.runtime.checks.rejections import FIELDS, reserved_name
+from autograd_lint.runtime.diagnosis import counted, finding, quoted
+from autograd_lint.runtime.evidence import Failure, Named, Raised
+from autograd_lint.runtime.tensors import is_tensor
+
+# How Python and torch say that they met a tuple in place of a tensor.
+TUPLE_FOR_TENSOR = r"\btuple\b|only integer tensors of a single element|can't multiply sequence"
+WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
+
+
+def explain(raised: Raised) -> Finding | None:
+    checks = (
+        _called,
+        _read_twice,
+        _edited_earlier,
+        _flag_index,
+        _read_too_early,
+        _count,
+        _not_unpacked,
+        _lost_attribute,
+    )
+    return next(filter(None, (check(raised) for check in checks)), None) if raised.deepest else None
+
+
+def _failed(raised: Raised, note: str = "") -> list[spots.Spot]:
+    return [*spots.at(raised.deepest_site, note), *spots.at(raised.site, note or "called from here")]
+
+
+def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
+    """The names in the failing expression that stand for ctx.saved_tensors, or a slice or multiple of it."""
+    whole = bytecode.bound_whole(failure.frame.f_code, "saved_tensors")
+    unpacked = set(raised.call.unpacked_ids or ())
+    found = [
+        named
+        for named in failure.values()
+        if type(named.value) is tuple
+        and (named.name in whole or (any(map(is_tensor, named.value)) and set(map(id, named.value)) <= unpacked))
+    ]
+    direct = [operand for operand in bytecode.operands(failure.site) if "saved_tensors" in operand.chain[1:]]
+    return found + [Named(f"{chain[0]}.saved_tensors", None, indexed) for chain, indexed in direct]
+
+
+def _called(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    if raised.says("'tuple' object is not callable", TypeError):
+        ctx = raised.method.ctx_name
+        for name, advice in (("saved_tensors", ""), ("needs_input_grad", "[index]")):
+            if raised.deepest.mentions(name):
+                message = f"{raised.method.title} calls ctx.{name}, which is a tuple"
+                places = [*_failed(raised), *spots.called(raised.call)]
+                return finding("AGL204", message, places, f"write `{ctx}.{name}{advice}`, without parentheses")
+    return None
+
+
+def _read_twice(raised: Raised) -> Finding | None:
+    reads = raised.call.reads or []
+    match = raised.says(r"(already unpacked once)|can only be accessed once|clear_saved_tensors_on_access")
+    if not match or len(reads) < 2:
+        return None
+    rule = "non-reentrant checkpointing" if match[1] else "clear_saved_tensors_on_access"
+    how = "in a loop" if reads[0] == reads[-1] else "twice"
+    message = f"{raised.method.title} reads ctx.saved_tensors {how}, but {rule} allows one read"
+    places = [*spots.at(reads[-1]), *spots.at(reads[0], "first read here"), *spots.called(raised.call)]
+    return finding("AGL208", message, places, f"read it once: `saved = {raised.method.ctx_name}.saved_tensors`")
+
+
+def _edited_earlier(raised: Raised) -> Finding | None:
+    if (
+        raised.call.edited_saved
+        and raised.says("modified by an inplace operation")
+        and raised.call.unpacked_ids is None
+    ):
+        return saved_mutation(raised.call, None, [], is_saved=True)
+    return None
+
+
+def _flag_index(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    failure, call = raised.deepest, raised.call
+    if not raised.says("tuple index out of range", IndexError) and not raised.says(WRONG_LENGTH, ValueError):
+        return None
+    flags = bytecode.bound_whole(failure.frame.f_code, "needs_input_grad")
+    chain = bytecode.subscripted(failure.site)
+    if not chain or not (chain[-1] == "needs_input_grad" or chain[-1] in flags):
+        return None
+    count = len(call.layout.inputs) if call.layout else len(raised.ctx.needs_input_grad) - call.subject.hidden
+    names = quoted([call.subject.parameter(index) for index in range(count)])
+    message = f"{raised.method.title} expects more or fewer than the {counted(count, 'flag')} of ctx.needs_input_grad"
+    if isinstance(raised.error, IndexError):
+        message = f"{raised.method.title} indexes past the {counted(count, 'flag')} of ctx.needs_input_grad"
+    advice = f"there is one flag for each argument of this call, from 0 and without ctx: {names}"
+    return finding("AGL215", message, [*_failed(raised), *spots.called(call)], advice)
+
+
+def _read_too_early(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    empty = raised.says(r"to unpack \(expected .*got 0\)|tuple index out of range", (ValueError, IndexError))
+    if raised.call.reads is not None or not empty or not raised.deepest.mentions("saved_tensors"):
+        return None
+    message = f"{raised.method.title} reads ctx.saved_tensors, which is empty until forward has returned"
+    return finding("AGL205", message, [*_failed(raised), *spots.called(raised.call)], "use the tensors themselves")
+
+
+def _count(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    call, failure = raised.call, raised.deepest
+    unpacking = raised.says(WRONG_LENGTH, ValueError)
+    if call.unpacked_ids is None or not (unpacking or raised.says("tuple index out of range", IndexError)):
+        return None
+    target = ".".join(bytecode.subscripted(failure.site))
+    if not any(named.name == target or not target for named in _saved_tuples(raised, failure)):
+        return None
+    if not call.unpacked_ids:
+        return _never_saved(raised)
+    saving = "save_for_forward" if raised.method is call.subject.jvp else "save_for_backward"
+    if call.discarded_save and saving in call.ctx_calls:
+        failed = _failed(raised, "too few arrive here")
+        return replaced_call(call, saving, call.discarded_save, call.ctx_calls[saving], failed)
+    use = f"unpacks {unpacking[1] or ''}{unpacking[2]} from" if unpacking else "indexes past the end of"
+    message = (
+        f"{raised.method.title} {use} ctx.saved_tensors, but ctx.{saving} was given "
+        f"{counted(len(call.unpacked_ids), 'tensor')}"
+    )
+    saved = spots.at(call.ctx_calls.get(saving), "saved here")
+    outline = source.outline(call.subject.filler)
+    names = [m.details for m in outline.ctx_calls if saved and m.line == saved[0].line] if outline else []
+    advice = "unpack exactly what was saved, in the same order"
+    if names and all(map(str.isidentifier, names[0])):
+        targets = ", ".join(names[0]) if len(names[0]) > 1 else f"({names[0][0]},)"
+        advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
+    return finding("AGL202", message, [*_failed(raised), *saved, *spots.called(call)], advice)
+
+
+def _never_saved(raised: Raised) -> Finding:
+    call, filler = raised.call, raised.call.subject.filler
+    saving, other = "save_for_backward", "save_for_forward"
+    if raised.method is call.subject.jvp:
+        saving, other = other, saving
+    failed = _failed(raised, "read here")
+    skipped = [
+        spot for site in bytecode.find(filler.code, "attribute", saving) for spot in spots.at(site, "not reached")
+    ]
+    advice = f"call `ctx.{saving}(...)` in {filler.title if filler.defined else 'a setup_context'}"
+    if assigned := spots.stored(filler, saving):
+        reason, places = f"ctx.{saving} was assigned to, not called", [*assigned, *failed]
+        advice = f"write `ctx.{saving}(...)`"
+    elif other in call.ctx_calls:
+        reason, places = f"only ctx.{other} was called", [*failed, *spots.at(call.ctx_calls[other], "saved here")]
+    elif skipped:
+        reason, places = f"this call did not reach ctx.{saving}", [*failed, *skipped[:2]]
+        advice = "save on every path that backward follows; test `ctx.needs_input_grad` to learn whether it will"
+        if "is_grad_enabled" in filler.names:
+            advice += ", since `torch.is_grad_enabled()` is always False in forward"
+    else:
+        reason, places = "nothing was saved", [*failed, *spots.definition(filler, "nothing is saved here")]
+    message = f"{raised.method.title} reads ctx.saved_tensors, which is empty: {reason}"
+    return finding("AGL205", message, [*places, *spots.called(call)], advice)
+
+
+def _not_unpacked(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    call = raised.call
+    if call.unpacked_ids is None or not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError)):
+        return None
+    misused = [named for named in _saved_tuples(raised, raised.deepest) if not named.indexed]
+    # A string or a tuple of indices shows that the tuple was taken for a tensor even where it is indexed.
+    if not misused and raised.says("tuple indices must be"):
+        misused = _saved_tuples(raised, raised.deepest)
+    if not misused:
+        return None
+    if not call.unpacked_ids:
+        return _never_saved(raised)
+    name, count = misused[0].name, len(call.unpacked_ids)
+    bindings = bytecode.bound_whole(raised.method.code, "saved_tensors")
+    origin = name if name in bindings else next(iter(bindings), None) if "." not in name else None
+    what = (
+        "it is" if "." in name else "it is ctx.saved_tensors," if origin == name else "it comes of ctx.saved_tensors,"
+    )
+    message = f"{raised.method.title} uses `{name}` as a tensor, but {what} a tuple of {counted(count, 'tensor')}"
+    targets = f"({origin or 'x'},)" if count == 1 else ", ".join([origin or "x", *["_"] * (count - 1)])
+    binding = spots.at(bindings[origin]) if origin else []
+    advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`"
+    return finding("AGL201", message, [*binding, *_failed(raised, "used here"), *spots.called(call)], advice)
+
+
+def _lost_attribute(raised: Raised) -> Finding | None:
+    assert raised.deepest is not None
+    match = raised.says(r"'\w+' object has no attribute '(\w+)'", AttributeError)
+    if not match or not any(match[1] in names for names in raised.call.saved_attributes):
+        return None
+    unpacked = raised.call.unpacked_ids or ()
+    owners = [n.name for n in raised.deepest.values() if is_tensor(n.value) and id(n.value) in unpacked]
+    owners = [owner for owner in owners if (*owner.split("."), match[1]) in _prefixes(raised.deepest)]
+    if not owners and id(getattr(raised.error, "obj", None)) not in unpacked:
+        return None
+    name = owners[0] if owners else "tensor"
+    message = (
+        f"{raised.method.title} reads `{name}.{match[1]}` from a saved tensor, but what comes back from "
+        "ctx.saved_tensors is a new object, without the Python attributes of the one that was saved"
+    )
+    places = [*_failed(raised), *spots.saved(raised.call), *spots.called(raised.call)]
+    return finding("AGL216", message, places, f"keep it in forward: `ctx.{match[1]} = {name}.{match[1]}`")
+
+
+def _prefixes(failure: Failure) -> set[tuple[str, ...]]:
+    return {chain[:end] for chain, _ in bytecode.operands(failure.site) for end in range(len(chain) + 1)}
+
+
+def unset_attribute(raised: Raised) -> Finding | None:
+    match = raised.says(rf"'{re.escape(type(raised.ctx).__name__)}' object has no attribute '(\w+)'", AttributeError)
+    if not match or raised.deepest is None or not raised.deepest.mentions(match[1]):
+        return None
+    call, name, filler = raised.call, match[1], raised.call.subject.filler
+    failed = _failed(raised, "read here")
+    if name in call.ctx_attributes:
+        outline = source.outline(raised.method)
+        lines = [entry.line for entry in outline.ctx_deletes if entry.name == name] if outline else []
+        message = f"{raised.method.title} reads `ctx.{name}`, which was deleted, as an earlier backward does"
+        advice = "leave it on ctx, so that a retained graph can run again; `ctx.save_for_backward` frees tensors itself"
+        places = [*spots.on_lines(raised.method, lines), *failed]
+    elif skipped := spots.stored(filler, name, "not reached in this call"):
+        message = f"{raised.method.title} reads `ctx.{name}`, which this call did not set"
+        places, advice = [*failed, *skipped[:2]], "set it on every path, or give it a default first"
+    else:
+        own = [key for key in vars(raised.ctx) if not key.startswith("_")]
+        torchs = ["saved_tensors", "needs_input_grad", *FIELDS.values(), "set_materialize_grads"]
+        near = get_close_matches(name, [*own, *torchs], n=1)
+        message = f"{raised.method.title} reads `ctx.{name}`, which nothing has set"
+        advice = f"did you mean `ctx.{near[0]}`?" if near else f"set it in {filler.title}"
+        if own and not near:
+            advice += f", which sets only {quoted(own)}"
+        places = [*failed, *[spot for key in near or own[:2] for spot in spots.stored(filler, key, "set here")][:2]]
+    return finding("AGL210", message, [*places, *spots.called(call)], advice)
+
+
+def unwritable_attribute(raised: Raised) -> Finding | None:
+    match = raised.says(r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not writable", AttributeError)
+    if match and raised.deepest:
+        return reserved_name(raised.call, match[1], _failed(raised))
+    if raised.deepest and bytecode.step_at(raised.deepest.site)[:2] == ("store attribute", "materialize_grads"):
+        return reserved_name(raised.call, "materialize_grads", _failed(raised))
+    return None
+
+
+def consumed_field(raised: Raised) -> Finding | None:
+    """backward reads its own data from a field that torch has emptied since."""
+    for name in FIELDS:
+        if raised.deepest and raised.deepest.mentions(name) and spots.stored(raised.call.subject.filler, name):
+            found = reserved_name(raised.call, name)
+            return found if raised.says("NoneType") else None
+    return None

@@ -1,0 +1,167 @@
+"""A second derivative that is really taken through a backward which autograd cannot differentiate.
+
+Gradients being on in backward proves nothing. So such a backward only leaves a mark on the gradients that it helped
+to make, and the finding comes when a later pass differentiates one of those with respect to the Function's inputs.
+"""
+
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import graph, source, spots
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.diagnosis import Hazard, finding
+from autograd_lint.runtime.evidence import Escaped
+from autograd_lint.runtime.graph import Pass
+from autograd_lint.runtime.tensors import attribute_of, is_inexact, is_tensor, kept_on, readable, revive
+
+_KEY = "autograd_lint.incomplete"
+_ONCE = once_differentiable(lambda ctx: None).__code__
+# A backward that names these makes arrangements of its own for a second derivative.
+_TAKES_CARE = frozenset({"apply", "is_grad_enabled", "enable_grad", "set_grad_enabled"})
+
+
+@dataclass(eq=False)
+class _Mark:
+    call: Call
+    # A position in saved_tensors, a path on ctx, or None for once_differentiable.
+    culprit: int | str | None
+    leaves: set[int]
+
+    def explain(self) -> Finding:
+        call, subject = self.call, self.call.subject
+        lead = f"a second derivative is taken through {subject.name}, and loses a term:"
+        if self.culprit is None:
+            places = spots.decorator(subject.backward, "once_differentiable") or spots.definition(subject.backward)
+            message = f"{lead} its backward is once_differentiable"
+            advice = "remove the decorator, and write backward in differentiable operations on saved inputs and outputs"
+        else:
+            kept = f"`ctx.{self.culprit}`" if isinstance(self.culprit, str) else f"`ctx.saved_tensors[{self.culprit}]`"
+            places = spots.saved(call)
+            if isinstance(self.culprit, str):
+                places = spots.stored(subject.filler, attribute_of(self.culprit))
+            places += spots.definition(subject.backward, "used in backward")
+            message = f"{lead} {kept} was computed in forward, where it has no history"
+            advice = "save the inputs and compute it again in backward, or return it as an output too"
+        return finding("AGL410", message, [*places, *spots.called(call)], advice)
+
+
+class SecondOrder:
+    def __init__(self) -> None:
+        self.marks: weakref.WeakSet[_Mark] = weakref.WeakSet()
+        # Backwards of the passes under way, which cannot be differentiated.
+        self.pending: list[tuple[weakref.ref[Any], Call, int | str | None]] = []
+        self._culprits: dict[Hashable, list[int | str | None]] = {}
+
+    def after_backward(self, call: Call, ctx: Any, grads: Sequence[Any]) -> None:
+        """backward has run with gradients on."""
+        once = _is_once_differentiable(ctx._forward_cls.backward) or call.subject.backward_entry is _ONCE
+        if not once and _TAKES_CARE & call.subject.backward.names:
+            return
+        held: dict[int | str, Any] = {label: revive(reference) for label, reference, _ in call.unpacked}
+        held |= dict(kept_on(ctx))
+        held = {label: tensor for label, tensor in held.items() if tensor is not None and is_inexact(tensor)}
+        made = {label: tensor for label, tensor in held.items() if _is_intermediate(call, label, tensor)}
+        tracked = (
+            {label for label, tensor in held.items() if label not in made and tensor.requires_grad} if once else set()
+        )
+        if once and any(is_tensor(grad) and grad.requires_grad for grad in grads):
+            culprits: list[int | str | None] = [None]
+        elif not made and not tracked:
+            return
+        else:
+            key = (call.subject.key, ctx.needs_input_grad, tuple(made), frozenset(tracked))
+            if key not in self._culprits:
+                self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
+            culprits = self._culprits[key]
+        if culprits:
+            self.pending.append((weakref.ref(ctx), call, None if once else culprits[0]))
+
+    def after_pass(self, run: Pass, results: Any) -> None:
+        """Mark the gradients that a pass with create_graph has made."""
+        nodes = graph.reachable(map(graph.node_of, run.roots))
+        for entry in list(self.pending):
+            if (ctx := entry[0]()) is not None and ctx not in nodes:
+                continue
+            self.pending.remove(entry)
+            if ctx is None:
+                continue
+            below = graph.leaves(graph.reachable([ctx]))
+            mark = _Mark(entry[1], entry[2], set(map(id, below)))
+            if run.accumulates:
+                made = [leaf.grad for leaf in below]
+            else:
+                made = [
+                    r for target, r in zip(run.targets, results, strict=True) if graph.leaf_ids(target) & mark.leaves
+                ]
+            for gradient in made:
+                if is_tensor(gradient) and gradient.grad_fn is not None:
+                    gradient.grad_fn.metadata.setdefault(_KEY, []).append(mark)
+                    self.marks.add(mark)
+
+    def _met(self, run: Pass) -> list[_Mark]:
+        nodes = graph.reachable(map(graph.node_of, run.roots))
+        return [mark for node in nodes for mark in node.metadata.get(_KEY, ())]
+
+    def taken(self, run: Pass) -> Iterator[Hazard]:
+        wanted = set().union(*map(graph.leaf_ids, run.targets))
+        for mark in self._met(run):
+            if not run.targets or wanted & mark.leaves:
+                yield Hazard(("AGL410", mark.call.subject.key, mark.culprit), mark.explain)
+
+    def refused(self, escaped: Escaped, run: Pass) -> Finding | None:
+        if escaped.says("marked with @once_differentiable|not have been used in the graph") and self.marks:
+            return next((hazard.explain() for hazard in self.taken(run)), None)
+        return None
+
+
+def _is_once_differentiable(function: Any) -> bool:
+    while function is not None:
+        if getattr(function, "__code__", None) is _ONCE:
+            return True
+        function = getattr(function, "__wrapped__", None)
+    return False
+
+
+def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
+    if tensor.grad_fn is not None:
+        return False
+    if isinstance(label, str):
+        return label not in (call.kept_inputs or ())
+    return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
+
+
+def _culprits(call: Call, flags: Sequence[bool], made: dict[int | str, Tensor], tracked: set[int | str]) -> list[Any]:
+    """Those of the tensors that vary smoothly with a trainable input, and on which the result of backward does too."""
+    from autograd_lint.static.smoothness import Varies, trace
+
+    subject = call.subject
+    filler, backward = subject.filler, subject.backward
+    inputs = {attribute_of(call.name_of(index)) for index, needed in enumerate(flags) if needed}
+    roots = inputs if filler is subject.forward else set(filler.parameters)
+    origin = trace(source.text_of(filler.path), filler.code.co_firstlineno, roots)
+    varying = list(tracked)
+    for label, tensor in made.items():
+        verdict = Varies.PERHAPS if origin is None else origin.kept(filler.ctx_name, label)
+        if verdict is Varies.YES or (verdict is Varies.PERHAPS and not _looks_like_a_mask(tensor)):
+            varying.append(label)
+    culprits = []
+    for label in varying:
+        root = f"{backward.ctx_name}.{attribute_of(label) if isinstance(label, str) else f'saved_tensors[{label}]'}"
+        use = trace(source.text_of(backward.path), backward.code.co_firstlineno, {root})
+        if use is None or use.result is not Varies.NO:
+            culprits.append(label)
+    return culprits
+
+
+def _looks_like_a_mask(tensor: Tensor) -> bool:
+    """Zeros and one other magnitude, as a mask, a sign or a dropout pattern has."""
+    if not readable(tensor):
+        return False
+    sizes = tensor.detach().abs().float().unique().tolist()
+    return sizes == [1.0] or (len(sizes) <= 2 and 0.0 in sizes)

@@ -1,0 +1,124 @@
+"""Building a finding, and the text, exception and note that carry one."""
+
+import linecache
+import os
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from autograd_lint.errors import AutogradError
+from autograd_lint.findings import Finding, Place, Severity
+from autograd_lint.rules import RULES
+from autograd_lint.runtime.paths import is_plumbing, shown
+
+CALLED_HERE = " was called here"
+
+
+class Spot(NamedTuple):
+    """A line that a diagnosis points to."""
+
+    path: str
+    line: int
+    note: str = ""
+
+
+class Hazard(NamedTuple):
+    """A silent fault that a check has noticed. Explaining it may read source, so that is done once for each key."""
+
+    key: Hashable
+    # None: on a closer look, it is no fault.
+    explain: Callable[[], Finding | None]
+
+
+def finding(code: str, message: str, spots: Sequence[Spot], help: str, severity: Severity | None = None) -> Finding:
+    """The first spot that is the user's is the line to change. The others follow, the most useful first."""
+    unique: dict[tuple[str, int], Spot] = {}
+    for spot in spots:
+        if not is_plumbing(spot.path):
+            unique.setdefault((spot.path, spot.line), spot)
+    first, *others = unique.values() or [Spot("<unknown>", 1)]
+    text = linecache.getline(first.path, first.line)
+    column = len(text) - len(text.lstrip()) + 1 if text.strip() else 1
+    related = tuple(Place(spot.path, spot.line, spot.note or "involved here") for spot in others)
+    rule = RULES[code]
+    return Finding(code, rule.name, severity or rule.severity, first.path, first.line, column, message, related, help)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"
+
+
+def quoted(names: Sequence[str]) -> str:
+    """`a`, `b` and `c`"""
+    words = [f"`{name}`" for name in names[:6]] + ([f"{len(names) - 6} more"] if len(names) > 6 else [])
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def a(kind: type) -> str:
+    """A type with its article: `an int`."""
+    if kind is type(None):
+        return "None"
+    return f"{'an' if kind.__name__[0].lower() in 'aeiou' else 'a'} {kind.__name__}"
+
+
+def rank() -> int | None:
+    """This process's place in a distributed job, if it is in one."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    given = os.environ.get("RANK", "")
+    return int(given) if given.isdecimal() and "WORLD_SIZE" in os.environ else None
+
+
+def render(found: Finding) -> str:
+    lines = [f"{found.code} {found.message}"]
+    for place in (Place(found.path, found.line, ""), *found.related):
+        text = linecache.getline(place.path, place.line).strip()
+        if place.message.endswith(CALLED_HERE) or not text:
+            text = place.message
+        elif place.message:
+            text = f"{text}  <- {place.message}"
+        lines.append(f"  {shown(place.path)}:{place.line}  {text}".rstrip())
+    if found.table:
+        widths = [max(map(len, column)) for column in zip(*found.table, strict=False)]
+        lines += ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in found.table]
+    if found.help:
+        lines.append(f"  help: {found.help}")
+    return "\n".join(lines)
+
+
+def as_error(found: Finding, original: Exception) -> Exception:
+    """An AutogradError that is also of the original's type, and quotes it, so that handlers keep working."""
+    error = _rebuilt(type(original), f"{render(found)}\n  torch said: {original}")
+    vars(error).update(vars(original))
+    for name in {"name", "obj"} & set(dir(original)):
+        setattr(error, name, getattr(original, name))
+    error.__cause__ = original
+    return error
+
+
+def _rebuilt(kind: type[Exception], text: str) -> Exception:
+    # The original's constructor may take anything, so it is not called.
+    error = kind.__new__(_also_autograd_error(kind))
+    error.args = (text,)
+    return error
+
+
+@cache
+def _also_autograd_error(kind: type[Exception]) -> Any:
+    members = {
+        "__module__": "autograd_lint",
+        "__init__": Exception.__init__,
+        "__str__": lambda self: str(self.args[0]),
+        "__reduce__": lambda self: (_rebuilt, (kind, str(self))),
+    }
+    return type("AutogradError", (AutogradError, kind), members)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    # As BaseException.add_note does from Python 3.11.
+    notes = vars(error).setdefault("__notes__", [])
+    if note not in notes:
+        notes.append(note)

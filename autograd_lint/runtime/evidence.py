@@ -1,0 +1,122 @@
+"""What a traceback says: which of the user's lines failed, and the values of the names on it."""
+
+import inspect
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from autograd_lint.runtime import bytecode
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.paths import is_plumbing
+from autograd_lint.runtime.subject import Method
+
+_UNKNOWN = object()
+
+
+class Named(NamedTuple):
+    """A name in a failing expression, such as `ctx.scale`, and its value."""
+
+    name: str
+    value: Any
+    indexed: bool
+
+
+class Failure(NamedTuple):
+    """One entry of a traceback."""
+
+    frame: FrameType
+    offset: int
+
+    @property
+    def site(self) -> Site:
+        return self.frame.f_code, self.offset
+
+    def mentions(self, name: str) -> bool:
+        return any(name in operand.chain for operand in bytecode.operands(self.site))
+
+    def values(self) -> list[Named]:
+        """The failing expression's names and attributes, as far as they can be read without running any code."""
+        scope = {**self.frame.f_globals, **self.frame.f_locals}
+        found = []
+        for chain, indexed in bytecode.operands(self.site):
+            value = scope.get(chain[0], _UNKNOWN)
+            for length in range(1, len(chain) + 1):
+                if length > 1:
+                    value = inspect.getattr_static(value, chain[length - 1], _UNKNOWN)
+                if value is _UNKNOWN:
+                    break
+                found.append(Named(".".join(chain[:length]), value, indexed and length == len(chain)))
+        return found
+
+
+def failures(error: BaseException) -> list[Failure]:
+    """The traceback, outermost first."""
+    found, entry = [], error.__traceback__
+    while entry is not None:
+        found.append(Failure(entry.tb_frame, entry.tb_lasti))
+        entry = entry.tb_next
+    return found
+
+
+@dataclass
+class Escaped:
+    """An exception, wherever it was raised."""
+
+    error: Exception
+
+    @cached_property
+    def text(self) -> str:
+        return str(self.error)
+
+    @cached_property
+    def trace(self) -> list[Failure]:
+        return failures(self.error)
+
+    @cached_property
+    def deepest(self) -> Failure | None:
+        """The last of the user's lines that ran."""
+        return next((entry for entry in reversed(self.trace) if not is_plumbing(entry.frame.f_code.co_filename)), None)
+
+    @property
+    def deepest_site(self) -> Site | None:
+        return self.deepest.site if self.deepest else None
+
+    def says(self, pattern: str, kind: type[Exception] | tuple[type[Exception], ...] = Exception) -> Any:
+        """The match of a pattern in the message, if the exception is of the kind."""
+        return re.search(pattern, self.text) if isinstance(self.error, kind) else None
+
+    def within(self, code: CodeType) -> Failure | None:
+        return next((entry for entry in self.trace if entry.frame.f_code is code), None)
+
+    def torch_local(self, name: str) -> Any:
+        """A variable of the innermost of torch's own frames that has it."""
+        frames = [entry.frame for entry in reversed(self.trace) if is_plumbing(entry.frame.f_code.co_filename)]
+        return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
+
+
+@dataclass
+class Raised(Escaped):
+    """An exception on its way out of one method of a Function."""
+
+    call: Call
+    ctx: Any
+    method: Method
+    # What the method was given, as torch counts: inputs, gradients or tangents.
+    given: tuple[Any, ...]
+
+    @cached_property
+    def failure(self) -> Failure | None:
+        """The method's own line that failed. None if it never started, or has returned."""
+        return self.within(self.method.code)
+
+    @property
+    def site(self) -> Site | None:
+        return self.failure.site if self.failure else None
+
+    def unbindable(self, method: Method) -> bool:
+        """Whether Python refused to call a method with the arguments that it was given."""
+        pattern = rf"\b{re.escape(method.code.co_name)}\(\) (takes|missing|got) "
+        return bool(method.defined and self.says(pattern, TypeError) and not self.within(method.code))

@@ -1,0 +1,84 @@
+"""The hooks, from when the first watch begins until the last one ends."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from autograd_lint.errors import AutogradError
+from autograd_lint.runtime.call import RECORDS
+from autograd_lint.runtime.explainer import Explainer
+from autograd_lint.runtime.hooks import Hooks, is_suspended
+from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.runtime.watch import Watch
+from autograd_lint.runtime.watcher import Watcher
+from autograd_lint.settings import Settings
+
+if TYPE_CHECKING:
+    from autograd_lint.runtime.verify import Verifier
+
+
+class Installation:
+    def __init__(self, settings: Settings) -> None:
+        self._reporter = Reporter(settings)
+        self._watcher = Watcher(self._reporter)
+        self._explainer = Explainer(self._watcher)
+        self._hooks = Hooks(self._watcher, self._explainer)
+        self._verifier: Verifier | None = None
+        try:
+            self._hooks.install()
+            _test_hooks()
+        except Exception as error:
+            self._hooks.remove()
+            message = f"the debug mode cannot watch torch {torch.__version__}, and is off: {error}"
+            raise AutogradError(message) from error
+
+    def add(self, watch: Watch) -> None:
+        if watch.verify:
+            from autograd_lint.runtime.verify import Verifier
+
+            self._verifier = self._verifier or Verifier(self._reporter)
+            watch.verdicts = self._verifier.verdicts
+        self._set((*self._reporter.watches, watch))
+
+    def remove(self, watch: Watch) -> bool:
+        """True if it was the last."""
+        self._set(tuple(other for other in self._reporter.watches if other is not watch))
+        if not self._reporter.watches:
+            self._hooks.remove()
+        return not self._reporter.watches
+
+    def diagnose(self, error: Exception) -> Exception | None:
+        diagnosis: Exception | None = self._hooks.guard(self._explainer.escaped, error)
+        return diagnosis
+
+    def _set(self, watches: tuple[Watch, ...]) -> None:
+        self._reporter.watches = watches
+        if not any(watch.verify for watch in watches):
+            self._verifier = None
+        self._watcher.verify = self._verifier.before_forward if self._verifier else None
+        self._watcher.libraries = any(watch.libraries for watch in watches)
+
+
+def _test_hooks() -> None:
+    """They rest on the order in which torch looks things up. No tensor is needed, so no device or mode is touched."""
+    if is_suspended() or torch._C._are_functorch_transforms_active():
+        return
+    contexts: list[Any] = []
+
+    def forward(ctx: Any, value: int) -> int:
+        contexts.append(ctx)
+        return value
+
+    def setup_context(ctx: Any, inputs: object, output: object) -> None:
+        contexts.append(ctx)
+
+    styles: list[dict[str, Any]] = [
+        {"forward": forward},
+        {"forward": lambda value: value, "setup_context": setup_context},
+    ]
+    for methods in styles:
+        members = {name: staticmethod(method) for name, method in methods.items()}
+        probe: Any = type("Probe", (torch.autograd.Function,), {**members, "__module__": "probe"})
+        probe.apply(1)
+        if (call := RECORDS.get(id(contexts[-1]))) is None or not call.output_ids:
+            raise RuntimeError("a call of Function.apply went unseen")

@@ -1,0 +1,83 @@
+"""Switching the debug mode on and off. The switch is global, because backward may run on any thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autograd_lint import settings
+from autograd_lint.runtime.uncaught import diagnosing_uncaught
+from autograd_lint.runtime.watch import Watch
+
+if TYPE_CHECKING:
+    from autograd_lint.runtime.installation import Installation
+
+# pytest leaves these frames out of tracebacks.
+__tracebackhide__ = True
+
+_lock = threading.RLock()
+_installation: "Installation | None" = None
+# What disable() must undo.
+_enabled: ExitStack | None = None
+
+
+@contextmanager
+def debug(verify: bool = False, *, libraries: bool = False) -> Iterator[Watch]:
+    """Watch every custom Function within the block, on all threads. The findings are listed in `watch.findings`.
+
+    `verify` also checks each Function's gradient once against finite differences, by replaying it.
+    `libraries` also warns of silent hazards in installed libraries.
+    """
+    with watching(Watch(verify=verify, libraries=libraries)) as watch:
+        try:
+            yield watch
+        except Exception as error:
+            if diagnosis := diagnose(error):
+                raise diagnosis from error
+            raise
+
+
+def enable(verify: bool = False, *, libraries: bool = False) -> Watch:
+    """Like `debug()`, until `disable()`. A second call replaces the first."""
+    global _enabled
+    with _lock, ExitStack() as stack:
+        disable()
+        watch = stack.enter_context(watching(Watch(verify=verify, libraries=libraries)))
+        stack.enter_context(diagnosing_uncaught(diagnose))
+        _enabled = stack.pop_all()
+    return watch
+
+
+def disable() -> None:
+    """Undo `enable()`. torch is as it was, unless `debug()`, `run` or pytest is still watching."""
+    global _enabled
+    with _lock:
+        if _enabled is not None:
+            stack, _enabled = _enabled, None
+            stack.close()
+
+
+@contextmanager
+def watching(watch: Watch, chosen: settings.Settings | None = None) -> Iterator[Watch]:
+    """Watches may overlap. The first installs the hooks, with its settings, and the last removes them."""
+    global _installation
+    with _lock:
+        if _installation is None:
+            from autograd_lint.runtime.installation import Installation
+
+            _installation = Installation(chosen or settings.load(Path.cwd()))
+        installation = _installation
+        installation.add(watch)
+    try:
+        yield watch
+    finally:
+        with _lock:
+            if installation.remove(watch):
+                _installation = None
+
+
+def diagnose(error: BaseException) -> Exception | None:
+    """The exception to show in place of one that torch raised outside a Function, if it can be explained."""
+    installation = _installation
+    return installation.diagnose(error) if installation and isinstance(error, Exception) else None

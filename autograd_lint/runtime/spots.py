@@ -1,0 +1,113 @@
+"""The lines that a diagnosis points to."""
+
+import linecache
+import re
+from collections.abc import Iterable
+
+from autograd_lint.runtime import bytecode, source
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.diagnosis import CALLED_HERE
+from autograd_lint.runtime.diagnosis import Spot as Spot
+from autograd_lint.runtime.subject import Method
+
+
+def at(site: Site | None, note: str = "") -> list[Spot]:
+    return [] if site is None else [Spot(site[0].co_filename, bytecode.step_at(site).line, note)]
+
+
+def on_lines(method: Method, lines: Iterable[int], note: str = "") -> list[Spot]:
+    return [Spot(method.path, line, note) for line in lines]
+
+
+def definition(method: Method, note: str = "") -> list[Spot]:
+    """The `def` line. A code object knows only the line of its first decorator."""
+    return on_lines(method, [matching(method, r"(async\s+)?def\s") or method.code.co_firstlineno], note)
+
+
+def matching(method: Method, pattern: str) -> int | None:
+    """The first line of a method's decorators and header that starts with a pattern."""
+    first = method.code.co_firstlineno
+    for number, line in enumerate(linecache.getlines(method.path)[first - 1 :], first):
+        if re.match(pattern, line.strip()):
+            return number
+        if line.strip().startswith("def "):
+            break
+    return None
+
+
+def decorator(method: Method, name: str, note: str = "") -> list[Spot]:
+    line = matching(method, rf"@.*\b{name}\b")
+    return on_lines(method, [line] if line else [], note)
+
+
+def called(call: Call) -> list[Spot]:
+    return call_of(call.site, call.subject.name if call.subject.is_operator else f"{call.subject.name}.apply")
+
+
+def call_of(site: Site | None, callee: str) -> list[Spot]:
+    """A call, quoted from the source where it is short enough."""
+    if site is None:
+        return []
+    if (span := bytecode.step_at(site).span) and span[0][0] == span[1][0]:
+        line = linecache.getline(site[0].co_filename, span[0][0]).encode()
+        text = line[span[0][1] : span[1][1]].decode(errors="replace")
+        if text.endswith(")") and len(text) <= 80:
+            callee = text
+    return at(site, callee + CALLED_HERE)
+
+
+def saved(call: Call, note: str = "saved here") -> list[Spot]:
+    return at(call.ctx_calls.get("save_for_backward"), note)
+
+
+def stored(method: Method, attribute: str, note: str = "") -> list[Spot]:
+    """Where a method sets an attribute, such as one of ctx."""
+    return [spot for site in bytecode.find(method.code, "store attribute", attribute) for spot in at(site, note)]
+
+
+def bound(method: Method, name: str, note: str = "") -> list[Spot]:
+    """Where a method assigns a local name."""
+    return [spot for site in bytecode.find(method.code, "store", name) for spot in at(site, note)]
+
+
+def returns(method: Method, note: str = "") -> list[Spot]:
+    """A method's `return` statements, the last first; its `def` line, where they are unknown."""
+    if outline := source.outline(method):
+        lines = [entry.line for entry in outline.returns if not entry.implicit]
+    else:
+        lines = [step.line for step in bytecode.steps(method.code) if step.kind == "return"]
+    return on_lines(method, sorted(set(lines), reverse=True), note) or definition(method, note)
+
+
+def edits(method: Method, names: Iterable[str], note: str = "") -> list[Spot]:
+    """Where a method edits any of some parameters or expressions in place."""
+    outline, wanted = source.outline(method), set(names)
+    found = outline.edits if outline else ()
+    return on_lines(method, [edit.line for edit in found if re.split(r"\[", edit.name)[0] in wanted], note)
+
+
+def class_line(method: Method, note: str = "") -> list[Spot]:
+    """The `class` line above a method."""
+    lines = linecache.getlines(method.path)[: method.code.co_firstlineno]
+    indent = len(lines[-1]) - len(lines[-1].lstrip()) if lines else 0
+    for number in range(len(lines), 0, -1):
+        if (match := re.match(r"(\s*)class\s", lines[number - 1])) and len(match[1]) < indent:
+            return on_lines(method, [number], note)
+    return []
+
+
+def class_setting(method: Method, name: str, note: str = "") -> list[Spot]:
+    """Where the class of a method assigns an attribute in its body."""
+    for start in class_line(method):
+        for number, line in enumerate(linecache.getlines(method.path)[start.line :], start.line + 1):
+            if re.match(r"\s*class\s", line):
+                break
+            if re.match(rf"\s+{name}\s*[:=]", line):
+                return on_lines(method, [number], note)
+    return []
+
+
+def class_member(cls: type, name: str, note: str = "") -> list[Spot]:
+    code = getattr(getattr(cls, name), "__code__", None)
+    return definition(Method(name, code, None, 0, 0), note) if code else []

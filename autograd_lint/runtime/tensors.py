@@ -1,0 +1,139 @@
+"""Looking at tensors without disturbing them."""
+
+import dataclasses
+import weakref
+from collections import UserDict, UserList, deque
+from collections.abc import Iterator
+from itertools import islice
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter, ParameterDict, ParameterList
+
+from autograd_lint.adapters.structure import attributes_of
+
+_C: Any = torch._C
+# Types that hold no tensor.
+ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), slice, torch.Size, torch.dtype, torch.device})
+PLAIN = frozenset({Tensor, Parameter})
+PLAIN_OR_ATOM = ATOMS | PLAIN
+_SEQUENCES = (list, tuple, deque, set, frozenset)
+# How far a search of one container goes, so that a huge or cyclic one costs little.
+_DEPTH, _WIDTH, _TOTAL = 6, 512, 2048
+
+# A label, a hold that does not keep the tensor alive, and its version at the time.
+Tracked = tuple[Any, "weakref.ref[Tensor]", int | None]
+
+
+def is_tensor(value: object) -> bool:
+    # isinstance would ask a proxy for its __class__.
+    return issubclass(type(value), Tensor)
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    """Whether its dtype can have a gradient."""
+    return tensor.dtype.is_floating_point or tensor.dtype.is_complex
+
+
+def version(tensor: Tensor) -> int | None:
+    """A count of in-place edits. An inference tensor has none."""
+    try:
+        return tensor._version
+    except RuntimeError:
+        return None
+
+
+def track(label: object, tensor: Tensor) -> Tracked:
+    return label, weakref.ref(tensor), version(tensor)
+
+
+def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
+    if (tensor := reference()) is not None and hasattr(tensor, "_fix_weakref"):
+        # Before 2.10, torch must be told that Python owns the object again.
+        tensor._fix_weakref()
+    return tensor
+
+
+def aliases(view: Tensor, tensor: Tensor) -> bool:
+    """Whether they are one tensor, or views of one."""
+    return _root(view) is _root(tensor)
+
+
+def _root(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def readable(tensor: Tensor) -> bool:
+    """Whether its values can be read with no device to wait for, and nobody tracing."""
+    return (
+        type(tensor) in PLAIN
+        and tensor.device.type == "cpu"
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and not _C._len_torch_dispatch_stack()
+        and not _C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not _C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def is_container(value: object) -> bool:
+    kind = type(value)
+    containers = (*_SEQUENCES, dict, UserDict, UserList, SimpleNamespace, ParameterList, ParameterDict)
+    return issubclass(kind, containers) or (dataclasses.is_dataclass(kind) and not issubclass(kind, Module | Tensor))
+
+
+def is_tensor_like(value: object) -> bool:
+    return hasattr(type(value), "__torch_function__") and not is_tensor(value)
+
+
+def members(value: Any) -> Iterator[tuple[str, Any]]:
+    """What an object holds directly, each with the source text that leads to it. None of its own code is run."""
+    kind = type(value)
+    if issubclass(kind, UserDict | UserList):
+        yield from members(value.data)
+    elif issubclass(kind, dict):
+        for key, entry in list(islice(dict.items(value), _WIDTH)):
+            if type(entry) not in ATOMS:
+                yield (f"[{key!r}]" if type(key) in ATOMS else "[...]"), entry
+    elif issubclass(kind, _SEQUENCES):
+        builtin: Any = next(base for base in _SEQUENCES if issubclass(kind, base))
+        entries = list(islice(builtin.__iter__(value), _WIDTH))
+        if not ATOMS.issuperset(map(type, entries)):
+            yield from ((f"[{index}]", entry) for index, entry in enumerate(entries) if type(entry) not in ATOMS)
+    elif not issubclass(kind, type | FunctionType | ModuleType):
+        found = attributes_of(value)
+        if issubclass(kind, Module):
+            found = {name: entry for name, entry in found.items() if is_tensor(entry)}
+            found |= {**value._parameters, **value._buffers}
+        for name, entry in found.items():
+            if type(entry) not in ATOMS:
+                yield (f"[{name}]" if name.isdecimal() else f".{name}"), entry
+
+
+def contents(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves below a container or a Tensor-like, with their paths. Anything else is its own leaf."""
+    waiting, seen = [(path, value, 0)], 0
+    while waiting and (seen := seen + 1) <= _TOTAL:
+        path, value, depth = waiting.pop()
+        if type(value) in PLAIN_OR_ATOM or not (is_container(value) or is_tensor_like(value)):
+            yield path, value
+        elif depth < _DEPTH:
+            waiting += reversed([(path + step, entry, depth + 1) for step, entry in members(value)])
+
+
+def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:
+    if type(value) in PLAIN_OR_ATOM:
+        return [(path, value)] if isinstance(value, Tensor) else []
+    return [(where, leaf) for where, leaf in contents(value, path) if is_tensor(leaf)]
+
+
+def kept_on(ctx: Any) -> list[tuple[str, Tensor]]:
+    """The tensors among the attributes of ctx, each with its path from ctx."""
+    return [found for name, value in vars(ctx).items() if type(value) not in ATOMS for found in tensors_in(value, name)]
+
+
+def attribute_of(path: str) -> str:
+    """`inputs` of `inputs[0]`."""
+    return path.replace("[", ".").partition(".")[0]
