@@ -1,0 +1,92 @@
+"""Code that uses Functions: its calls of apply, matched with forward's parameters."""
+
+from dataclasses import dataclass
+
+import libcst as cst
+
+from autograd_lint.static.flow.conditions import ALWAYS, Cond
+from autograd_lint.static.flow.events import Called
+from autograd_lint.static.flow.interpreter import Interpreter
+from autograd_lint.static.flow.predicates import none_when
+from autograd_lint.static.flow.signatures import Signature
+from autograd_lint.static.flow.syntax import Parser, Site
+from autograd_lint.static.flow.values import Const, Kind, Opaque, Ref, Seq, Value, is_none, options
+from autograd_lint.static.paths import Paths
+from autograd_lint.static.source.definitions import is_function_class
+from autograd_lint.static.source.locate import self_symbol
+from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.symbols import Resolver
+
+
+class User:
+    """A function, or a module's own code, evaluated for the calls that it makes."""
+
+    def __init__(self, resolver: Resolver, parser: Parser, scope: Scope) -> None:
+        self.scope, self.resolver = scope, resolver
+        self.m = Interpreter(resolver, parser)
+        this = self_symbol(resolver, scope)
+        self.trace = (
+            self.m.run_function(scope, [Ref(this)] if this else [])[0] if scope.parent else self.m.run_module(scope)
+        )
+        self.paths = Paths(self.m, ALWAYS)
+        # Methods of a Function run with gradients off, and so does a subclass's dispatch.
+        self.below_autograd = any(
+            outer.name == "__torch_dispatch__" or (is_function_class(resolver, outer) and scope.name in _CALLED_BY_TORCH)
+            for outer in scope.enclosing()
+        )
+
+    def records_graph(self, call: Called) -> bool:
+        return call.grad_enabled is not False and not self.below_autograd
+
+
+_CALLED_BY_TORCH = ("forward", "setup_context", "backward", "vjp", "jvp", "vmap", "symbolic")
+
+
+@dataclass(frozen=True)
+class Application:
+    """One call of apply, with one of the argument lists that it can have."""
+
+    user: User
+    call: Called
+    when: Cond
+    positional: Seq
+
+    @property
+    def is_whole(self) -> bool:
+        return self.positional.closed and not self.call.more_keywords
+
+    def argument_nodes(self, signature: Signature) -> dict[int, cst.BaseExpression]:
+        """The expressions that are written in the call, by the position of their parameter."""
+        nodes: dict[int, cst.BaseExpression] = {}
+        starred = False
+        for position, argument in enumerate(cst.ensure_type(self.call.site.node, cst.Call).args):
+            starred |= argument.star == "*"
+            if argument.keyword and argument.keyword.value in signature.names:
+                nodes[signature.names.index(argument.keyword.value)] = argument.value
+            elif not starred and not argument.keyword and not argument.star:
+                nodes[position] = argument.value
+        return nodes
+
+    def site_of(self, signature: Signature, index: int) -> Site:
+        node = self.argument_nodes(signature).get(index)
+        return self.call.site.at(node) if node else self.call.site
+
+    def arguments(self, signature: Signature) -> list[Value] | None:
+        """In the order of the parameters; None unless they are all known and fill them from the left."""
+        given, keywords = self.positional.head, self.call.keywords
+        following = signature.names[len(given) : len(given) + len(keywords)]
+        if not self.is_whole or set(following) != set(keywords) or not signature.takes(len(given) + len(keywords)):
+            return None
+        return [self.user.m.live(value, self.when) for value in (*given, *(keywords[name] for name in following))]
+
+    def knowledge(self, value: Value) -> Value | None:
+        """What the Function's own evaluation may take for granted about an argument."""
+        m, choices = self.user.m, [option for _, option in options(value)]
+        if isinstance(value, Const):
+            return Const(value.value)
+        optional = any(is_none(o) or (isinstance(o, Opaque) and o.parameter and o.parameter.optional) for o in choices)
+        if optional and self.user.paths.credible(m.conds.both(self.when, none_when(m, value)), self.when):
+            return Opaque(nullable=True)
+        if isinstance(value, Seq):
+            return Opaque(Kind.SEQUENCE, nullable=False)
+        return None

@@ -1,0 +1,107 @@
+"""Small functions from the evaluator's events to problems, one file a topic."""
+
+from collections.abc import Iterator
+
+from autograd_lint.static.call_sites import User
+from autograd_lint.static.checks import (
+    absent_values,
+    apply_calls,
+    counts,
+    ctx_state,
+    lost_gradients,
+    mutation,
+    saved,
+    signatures,
+    slots,
+    subclasses,
+)
+from autograd_lint.static.checks.signatures import backward_on_module
+from autograd_lint.static.checks.subclasses import inner_tensor_read
+from autograd_lint.static.checks.subject import Subject
+from autograd_lint.static.problems import Problem
+
+__all__ = ["backward_on_module", "inner_tensor_read", "of_calls_elsewhere", "of_function", "of_user"]
+
+_OF_MODEL = (
+    slots.not_a_tuple,
+    slots.nested_gradient,
+    slots.non_tensor_gradient,
+    slots.gradient_for_non_tensor,
+    slots.out_of_order,
+    counts.too_many,
+    counts.jvp_count,
+    counts.missing_return,
+    absent_values.unbound,
+    absent_values.none_dereference,
+    saved.not_unpacked,
+    saved.count,
+    saved.order,
+    saved.called,
+    saved.non_tensor,
+    saved.replaced,
+    saved.read_twice,
+    ctx_state.unset_attribute,
+    ctx_state.reserved_name,
+    ctx_state.tensors_on_ctx,
+    ctx_state.state_on_class,
+    ctx_state.needs_index,
+    ctx_state.wrong_guard,
+    signatures.backward_parameters,
+    signatures.setup_context,
+    signatures.missing_backward,
+    signatures.amp_decorators,
+    mutation.saved_mutated,
+    mutation.mark_dirty,
+    mutation.grad_output_mutated,
+    lost_gradients.container_output,
+    lost_gradients.grad_output_ignored,
+    lost_gradients.grad_mode,
+    lost_gradients.inner_graph,
+)
+# What can be wrong for one call only.
+_OF_CALL = (
+    counts.too_many,
+    slots.gradient_for_non_tensor,
+    absent_values.none_dereference,
+    saved.non_tensor,
+    ctx_state.needs_index,
+)
+# A subclass may supply what these miss.
+_INCOMPLETE = {"AGL205", "AGL210", "AGL304"}
+
+
+def of_function(subject: Subject) -> Iterator[Problem]:
+    if subject.is_template:
+        return
+    if misfit := list(signatures.forward_signature(subject)):
+        # Every parameter is shifted, so anything else would be an echo of this.
+        yield from misfit
+        return
+    abstract = subject.subclassed and not subject.calls
+    for check in _OF_MODEL:
+        yield from (problem for problem in check(subject.model) if not (abstract and problem.code in _INCOMPLETE))
+    yield from counts.too_few(subject)
+    yield from counts.strict_counts(subject)
+    yield from apply_calls.of_applications(subject)
+    for application, model in subject.models_of_calls():
+        for problem in (*counts.too_few_for_call(subject, model), *(p for check in _OF_CALL for p in check(model))):
+            yield subject.with_call(problem, application)
+
+
+def of_calls_elsewhere(subject: Subject) -> Iterator[Problem]:
+    """For a Function of another file: what only this file's calls show, reported at those calls."""
+    if subject.is_template or any(signatures.forward_signature(subject)):
+        return
+    yield from apply_calls.of_applications(subject)
+    for application, model in subject.models_of_calls():
+        problems = [*counts.too_few_for_call(subject, model), *(p for check in _OF_CALL for p in check(model))]
+        if problems:
+            general = (*counts.too_few(subject), *(p for check in _OF_CALL for p in check(subject.model)))
+            known = {(problem.code, problem.site.node) for problem in general}
+            yield from (subject.at_call(p, application) for p in problems if (p.code, p.site.node) not in known)
+
+
+def of_user(user: User) -> Iterator[Problem]:
+    yield from apply_calls.misuse(user)
+    yield from subclasses.cuts_graph(user)
+    yield from subclasses.non_leaf_grad(user)

@@ -1,0 +1,73 @@
+"""Repairs, as edits to the original text: printing a libcst tree would lose bytes."""
+
+import libcst as cst
+
+from autograd_lint.findings import Edit
+from autograd_lint.static.flow.syntax import Position, Site
+
+
+def between(start: Position, end: Position, text: str) -> Edit:
+    return Edit(*start, *end, text)
+
+
+def replace(site: Site, text: str) -> list[Edit]:
+    return [between(site.start, site.end, text)]
+
+
+def surround(site: Site, before: str, after: str) -> list[Edit]:
+    edits = (between(site.start, site.start, before), between(site.end, site.end, after))
+    return [edit for edit in edits if edit.text]
+
+
+def append_entries(site: Site, count: int) -> list[Edit]:
+    """Add Nones to a returned expression, one a line if that is its layout."""
+    node = site.node
+    if not isinstance(node, cst.Tuple) or not node.elements:
+        return surround(site, "", ", None" * count)
+    last, comma = site.at(node.elements[-1].value), node.elements[-1].comma
+    lines = site.unit.module.lines
+    line = lines[last.start[0] - 1]
+    indent = line[: last.start[1] - 1]
+    if indent.isspace() and isinstance(comma, cst.Comma) and site.end[0] > last.end[0]:
+        end_of_line = (last.end[0], len(lines[last.end[0] - 1]) + 1)
+        if lines[last.end[0] - 1][last.end[1] - 1 :].lstrip().startswith(","):
+            return [between(end_of_line, end_of_line, f"\n{indent}None," * count)]
+    return surround(last, "", ", None" * count)
+
+
+def drop_entries(site: Site, kept: int) -> list[Edit]:
+    """Cut a tuple down to its first entries, unless a comment would go with the rest."""
+    elements = cst.ensure_type(site.node, cst.Tuple).elements
+    start, end = site.at(elements[kept - 1].value).end, site.at(elements[-1].value).end
+    lines = site.unit.module.lines[start[0] - 1 : end[0]]
+    return [] if any("#" in line for line in lines[: -1 if len(lines) == 1 else None]) else [between(start, end, "")]
+
+
+def list_to_tuple(site: Site) -> list[Edit]:
+    node = cst.ensure_type(site.node, cst.List)
+    (line, column), (end_line, end_column) = site.at(node.lbracket).start, site.at(node.rbracket).end
+    edits = [Edit(line, column, line, column + 1, "("), Edit(end_line, end_column - 1, end_line, end_column, ")")]
+    if len(node.elements) == 1 and not isinstance(node.elements[0].comma, cst.Comma):
+        only = site.at(node.elements[0].value)
+        touching = only.end == (end_line, end_column - 1)
+        return (
+            [edits[0], Edit(end_line, end_column - 1, end_line, end_column, ",)")]
+            if touching
+            else [*edits, *surround(only, "", ",")]
+        )
+    return edits
+
+
+def drop_comma(site: Site) -> list[Edit]:
+    """Of a tuple with one item."""
+    (element,) = cst.ensure_type(site.node, cst.Tuple).elements
+    line, column = site.at(element.value).end
+    rest = site.unit.module.lines[line - 1][column - 1 :]
+    gap = len(rest) - len(rest.lstrip())
+    return [Edit(line, column, line, column + gap + 1, "")] if rest[gap : gap + 1] == "," else []
+
+
+def insert_line_before(site: Site, code: str) -> list[Edit]:
+    line, column = site.start
+    indent = site.unit.module.lines[line - 1][: column - 1]
+    return [Edit(line, 1, line, 1, f"{indent}{code}\n")] if indent.isspace() else []

@@ -1,0 +1,69 @@
+"""Names in torch, by what they return. The tests hold these lists to torch's own schemas."""
+
+from pathlib import Path
+
+from autograd_lint.static.flow.values import Kind
+
+
+def _names(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# Every overload gives one tensor.
+OPERATIONS = _names(Path(__file__).with_name("tensor_operations.txt").read_text(encoding="ascii"))
+CASTS = _names("float double half bfloat16 cfloat cuda cpu long int bool short byte char")
+CONSTRUCTORS = _names("tensor as_tensor from_numpy Tensor Parameter new_tensor as_subclass")
+ONE_TENSOR = OPERATIONS | CASTS | CONSTRUCTORS
+# Methods that hardly anything but a tensor or an array has.
+DISTINCTIVE = _names(
+    "contiguous clone detach view view_as reshape reshape_as permute transpose squeeze unsqueeze expand expand_as type_as "
+    "float double half bfloat16 long sum mean flatten new_zeros new_ones new_empty new_full masked_fill clamp"
+)
+# Modules, process groups and containers have methods of these names too, which may return anything.
+AMBIGUOUS = _names(
+    "norm linear embedding dropout layer_norm conv1d conv2d conv3d gather scatter select add sub pad inverse sort mode to"
+)
+# The result is, or may be, the same memory.
+VIEWS = _names(
+    "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze transpose permute t expand expand_as narrow "
+    "select detach contiguous as_strided movedim diagonal ravel"
+)
+VIEW_ATTRIBUTES = _names("T mT H mH data real imag")
+# The result takes only its shape and type from the first argument.
+SHAPED_LIKE = _names(
+    "zeros_like ones_like empty_like full_like rand_like randn_like new_zeros new_ones new_empty new_full new_tensor"
+)
+MAY_COPY = _names("reshape reshape_as flatten contiguous ravel")
+# Nothing meaningful is in the result until it is written to.
+ZEROS = _names("zeros zeros_like new_zeros empty empty_like new_empty")
+INTEGRAL = _names(
+    "long int bool short byte char argmax argmin argsort randint randperm eq ne lt le gt ge isnan isfinite"
+)
+# With a dimension these give (values, indices).
+PAIR_WITH_DIMENSION = _names("max min median nanmedian")
+PAIRS = _names("sort topk kthvalue mode cummax cummin aminmax var_mean std_mean slogdet")
+TENSOR_TUPLES = _names("split chunk unbind tensor_split split_with_sizes meshgrid broadcast_tensors")
+TAKE_SEQUENCES = _names(
+    "cat concat concatenate stack hstack vstack einsum tensor as_tensor Tensor meshgrid multi_dot index_put"
+)
+NAMESPACES = ("torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.special", "torch.nn.parameter")
+# Attributes and methods that describe a tensor without reading its values.
+METADATA = {
+    "shape": Kind.SHAPE,
+    "dtype": Kind.OTHER,
+    "device": Kind.OTHER,
+    "layout": Kind.OTHER,
+    "ndim": Kind.NUMBER,
+    "is_cuda": Kind.NUMBER,
+    "is_sparse": Kind.NUMBER,
+    "requires_grad": Kind.NUMBER,
+}
+METADATA_METHODS = _names("size stride dim ndimension numel nelement element_size is_contiguous is_floating_point")
+DTYPES = _names("float16 float32 float64 bfloat16 half float double int8 int16 int32 int64 uint8 long bool strided")
+
+
+def is_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_") and name not in _BOOKKEEPING
+
+
+_BOOKKEEPING = _names("requires_grad_ detach_ share_memory_ rename_")

@@ -1,0 +1,67 @@
+"""Which paths can really be taken.
+
+The evaluator treats all facts as independent, so it admits paths that no program takes: `use_bias` set while `bias` is
+None, say. A fault on such a path would be a false report. These questions ask for more than that a path exists.
+"""
+
+from collections.abc import Callable, Iterator
+
+from autograd_lint.static.flow.conditions import NEVER, Atom, Cond
+from autograd_lint.static.flow.machine import Machine
+from autograd_lint.static.flow.values import Value, options
+
+
+class Paths:
+    def __init__(self, m: Machine, assumed: Cond) -> None:
+        self.conds = m.conds
+        self._assumed = assumed
+        self._plausible = m.conds.without(assumed, m.doubtful)
+
+    def possible(self, *conds: Cond) -> bool:
+        return self.conds.all((self._assumed, *conds)) != NEVER
+
+    def plausible(self, *conds: Cond) -> bool:
+        return self.conds.all((self._plausible, *conds)) != NEVER
+
+    def implies(self, cond: Cond, consequence: Cond) -> bool:
+        return not self.plausible(cond, self.conds.negate(consequence))
+
+    def alternatives(self, value: Value, when: Cond) -> Iterator[tuple[Cond, Value]]:
+        """The options that the value can have under `when`, each with its whole condition."""
+        for cond, option in options(value):
+            if self.possible(cond, when):
+                yield self.conds.both(cond, when), option
+
+    def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
+        """Whether the free facts can be chosen so that every path `among` those is bad, whatever the other facts are."""
+        conds = self.conds
+        among = conds.both(conds.either(among, bad), self._plausible)
+
+        def hidden(number: int) -> bool:
+            return not is_free(number, conds.atoms[number])
+
+        reached = conds.forget(conds.both(among, bad), hidden)
+        return reached != NEVER and conds.without(reached, conds.forget(conds.without(among, bad), hidden)) != NEVER
+
+    def credible(self, bad: Cond, among: Cond) -> bool:
+        """Whether one choice that a caller surely has is enough to lead to `bad`.
+
+        The choices are: which inputs need a gradient, what one input is, and the outcome of one test.
+        """
+        if not self.plausible(bad):
+            return False
+        if self.forced(bad, among, lambda _, atom: atom.kind == "needs"):
+            return True
+        atoms = self.conds.atoms
+        for chosen in sorted(self.conds.support(bad)):
+            subject = atoms[chosen]
+
+            def is_free(number: int, atom: Atom, chosen: int = chosen, subject: Atom = subject) -> bool:
+                if subject.input is None:
+                    return number == chosen
+                about_other_inputs = atom.kind == "other" and atom.depends_on and subject.input not in atom.depends_on
+                return atom.input == subject.input or bool(about_other_inputs)
+
+            if subject.kind != "unrepeatable" and self.forced(bad, among, is_free):
+                return True
+        return False

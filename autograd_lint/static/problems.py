@@ -1,0 +1,84 @@
+"""What a check reports, and how that becomes a finding of the file under check."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import libcst as cst
+
+from autograd_lint.findings import Edit, Finding, Place, Severity
+from autograd_lint.rules import RULES
+from autograd_lint.static.flow.syntax import Site
+from autograd_lint.static.source.modules import Module
+
+Related = Sequence[tuple[Site | None, str]]
+# Positions are slow to work out, so a fix is made only for a problem that is reported.
+Fix = Callable[[], Sequence[Edit]]
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    site: Site
+    message: str
+    help: str
+    related: Related = ()
+    table: tuple[tuple[str, ...], ...] = ()
+    fix: Fix | None = None
+    severity: Severity | None = None
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listing(names: Sequence[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))
+
+
+class Placer:
+    def __init__(self, path: str, module: Module) -> None:
+        self._path, self._module = path, module
+
+    def is_own(self, site: Site) -> bool:
+        return site.unit.module is self._module
+
+    def finding(self, problem: Problem, fallback: tuple[int, int]) -> Finding:
+        """A fault in another file is reported at the call that leads there, or else at `fallback`."""
+        own = next(filter(self.is_own, problem.site.chain()), None)
+        related = list(problem.related)
+        if own is not problem.site:
+            related.insert(0, (problem.site, "the code in question"))
+        elif own.caller:
+            related.append((own.caller, "reached through this call"))
+        (line, column), end = _span(own) if own else (fallback, None)
+        places = dict.fromkeys(self._place(site, message) for site, message in related if site)
+        rule = RULES[problem.code]
+        fixable = problem.fix is not None and own is problem.site and not problem.site.caller
+        return Finding(
+            rule.code,
+            rule.name,
+            problem.severity or rule.severity,
+            self._path,
+            line,
+            column,
+            problem.message,
+            tuple(place for place in places if (place.path, place.line) != (self._path, line)),
+            problem.help,
+            end,
+            problem.table,
+            tuple(problem.fix()) if fixable and problem.fix else (),
+        )
+
+    def _place(self, site: Site, message: str) -> Place:
+        return Place(self._path if self.is_own(site) else str(site.unit.module.path), site.start[0], message)
+
+
+def _span(site: Site) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Of a compound statement, only the head."""
+    if isinstance(site.node, cst.FunctionDef):
+        return site.start, site.at(site.node.name).end
+    line, column = site.start
+    if isinstance(site.node, cst.BaseCompoundStatement):
+        return site.start, (line, max(column, len(site.unit.module.lines[line - 1].rstrip()) + 1))
+    return site.start, site.end

@@ -1,0 +1,98 @@
+"""Whether a decorator leaves the arguments and the result of its function as they are."""
+
+import ast
+from dataclasses import dataclass
+
+from autograd_lint.static.source.scopes import FunctionNode, Scope
+from autograd_lint.static.source.symbols import External, Instance, Resolver, Symbol
+
+_HARMLESS = {
+    "staticmethod", "classmethod", "override", "final", "wraps", "no_type_check", "once_differentiable", "custom_fwd",
+    "custom_bwd", "autocast", "no_grad", "enable_grad", "inference_mode", "compile", "disable", "script", "ignore",
+    "allow_in_graph", "record_function", "range",
+}  # fmt: skip
+_CTX_WRITERS = ("save_for_", "setattr(", "__dict__", "mark_", "set_materialize_grads")
+
+
+@dataclass(frozen=True)
+class Decorator:
+    node: ast.expr
+    # The last part of its resolved name if it comes from outside the project, else of the name as written.
+    name: str
+    external: bool
+    # None where its source cannot be read.
+    passes_through: bool | None
+    may_fill_ctx: bool
+
+    @property
+    def written(self) -> str:
+        return ast.unparse(self.node)
+
+
+def decorators_of(resolver: Resolver, scope: Scope) -> list[Decorator]:
+    return [_describe(resolver, scope.parent or scope, node) for node in scope.decorators]
+
+
+def _describe(resolver: Resolver, scope: Scope, node: ast.expr) -> Decorator:
+    symbol: Symbol | None = resolver.expression(scope, node, deep=True)
+    while isinstance(symbol, Instance):
+        symbol = symbol.of
+    if isinstance(symbol, External):
+        name = symbol.name.rpartition(".")[2]
+        return Decorator(node, name, True, name in _HARMLESS or None, False)
+    written = node.func if isinstance(node, ast.Call) else node
+    name = getattr(written, "attr", "") or getattr(written, "id", "")
+    if not isinstance(symbol, Scope):
+        return Decorator(node, name, False, None, False)
+    inner = list(symbol.descendants())
+    fills = any(
+        "." in bound and not bound.startswith("self.") and "__" not in bound for s in inner for bound in s.bindings
+    )
+    fills = fills or any(word in symbol.text for word in _CTX_WRITERS)
+    return Decorator(node, name, False, all(map(_passes_through, inner)), fills)
+
+
+def _passes_through(scope: Scope) -> bool:
+    """Whether each call of a decorated function in `scope` gets the wrapper's arguments, and is returned as it is."""
+    if not isinstance(scope.node, FunctionNode) or not scope.parent:
+        return True
+    decorated = {name for outer in scope.parent.enclosing() for name in outer.parameters}
+    calls = [
+        node
+        for node in scope.expressions()
+        if isinstance(node, ast.Call) and _root_name(node.func) in decorated - set(scope.parameters)
+    ]
+    if not calls:
+        return not scope.node.args.vararg
+    results = [statement.value for statement in scope.statements if isinstance(statement, ast.Return)]
+    for result in results:
+        values = [b.value for b in scope.bindings.get(result.id, [])] if isinstance(result, ast.Name) else [result]
+        if not values or any(value not in calls for value in values):
+            return False
+    shape = [False] * len(scope.parameters) + [True] * bool(scope.node.args.vararg)
+    same_shape = all([isinstance(argument, ast.Starred) for argument in call.args] == shape for call in calls)
+    return bool(results) and same_shape and not _changes_count(scope)
+
+
+def _changes_count(wrapper: Scope) -> bool:
+    """Whether the wrapper slices or extends its `*args`."""
+    arguments = (
+        wrapper.node.args.vararg.arg if isinstance(wrapper.node, FunctionNode) and wrapper.node.args.vararg else ""
+    )
+    for node in wrapper.expressions():
+        match node:
+            case ast.Subscript(value=ast.Name(id=name), slice=ast.Slice()) | ast.AugAssign(target=ast.Name(id=name)):
+                parts = [name]
+            case ast.BinOp():
+                parts = [_root_name(node.left), _root_name(node.right)]
+            case ast.Tuple() | ast.List():
+                parts = [_root_name(item.value) for item in node.elts if isinstance(item, ast.Starred)]
+            case _:
+                continue
+        if arguments and arguments in parts:
+            return True
+    return False
+
+
+def _root_name(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else ""

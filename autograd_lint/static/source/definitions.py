@@ -1,0 +1,144 @@
+"""The parts of a Function: a subclass of torch's, or the functions given to `register_autograd`."""
+
+import ast
+from dataclasses import dataclass, field
+
+from autograd_lint.static.source.decorators import Decorator, decorators_of
+from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.symbols import External, Literal, Member, Resolver, Symbol, external_name
+
+FUNCTION_BASES = {
+    "torch.autograd.Function",
+    "torch.autograd.function.Function",
+    "torch.autograd.function.InplaceFunction",
+    "torch.autograd.function._SingleLevelFunction",
+}
+_INERT_BASES = {"builtins.object", "abc.ABC", "typing.Generic"}
+_OPERATOR_DECORATORS = {"custom_op", "triton_op"}
+METHODS = ("forward", "setup_context", "backward", "vjp", "jvp", "apply")
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    name: str
+    # None where it exists but cannot be read, or a decorator changes what goes in or out.
+    scope: Scope | None
+    # The class that holds it.
+    owner: Scope | None = None
+    decorators: list[Decorator] = field(default_factory=list)
+
+    def decorator(self, name: str) -> Decorator | None:
+        return next((decorator for decorator in self.decorators if decorator.name == name), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    name: str
+    # The class, or the scope that calls register_autograd.
+    scope: Scope
+    node: ast.stmt | ast.expr
+    methods: dict[str, Method]
+    # Whether every base is known, so that a method that was not found does not exist.
+    complete: bool = True
+    library: bool = False
+    # Class attributes that torch reads: True, False, or None for unknown.
+    boxed: bool | None = False
+    clears_saved: bool | None = False
+    nested: bool = False
+
+    @property
+    def backward(self) -> Method | None:
+        return self.methods.get("backward") or self.methods.get("vjp")
+
+
+def derives_from(resolver: Resolver, cls: Symbol | None, bases: set[str]) -> bool:
+    return isinstance(cls, Scope) and cls.is_class and any(external_name(b) in bases for b in resolver.lineage(cls))
+
+
+def is_function_class(resolver: Resolver, symbol: Symbol | None) -> bool:
+    return derives_from(resolver, symbol, FUNCTION_BASES)
+
+
+def follow_member(resolver: Resolver, symbol: Symbol | None) -> Symbol | None:
+    """See through a class attribute that is an alias, such as `op = Fn.apply` in the body of a Module."""
+    if isinstance(symbol, Member) and (found := resolver.member(symbol.owner, symbol.name)):
+        return found[1] if isinstance(found[1], Member) or is_function_class(resolver, found[1]) else symbol
+    return symbol
+
+
+def class_definition(resolver: Resolver, cls: Scope) -> Definition:
+    assert isinstance(cls.node, ast.ClassDef)
+    lineage = resolver.lineage(cls)
+    decorators = [d for owner in lineage if isinstance(owner, Scope) for d in decorators_of(resolver, owner)]
+    rewritten = any(decorator.may_fill_ctx or decorator.passes_through is False for decorator in decorators)
+    methods = {}
+    for name in METHODS:
+        if found := resolver.member(cls, name):
+            methods[name] = _method(resolver, name, None if rewritten else found[1], found[0])
+    known = all(isinstance(base, Scope) or external_name(base) in FUNCTION_BASES | _INERT_BASES for base in lineage)
+    generated = any(isinstance(base, Scope) and "__init_subclass__" in base.bindings for base in lineage)
+    return Definition(
+        cls.name,
+        cls,
+        cls.node,
+        methods,
+        complete=known and not rewritten and not generated and not cls.node.keywords,
+        boxed=_flag(resolver, cls, "boxed_grads_call"),
+        clears_saved=_flag(resolver, cls, "clear_saved_tensors_on_access"),
+        nested=any(decorator.name == "nested" and decorator.external for decorator in decorators),
+    )
+
+
+def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Definition | None:
+    """For `op.register_autograd(backward, ...)` and `torch.library.register_autograd(op, backward, ...)`."""
+    arguments = list(call.args)
+    if external_name(resolver.expression(scope, call.func)) != "torch.library.register_autograd":
+        if not isinstance(call.func, ast.Attribute) or call.func.attr != "register_autograd":
+            return None
+        arguments.insert(0, call.func.value)
+    given = dict(zip(("op", "backward"), arguments, strict=False)) | {k.arg: k.value for k in call.keywords if k.arg}
+    if "op" not in given or "backward" not in given:
+        return None
+    methods = {
+        name: _method(resolver, name, symbol, None)
+        for name in ("backward", "setup_context")
+        if name in given and (symbol := resolver.expression(scope, given[name], deep=True)) != Literal(None)
+    }
+    operator = _operator(resolver, scope, given["op"])
+    methods["forward"] = Method("forward", operator)
+    name = operator.name if operator else ast.unparse(given["op"]).strip("'")
+    return Definition(name, scope, call, methods, complete=all(k.arg for k in call.keywords), library=True)
+
+
+def _operator(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | None:
+    """The function under `@custom_op` that `node` names, directly or by its qualified name."""
+    symbol = resolver.expression(scope, node, deep=True)
+    if isinstance(symbol, External) and symbol.name.startswith("torch.ops."):
+        symbol = Literal("::".join(symbol.name.split(".")[2:4]))
+    candidates = [symbol] if isinstance(symbol, Scope) else [c for s in scope.enclosing() for c in s.children]
+    for candidate in candidates:
+        if len(candidate.decorators) == 1 and isinstance(call := candidate.decorators[0], ast.Call) and call.args:
+            outer = candidate.parent or scope
+            maker = external_name(resolver.expression(outer, call.func)).rpartition(".")[2]
+            named = symbol is candidate or (symbol is not None and symbol == resolver.expression(outer, call.args[0]))
+            if maker in _OPERATOR_DECORATORS and named and all(k.arg != "schema" for k in call.keywords):
+                return candidate
+    return None
+
+
+def _method(resolver: Resolver, name: str, symbol: Symbol | None, owner: Scope | None) -> Method:
+    if isinstance(symbol, Member) and (found := resolver.member(symbol.owner, symbol.name)):
+        symbol = found[1]
+    if not isinstance(symbol, Scope) or not isinstance(symbol.node, ast.FunctionDef):
+        return Method(name, None, owner)
+    decorators = decorators_of(resolver, symbol)
+    # Decorators from other libraries cannot be read. Those that people put on these methods pass everything through.
+    readable = all(decorator.passes_through is not False for decorator in decorators)
+    return Method(name, symbol if readable else None, owner, decorators)
+
+
+def _flag(resolver: Resolver, cls: Scope, name: str) -> bool | None:
+    found = resolver.member(cls, name)
+    if found is None:
+        return False
+    return bool(found[1].value) if isinstance(found[1], Literal) else None

@@ -1,0 +1,146 @@
+"""Find what a file holds that is worth analysing, without libcst."""
+
+import ast
+import re
+from dataclasses import dataclass, field
+
+from autograd_lint.static.gate import GRAD_READ, NEW_LEAF
+from autograd_lint.static.source.definitions import (
+    Definition,
+    class_definition,
+    derives_from,
+    follow_member,
+    is_function_class,
+    library_definition,
+)
+from autograd_lint.static.source.scopes import Import, Scope
+from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
+
+MODULE_BASES = {"torch.nn.Module", "torch.nn.modules.Module", "torch.nn.modules.module.Module"}
+TENSOR_BASES = {"torch.Tensor", "torch._tensor.Tensor"}
+_SUBCLASS_MAKER = re.compile(r"_make_(?:wrapper_)?subclass")
+_TRAINABLE = re.compile(rf"{NEW_LEAF}|Parameter\(|self\.\w+\(")
+
+
+@dataclass
+class Located:
+    definitions: list[Definition] = field(default_factory=list)
+    # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
+    users: list[Scope] = field(default_factory=list)
+    modules_with_backward: list[Scope] = field(default_factory=list)
+    wrapper_subclasses: list[Scope] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def locate(resolver: Resolver) -> Located:
+    located = Located()
+    scopes = list(resolver.root.descendants())
+    words = {"apply", "forward(None", "forward(ctx"}
+    for scope in scopes:
+        if is_function_class(resolver, scope):
+            located.definitions.append(class_definition(resolver, scope))
+        elif scope.is_class and "backward" in scope.bindings and derives_from(resolver, scope, MODULE_BASES):
+            located.modules_with_backward.append(scope)
+        elif "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
+            located.wrapper_subclasses.append(scope)
+        words |= _telling_names(resolver, scope)
+    mention = re.compile("|".join(map(re.escape, sorted(words))))
+    for scope in scopes:
+        if "register_autograd" in scope.text:
+            calls = (node for node in scope.expressions() if isinstance(node, ast.Call))
+            located.definitions += filter(None, (library_definition(resolver, scope, call) for call in calls))
+        if not scope.is_class and _is_user(resolver, scope, mention):
+            located.users.append(scope)
+    return located
+
+
+def subclass_constructor(resolver: Resolver, symbol: Symbol | None) -> Scope | None:
+    """The `__new__` of a tensor subclass, if it makes a tensor without history."""
+    if isinstance(symbol, Scope) and derives_from(resolver, symbol, TENSOR_BASES):
+        _, constructor = resolver.member(symbol, "__new__") or (None, None)
+        if isinstance(constructor, Scope) and _SUBCLASS_MAKER.search(constructor.text):
+            return constructor
+    return None
+
+
+def self_symbol(resolver: Resolver, method: Scope) -> Symbol | None:
+    """What the first parameter of a method stands for."""
+    cls = method.parent
+    if not cls or not cls.is_class or not method.parameters:
+        return None
+    decorators = {node.id for node in method.decorators if isinstance(node, ast.Name)}
+    if "classmethod" in decorators or method.name == "__new__":
+        return cls
+    return None if "staticmethod" in decorators or is_function_class(resolver, cls) else Instance(cls)
+
+
+def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
+    match follow_member(resolver, symbol):
+        case Member(owner, "apply" | "forward") | Instance(of=Scope() as owner):
+            return is_function_class(resolver, owner)
+    return False
+
+
+def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
+    """Names bound here whose mention may be a use of a Function or of a tensor subclass."""
+    names = set()
+    if scope.is_function and not any(word in scope.text for word in ("import", "class", "self.", "apply")):
+        return names
+    for name, bindings in scope.bindings.items():
+        for binding in bindings:
+            value = binding.value
+            if isinstance(value, Import) and name == "*":
+                names.add("(")
+            elif isinstance(value, Import | Scope):
+                symbol = value if isinstance(value, Scope) else resolver.name(scope, name, binding.line + 1)
+                if isinstance(symbol, Package):
+                    names.add(f"{name}.")
+                elif _is_telling(resolver, symbol):
+                    names.add(name)
+            elif value and not (scope.is_function and "." not in name and "apply" not in scope.text):
+                if _is_telling(resolver, resolver.expression(scope, value)):
+                    names.add(name.rpartition(".")[2])
+    return names
+
+
+def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
+    is_class = is_function_class(resolver, symbol) or subclass_constructor(resolver, symbol) is not None
+    return is_class or _is_function_part(resolver, symbol)
+
+
+def _is_user(resolver: Resolver, scope: Scope, mention: re.Pattern[str]) -> bool:
+    lines, start, pieces = scope.module.lines, scope.line - 1, []
+    for child in scope.children:
+        pieces += lines[start : child.line - 1]
+        start = child.last_line
+    text = "\n".join(pieces + lines[start : scope.last_line])
+    if re.search(NEW_LEAF, text) and re.search(GRAD_READ, text):
+        return True
+    if not mention.search(text):
+        return False
+    this = self_symbol(resolver, scope)
+    for node in scope.expressions():
+        called = isinstance(node, ast.Call)
+        target = node.func if isinstance(node, ast.Call) else node
+        if called or (isinstance(node, ast.Attribute) and node.attr == "apply"):
+            symbol = _resolve_in_method(resolver, scope, target, this)
+            if _is_function_part(resolver, symbol) or (called and is_function_class(resolver, symbol)):
+                return True
+            if called and subclass_constructor(resolver, symbol) and _TRAINABLE.search(text):
+                return True
+        elif isinstance(node, ast.Assign | ast.IfExp):
+            chosen = node.value if isinstance(node, ast.Assign) else node.body
+            if isinstance(chosen, ast.Name) and _is_telling(resolver, resolver.expression(scope, chosen)):
+                return True
+    return False
+
+
+def _resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:
+    if this and isinstance(node, ast.Name) and node.id == scope.parameters[0]:
+        return this
+    if isinstance(node, ast.Attribute):
+        owner = follow_member(resolver, _resolve_in_method(resolver, scope, node.value, this))
+        return resolver.attribute(owner, node.attr)
+    return resolver.expression(scope, node)
