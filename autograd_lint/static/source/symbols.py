@@ -6,7 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from autograd_lint.static.source.modules import Loader, Module
+from autograd_lint.static.source.loader import Loader
+from autograd_lint.static.source.modules import Module
 from autograd_lint.static.source.scopes import Binding, Import, Scope
 
 _NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
@@ -57,17 +58,17 @@ def external_name(symbol: Symbol | None) -> str:
 class Resolver:
     """Resolves names for the check of one file.
 
-    A shallow look-up parses another file only if it may hold autograd code or re-exports the name, which is enough to
-    find Functions and their aliases. A deep one also reaches ordinary helpers.
+    A shallow look-up parses another file only if the name may be a Function or an alias there, or is re-exported.
+    A deep one also reaches ordinary helpers.
     """
 
-    def __init__(self, loader: Loader, module: Module, tree: ast.Module) -> None:
+    def __init__(self, loader: Loader, root: Scope) -> None:
         self._loader = loader
-        self.root = Scope(tree, module, None)
-        self._roots: dict[Path, Scope | None] = {module.path: self.root}
+        self.root = root
+        self._roots: dict[Path, Scope | None] = {root.module.path: root}
         self._values: dict[tuple[Binding, bool], Symbol | None] = {}
         self._lineages: dict[Scope, list[Symbol | None]] = {}
-        self._searching: set[tuple[Scope, str]] = set()
+        self._starred: dict[tuple[Scope, str, bool], Symbol | None] = {}
 
     def expression(self, scope: Scope, node: ast.AST, *, deep: bool = False) -> Symbol | None:
         match node:
@@ -173,7 +174,7 @@ class Resolver:
 
     def _export(self, path: Path, name: str, deep: bool) -> Symbol | None:
         module = self.root.module if path == self.root.module.path else self._loader.read(path)
-        if module is None or (name in module.own_names and not deep and not module.passes_gate):
+        if module is None or (not deep and name in module.plain_names):
             return None
         found = None
         if (name in module.text or "import *" in module.text) and (root := self._root_of(module)):
@@ -186,23 +187,23 @@ class Resolver:
 
     def _root_of(self, module: Module) -> Scope | None:
         if module.path not in self._roots:
-            tree = self._loader.tree(module)
-            self._roots[module.path] = tree and Scope(tree, module, None)
+            self._roots[module.path] = self._loader.scope(module)
         return self._roots[module.path]
 
     def _from_star(self, root: Scope, name: str, deep: bool) -> Symbol | None:
-        if (root, name) in self._searching:
-            return None
-        self._searching.add((root, name))
-        try:
+        key = (root, name, deep)
+        if key not in self._starred:
+            self._starred[key] = None
             for binding in reversed(root.bindings.get("*", [])):
+                # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
+                if binding.conditional and "TYPE_CHECKING" in root.module.text:
+                    continue
                 source = self.bound(root, binding, deep=deep)
                 known = isinstance(source, Package) or (name, source) == ("Function", External("torch.autograd"))
                 if known and (found := self.attribute(source, name, deep=deep)):
-                    return found
-            return None
-        finally:
-            self._searching.remove((root, name))
+                    self._starred[key] = found
+                    break
+        return self._starred[key]
 
     def _instance_attribute(self, cls: Scope, name: str, deep: bool) -> Symbol | None:
         """What the methods assign to `self.name`, if they agree; else the class's attribute."""
