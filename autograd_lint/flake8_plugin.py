@@ -33,7 +33,7 @@ class Plugin:
 
         path, options = self._filename, self._options
         try:
-            settings = Settings() if getattr(options, "isolated", False) else load(Path(path))
+            settings = load(Path(path))
         except SettingsError as error:
             yield self._violation(1, 1, f"AGL001 cannot use the settings in {error}")
             settings = Settings()

@@ -5,8 +5,7 @@ import re
 import tokenize
 from functools import cached_property
 
-_ON_LINE = re.compile(r"# noqa(?::\s?(?P<codes>(?:[A-Z]+[0-9]+[,\s]*)+))?", re.IGNORECASE)
-_ON_FILE = re.compile(r"^[^\S\n]*# flake8[:=][^\S\n]*noqa", re.IGNORECASE | re.MULTILINE)
+from flake8.defaults import NOQA_FILE, NOQA_INLINE_REGEXP
 
 
 class Noqa:
@@ -22,16 +21,16 @@ class Noqa:
         if not any(_covers(comment, code) for comment in self._comments):
             return False
         span = self._spans.get(line, slice(line - 1, line))
-        first = _ON_LINE.search("".join(self._lines[span]))
+        first = NOQA_INLINE_REGEXP.search("".join(self._lines[span]))
         return first is not None and _covers(first, code)
 
     @cached_property
     def _whole_file(self) -> bool:
-        return _ON_FILE.search(self._text) is not None
+        return any(map(NOQA_FILE.match, self._lines))
 
     @cached_property
     def _comments(self) -> list[re.Match[str]]:
-        return list(_ON_LINE.finditer(self._text)) + list(filter(None, map(_ON_LINE.search, self._lines)))
+        return [*NOQA_INLINE_REGEXP.finditer(self._text), *filter(None, map(NOQA_INLINE_REGEXP.search, self._lines))]
 
     @cached_property
     def _lines(self) -> list[str]:
@@ -39,7 +38,10 @@ class Noqa:
 
     @cached_property
     def _spans(self) -> dict[int, slice]:
-        """Lines that a backslash or a multi-line string joins share a comment. Lines in brackets do not."""
+        """Lines that a backslash or a multi-line string joins share a comment. Lines in brackets do not.
+
+        flake8 keeps this inside its processor, which needs a run's private options. A test holds the two together.
+        """
         spans: dict[int, slice] = {}
         first = 0
         try:

@@ -11,7 +11,7 @@ STDIN = "-"
 _USAGE = """\
 %(prog)s [OPTION ...] [PATH ...]
        %(prog)s explain [RULE ...]
-       %(prog)s run [--verify] [--report FILE] (SCRIPT | -m MODULE) [ARG ...]"""
+       %(prog)s run [OPTION ...] (SCRIPT | -m MODULE) [ARG ...]"""
 
 _EPILOG = """\
 commands:

@@ -6,10 +6,9 @@ from typing import Literal
 
 from autograd_lint import static
 from autograd_lint.cli.discovery import Target
-from autograd_lint.cli.documents import UTF16_MARKS, Document, UnreadableError, open_document
+from autograd_lint.cli.documents import Document, UnreadableError, open_document
 from autograd_lint.cli.terminal import Progress
 from autograd_lint.findings import Finding
-from autograd_lint.noqa import Noqa
 from autograd_lint.rules import BY_NAME
 
 Mode = Literal["check", "fix", "diff"]
@@ -72,6 +71,8 @@ def _visit(project: static.Project, target: Target, standard_input: bytes, mode:
         return _repair(project, target, data, report, mode)
     except (OSError, ValueError, UnreadableError) as error:
         return replace(report, fix_failure=getattr(error, "strerror", None) or str(error))
+    except MemoryError:
+        return replace(report, fix_failure="there is not enough memory")
 
 
 def _read(path: str) -> bytes:
@@ -85,8 +86,8 @@ def _read(path: str) -> bytes:
 
 
 def _may_hold_autograd(path: str, data: bytes) -> bool:
-    if data.startswith(UTF16_MARKS):
-        data = data.replace(b"\0", b"")
+    # Python rejects UTF-16, and so must we, not pass over it.
+    data = data.replace(b"\0", b"")
     # In JSON, a word that starts a line follows the `n` of an escape.
     return static.may_hold_autograd(data.replace(b"\\n", b"\n") if path.endswith(".ipynb") else data)
 
@@ -106,6 +107,8 @@ def _check(project: static.Project, target: Target, data: bytes) -> Report:
 def _unsilenced(findings: list[Finding], text: str) -> list[Finding]:
     if not findings:
         return []
+    from autograd_lint.noqa import Noqa
+
     noqa = Noqa(text)
     return [finding for finding in findings if not noqa.silences(finding.code, finding.line)]
 

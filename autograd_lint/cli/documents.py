@@ -1,7 +1,6 @@
 """A file's bytes as text for the engine, and edits to that text as the file's new bytes."""
 
 import ast
-import codecs
 import io
 import tokenize
 import warnings
@@ -11,8 +10,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from autograd_lint.findings import Edit
-
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+from autograd_lint.static.source.modules import MOST_CHARACTERS
 
 
 class UnreadableError(Exception):
@@ -44,18 +42,17 @@ class Document(Protocol):
 
 class Script:
     def __init__(self, data: bytes) -> None:
-        if data.startswith(UTF16_MARKS):
-            raise UnreadableError("it is UTF-16, which Python does not read; save it as UTF-8")
         self._data = data
         try:
-            self._encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
+            self._encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
             self.text = data.decode(self._encoding)
         except UnicodeDecodeError as error:
-            byte, line = error.object[error.start], len(error.object[: error.start + 1].splitlines())
+            byte, line = error.object[error.start], error.object.count(b"\n", 0, error.start) + 1
             reason = f"byte {byte:#x} is not {error.encoding}; save the file as UTF-8, or give it a coding line"
             raise UnreadableError(reason, line) from error
         except (SyntaxError, LookupError, UnicodeError) as error:
             raise UnreadableError(f"{error}; save the file as UTF-8") from error
+        refuse_if_too_long(len(self.text))
 
     @cached_property
     def lines(self) -> list[str]:
@@ -80,6 +77,12 @@ def open_document(path: str, data: bytes) -> Document:
 
         return Notebook(data)
     return Script(data)
+
+
+def refuse_if_too_long(characters: int) -> None:
+    """The engine would refuse it too, but only once we had split it into lines, at many times its size in memory."""
+    if characters > MOST_CHARACTERS:
+        raise UnreadableError(f"its code is longer than the limit of {MOST_CHARACTERS:,} characters")
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,7 +1,8 @@
 """The .gitignore files that apply in a folder, carried down a walk.
 
-A pattern speaks only for the entry that it matches, as in git. pathspec also matches all that lies below that entry,
-which loses files after a negated folder.
+pathspec 1.1 judges whole paths, and a walk that asks it about folders silently loses files that git keeps: it ignores
+`src/` under `*`, `!*/`, `!*.py`, and `build/` under `build/**`, `!build/a.py`. It also raises on lines that git passes
+over, such as `!`. Here a pattern speaks only for the entry that it matches, and the tests hold that to git itself.
 """
 
 import os

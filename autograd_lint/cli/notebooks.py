@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from autograd_lint.cli.documents import UnreadableError, apply_edits, parse_error, split_lines
+from autograd_lint.cli.documents import UnreadableError, apply_edits, parse_error, refuse_if_too_long, split_lines
 from autograd_lint.findings import Edit
 
 # Cell magics whose body is Python that runs in the notebook's own namespace.
@@ -19,6 +19,8 @@ _IPYTHON_LINE = re.compile(
       | (?:cat|cd|conda|cp|env|ll|load_ext|ls|matplotlib|mkdir|mv|pip|rm|run|time|timeit|uv)\s+[^\s=(] )""",
     re.VERBOSE,
 )
+# Each one costs another parse of its cell.
+_MOST_MAGICS = 500
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
@@ -36,7 +38,9 @@ class Notebook:
         self.lines: list[str] = []
         self.set_aside: list[tuple[int, str]] = []
         code: list[str] = []
-        for number, source in _code_cells(data):
+        cells = _code_cells(data)
+        refuse_if_too_long(sum(len(source) for _, source in cells))
+        for number, source in cells:
             lines = split_lines(source)
             # The line before each cell can open a block, since IPython allows a whole cell to be indented.
             cell = _Cell(number, len(self.lines) + 2, lines)
@@ -102,7 +106,9 @@ def _as_python(cell: list[str]) -> tuple[list[str], bool]:
     if next((line for line in lines if line.strip()[:1] not in ("", "#")), "").startswith((" ", "\t")):
         lines[0] = "if True:\n"
     # Only a line that Python rejects is IPython's: `% 2` may continue an expression, and `!` may be in a string.
-    while error := parse_error("".join(lines)):
+    for _ in range(_MOST_MAGICS + 1):
+        if not (error := parse_error("".join(lines))):
+            return lines, True
         index = (getattr(error, "lineno", None) or 0) - 1
         if not 0 <= index < len(lines):
             return lines, False
@@ -111,7 +117,7 @@ def _as_python(cell: list[str]) -> tuple[list[str], bool]:
         if not (escape := _IPYTHON_LINE.match(lines[index])):
             return lines, False
         _replace_magic(lines, index, escape["kept"])
-    return lines, True
+    return lines, False
 
 
 def _replace_magic(lines: list[str], index: int, kept: str) -> None:
