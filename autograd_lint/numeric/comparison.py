@@ -28,6 +28,8 @@ class Outcome(Enum):
     AGREES = auto()
     DIFFERS = auto()
     UNKNOWN = auto()
+    # Of one element: some step sizes speak against backward, but not enough of them.
+    DISPUTED = auto()
 
 
 @dataclass
@@ -113,8 +115,11 @@ def compare(differences: Differences, index: int, part: int, every_element: bool
     comparison.wrong.sort(key=comparison.error_at, reverse=True)
     if comparison.wrong:
         comparison.outcome = Outcome.DIFFERS
-    elif Outcome.AGREES in outcomes:
-        comparison.outcome = Outcome.AGREES
+    elif outcomes.count(Outcome.AGREES) > outcomes.count(Outcome.DISPUTED):
+        # Zeros that agree say nothing of the elements that could not be measured.
+        measured = any(slope.size > comparison.floor for slope in comparison.elements.values())
+        if measured or set(outcomes) == {Outcome.AGREES}:
+            comparison.outcome = Outcome.AGREES
     return comparison
 
 
@@ -204,6 +209,8 @@ def _settle(comparison: Comparison, place: int) -> Outcome:
         slope = comparison.differences.at(comparison.index, place, step)[comparison.part]
         outcome = comparison.judge(claim, slope)
         if outcome is Outcome.AGREES:
+            if against:
+                return Outcome.DISPUTED
             comparison.elements[place] = slope
             return outcome
         slopes.append(slope)
@@ -217,4 +224,4 @@ def _settle(comparison: Comparison, place: int) -> Outcome:
             comparison.elements[place] = first
             comparison.wrong.append(place)
             return Outcome.DIFFERS
-    return Outcome.UNKNOWN
+    return Outcome.DISPUTED if against else Outcome.UNKNOWN

@@ -21,8 +21,11 @@ def deliberate(wrong: list[Comparison], comparisons: list[Comparison]) -> str | 
     for one in wrong:
         if _is_identity(one):
             return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
-        if all(other.is_flat for other in comparisons if other.index == one.index) or _is_staircase(one):
+        others = [other for other in comparisons if other.index == one.index and other is not one]
+        if (one.is_flat or _is_staircase(one)) and all(other.is_flat for other in others):
             return f"forward is flat in `{one.name}`, so its gradient is taken as a deliberate surrogate"
+        if _uses_tangent_space(one):
+            return "it keeps the gradient of a unit quaternion in the tangent space, as Lie group libraries do"
     return None
 
 
@@ -39,11 +42,35 @@ def _is_identity(one: Comparison) -> bool:
 
 
 def _is_staircase(one: Comparison) -> bool:
-    """A quantiser that takes its scale from the data is flat everywhere but at the largest elements."""
-    sloped = [place for place, slope in one.elements.items() if slope.size > one.floor]
-    span = one.differences.subject.parts[one.part][1]
-    elementwise = span.stop - span.start == len(one.claimed)
-    return elementwise and 0 < 2 * len(sloped) <= len(one.elements) and set(sloped) < set(one.wrong)
+    """A quantiser is not quite flat if it takes its scale from the data, or has stairs finer than the step."""
+    subject = one.differences.subject
+    output, at = subject.base[subject.parts[one.part][1]], subject.point[one.index]
+    if len(output) != len(at):
+        return False
+    sloped = {place for place, slope in one.elements.items() if slope.size > one.floor}
+    mostly_flat = 2 * len(sloped) <= len(one.elements) and sloped < set(one.wrong)
+    return mostly_flat or 4 * len(output.unique()) <= len(at.unique())
+
+
+def _uses_tangent_space(one: Comparison) -> bool:
+    """A rotation has one degree of freedom less than its quaternion, so such a gradient leaves its last place unused."""
+    subject = one.differences.subject
+    form, output = subject.inputs[one.index].form, subject.outputs[one.part]
+    if _holds_quaternions(form.view(subject.point[one.index])) and not form.view(one.claimed)[..., -1].any():
+        return True
+    if not _holds_quaternions(output.form.view(subject.base[output.span])):
+        return False
+    incoming = torch.zeros_like(subject.base)
+    output.form.view(incoming[output.span])[..., -1] = 1
+    return all(gradient is None or not gradient.any() for gradient in subject.gradients(incoming))
+
+
+def _holds_quaternions(x: Tensor) -> bool:
+    """In each row, perhaps beside a translation and a scale."""
+    if x.is_complex() or x.dim() == 0 or not 4 <= x.shape[-1] <= 8:
+        return False
+    lengths = x.reshape(-1, x.shape[-1]).unfold(1, 4, 1).norm(dim=-1)
+    return bool(((lengths - 1).abs() < 1e-4).all(0).any())
 
 
 def circumstantial(one: Comparison) -> str | None:

@@ -2,13 +2,14 @@
 
 The watcher makes a Verifier when a watch asks for one, and calls:
 
-- `verifier.before_forward(cls, call, arguments)` inside `Hooks.guard`, for every watched call, once `call.site`,
-  `call.recording` and `call.quiet` are set and before forward runs. `arguments` are those that forward is about to
+- `verifier.before_forward(cls, call, arguments)` inside `Hooks.guard`, for every watched call, once `call.site` and
+  `call.recording` are set and before forward runs. `arguments` are those that forward is about to
   get, without ctx. Findings go to the reporter.
 - `verifier.verdicts()` for the summary: one line a Function.
 """
 
 import threading
+import time
 import traceback
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from autograd_lint.runtime.spots import Spot
 
 # Uninformative inputs, such as a weight that starts at zero, are tried again on these later calls.
 _ATTEMPTS_AT = frozenset({1, 2, 4, 8, 16, 64, 256, 1024, 4096})
+_SECONDS_FOR_RETRIES = 10
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Progress:
     name: str
     verdict: Verdict
     chances: int = 0
+    seconds: float = 0
     silenced: bool = False
 
     def line(self) -> str:
@@ -67,11 +70,13 @@ class Verifier:
                     progress.verdict = _skipped(reason)
                 return
             progress.chances += 1
-            if progress.chances not in _ATTEMPTS_AT:
+            if progress.chances not in _ATTEMPTS_AT or progress.seconds > _SECONDS_FOR_RETRIES:
                 return
             names, slots = _names_and_slots(cls, call, arguments)
+            start = time.monotonic()
             with suspended(), torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
                 verdict = verify_call(cls, arguments, names)
+            progress.seconds += time.monotonic() - start
             # The exception's frames hold the replay's tensors.
             progress.verdict = Verdict(verdict.status, verdict.reason, verdict.provisional)
         if verdict.cause:
@@ -80,7 +85,7 @@ class Verifier:
 
     def _obstacle(self, call: Call, arguments: tuple[Any, ...]) -> str | None:
         subject = call.subject
-        if call.quiet:
+        if subject.in_library and not any(watch.libraries for watch in self._reporter.watches):
             return "it belongs to an installed library"
         if not any(self._reporter.wants(code, subject.backward.path) for code in ("AGL601", "AGL407")):
             return "AGL601 and AGL407 are switched off for its file"
