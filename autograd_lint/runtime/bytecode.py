@@ -3,6 +3,7 @@
 import dis
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ def _meanings(instruction: dis.Instruction) -> Iterator[tuple[str, object]]:
         yield from (("constant", instruction.argval), ("return", None))
     elif name == "BINARY_OP" and instruction.argrepr == "[]":
         yield "index", None
+    elif name.startswith("INPLACE_") or (name == "BINARY_OP" and instruction.argrepr.endswith("=")):
+        yield "augment", None
     elif name not in ("EXTENDED_ARG", "NOP", "PUSH_NULL"):
         yield _KINDS.get(name, name), instruction.argval
 
@@ -82,7 +85,7 @@ def reads_value(code: CodeType, name: str) -> bool:
         return True
     return any(
         (step.kind, step.value) == ("load", name) and not (after.kind == "attribute" and after.value in _METADATA)
-        for step, after in zip(steps(code), steps(code)[1:], strict=False)
+        for step, after in pairwise(steps(code))
     )
 
 
@@ -91,9 +94,18 @@ def bound_whole(code: CodeType, attribute: str) -> dict[str, Site]:
     """The names that `name = something.attribute` binds, and where."""
     return {
         str(after.value): (code, after.offset)
-        for step, after in zip(steps(code), steps(code)[1:], strict=False)
+        for step, after in pairwise(steps(code))
         if (step.kind, step.value, after.kind) == ("attribute", attribute, "store")
     }
+
+
+def augmented(code: CodeType) -> list[tuple[str, Site]]:
+    """The local names that statements such as `name *= 2` assign, and where."""
+    return [
+        (str(after.value), (code, step.offset))
+        for step, after in pairwise(steps(code))
+        if (step.kind, after.kind) == ("augment", "store")
+    ]
 
 
 def find(code: CodeType, kind: str, value: object) -> list[Site]:
@@ -102,7 +114,7 @@ def find(code: CodeType, kind: str, value: object) -> list[Site]:
 
 @lru_cache(maxsize=512)
 def returns_only_none(code: CodeType) -> bool:
-    before = [step for step, after in zip(steps(code), steps(code)[1:], strict=False) if after.kind == "return"]
+    before = [step for step, after in pairwise(steps(code)) if after.kind == "return"]
     return bool(before) and all(step.kind == "constant" and step.value is None for step in before)
 
 

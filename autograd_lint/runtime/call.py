@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Container, Sequence
-from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ class Returned(NamedTuple):
 
     whole: type
     # The type of each entry; of the value itself, where it is no tuple.
-    entries: tuple[type, ...]
+    entries: Sequence[type]
     site: Site | None
     # The length of a returned list.
     length: int | None = None
@@ -33,15 +32,14 @@ class Call:
     autocast = False
     # Whether nobody wants to hear of this call's silent hazards.
     quiet = False
-    argument_types: tuple[type, ...] = ()
+    argument_types: Sequence[type] = ()
     # Under `@nested`, how the arguments and outputs were flattened.
     layout: Any = None
     # Identities at the end of forward, when all were alive together. They are only compared with each other.
-    argument_ids: tuple[int, ...] = ()
-    output_ids: tuple[int, ...] = ()
-    saved_ids: tuple[int, ...] = ()
-    output_types: tuple[type, ...] = ()
-    complex_inputs: tuple[int, ...] = ()
+    argument_ids: Sequence[int] = ()
+    output_ids: Sequence[int] = ()
+    saved_ids: Sequence[int] = ()
+    output_types: Sequence[type] = ()
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]
     # Where a call of save_for_backward was discarded by a later one.
@@ -51,18 +49,19 @@ class Call:
     ctx_attributes: tuple[str, ...] = ()
     # Inputs kept on ctx: the path to each, its position, and its version at the end of forward.
     kept_inputs: dict[str, tuple[int, int | None]] | None = None
-    keeps_tensors = False
+    # Whether ctx has an attribute that may hold a tensor, or be called.
+    keeps_objects = False
     # Which outputs the current backward pass has a gradient for, where that was worth finding out.
     used_outputs: tuple[bool, ...] | None = None
 
     # While backward or jvp runs: its frame, where it read saved_tensors, and what it got each time.
     frame: FrameType | None = None
     reads: list[Site] | None = None
-    # The result of the last read: the identity of each entry, and a weak hold on each tensor, by its position.
-    unpacked_ids: tuple[int, ...] | None = None
-    unpacked: Sequence[Tracked] = ()
-    # Afterwards.
-    returned: Returned | None = None
+    # The identity of each entry of the last read; and, if edits are looked for, a weak hold on each tensor read.
+    unpacked_ids: Sequence[int] | None = None
+    unpacked: list[Tracked] | None = None
+    # Afterwards: the fields of a Returned.
+    _returned: tuple[Any, ...] | None = None
     complex_slots: tuple[int, ...] = ()
     edited_saved = False
     input_count = 0
@@ -83,36 +82,40 @@ class Call:
         """Which of backward's parameters is given the gradient of one of torch's outputs."""
         return int(self.layout.output_slots()[output]) if self.layout else output
 
+    def note_result(self, result: Any, strip: bool = False) -> tuple[Any, ...]:
+        """It returns the entries. `strip`: torch.library has made a tuple of the result, with an entry of its own."""
+        if strip:
+            result = result[0] if len(result) == 2 else result[:-1]
+        site = None if (frame := self.frame) is None else (frame.f_code, frame.f_lasti)
+        if isinstance(result, tuple):
+            self._returned = type(result), [*map(type, result)], site
+            return result
+        self._returned = type(result), (type(result),), site, len(result) if type(result) is list else None
+        return (result,)
+
+    @property
+    def returned(self) -> Returned | None:
+        return None if self._returned is None else Returned(*self._returned)
+
     def end_backward(self) -> None:
-        self.frame = self.reads = None
-        self.unpacked = ()
+        self.frame = self.reads = self.unpacked = None
 
 
-# By id(ctx). A record is not an attribute of ctx, where the user's code would meet it in vars(ctx).
+# By a weak reference to ctx. A record is not an attribute of ctx, where the user's code would meet it in vars(ctx).
 # None marks a call that is not to be watched.
-RECORDS: dict[int, Call | None] = {}
-_anchors: dict[int, "weakref.ref[Any]"] = {}
+RECORDS: "dict[weakref.ref[Any], Call | None]" = {}
+# The callback of each such reference.
+forget = RECORDS.pop
 
 
-def remember(ctx: object, call: Call | None) -> None:
-    key = id(ctx)
-    RECORDS[key] = call
-    _anchors[key] = weakref.ref(ctx, partial(forget, key))
-
-
-def forget(key: int, _: object, records: dict[int, Any] = RECORDS, anchors: dict[int, Any] = _anchors) -> None:
-    # The tables are bound as defaults because this may run while the interpreter clears this module.
-    records.pop(key, None)
-    anchors.pop(key, None)
-
-
-def users_frame(frame: FrameType | None) -> FrameType | None:
-    """The nearest frame, from this one outwards, that is neither torch's nor this package's."""
-    while frame is not None and is_plumbing(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
+def record_of(ctx: object) -> Call | None:
+    return RECORDS.get(weakref.ref(ctx))
 
 
 def users_site(frame: FrameType | None) -> Site | None:
-    frame = users_frame(frame)
-    return None if frame is None else (frame.f_code, frame.f_lasti)
+    """Where the nearest frame of the user's stands, from this one outwards."""
+    while frame is not None:
+        if not is_plumbing((code := frame.f_code).co_filename):
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None

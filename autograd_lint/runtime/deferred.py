@@ -1,4 +1,4 @@
-"""Begin watching when the program imports torch, so that what it sets up beforehand, such as OMP_NUM_THREADS, counts."""
+"""Begin watching when the program imports torch, so that what it sets beforehand, such as OMP_NUM_THREADS, counts."""
 
 import importlib.util
 import sys

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from autograd_lint.cli.terminal import inert
 from autograd_lint.errors import AutogradError
 from autograd_lint.findings import Finding, Place, Severity
 from autograd_lint.rules import RULES
@@ -86,7 +87,7 @@ def render(found: Finding) -> str:
         lines += ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in found.table]
     if found.help:
         lines.append(f"  help: {found.help}")
-    return "\n".join(lines)
+    return "\n".join(inert(line.expandtabs(4)) for line in lines)
 
 
 def as_error(found: Finding, original: Exception) -> Exception:
@@ -99,9 +100,9 @@ def as_error(found: Finding, original: Exception) -> Exception:
     return error
 
 
-def _rebuilt(kind: type[Exception], text: str) -> Exception:
+def _rebuilt(kind: Any, text: str) -> Exception:
     # The original's constructor may take anything, so it is not called.
-    error = kind.__new__(_also_autograd_error(kind))
+    error: Exception = kind.__new__(_also_autograd_error(kind))
     error.args = (text,)
     return error
 
@@ -120,5 +121,5 @@ def _also_autograd_error(kind: type[Exception]) -> Any:
 def add_note(error: BaseException, note: str) -> None:
     # As BaseException.add_note does from Python 3.11.
     notes = vars(error).setdefault("__notes__", [])
-    if note not in notes:
+    if (note := inert(note)) not in notes:
         notes.append(note)

@@ -23,9 +23,10 @@ from autograd_lint.runtime.checks.non_leaf import NonLeafInputs
 from autograd_lint.runtime.diagnosis import add_note
 from autograd_lint.runtime.evidence import Escaped, Raised
 from autograd_lint.runtime.graph import Pass
+from autograd_lint.runtime.inspector import Inspector
 from autograd_lint.runtime.paths import is_library, shown
 from autograd_lint.runtime.subject import Method
-from autograd_lint.runtime.watcher import Watcher, note_returned
+from autograd_lint.runtime.watcher import Watcher
 
 Check = Callable[[Raised], Finding | None]
 _PASS_PARAMETERS = (
@@ -51,7 +52,7 @@ def _operator_result(raised: Raised) -> Finding | None:
     if not call.subject.is_operator or raised.failure or not raised.says(returns.MALFORMED):
         return None
     listed = raised.torch_local("grad_inputs")
-    note_returned(call, raised.torch_local("result") if listed is None else listed, strip=listed is not None)
+    call.note_result(raised.torch_local("result") if listed is None else listed, strip=listed is not None)
     needed = len(raised.ctx.needs_input_grad) - 1
     if call.subject.kind == "operator with lists":
         needed = raised.ctx._pt_metadata.input_spec.num_children - 1
@@ -59,7 +60,14 @@ def _operator_result(raised: Raised) -> Finding | None:
 
 
 _ON_CTX: tuple[Check, ...] = (saved_errors.unwritable_attribute, saved_errors.unset_attribute)
-_IN_FORWARD = (signature_errors.in_forward, *_ON_CTX, saved_errors.explain, method_errors.inner_graph, _unbatchable)
+_IN_FORWARD = (
+    signature_errors.in_forward,
+    *_ON_CTX,
+    saved_errors.explain,
+    method_errors.optional_input,
+    method_errors.inner_graph,
+    _unbatchable,
+)
 _IN_SETUP = (signature_errors.in_setup, *_ON_CTX)
 _IN_JVP = (
     signature_errors.missing_method,
@@ -81,7 +89,10 @@ class Explainer:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._reporter = watcher.reporter
+        self._inspector: Inspector = watcher.inspector
         self._non_leaf = NonLeafInputs()
+        # Whether an earlier pass may have left something that an ordinary one can meet.
+        self.wary = False
 
     def forward_raised(self, error: Exception, call: Call, ctx: Any, args: Any) -> Exception | None:
         return self._raised(error, call, ctx, call.subject.forward, args, _IN_FORWARD)
@@ -101,12 +112,12 @@ class Explainer:
         # Checkpointing ends a recomputation by raising, in a program that is quite correct.
         if isinstance(error, AutogradError | AutogradWarning) or type(error).__name__ == "_StopRecomputationError":
             return None
-        # An exception from a Function within this one has been looked at there.
-        if not any(note.startswith("autograd_lint: ") for note in getattr(error, "__notes__", ())):
-            raised = Raised(error, call, ctx, method, tuple(given))
-            found = next(filter(None, (check(raised) for check in checks)), None)
-            if diagnosis := self._reporter.error(found, error):
-                return diagnosis
+        if any(str(note).startswith("autograd_lint: ") for note in getattr(error, "__notes__", ())):
+            # It comes from a Function within this one, and was no fault of that, unless in what it was given.
+            checks = [saved_errors.not_unpacked]
+        raised = Raised(error, call, ctx, method, tuple(given))
+        if diagnosis := self._reporter.error(next(filter(None, (check(raised) for check in checks)), None), error):
+            return diagnosis
         where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))
         add_note(error, f"autograd_lint: raised in {method.title}{where}")
         return None
@@ -119,7 +130,7 @@ class Explainer:
         return self._reporter.error(self._suspected(escaped) or escaped_errors.explain(escaped), error)
 
     def _suspected(self, escaped: Escaped) -> Finding | None:
-        suspicions = self._watcher.suspicions
+        suspicions = self._inspector.suspicions
         for suspicion in reversed(list(suspicions)):
             if re.search(suspicion.pattern, escaped.text):
                 suspicions.remove(suspicion)
@@ -128,8 +139,9 @@ class Explainer:
 
     def before_pass(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Pass | None:
         """None for an ordinary pass, of which nothing needs to be known."""
-        second_order = self._watcher.second_order
-        if len(args) > 4 and not (args[3] or args[4] or self._non_leaf.notes or second_order.marks):
+        second_order = self._inspector.second_order
+        self.wary = len(args) <= 4 or bool(args[3] or args[4] or self._non_leaf.notes or second_order.marks)
+        if not self.wary and second_order.constant is None:
             return None
         given = dict(zip(_PASS_PARAMETERS, args, strict=False)) | kwargs
         run = Pass(
@@ -144,7 +156,8 @@ class Explainer:
         return run
 
     def after_pass(self, run: Pass, result: Any) -> None:
-        second_order = self._watcher.second_order
+        second_order = self._inspector.second_order
+        second_order.constant = None
         self._reporter.hazards(self._non_leaf.after(run))
         if second_order.marks:
             self._reporter.hazards(second_order.taken(run))
@@ -157,7 +170,7 @@ class Explainer:
         escaped = Escaped(error)
         found = self._rejected(escaped) or self._suspected(escaped)
         if run is not None:
-            found = found or self._non_leaf.freed(escaped, run) or self._watcher.second_order.refused(escaped, run)
+            found = found or self._non_leaf.freed(escaped, run) or self._inspector.second_order.refused(escaped, run)
         return self._reporter.error(found, error)
 
     def _rejected(self, escaped: Escaped) -> Finding | None:

@@ -29,6 +29,13 @@ def node_of(value: Any) -> Any:
     return value.grad_fn if is_tensor(value) else getattr(value, "node", None)
 
 
+def is_complex(node: Any, output: int) -> bool:
+    """Whether the tensor at an edge is known to be complex. Older torch tells only of a leaf."""
+    if hasattr(node, "_input_metadata"):
+        return bool(node._input_metadata[output].dtype.is_complex)
+    return any(leaf.is_complex() for leaf in leaves([node]))
+
+
 def reachable(starts: Iterable[Any], stop: object = None) -> set[Any]:
     """The nodes from these towards the leaves, going no further than `stop`."""
     found: set[Any] = set()

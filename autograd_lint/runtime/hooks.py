@@ -10,24 +10,24 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import CodeType
 from typing import Any
+from weakref import ref
 
 import torch
 from torch.autograd import Variable
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 
-from autograd_lint.errors import AutogradWarning
-from autograd_lint.runtime.call import RECORDS, Call, forget, remember, users_frame
+from autograd_lint.runtime.call import RECORDS, Call, forget, users_site
 from autograd_lint.runtime.explainer import Explainer
-from autograd_lint.runtime.paths import is_ours, is_plumbing
+from autograd_lint.runtime.guard import Guard, hide_from_dynamo
+from autograd_lint.runtime.paths import is_library, is_ours, is_plumbing
+from autograd_lint.runtime.subject import backward_entry
 from autograd_lint.runtime.watcher import Watcher
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
 _C: Any = torch._C
-_set_eval_frame = _C._dynamo.eval_frame.set_eval_frame
 _ABSENT = object()
 _CTX_CALLS = {
     "save_for_backward": "to_save",
@@ -63,18 +63,19 @@ def is_suspended() -> bool:
 
 
 class Hooks:
-    def __init__(self, watcher: Watcher, explainer: Explainer) -> None:
+    def __init__(self, watcher: Watcher, explainer: Explainer, guard: Guard) -> None:
         self._watcher = watcher
         self._explainer = explainer
+        self._guard = guard
         self._replaced: list[tuple[Any, str, object]] = []
         self._lock = threading.RLock()
 
     def install(self) -> None:
-        _hide_from_dynamo()
+        hide_from_dynamo(Hooks, Watcher, Guard, Call, _starting, _class_attribute, backward_entry, users_site)
+        hide_from_dynamo(is_ours, is_plumbing.__wrapped__, is_library.__wrapped__)
         patch = self._patch
         patch(BackwardCFunction, "__init__", _starting)
         patch(FunctionMeta, "forward", self._on_metaclass("forward", self._forward_of))
-        patch(FunctionMeta, "setup_context", self._on_metaclass("setup_context", self._setup_of))
         for name in {"apply", "apply_boxed"} & vars(BackwardCFunction).keys():
             patch(BackwardCFunction, name, self._backward(getattr(BackwardCFunction, name), name == "apply_boxed"))
         patch(BackwardCFunction, "apply_jvp", self._jvp(BackwardCFunction.apply_jvp))
@@ -97,27 +98,18 @@ class Hooks:
                     setattr(owner, name, original)
         _thread.starting = _thread.setting_up = None
 
+    def _watch_setup_context(self) -> None:
+        """torch looks it up twice in every call, so it is left alone until a Function has one."""
+        with self._lock:
+            if self._replaced and "setup_context" not in vars(FunctionMeta):
+                self._patch(FunctionMeta, "setup_context", self._on_metaclass("setup_context", self._setup_of))
+
     def _patch(self, owner: Any, name: str, value: object) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
         setattr(owner, name, value)
 
-    def guard(self, check: Callable[..., Any], *args: Any) -> Any:
-        """Run a check unseen by dynamo and by `__torch_function__`. A fault in it costs that check and no more."""
-        compiler = _set_eval_frame(None)
-        try:
-            with _C.DisableTorchFunction():
-                return check(*args)
-        except AutogradWarning:
-            # The user has asked for warnings to be errors.
-            raise
-        except Exception as error:
-            self._watcher.reporter.fault(error)
-            return None
-        finally:
-            _set_eval_frame(compiler)
-
     def _explain(self, explain: Callable[..., Exception | None], error: Exception, *args: Any) -> None:
-        if (diagnosis := self.guard(explain, error, *args)) is not None:
+        if (diagnosis := self._guard.run(explain, error, *args)) is not None:
             raise diagnosis from error
 
     def _on_metaclass(self, name: str, read: Callable[[Any], Any]) -> property:
@@ -150,8 +142,11 @@ class Hooks:
         return partial(self._setup, real, *setting_up[1:]) if setting_up[0] is cls else real
 
     def _forward(self, real: Any, cls: Any, ctx: Any, grad_mode: bool, /, *given: Any) -> Any:
-        watcher = self._watcher
-        started = self.guard(watcher.before_forward, cls, ctx, given, grad_mode, sys._getframe().f_back)
+        started = None
+        try:
+            started = self._watcher.before_forward(cls, ctx, given, grad_mode, sys._getframe().f_back)
+        except Exception as fault:
+            self._guard.absorb(fault)
         if started is None:
             return real(*given)
         call, args, before = started
@@ -161,37 +156,53 @@ class Hooks:
             self._explain(self._explainer.forward_raised, error, call, ctx, args)
             raise
         if call.subject.has_setup:
+            self._watch_setup_context()
             _thread.setting_up = (cls, call, before)
-        elif diagnosis := self.guard(watcher.after_forward, call, ctx, args, output, before):
-            raise diagnosis
+        else:
+            self._forward_ended(call, ctx, args, output, before)
         return output
 
-    def _setup(self, real: Any, call: Call, before: object, ctx: Any, inputs: Any, output: Any) -> Any:
+    def _setup(self, real: Any, call: Call, before: Any, ctx: Any, inputs: Any, output: Any) -> Any:
         try:
             result = real(ctx, inputs, output)
         except Exception as error:
             self._explain(self._explainer.setup_raised, error, call, ctx, inputs)
             raise
-        if diagnosis := self.guard(self._watcher.after_forward, call, ctx, inputs, output, before):
-            raise diagnosis
+        self._forward_ended(call, ctx, inputs, output, before)
         return result
 
+    def _forward_ended(self, call: Call, ctx: Any, args: Any, output: Any, before: Any) -> None:
+        try:
+            diagnosis = self._watcher.after_forward(call, ctx, args, output, before)
+        except Exception as fault:
+            self._guard.absorb(fault)
+        else:
+            if diagnosis is not None:
+                raise diagnosis
+
     def _backward(self, real: Any, boxed: bool) -> Any:
-        watcher, guard = self._watcher, self.guard
+        watcher, absorb = self._watcher, self._guard.absorb
 
         def apply(ctx: Any, *grads: Any) -> Any:
             # A boxed backward frees its gradients as it goes, so they are not held here.
-            started = guard(watcher.before_backward, ctx, () if boxed else grads)
+            shown, started = () if boxed else grads, None
+            try:
+                started = watcher.before_backward(ctx, shown)
+            except Exception as fault:
+                absorb(fault)
             if started is None:
                 return real(ctx, *grads)
             call, before = started
             try:
+                result = real(ctx, *grads)
+            except Exception as error:
+                self._explain(self._explainer.backward_raised, error, call, ctx, grads)
+                raise
+            else:
                 try:
-                    result = real(ctx, *grads)
-                except Exception as error:
-                    self._explain(self._explainer.backward_raised, error, call, ctx, grads)
-                    raise
-                guard(watcher.after_backward, call, ctx, () if boxed else grads, result, before)
+                    watcher.after_backward(call, ctx, shown, result, before)
+                except Exception as fault:
+                    absorb(fault)
                 return result
             finally:
                 call.end_backward()
@@ -200,12 +211,12 @@ class Hooks:
 
     def _jvp(self, real: Any) -> Any:
         def apply_jvp(ctx: Any, *tangents: Any) -> Any:
-            if (call := RECORDS.get(id(ctx))) is None:
+            if (call := RECORDS.get(ref(ctx))) is None:
                 return real(ctx, *tangents)
             call.reads, call.unpacked_ids = [], None
             try:
                 result = real(ctx, *tangents)
-                self.guard(self._watcher.after_jvp, call, result)
+                self._guard.run(self._watcher.inspector.after_jvp, call, result)
                 return result
             except Exception as error:
                 self._explain(self._explainer.jvp_raised, error, call, ctx, tangents)
@@ -216,26 +227,32 @@ class Hooks:
         return apply_jvp
 
     def _saved_tensors(self, real: Any) -> property:
-        watcher, guard, unpack = self._watcher, self.guard, real.__get__
+        watcher, absorb, unpack = self._watcher, self._guard.absorb, real.__get__
 
         def saved_tensors(ctx: Any) -> Any:
-            if (call := RECORDS.get(id(ctx))) is None or call.reads is None:
+            if (call := RECORDS.get(ref(ctx))) is None or (reads := call.reads) is None:
                 return unpack(ctx)
-            frame = users_frame(sys._getframe(1)) or sys._getframe(1)
-            call.reads.append((frame.f_code, frame.f_lasti))
+            # Under @nested, a proxy of ctx stands between.
+            frame = sys._getframe(1 if call.layout is None else 2)
+            reads.append((frame.f_code, frame.f_lasti))
             # The very tuple that torch made: pytree, for one, would not look inside a subclass of tuple.
             tensors = unpack(ctx)
-            guard(watcher.saved_read, call, tensors, frame)
+            try:
+                watcher.saved_read(call, tensors, frame)
+            except Exception as fault:
+                absorb(fault)
             return tensors
 
         return property(saved_tensors, real.__set__, real.__delete__)
 
     def _ctx_call(self, real: Any, name: str, field: str) -> Any:
-        watcher, guard = self._watcher, self.guard
+        watcher, guard = self._watcher, self._guard.run
 
         def method(ctx: Any, *tensors: Any) -> Any:
-            if (call := RECORDS.get(id(ctx))) is not None:
-                guard(watcher.ctx_called, call, name, getattr(ctx, field), tensors, sys._getframe(1))
+            if (call := RECORDS.get(ref(ctx))) is not None and (site := users_site(sys._getframe(1))) is not None:
+                if name in call.ctx_calls:
+                    guard(watcher.inspector.repeated_call, call, name, getattr(ctx, field), tensors, site)
+                call.ctx_calls[name] = site
             return real(ctx, *tensors)
 
         method.__name__, method.__qualname__, method.__doc__ = name, real.__qualname__, real.__doc__
@@ -249,14 +266,17 @@ class Hooks:
             def run_backward(self, *args: Any, **kwargs: Any) -> Any:
                 if _thread.suspended:
                     return real.run_backward(*args, **kwargs)
-                run = hooks.guard(explainer.before_pass, args, kwargs, sys._getframe(1))
+                run = None
+                # The fourth and fifth are create_graph and inputs.
+                if explainer.wary or len(args) < 5 or args[3] or args[4]:
+                    run = hooks._guard.run(explainer.before_pass, args, kwargs, sys._getframe(1))
                 try:
                     result = real.run_backward(*args, **kwargs)
                 except Exception as error:
                     hooks._explain(explainer.pass_raised, error, run)
                     raise
                 if run is not None:
-                    hooks.guard(explainer.after_pass, run, result)
+                    hooks._guard.run(explainer.after_pass, run, result)
                 return result
 
         return Engine()
@@ -270,7 +290,7 @@ class Hooks:
             except Exception as error:
                 self._explain(self._explainer.gradcheck_ended, error, kwargs, sys._getframe(1))
                 raise
-            self.guard(self._explainer.gradcheck_ended, None, kwargs, sys._getframe(1))
+            self._guard.run(self._explainer.gradcheck_ended, None, kwargs, sys._getframe(1))
             return verdict
 
         return helper
@@ -281,7 +301,9 @@ class Hooks:
         def construct(*args: Any, **kwargs: Any) -> Any:
             made = real(*args, **kwargs)
             if torch.is_grad_enabled() and not _thread.suspended:
-                hooks.guard(hooks._explainer.subclass_made, name, made, (*args, *kwargs.values()), sys._getframe(1))
+                hooks._guard.run(
+                    hooks._explainer.subclass_made, name, made, (*args, *kwargs.values()), sys._getframe(1)
+                )
             return made
 
         class Constructor(staticmethod):  # type: ignore[type-arg]
@@ -295,7 +317,7 @@ class Hooks:
 
 def _starting(ctx: Any, *args: object, **kwargs: object) -> None:
     if _thread.suspended:
-        remember(ctx, None)
+        RECORDS[ref(ctx, forget)] = None
     else:
         _thread.starting = (ctx, torch.is_grad_enabled())
 
@@ -307,19 +329,3 @@ def _class_attribute(cls: Any, name: str) -> Any:
             bind = getattr(type(found), "__get__", None)
             return found if bind is None else bind(found, None, cls)
     raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
-
-
-def _hide_from_dynamo() -> None:
-    """After a graph break dynamo would compile the hooks themselves. It still compiles what they call."""
-    frames = _C._dynamo.eval_frame
-    functions = [*vars(Hooks).values(), _starting, _class_attribute, is_plumbing.__wrapped__, is_ours]
-    functions += [remember, forget, users_frame, Call.end_backward]
-    waiting = [function.__code__ for function in functions if hasattr(function, "__code__")]
-    while waiting:
-        code = waiting.pop()
-        waiting += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        if hasattr(frames, "set_code_exec_strategy"):
-            actions = frames._FrameAction
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
-        else:
-            frames.skip_code(code)

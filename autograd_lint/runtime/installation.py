@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from autograd_lint.errors import AutogradError
-from autograd_lint.runtime.call import RECORDS
+from autograd_lint.runtime.call import record_of
 from autograd_lint.runtime.explainer import Explainer
+from autograd_lint.runtime.guard import Guard
 from autograd_lint.runtime.hooks import Hooks, is_suspended
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.watch import Watch
@@ -20,13 +21,17 @@ if TYPE_CHECKING:
 class Installation:
     def __init__(self, settings: Settings) -> None:
         self._reporter = Reporter(settings)
-        self._watcher = Watcher(self._reporter)
+        self._guard = Guard(self._reporter)
+        self._watcher = Watcher(self._reporter, self._guard)
         self._explainer = Explainer(self._watcher)
-        self._hooks = Hooks(self._watcher, self._explainer)
+        self._hooks = Hooks(self._watcher, self._explainer, self._guard)
         self._verifier: Verifier | None = None
         try:
             self._hooks.install()
             _test_hooks()
+            # Without the patch that only the test has needed so far.
+            self._hooks.remove()
+            self._hooks.install()
         except Exception as error:
             self._hooks.remove()
             message = f"the debug mode cannot watch torch {torch.__version__}, and is off: {error}"
@@ -48,11 +53,13 @@ class Installation:
         return not self._reporter.watches
 
     def diagnose(self, error: Exception) -> Exception | None:
-        diagnosis: Exception | None = self._hooks.guard(self._explainer.escaped, error)
+        diagnosis: Exception | None = self._guard.run(self._explainer.escaped, error)
         return diagnosis
 
     def _set(self, watches: tuple[Watch, ...]) -> None:
         self._reporter.watches = watches
+        # A new watch has yet to count each Function.
+        self._watcher.forget_subjects()
         if not any(watch.verify for watch in watches):
             self._verifier = None
         self._watcher.verify = self._verifier.before_forward if self._verifier else None
@@ -80,5 +87,5 @@ def _test_hooks() -> None:
         members = {name: staticmethod(method) for name, method in methods.items()}
         probe: Any = type("Probe", (torch.autograd.Function,), {**members, "__module__": "probe"})
         probe.apply(1)
-        if (call := RECORDS.get(id(contexts[-1]))) is None or not call.output_ids:
+        if (call := record_of(contexts[-1])) is None or not call.output_ids:
             raise RuntimeError("a call of Function.apply went unseen")

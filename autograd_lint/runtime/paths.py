@@ -15,14 +15,18 @@ def is_ours(path: str) -> bool:
 
 @cache
 def is_plumbing(path: str) -> bool:
-    """Whether it is part of torch or of this package, and so never the place to change."""
-    return is_ours(path) or path.startswith(os.path.join(sys.modules["torch"].__path__[0], ""))
+    """Whether it is part of torch, of Python or of this package, and so never the place to change."""
+    in_python = path.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _is_installed(path)
+    return in_python or is_ours(path) or path.startswith(os.path.join(sys.modules["torch"].__path__[0], ""))
 
 
 @cache
 def is_library(path: str) -> bool:
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return installed or path.startswith((_PACKAGE, _STANDARD_LIBRARY, "<frozen "))
+    return _is_installed(path) or is_plumbing(path)
+
+
+def _is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
 
 
 def shown(path: str) -> str:

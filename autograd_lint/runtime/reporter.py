@@ -27,7 +27,7 @@ class Reporter:
         self._explained: dict[Hashable, Finding | None] = {}
 
     def wants(self, code: str, path: str) -> bool:
-        return code in self.settings.codes_for(path)
+        return code in self.settings.codes_for(path) and not self.settings.excludes(path)
 
     def hazards(self, hazards: Iterable[Hazard]) -> None:
         for key, explain in hazards:

@@ -58,7 +58,8 @@ def main(argv: list[str]) -> int:
         parser.error(f"{options.script}: no such file")
     watch = Watch(verify=options.verify, libraries=options.libraries)
     try:
-        chosen = settings.load(Path(options.script or "."))
+        # As with the linter, a script that is named is not excluded.
+        chosen = settings.load(Path(options.script or ".")).sparing(options.script or ".")
         if options.report:
             _keep_report(watch, options.report)
     except (settings.SettingsError, OSError) as error:

@@ -2,7 +2,7 @@
 
 import linecache
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from autograd_lint.runtime import bytecode, source
 from autograd_lint.runtime.bytecode import Site
@@ -80,11 +80,31 @@ def returns(method: Method, note: str = "") -> list[Spot]:
     return on_lines(method, sorted(set(lines), reverse=True), note) or definition(method, note)
 
 
-def edits(method: Method, names: Iterable[str], note: str = "") -> list[Spot]:
-    """Where a method edits any of some parameters or expressions in place."""
-    outline, wanted = source.outline(method), set(names)
-    found = outline.edits if outline else ()
-    return on_lines(method, [edit.line for edit in found if re.split(r"\[", edit.name)[0] in wanted], note)
+def reads(method: Method, attribute: str, note: str = "") -> list[Spot]:
+    """Where a method reads or calls an attribute."""
+    return [spot for site in bytecode.find(method.code, "attribute", attribute) for spot in at(site, note)]
+
+
+def uses(method: Method, name: str, note: str = "") -> list[Spot]:
+    """Where a method reads a local name."""
+    return [spot for site in bytecode.find(method.code, "load", name) for spot in at(site, note)]
+
+
+def all_edits(method: Method, note: str = "") -> list[tuple[str, Spot]]:
+    """What a method may edit in place, by the name of the parameter or expression, and where."""
+    outline = source.outline(method)
+    found = [(edit.name.partition("[")[0], edit.line) for edit in outline.edits] if outline else []
+    # The linter takes `a *= b` for an edit only where it knows `a` to be a tensor.
+    found += [(name, bytecode.step_at(site).line) for name, site in bytecode.augmented(method.code)]
+    return [(name, Spot(method.path, line, note)) for name, line in sorted(set(found), key=lambda edit: edit[::-1])]
+
+
+def edits(method: Method, names: Sequence[str], note: str = "") -> list[Spot]:
+    """Where a method edits a tensor that is known to have changed, and goes by any of these names."""
+    every = all_edits(method, note)
+    named = [spot for name, spot in every if name in names]
+    aliased = [spot for name, spot in every if name not in method.parameters]
+    return named or [*aliased[:2], *(spot for name in names for spot in uses(method, name, "used here"))]
 
 
 def class_line(method: Method, note: str = "") -> list[Spot]:

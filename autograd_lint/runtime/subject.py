@@ -12,6 +12,7 @@ from torch.autograd import Function
 from autograd_lint.adapters.containers import FlatFunction
 from autograd_lint.runtime import bytecode
 from autograd_lint.runtime.paths import is_library, is_plumbing
+from autograd_lint.runtime.purity import only_computes
 
 # plain: a class that the user wrote. operator: made by torch.library; with lists, it flattens them.
 # transformed and vmapped: made by torch.func around a plain one.
@@ -30,6 +31,8 @@ class Method:
     # The number of leading parameters that are not the caller's: cls and ctx.
     skipped: int
     defaults: int
+    # Whether its code shows that it edits no tensor in place, as long as it is given nothing that it could call.
+    only_computes: bool = False
 
     @property
     def path(self) -> str:
@@ -102,6 +105,12 @@ class Subject:
         self.backward_entry = backward_entry(cls, kind)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
+        # Whether backward has a parameter whose value it never reads.
+        count = len(self.backward.parameters) + bool(self.backward.rest)
+        self.ignores_a_gradient = not all(map(self.backward.reads, range(count)))
+        # Whether a call can be at fault although nothing about it looks unusual.
+        binds_saved = bool(bytecode.bound_whole(self.backward.code, "saved_tensors"))
+        self.always_inspected = self.ignores_a_gradient or binds_saved or self.is_operator
 
     def _method(self, name: str, functions: dict[str, Any], takes_ctx: bool = True) -> Method:
         given = functions.get(name)
@@ -111,19 +120,16 @@ class Subject:
         if self.is_operator:
             title = f"{function.__name__} (the {name} of {self.name})" if function is not _unknown else self.name
         defaults = len(function.__defaults__ or ())
-        return Method(title, function.__code__, bound if takes_ctx else None, bound + takes_ctx, defaults)
+        harmless = (
+            isinstance(given, FunctionType) and function is given and not self.is_operator and only_computes(given)
+        )
+        return Method(title, function.__code__, bound if takes_ctx else None, bound + takes_ctx, defaults, harmless)
 
     def parameter(self, index: int) -> str:
         """The name of an argument of apply, as the user counts them."""
         if index < len(self.operator_arguments):
             return self.operator_arguments[index]
         return self.forward.parameter(index)
-
-    @cached_property
-    def ignores_a_gradient(self) -> bool:
-        """Whether backward has a parameter whose value it never reads."""
-        count = len(self.backward.parameters) + bool(self.backward.rest)
-        return not all(map(self.backward.reads, range(count)))
 
 
 def subject_of(cls: Any) -> Subject | None:
@@ -145,9 +151,9 @@ def subject_of(cls: Any) -> Subject | None:
 def backward_entry(cls: Any, kind: Kind) -> object:
     """Something that changes when the Function is given another backward."""
     backward = cls.backward
-    if kind == "operator with lists":
-        backward = _closure(backward)["orig_backward"]
-    if kind.startswith("operator"):
+    if kind in ("operator", "operator with lists"):
+        if kind == "operator with lists":
+            backward = _closure(backward)["orig_backward"]
         backward = _closure(backward)["info"]._backward_fn
     return getattr(backward, "__code__", None)
 

@@ -22,6 +22,8 @@ PLAIN_OR_ATOM = ATOMS | PLAIN
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 # How far a search of one container goes, so that a huge or cyclic one costs little.
 _DEPTH, _WIDTH, _TOTAL = 6, 512, 2048
+# Before 2.10, torch must be told that Python owns a tensor again when it comes out of a weak reference.
+_FIXES_WEAK_REFERENCES = torch.__version__ < "2.10"
 
 # A label, a hold that does not keep the tensor alive, and its version at the time.
 Tracked = tuple[Any, "weakref.ref[Tensor]", int | None]
@@ -50,9 +52,8 @@ def track(label: object, tensor: Tensor) -> Tracked:
 
 
 def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
-    if (tensor := reference()) is not None and hasattr(tensor, "_fix_weakref"):
-        # Before 2.10, torch must be told that Python owns the object again.
-        tensor._fix_weakref()
+    if (tensor := reference()) is not None and _FIXES_WEAK_REFERENCES:
+        tensor._fix_weakref()  # type: ignore[attr-defined]
     return tensor
 
 

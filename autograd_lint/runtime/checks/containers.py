@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, spots
+from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.diagnosis import Hazard, a, finding, quoted
 from autograd_lint.runtime.subject import Subject
@@ -77,7 +77,7 @@ def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Se
 
 def _trainable_module(argument: object) -> str | None:
     for path, leaf in contents(argument):
-        module = leaf.__self__ if type(leaf) is MethodType else leaf
+        module: Any = leaf.__self__ if type(leaf) is MethodType else leaf
         if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
             return path + ("" if module is leaf else ".__self__")
     return None
@@ -150,17 +150,18 @@ def hidden_outputs(call: Call, output: object, outputs: Sequence[Any], live: Seq
     for position, entry in enumerate(outputs):
         if type(entry) in PLAIN_OR_ATOM or not is_container(entry):
             continue
-        # Beside a real output, a container whose gradient backward ignores is a report of statistics.
-        if live and not subject.backward.reads(call.parameter_for(position)):
-            continue
+        ignored = bool(live) and not subject.backward.reads(call.parameter_for(position))
         inside = [tensor for _, tensor in tensors_in(entry) if is_inexact(tensor) and tensor.grad_fn is None]
         if any(id(tensor) not in call.argument_ids or tensor.requires_grad for tensor in inside):
             where = None if entry is output else position
-            yield Hazard(("AGL402", subject.key, where), partial(_container_output, call, type(entry), where))
+            yield Hazard(("AGL402", subject.key, where), partial(_container_output, call, type(entry), where, ignored))
 
 
-def _container_output(call: Call, kind: type, position: int | None) -> Finding:
+def _container_output(call: Call, kind: type, position: int | None, ignored: bool) -> Finding | None:
     forward = call.subject.forward
+    # Beside a real output, a container whose gradient backward ignores is likely a report of statistics.
+    if ignored and source.static_finding(forward, "AGL402") is None:
+        return None
     place = "" if position is None else f" (output {position + 1})"
     message = (
         f"{forward.title} returns tensors inside {a(kind)}{place}, where autograd does not look: "

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import spots
+from autograd_lint.runtime import source, spots
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.diagnosis import Hazard, finding
@@ -22,9 +22,14 @@ def repeated_call(call: Call, name: str, earlier: object, tensors: Sequence[Any]
         return
     if name == "save_for_backward":
         call.discarded_save = first
-    # A subclass may mean to replace what its parent's forward saved. If it did not, backward will raise.
-    if first[0] is site[0] and not call.quiet:
-        yield Hazard(("AGL207", call.subject.key, site), partial(replaced_call, call, name, first, site))
+    if not call.quiet:
+        yield Hazard(("AGL207", call.subject.key, site), partial(_replaced_silently, call, name, first, site))
+
+
+def _replaced_silently(call: Call, name: str, first: Site, second: Site) -> Finding | None:
+    # A subclass may mean to replace what its parent's forward saved.
+    meant = first[0] is not second[0] and source.static_finding(call.subject.filler, "AGL207") is None
+    return None if meant else replaced_call(call, name, first, second)
 
 
 def replaced_call(call: Call, name: str, first: Site, second: Site, also: Sequence[spots.Spot] = ()) -> Finding:
@@ -40,7 +45,6 @@ def kept_tensors(call: Call, ctx: Any, args: Sequence[Any], live: Sequence[Tenso
     # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
     outputs = set(map(id, live)) - inputs
     for path, tensor in kept_on(ctx):
-        call.keeps_tensors = True
         if id(tensor) in outputs or id(tensor._base) in outputs:
             yield Hazard(("AGL212", call.subject.key, attribute_of(path)), partial(_output_on_ctx, call, path))
         elif id(tensor) in inputs:

@@ -71,9 +71,9 @@ def _names_of(call: Call, label: int | str, tensor: Tensor) -> list[str]:
 
 def _edited_saved(call: Call, label: int | str, names: list[str], harmful: bool) -> Finding | None:
     backward = call.subject.backward
-    places = spots.edits(backward, names, "edited here") or _any_edits(backward)
+    places = spots.edits(backward, names, "edited here")
     if proven := source.static_finding(backward, "AGL209"):
-        places = places or spots.on_lines(backward, [proven.line])
+        places = [*spots.on_lines(backward, [proven.line]), *places]
     elif not harmful or (places and _OVERWRITE.search(source.line_of(backward.path, places[0].line))):
         return None
     name = names[0] if names else f"ctx.saved_tensors[{label}]"
@@ -81,9 +81,7 @@ def _edited_saved(call: Call, label: int | str, names: list[str], harmful: bool)
 
 
 def _any_edits(backward: Method) -> list[spots.Spot]:
-    outline = source.outline(backward)
-    lines = [edit.line for edit in outline.edits if edit.name not in backward.parameters] if outline else []
-    return spots.on_lines(backward, lines, "edited here")
+    return [spot for name, spot in spots.all_edits(backward, "edited here") if name not in backward.parameters]
 
 
 def saved_mutation(call: Call, name: str | None, places: list[spots.Spot], *, is_saved: bool) -> Finding:

@@ -14,11 +14,10 @@ from autograd_lint.runtime.call import RECORDS, Call
 from autograd_lint.runtime.checks import signature_errors
 from autograd_lint.runtime.diagnosis import finding, quoted
 from autograd_lint.runtime.evidence import Escaped
-from autograd_lint.runtime.paths import is_plumbing
 from autograd_lint.runtime.subject import Subject, subject_of
 
 _KEYWORDS = r"keyword|multiple values for argument"
-_BINDING = r"missing a required|missing \d+ required|too many positional"
+_BINDING = r"missing (a )?required|missing \d+ required|too many positional"
 _NEEDS_SETUP = "it must override the setup_context"
 _VMAP_RULE = r"You tried to vmap over|vmap staticmethod|with vmap, you must"
 # What torch says when vmap meets an operation that it cannot batch.
@@ -28,7 +27,7 @@ UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]an
 def explain(escaped: Escaped) -> Finding | None:
     if escaped.deepest is None:
         return None
-    checks = (_legacy_call, _refused_arguments, _transform, _edited_view)
+    checks = (_legacy_call, _no_device_type, _refused_arguments, _saved_as_returned, _transform, _edited_view)
     return next(filter(None, (check(escaped) for check in checks)), None)
 
 
@@ -64,15 +63,36 @@ def _legacy_call(escaped: Escaped) -> Finding | None:
     return finding("AGL308", message, spots.at(escaped.deepest_site), advice)
 
 
+def _no_device_type(escaped: Escaped) -> Finding | None:
+    if not (match := escaped.says(r"^(custom_[fb]wd)\(\) missing .*'device_type'", TypeError)):
+        return None
+    message = f"torch.amp.{match[1]} is used without the device_type that it needs"
+    return finding("AGL311", message, spots.at(escaped.deepest_site), f'write `@{match[1]}(device_type="cuda")`')
+
+
+def _saved_as_returned(escaped: Escaped) -> Finding | None:
+    if not escaped.says("input that has been returned as-is as output is being saved", RuntimeError):
+        return None
+    for _, subject in _subjects(escaped):
+        setup, forward = subject.setup, subject.forward
+        message = f"{setup.title} saves an input that forward returned unchanged, which torch does not allow"
+        places = [*spots.reads(setup, "save_for_backward"), *spots.returns(forward, "returned here")[:2]]
+        advice = "return a view from forward, as in `x.view_as(x)`"
+        return finding("AGL303", message, [*places, *_called(escaped, subject)], advice)
+    return None
+
+
 def _refused_arguments(escaped: Escaped) -> Finding | None:
     assert escaped.deepest is not None
     if not escaped.says(f"{_KEYWORDS}|{_BINDING}", TypeError):
         return None
-    below = [entry.frame.f_code for entry in escaped.trace if entry.frame.f_code.co_name == "apply"]
-    in_apply = any(is_plumbing(code.co_filename) for code in below)
+    below = [entry.frame.f_code.co_name for entry in escaped.trace[escaped.trace.index(escaped.deepest) + 1 :]]
+    in_apply = "apply" in below
     # Python names the function that it could not call. torch names apply or forward, or none.
     blamed = re.match(r"(?:[\w<>]+\.)*(\w+)\(\)", escaped.text)
-    if not in_apply and blamed and blamed[1] not in ("apply", "forward", "decorate_fwd"):
+    if blamed and blamed[1] not in ("apply", "forward", "decorate_fwd", "wrapper"):
+        return None
+    if not in_apply and not blamed and "_bind" not in below:
         return None
     for _, subject in _subjects(escaped):
         if blamed and "." in blamed[0] and blamed[1] == "forward" and not in_apply:

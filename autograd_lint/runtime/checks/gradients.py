@@ -10,13 +10,20 @@ import torch
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.checks import returns
+from autograd_lint.runtime.checks import grad_mode, returns
 from autograd_lint.runtime.checks.containers import passes_gradients_itself
 from autograd_lint.runtime.diagnosis import Hazard, finding
 from autograd_lint.runtime.tensors import is_inexact, is_tensor, readable
 
 
-def integer_gradient(call: Call, index: int, dtype: torch.dtype) -> Finding:
+def integers(call: Call, entries: dict[int, Any]) -> Iterator[Hazard]:
+    """`entries` are those for the inputs that require a gradient."""
+    for index, entry in entries.items():
+        if entry is not None and not is_inexact(entry):
+            yield Hazard(("AGL111", call.subject.key, index), partial(_integer, call, index, entry.dtype))
+
+
+def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     message = (
         f"{call.subject.backward.title} returns a gradient of {dtype} for `{call.name_of(index)}`; "
         "torch casts it back silently, but any fractions are already lost"
@@ -62,6 +69,8 @@ def _dropped(call: Call, index: int) -> Finding | None:
         return None
     if _chosen_for_this_path(call, slot) and call.argument_ids[index] not in call.saved_ids:
         return None
+    if cause := grad_mode.cause(call, f"`{name}` gets no gradient", returns.places(call, slot)):
+        return cause
     message = f"{backward.title} returns None for `{name}`, which requires a gradient and so will not train"
     advice = f"return its gradient; if it is meant to be a constant here, pass `{name}.detach()` to apply"
     return finding("AGL112", message, returns.places(call, slot), advice)
@@ -128,7 +137,7 @@ def _ignored(call: Call, output: int, proven: bool) -> Finding | None:
 
 def saved_as_tensor(call: Call) -> Iterator[Hazard]:
     """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
-    if bytecode.bound_whole(call.subject.backward.code, "saved_tensors"):
+    if len(call.unpacked_ids or ()) == 1 and bytecode.bound_whole(call.subject.backward.code, "saved_tensors"):
         yield Hazard(("AGL201", call.subject.key), partial(_saved_as_tensor, call))
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime import source, spots
 from autograd_lint.runtime.checks.edits import edited_gradient
 from autograd_lint.runtime.checks.signature_errors import custom_fwd_beside_setup
 from autograd_lint.runtime.diagnosis import finding
@@ -50,20 +50,24 @@ def none_used(raised: Raised) -> Finding | None:
     call, method, name = raised.call, raised.method, nones[0]
     incoming = [method.parameter(index) for index, grad in enumerate(raised.given) if grad is None]
     if name in incoming and method is call.subject.backward:
-        filler = call.subject.filler
-        switch = bytecode.find(filler.code, "attribute", "set_materialize_grads")
+        origin = spots.reads(call.subject.filler, "set_materialize_grads", "gradients are not materialized")
         reason = (
             "set_materialize_grads(False) leaves an unused output's gradient None"
-            if switch
+            if origin
             else "its output is no tensor"
         )
-        origin = [spot for site in switch for spot in spots.at(site, "gradients are not materialized")]
     else:
         reason, origin = "", spots.bound(method, name, "assigned here")[:2]
     message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
     return finding(
         "AGL110", message, [*_failed(raised), *origin, *spots.called(call)], f"test `{name} is not None` first"
     )
+
+
+def optional_input(raised: Raised) -> Finding | None:
+    """In forward, a None is the caller's mistake unless forward itself means to allow it."""
+    found = none_used(raised)
+    return found if found and source.static_finding(raised.method, "AGL110") else None
 
 
 def _incoming(raised: Raised) -> list[tuple[int, Named]]:
@@ -79,8 +83,8 @@ def _incoming(raised: Raised) -> list[tuple[int, Named]]:
 
 
 def gradient_layout(raised: Raised) -> Finding | None:
-    if raised.says("more than one element of the written-to tensor") and (found := _incoming(raised)):
-        return edited_gradient(raised.call, found[0][0], _failed(raised))
+    if raised.says("more than one element of the written-to tensor") and (edited := _incoming(raised)):
+        return edited_gradient(raised.call, edited[0][0], _failed(raised))
     asserted = isinstance(raised.error, AssertionError) and raised.deepest and raised.deepest_site
     about_strides = raised.says(r"view size is not compatible|contiguous|[Ss]tride") or (
         asserted and any(word in source.line_of(*spots.at(raised.deepest_site)[0][:2]) for word in ("contig", "stride"))
@@ -93,7 +97,7 @@ def gradient_layout(raised: Raised) -> Finding | None:
     values = raised.deepest.values() if raised.deepest else []
     strides = [named.value.stride() for named in values if is_tensor(named.value)]
     found += [output for output in strided if raised.given[output].stride() in strides]
-    if not found and not (asserted and bytecode.steps(raised.method.code)):
+    if not found and not asserted:
         return None
     output = (found or strided)[0]
     name, grad = raised.method.parameter(raised.call.parameter_for(output)), raised.given[output]

@@ -1,4 +1,4 @@
-"""The lasting effects of `backward(inputs=[non_leaf])`: it retains the gradient for good, and runs the tensor's node."""
+"""What `backward(inputs=[non_leaf])` leaves behind: it retains the gradient for good, and runs the tensor's node."""
 
 import weakref
 from collections.abc import Iterator

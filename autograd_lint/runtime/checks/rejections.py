@@ -47,7 +47,7 @@ def rehearse(suspicion: Suspicion, recording: bool) -> Exception | None:
         return None
     try:
         with torch.set_grad_enabled(recording):
-            _Rehearsal.apply(torch.zeros(1, device="cpu", requires_grad=True), suspicion.mistake)
+            _Rehearsal.apply(torch.zeros(1, device="cpu", requires_grad=True), suspicion.mistake)  # type: ignore[no-untyped-call]
     except (TypeError, RuntimeError) as error:
         return error.with_traceback(None) if re.search(suspicion.pattern, str(error)) else None
     return None
@@ -67,8 +67,8 @@ def suspect(call: Call, ctx: Any, outputs: Sequence[Any]) -> Suspicion | None:
                 return Suspicion(pattern, explain, partial(_set, field, value) if field != "dirty_tensors" else None)
     for entry in ctx.dirty_tensors or ():
         if not any(entry is output for output in outputs):
-            position = call.argument_ids.index(id(entry)) if id(entry) in call.argument_ids else None
-            explain = partial(_dirty_not_returned, call, position)
+            index = call.argument_ids.index(id(entry)) if id(entry) in call.argument_ids else None
+            explain = partial(_dirty_not_returned, call, index)
             return Suspicion("marked as dirty .* not returned", explain, lambda ctx: ctx.mark_dirty(torch.zeros(1)))
     return None
 

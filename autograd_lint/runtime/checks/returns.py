@@ -1,14 +1,14 @@
 """Why torch rejected what backward or jvp returned. torch judges; this only explains."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime import bytecode, graph, source, spots
 from autograd_lint.runtime.call import Call, Returned
 from autograd_lint.runtime.diagnosis import a, counted, finding, quoted
 from autograd_lint.runtime.subject import Method
@@ -100,19 +100,24 @@ def missing_return(call: Call, needed: int) -> Finding | None:
     """backward gave None. Was that because it ran off its end?"""
     backward = call.subject.backward
     found = statements(backward, call.returned or Returned(_NONE, (_NONE,), None))
-    implicit = [statement.line for statement in found if statement.implicit]
+    # With one input, a bare `return` may well mean None.
+    implicit = [s.line for s in found if s.implicit or (needed > 1 and _code_on(backward, s.line) == "return")]
     # Another return that may have given the None leaves the matter open.
-    explicit = any(not s.implicit and (not s.slots or s.slots[0].text in ("None", "")) for s in found)
+    explicit = any(s.line not in implicit and (not s.slots or s.slots[0].text in ("None", "")) for s in found)
     if found and (not implicit or explicit):
         return None
     if not found and (needed == 1 or not bytecode.returns_only_none(backward.code)):
         return None
-    if needed == 1 and source.line_of(backward.path, implicit[0]).partition("#")[0].strip() in ("pass", "..."):
+    if needed == 1 and _code_on(backward, implicit[0]) in ("pass", "..."):
         return None
     names = quoted([call.subject.parameter(index) for index in range(needed)])
-    message = f"{backward.title} ends without a return, so there is no gradient for {names}"
+    message = f"{backward.title} ends without returning a value, so there is no gradient for {names}"
     where = [*spots.on_lines(backward, implicit), *spots.definition(backward), *spots.called(call)]
     return finding("AGL105", message, where, "return one gradient for each input; write `return None` if none is meant")
+
+
+def _code_on(method: Method, line: int) -> str:
+    return source.line_of(method.path, line).partition("#")[0].strip()
 
 
 def _nested(call: Call, slot: int, needed: int) -> Finding:
@@ -128,7 +133,7 @@ def _nested(call: Call, slot: int, needed: int) -> Finding:
     return finding("AGL104", message, places(call, slot), advice)
 
 
-def _too_few(call: Call, entries: tuple[type, ...], needed: int) -> Finding:
+def _too_few(call: Call, entries: Sequence[type], needed: int) -> Finding:
     subject = call.subject
     missing = [subject.parameter(index) for index in range(len(entries), needed)]
     given = "the operator is given" if subject.is_operator else "apply is given"
@@ -143,7 +148,7 @@ def _too_few(call: Call, entries: tuple[type, ...], needed: int) -> Finding:
     return _with_table(finding("AGL101", message, where, advice), call, needed)
 
 
-def too_many(call: Call, entries: tuple[type, ...], needed: int, tolerated: bool = False) -> Finding:
+def too_many(call: Call, entries: Sequence[type], needed: int, tolerated: bool = False) -> Finding:
     subject = call.subject
     message = f"{subject.backward.title} returns {counted(len(entries), 'gradient')} for {counted(needed, 'argument')}"
     advice = "return exactly one entry for each argument, in order"
@@ -167,15 +172,25 @@ def _with_table(found: Finding, call: Call, needed: int) -> Finding:
     return replace(found, table=table) if width <= 16 else found
 
 
+def _tensor_inputs(call: Call) -> list[int]:
+    """torch's shape errors and next_functions count only these."""
+    return [index for index, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)]
+
+
+def complex_for_real(call: Call, ctx: Any, entries: dict[int, Any]) -> tuple[int, ...]:
+    """The slots with a complex gradient, but for those whose input is known to be complex too."""
+    slots = [index for index, entry in entries.items() if entry is not None and entry.dtype.is_complex]
+    edges = dict(zip(_tensor_inputs(call), ctx.next_functions, strict=False)) if len(slots) > 1 else {}
+    return tuple(index for index in slots if index not in edges or not graph.is_complex(*edges[index]))
+
+
 def mismatch(call: Call, text: str) -> Finding | None:
     """A shape, device or dtype that torch rejects."""
     if "isFloatingType(grad.scalar_type())" in text and call.complex_slots:
-        real = [index for index in call.complex_slots if index not in call.complex_inputs]
-        index, problem, advice = (real or call.complex_slots)[0], "a complex gradient", "return its `.real` part"
+        index, problem, advice = call.complex_slots[0], "a complex gradient", "return its `.real` part"
         detail = "which is real"
     elif (match := _MISMATCH.search(text)) and call.argument_types:
-        # torch counts the tensors only.
-        index = [n for n, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)][int(match[1])]
+        index = _tensor_inputs(call)[int(match[1])]
         problem, detail, advice = _described(match[2])
     else:
         return None

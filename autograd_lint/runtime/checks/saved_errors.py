@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.context import replaced_call
 from autograd_lint.runtime.checks.edits import saved_mutation
 from autograd_lint.runtime.checks.rejections import FIELDS, reserved_name
@@ -25,7 +26,7 @@ def explain(raised: Raised) -> Finding | None:
         _flag_index,
         _read_too_early,
         _count,
-        _not_unpacked,
+        not_unpacked,
         _lost_attribute,
     )
     return next(filter(None, (check(raised) for check in checks)), None) if raised.deepest else None
@@ -146,30 +147,29 @@ def _never_saved(raised: Raised) -> Finding:
     if raised.method is call.subject.jvp:
         saving, other = other, saving
     failed = _failed(raised, "read here")
-    skipped = [
-        spot for site in bytecode.find(filler.code, "attribute", saving) for spot in spots.at(site, "not reached")
-    ]
+    skipped = spots.reads(filler, saving, "not reached")
     advice = f"call `ctx.{saving}(...)` in {filler.title if filler.defined else 'a setup_context'}"
     if assigned := spots.stored(filler, saving):
         reason, places = f"ctx.{saving} was assigned to, not called", [*assigned, *failed]
         advice = f"write `ctx.{saving}(...)`"
     elif other in call.ctx_calls:
         reason, places = f"only ctx.{other} was called", [*failed, *spots.at(call.ctx_calls[other], "saved here")]
+    elif skipped and (cause := grad_mode.cause(call, f"this call did not reach ctx.{saving}", failed)):
+        return cause
     elif skipped:
         reason, places = f"this call did not reach ctx.{saving}", [*failed, *skipped[:2]]
         advice = "save on every path that backward follows; test `ctx.needs_input_grad` to learn whether it will"
-        if "is_grad_enabled" in filler.names:
-            advice += ", since `torch.is_grad_enabled()` is always False in forward"
     else:
         reason, places = "nothing was saved", [*failed, *spots.definition(filler, "nothing is saved here")]
     message = f"{raised.method.title} reads ctx.saved_tensors, which is empty: {reason}"
     return finding("AGL205", message, [*places, *spots.called(call)], advice)
 
 
-def _not_unpacked(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
+def not_unpacked(raised: Raised) -> Finding | None:
     call = raised.call
-    if call.unpacked_ids is None or not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError)):
+    if call.unpacked_ids is None or raised.deepest is None:
+        return None
+    if not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError)):
         return None
     misused = [named for named in _saved_tuples(raised, raised.deepest) if not named.indexed]
     # A string or a tuple of indices shows that the tuple was taken for a tensor even where it is indexed.
@@ -187,7 +187,7 @@ def _not_unpacked(raised: Raised) -> Finding | None:
     )
     message = f"{raised.method.title} uses `{name}` as a tensor, but {what} a tuple of {counted(count, 'tensor')}"
     targets = f"({origin or 'x'},)" if count == 1 else ", ".join([origin or "x", *["_"] * (count - 1)])
-    binding = spots.at(bindings[origin]) if origin else []
+    binding = spots.at(bindings[origin]) if origin else spots.bound(raised.method, name)[:1]
     advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`"
     return finding("AGL201", message, [*binding, *_failed(raised, "used here"), *spots.called(call)], advice)
 
@@ -228,6 +228,8 @@ def unset_attribute(raised: Raised) -> Finding | None:
         advice = "leave it on ctx, so that a retained graph can run again; `ctx.save_for_backward` frees tensors itself"
         places = [*spots.on_lines(raised.method, lines), *failed]
     elif skipped := spots.stored(filler, name, "not reached in this call"):
+        if cause := grad_mode.cause(call, f"this call did not set `ctx.{name}`", failed):
+            return cause
         message = f"{raised.method.title} reads `ctx.{name}`, which this call did not set"
         places, advice = [*failed, *skipped[:2]], "set it on every path, or give it a default first"
     else:

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -56,6 +57,8 @@ class SecondOrder:
         self.marks: weakref.WeakSet[_Mark] = weakref.WeakSet()
         # Backwards of the passes under way, which cannot be differentiated.
         self.pending: list[tuple[weakref.ref[Any], Call, int | str | None]] = []
+        # If the last pass made a gradient with no graph at all, there was nothing to leave this mark on.
+        self.constant: _Mark | None = None
         self._culprits: dict[Hashable, list[int | str | None]] = {}
 
     def after_backward(self, call: Call, ctx: Any, grads: Sequence[Any]) -> None:
@@ -63,7 +66,7 @@ class SecondOrder:
         once = _is_once_differentiable(ctx._forward_cls.backward) or call.subject.backward_entry is _ONCE
         if not once and _TAKES_CARE & call.subject.backward.names:
             return
-        held: dict[int | str, Any] = {label: revive(reference) for label, reference, _ in call.unpacked}
+        held: dict[int | str, Any] = {label: revive(reference) for label, reference, _ in call.unpacked or ()}
         held |= dict(kept_on(ctx))
         held = {label: tensor for label, tensor in held.items() if tensor is not None and is_inexact(tensor)}
         made = {label: tensor for label, tensor in held.items() if _is_intermediate(call, label, tensor)}
@@ -103,6 +106,8 @@ class SecondOrder:
                 if is_tensor(gradient) and gradient.grad_fn is not None:
                     gradient.grad_fn.metadata.setdefault(_KEY, []).append(mark)
                     self.marks.add(mark)
+                elif is_tensor(gradient):
+                    self.constant = mark
 
     def _met(self, run: Pass) -> list[_Mark]:
         nodes = graph.reachable(map(graph.node_of, run.roots))
@@ -115,6 +120,8 @@ class SecondOrder:
                 yield Hazard(("AGL410", mark.call.subject.key, mark.culprit), mark.explain)
 
     def refused(self, escaped: Escaped, run: Pass) -> Finding | None:
+        if self.constant and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
+            return self.constant.explain()
         if escaped.says("marked with @once_differentiable|not have been used in the graph") and self.marks:
             return next((hazard.explain() for hazard in self.taken(run)), None)
         return None
@@ -163,5 +170,5 @@ def _looks_like_a_mask(tensor: Tensor) -> bool:
     """Zeros and one other magnitude, as a mask, a sign or a dropout pattern has."""
     if not readable(tensor):
         return False
-    sizes = tensor.detach().abs().float().unique().tolist()
+    sizes: list[float] = torch.unique(tensor.detach().abs().float()).tolist()
     return sizes == [1.0] or (len(sizes) <= 2 and 0.0 in sizes)

@@ -1,6 +1,7 @@
 """Exceptions that come of a method's signature, or of a method that is missing."""
 
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any
 
 from autograd_lint.findings import Finding
@@ -88,11 +89,10 @@ def in_forward(raised: Raised) -> Finding | None:
 
 def _uses_ctx(forward: Method) -> bool:
     """Whether the first parameter is treated as a ctx, whatever its name."""
-    every = bytecode.steps(forward.code)
     return any(
         (step.kind, step.value) == ("load", forward.ctx_name)
         and (after.kind == "store attribute" or after.value in ("save_for_backward", "needs_input_grad"))
-        for step, after in zip(every, every[1:], strict=False)
+        for step, after in pairwise(bytecode.steps(forward.code))
     )
 
 

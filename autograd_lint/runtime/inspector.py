@@ -1,0 +1,183 @@
+"""A closer look at a call that the Watcher found out of the ordinary: which checks apply to it."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lint.runtime.bytecode import Site
+from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.checks import containers, context, edits, escaped_errors, gradients, rejections, returns
+from autograd_lint.runtime.checks.rejections import Suspicion
+from autograd_lint.runtime.checks.second_order import SecondOrder
+from autograd_lint.runtime.diagnosis import Hazard
+from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.runtime.subject import Subject
+from autograd_lint.runtime.tensors import (
+    PLAIN,
+    PLAIN_OR_ATOM,
+    Tracked,
+    is_inexact,
+    is_tensor,
+    kept_on,
+    members,
+    track,
+    version,
+)
+
+_C: Any = torch._C
+# The version of each trainable input, by its position; and the tensors that the other arguments hold.
+BeforeForward = tuple[dict[int, int | None], list[containers.Held] | None]
+# The position and version of each incoming gradient; and the tensors kept on ctx.
+BeforeBackward = tuple[list[tuple[int, int | None]], Sequence[Tracked]]
+
+
+class Inspector:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._report = reporter.hazards
+        self.second_order = SecondOrder()
+        self.suspicions: deque[Suspicion] = deque(maxlen=8)
+        self.finds_nan = "AGL113" in reporter.settings.codes
+
+    def first_sight(self, cls: Any, subject: Subject) -> None:
+        if subject.kind == "plain" and not subject.nested:
+            self._report([Hazard(("apply", subject.key), partial(gradients.apply_returns_nothing, cls))])
+
+    def repeated_call(self, call: Call, name: str, earlier: object, tensors: tuple[Any, ...], site: Site) -> None:
+        self._report(context.repeated_call(call, name, earlier, tensors, site))
+
+    def before_forward(self, call: Call, ctx: Any, args: tuple[Any, ...]) -> BeforeForward:
+        subject, held = call.subject, None
+        if subject.kind == "plain" and not PLAIN_OR_ATOM.issuperset(call.argument_types):
+            held = containers.held_by(args[: len(args) - subject.hidden])
+        return {
+            position: version(args[position]) for position, needed in enumerate(ctx.needs_input_grad) if needed
+        }, held
+
+    def after_forward(
+        self, call: Call, ctx: Any, args: tuple[Any, ...], output: Any, before: BeforeForward | None, usual: bool
+    ) -> Exception | None:
+        """`usual`: only an edit or a held tensor can be amiss. It returns the exception to raise, if torch will."""
+        subject, (versions, held) = call.subject, before or ({}, None)
+        edited = [position for position, seen in versions.items() if version(args[position]) != seen]
+        if usual and held is None and not edited:
+            return None
+        outputs = output if isinstance(output, tuple) else (output,)
+        if suspicion := rejections.suspect(call, ctx, outputs):
+            if error := rejections.rehearse(suspicion, call.recording):
+                return self._reporter.error(suspicion.explain(), error)
+            self.suspicions.append(suspicion._replace(mistake=None))
+            return None
+        if subject.kind == "vmapped" and _leaks_a_batched_tensor(outputs):
+            explain = partial(escaped_errors.generated_rule, call, None)
+            self.suspicions.append(Suspicion(escaped_errors.UNBATCHABLE, explain))
+        if call.recording:
+            _note_saved_attributes(call, ctx.to_save or ())
+            if "apply" in call.ctx_attributes:
+                self.suspicions.append(Suspicion("not callable", partial(rejections.reserved_name, call, "apply")))
+            if len(outputs) > 1 and subject.ignores_a_gradient and subject.mapped and not call.quiet:
+                ctx.register_prehook(partial(_note_used_outputs, call))
+        if subject.direct and not call.quiet:
+            self._forward_hazards(call, ctx, args, output, held, edited)
+        return None
+
+    def _forward_hazards(
+        self, call: Call, ctx: Any, args: Any, output: Any, held: list[containers.Held] | None, edited: list[int]
+    ) -> None:
+        subject = call.subject
+        outputs = output if isinstance(output, tuple) else (output,)
+        if held is not None:
+            self._report(containers.hidden_inputs(call, args[: len(args) - subject.hidden], held, outputs))
+        if not call.recording:
+            return
+        self._report(edits.undeclared_edits(call, ctx, args, edited, outputs))
+        constant = set(map(id, ctx.non_differentiable or ()))
+        live = [t for t in outputs if is_tensor(t) and is_inexact(t) and id(t) not in constant]
+        self._report(context.kept_tensors(call, ctx, args, live))
+        if held:
+            self._report(containers.stored_outputs(call, args, held, live))
+        if subject.kind == "plain":
+            self._report(containers.hidden_outputs(call, output, outputs, live))
+
+    def before_backward(self, call: Call, ctx: Any, grads: tuple[Any, ...]) -> BeforeBackward:
+        call.unpacked = []
+        kept = [track(path, tensor) for path, tensor in kept_on(ctx)] if call.keeps_objects else ()
+        return [(output, version(grad)) for output, grad in enumerate(grads) if grad is not None], kept
+
+    def saved_read(self, unpacked: list[Tracked], tensors: tuple[Any, ...]) -> None:
+        unpacked += [track(position, tensor) for position, tensor in enumerate(tensors) if tensor is not None]
+
+    def after_backward(
+        self, call: Call, ctx: Any, grads: Any, results: tuple[Any, ...], before: BeforeBackward | None, usual: bool
+    ) -> None:
+        """`usual`: there is nothing to say of the results."""
+        if before is not None and call.subject.mapped:
+            self._edits_in_backward(call, ctx, grads, results, before)
+            if torch.is_grad_enabled() and call.subject.direct and call.argument_ids:
+                self.second_order.after_backward(call, ctx, grads)
+        if not usual:
+            self._results(call, ctx, grads, results)
+
+    def _results(self, call: Call, ctx: Any, grads: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+        pairs = list(zip(results, ctx.needs_input_grad, strict=False))
+        if not all(entry is None or is_tensor(entry) for entry, _ in pairs):
+            return
+        given = {index: entry for index, (entry, needed) in enumerate(pairs) if needed}
+        call.complex_slots = returns.complex_for_real(call, ctx, given)
+        if call.quiet or not call.subject.mapped:
+            return
+        self._report(gradients.integers(call, given))
+        self._report(gradients.saved_as_tensor(call))
+        subject = call.subject
+        needed = call.input_count - (subject.kind == "operator")
+        if len(results) < needed or any(entry is not None for entry in results[needed:]):
+            # torch is about to raise.
+            return
+        if subject.is_operator and len(results) > (count := len(subject.operator_arguments)):
+            explain = partial(returns.too_many, call, tuple(map(type, results)), count, tolerated=True)
+            self._report([Hazard(("AGL102", subject.key), explain)])
+        if absent := [index for index, entry in given.items() if entry is None]:
+            self._report(gradients.missing(call, absent, grads, results))
+        if subject.ignores_a_gradient:
+            self._report(gradients.ignored(call, grads, results))
+        if self.finds_nan and subject.direct:
+            self._report(gradients.not_finite(call, grads, results))
+
+    def _edits_in_backward(
+        self, call: Call, ctx: Any, grads: tuple[Any, ...], results: tuple[Any, ...], before: BeforeBackward
+    ) -> None:
+        versions, kept = before
+        for output, seen in versions:
+            if version(grads[output]) != seen:
+                explain = partial(edits.edited_gradient, call, output)
+                self._report([Hazard(("AGL405", call.subject.key, output), explain)])
+        self._report(edits.edited_saved(call, [*(call.unpacked or ()), *kept], results))
+        if call.kept_inputs:
+            self._report(context.inputs_on_ctx(call, ctx, kept, context.edited_since_forward(call, kept)))
+
+    def after_jvp(self, call: Call, result: Any) -> None:
+        if len(call.note_result(result)) != len(call.output_ids) or isinstance(result, list):
+            explain = partial(returns.tangent_count, call, len(call.output_ids))
+            self.suspicions.append(Suspicion("number of forward gradients|expected Variable or None", explain))
+
+
+def _leaks_a_batched_tensor(outputs: Sequence[Any]) -> bool:
+    wrappers = [output for output in outputs if is_tensor(output) and type(output) not in PLAIN]
+    inner = [member for wrapper in wrappers for _, member in members(wrapper)]
+    return any(is_tensor(member) and _C._functorch.is_batchedtensor(member) for member in inner)
+
+
+def _note_saved_attributes(call: Call, saved: tuple[Any, ...]) -> None:
+    for tensor in saved:
+        if tensor is not None and (tensor.__dict__ or type(tensor) not in PLAIN):
+            classes = [base for base in type(tensor).__mro__ if base not in Tensor.__mro__]
+            call.saved_attributes = (*call.saved_attributes, tuple(vars(tensor)), *map(vars, classes))
+
+
+def _note_used_outputs(call: Call, grads: tuple[Any, ...]) -> None:
+    """A node's pre-hook sees None for an unused output, where backward is given zeros."""
+    call.used_outputs = tuple(grad is not None for grad in grads)

@@ -1,0 +1,134 @@
+"""What the debug mode costs, as ratios of CPU time to plain torch within one run.
+
+The modes take turns in short rounds, and each figure is the median of the rounds' ratios, which a busy machine moves least.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import nn
+
+import autograd_lint
+
+LIMITS = {"3-element Function": 1.5, "training step": 1.03}
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return 2 * x * grad
+
+
+class RMSNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight, eps):
+        scale = (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+        ctx.save_for_backward(x, weight, scale)
+        return x * scale * weight
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, weight, scale = ctx.saved_tensors
+        unit, weighted = x * scale, grad * weight
+        grad_x = scale * (weighted - unit * (weighted * unit).mean(-1, keepdim=True))
+        return grad_x, (grad * unit).sum((0, 1)), None
+
+
+class SwiGLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gate, value):
+        ctx.save_for_backward(gate, value)
+        return nn.functional.silu(gate) * value
+
+    @staticmethod
+    def backward(ctx, grad):
+        gate, value = ctx.saved_tensors
+        sigmoid = gate.sigmoid()
+        return grad * value * sigmoid * (1 + gate * (1 - sigmoid)), grad * gate * sigmoid
+
+
+class Block(nn.Module):
+    """A transformer block, with three custom Functions."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gains = nn.Parameter(torch.ones(2, width))
+        self.attention = nn.MultiheadAttention(width, 4, batch_first=True)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(2 * width, width)
+
+    def forward(self, x):
+        normed = RMSNorm.apply(x, self.gains[0], 1e-6)
+        x = x + self.attention(normed, normed, normed, need_weights=False)[0]
+        return x + self.down(SwiGLU.apply(*self.up(RMSNorm.apply(x, self.gains[1], 1e-6)).chunk(2, -1)))
+
+
+def tiny_step() -> Callable[[], None]:
+    x = torch.ones(3, requires_grad=True)
+    return lambda: Square.apply(x).sum().backward()
+
+
+def training_step() -> Callable[[], None]:
+    model = nn.Sequential(nn.Embedding(256, 128), *(Block(128) for _ in range(4)), nn.Linear(128, 256))
+    optimizer = torch.optim.AdamW(model.parameters())
+    tokens = torch.randint(256, (8, 65))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(tokens[:, :-1]).mT, tokens[:, 1:]).backward()
+        optimizer.step()
+
+    return step
+
+
+def seconds(step: Callable[[], None], mode: Callable[[], AbstractContextManager], repeats: int) -> float:
+    with mode():
+        # The first call in a mode describes each Function, once.
+        step()
+        start = time.process_time()
+        for _ in range(repeats):
+            step()
+        return (time.process_time() - start) / repeats
+
+
+def compare(step: Callable[[], None], modes: dict, repeats: int, rounds: int) -> tuple[float, dict[str, float]]:
+    plain, ratios = [], {name: [] for name in modes}
+    for _ in range(rounds):
+        for name, mode in modes.items():
+            before, during, after = (seconds(step, each, repeats) for each in (nullcontext, mode, nullcontext))
+            plain.append(before)
+            ratios[name].append(2 * during / (before + after))
+    return statistics.median(plain), {name: statistics.median(values) for name, values in ratios.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=30)
+    rounds = parser.parse_args().rounds
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "Anomaly Detection")
+    modes = {"debug mode": autograd_lint.debug, "detect_anomaly": torch.autograd.detect_anomaly}
+    print(f"torch {torch.__version__}, Python {sys.version.split()[0]}")
+    exceeded = False
+    for name, step, repeats in (("3-element Function", tiny_step(), 300), ("training step", training_step(), 2)):
+        plain, ratios = compare(step, modes, repeats, rounds)
+        figures = ", ".join(f"{mode} {ratio:.3f}x" for mode, ratio in ratios.items())
+        print(f"{name}: plain {plain * 1e6:,.0f} us, {figures} (limit {LIMITS[name]}x)")
+        exceeded |= ratios["debug mode"] > LIMITS[name]
+    return int(exceeded)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
