@@ -2,7 +2,9 @@
 
 import json
 import re
+import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,18 @@ def test_the_editor_task_reads_concise_output(command):
     save("my ops.py")
     match = re.match(pattern["regexp"], command(*task["command"].split()[1:]).out)
     assert [match[pattern[part]] for part in ("file", "line", "column", "code")] == ["my ops.py", "13", "21", "AGL204"]
+
+
+def test_the_readme_shows_what_the_example_gives(command, flake8, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (shown,) = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert shown in command("examples").out
+    assert shown.splitlines()[0] in flake8("--select", "AGL", "examples").out
+
+
+def test_the_example_runs_only_once_it_is_fixed(command):
+    shutil.copy(ROOT / "examples" / "faulty_ops.py", "ops.py")
+    with pytest.raises(TypeError, match="only integer tensors of a single element"):
+        runpy.run_path("ops.py", run_name="__main__")
+    assert command("--fix").status == 0
+    assert runpy.run_path("ops.py", run_name="__main__")["logits"].grad.tolist() == [1, 1, 1]
