@@ -1,10 +1,7 @@
 """`explain` and linting, from arguments to exit status."""
 
 import argparse
-import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from autograd_lint.cli import formats, readable, terminal
 from autograd_lint.cli.arguments import STDIN, UsageError, parse_explain, parse_lint
@@ -49,7 +46,7 @@ def _lint(arguments: argparse.Namespace) -> int:
     mode: Mode = "diff" if arguments.diff else "fix" if arguments.fix else "check"
     targets = discover(arguments.paths, arguments.settings, arguments.stdin_filename, arguments.force_exclude)
     standard_input = _read_standard_input() if STDIN in arguments.paths else b""
-    with _rare_collections(), terminal.Progress(sys.stderr) as progress:
+    with terminal.Progress(sys.stderr) as progress:
         reports = check_all(targets, standard_input, mode, progress)
     stream = sys.stdout
     if mode == "diff":
@@ -88,14 +85,3 @@ def _status(reports: list[Report], exit_zero: bool) -> int:
 
 def _complain(message: str) -> None:
     terminal.write(sys.stderr, f"autograd-lint: error: {terminal.inert(message)}\n")
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Syntax trees are millions of objects with no cycles, which the collector would scan again and again."""
-    usual = gc.get_threshold()
-    gc.set_threshold(1_000_000, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
