@@ -67,8 +67,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
 
 
 def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:
-    place = max(wrong.wrong, key=lambda place: abs(wrong.elements[place].value))
-    if (truth := wrong.elements[place].value) and (factor := float(wrong.claimed[place]) / truth):
+    if factor := _likeliest_factor(wrong):
         text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
         advice = f"divide it by {factor:.4g}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
         yield "factor", text, advice, lambda one: one.claimed / factor
@@ -76,6 +75,19 @@ def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:
     yield "transposed", "uses the incoming gradient transposed", "transpose the incoming gradient", _incoming_transposed
     yield "conjugate", "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated
     yield "conjugate", "is the conjugate of the true gradient", "conjugate it", _conjugated_whole
+
+
+def _likeliest_factor(wrong: Comparison) -> float:
+    """From the sharpest measurement; a whole number, or one over it, if that is within the error."""
+    pairs = [(float(wrong.claimed[place]), wrong.elements[place]) for place in wrong.wrong]
+    for number, slope in wrong.directions.items():
+        pairs.append((float(wrong.claimed @ wrong.differences.direction(wrong.index, number)), slope))
+    measured = [(slope.noise / abs(slope.value), claim / slope.value) for claim, slope in pairs if claim * slope.value]
+    if not measured:
+        return 0.0
+    error, factor = min(measured)
+    simple = round(factor) if abs(factor) > 1 else 1 / round(1 / factor)
+    return simple if abs(simple) != 1 and math.isclose(simple, factor, rel_tol=error) else factor
 
 
 def _ratio(factor: float) -> str:

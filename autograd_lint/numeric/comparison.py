@@ -21,6 +21,8 @@ from autograd_lint.numeric.values import Unchecked
 RELATIVE, _ABSOLUTE = 1e-3, 1e-5
 # A disagreement counts from this many times the noise, and an agreement up to this share of noise in the slope.
 _MARGIN, _SHARP = 5, 0.02
+# A step resolves the function while noise stays below this share of the slope.
+_RESOLVED = 0.1
 _DIRECTIONS, _SEARCHES, _SAMPLES = 2, 3, 8
 
 
@@ -50,7 +52,8 @@ class Comparison:
     def __post_init__(self) -> None:
         # torch's absolute tolerance alone would pass any gradient that is small throughout.
         largest = float(self.claimed.nan_to_num(0, 0, 0).abs().max())
-        self.floor = max(1e-12, 100 * self.differences.precision)
+        scale = self.differences.natural_slope(self.index, self.part)
+        self.floor = max(1e-12, 100 * self.differences.precision) * (scale if 0 < scale < 1 else 1)
         self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
 
     @property
@@ -220,8 +223,16 @@ def _settle(comparison: Comparison, place: int) -> Outcome:
         gap = abs(claim - first.value) if math.isfinite(claim) else math.inf
         # Steps below an inner rounding all see a flat function. A longer one then sides with backward.
         doubted = any(abs(claim - other.value) < gap / 2 and other.noise < gap for other in slopes)
-        if _MARGIN * abs(first.value - second.value) < gap and not doubted:
+        if _corroborate(first, second, gap) and not doubted:
             comparison.elements[place] = first
             comparison.wrong.append(place)
             return Outcome.DIFFERS
     return Outcome.DISPUTED if against else Outcome.UNKNOWN
+
+
+def _corroborate(first: Slope, second: Slope, gap: float) -> bool:
+    """Steps longer than a function's period all see slopes near zero, but neither sharp nor alike ones."""
+    if any(slope.noise > _RESOLVED * slope.size + _MARGIN * slope.blind for slope in (first, second)):
+        return False
+    apart = abs(first.value - second.value)
+    return _MARGIN * apart < gap and apart <= _RESOLVED * first.size + _MARGIN * (first.blind + second.blind)

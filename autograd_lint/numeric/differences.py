@@ -95,6 +95,11 @@ class Differences:
             units.append(at.abs().clamp(min=float(sample.median()) if len(sample) else 1.0).where(movable, 0))
         return units
 
+    def natural_slope(self, index: int, part: int) -> float:
+        """An output's size over an input's: what a derivative is small in comparison with."""
+        unit = float(self.units[index].max())
+        return float(self._base[self.subject.parts[part][1]].abs().max()) / unit if unit else 0.0
+
     def direction(self, index: int, number: int) -> Tensor:
         return self.units[index] * signed_noise(len(self.units[index]), seed=1 + 16 * index + number)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.numeric.comparison import Comparison, Outcome
-from autograd_lint.numeric.differences import signed_noise
+from autograd_lint.numeric.differences import one_hot, signed_noise
 
 # Below this share of the gradient's size, a difference may be an approximation.
 _SIGNIFICANT = 0.02
@@ -48,12 +48,21 @@ def _is_staircase(one: Comparison) -> bool:
     if len(output) != len(at):
         return False
     sloped = {place for place, slope in one.elements.items() if slope.size > one.floor}
-    mostly_flat = 2 * len(sloped) <= len(one.elements) and sloped < set(one.wrong)
-    return mostly_flat or 4 * len(output.unique()) <= len(at.unique())
+    if 2 * len(sloped) <= len(one.elements) and sloped < set(one.wrong):
+        # Unlike the sloped half of a relu, an element that sets the scale moves other outputs than its own.
+        return all(_outputs_moved(one, place) > 1 for place in sloped)
+    return 4 * len(output.unique()) <= len(at[output != 0].unique())
+
+
+def _outputs_moved(one: Comparison, place: int) -> int:
+    differences = one.differences
+    step = one.elements[place].step * float(differences.units[one.index][place])
+    column = differences.rough(one.index, one_hot(one.claimed, place), step)
+    return int(column[differences.subject.parts[one.part][1]].count_nonzero())
 
 
 def _uses_tangent_space(one: Comparison) -> bool:
-    """A rotation has one degree of freedom less than its quaternion, so such a gradient leaves its last place unused."""
+    """A rotation has one degree of freedom less than its quaternion, so such a gradient has a spare last place."""
     subject = one.differences.subject
     form, output = subject.inputs[one.index].form, subject.outputs[one.part]
     if _holds_quaternions(form.view(subject.point[one.index])) and not form.view(one.claimed)[..., -1].any():

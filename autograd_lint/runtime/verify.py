@@ -1,12 +1,4 @@
-"""`--verify`: check each Function's gradient once, on inputs from the real run.
-
-The watcher makes a Verifier when a watch asks for one, and calls:
-
-- `verifier.before_forward(cls, call, arguments)` inside `Hooks.guard`, for every watched call, once `call.site` and
-  `call.recording` are set and before forward runs. `arguments` are those that forward is about to
-  get, without ctx. Findings go to the reporter.
-- `verifier.verdicts()` for the summary: one line a Function.
-"""
+"""`--verify`: check each Function's gradient once, on inputs from the real run, just before its forward."""
 
 import threading
 import time
@@ -60,6 +52,8 @@ class Verifier:
 
     def before_forward(self, cls: Any, call: Call, arguments: tuple[Any, ...]) -> None:
         subject = call.subject
+        # Without the ctx, if forward takes one.
+        arguments = arguments[len(arguments) - len(call.argument_types) :]
         with self._lock:
             if (progress := self._progress.get(subject.key)) is None:
                 progress = self._progress[subject.key] = _Progress(subject.name, _skipped("no call needed a gradient"))
