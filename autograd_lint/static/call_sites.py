@@ -31,7 +31,8 @@ class User:
         self.paths = Paths(self.m, ALWAYS)
         # Methods of a Function run with gradients off, and so does a subclass's dispatch.
         self.below_autograd = any(
-            outer.name == "__torch_dispatch__" or (is_function_class(resolver, outer) and scope.name in _CALLED_BY_TORCH)
+            outer.name == "__torch_dispatch__"
+            or (is_function_class(resolver, outer) and scope.name in _CALLED_BY_TORCH)
             for outer in scope.enclosing()
         )
 
@@ -89,4 +90,10 @@ class Application:
             return Opaque(nullable=True)
         if isinstance(value, Seq):
             return Opaque(Kind.SEQUENCE, nullable=False)
+        # An annotation proves nothing: people pass tensors as `float`.
+        if isinstance(value, Opaque) and value.kind in (Kind.SHAPE, Kind.NUMBER) and not value.parameter:
+            return Opaque(value.kind, nullable=False)
         return None
+
+    def is_present(self, value: Value) -> bool:
+        return not self.user.paths.possible(self.when, none_when(self.user.m, value))

@@ -1,5 +1,7 @@
 """Repairs, as edits to the original text: printing a libcst tree would lose bytes."""
 
+import re
+
 import libcst as cst
 
 from autograd_lint.findings import Edit
@@ -37,25 +39,24 @@ def append_entries(site: Site, count: int) -> list[Edit]:
 
 def drop_entries(site: Site, kept: int) -> list[Edit]:
     """Cut a tuple down to its first entries, unless a comment would go with the rest."""
-    elements = cst.ensure_type(site.node, cst.Tuple).elements
+    elements, lines = cst.ensure_type(site.node, cst.Tuple).elements, site.unit.module.lines
     start, end = site.at(elements[kept - 1].value).end, site.at(elements[-1].value).end
-    lines = site.unit.module.lines[start[0] - 1 : end[0]]
-    return [] if any("#" in line for line in lines[: -1 if len(lines) == 1 else None]) else [between(start, end, "")]
+    first = site.at(elements[kept].value).start[0]
+    if first > start[0] and all(re.fullmatch(r"(?:\s*None,?)+\s*", line) for line in lines[first - 1 : end[0]]):
+        return [Edit(first, 1, end[0] + 1, 1, "")]
+    return [] if any("#" in line for line in lines[start[0] - 1 : end[0] - 1]) else [between(start, end, "")]
 
 
 def list_to_tuple(site: Site) -> list[Edit]:
     node = cst.ensure_type(site.node, cst.List)
     (line, column), (end_line, end_column) = site.at(node.lbracket).start, site.at(node.rbracket).end
-    edits = [Edit(line, column, line, column + 1, "("), Edit(end_line, end_column - 1, end_line, end_column, ")")]
-    if len(node.elements) == 1 and not isinstance(node.elements[0].comma, cst.Comma):
-        only = site.at(node.elements[0].value)
-        touching = only.end == (end_line, end_column - 1)
-        return (
-            [edits[0], Edit(end_line, end_column - 1, end_line, end_column, ",)")]
-            if touching
-            else [*edits, *surround(only, "", ",")]
-        )
-    return edits
+    opening, closing = Edit(line, column, line, column + 1, "("), (end_line, end_column - 1)
+    if len(node.elements) != 1 or isinstance(node.elements[0].comma, cst.Comma):
+        return [opening, Edit(*closing, end_line, end_column, ")")]
+    only = site.at(node.elements[0].value)
+    if only.end == closing:
+        return [opening, Edit(*closing, end_line, end_column, ",)")]
+    return [opening, *surround(only, "", ","), Edit(*closing, end_line, end_column, ")")]
 
 
 def drop_comma(site: Site) -> list[Edit]:

@@ -9,7 +9,7 @@ import libcst as cst
 
 from autograd_lint.static.flow import context
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
-from autograd_lint.static.flow.events import CtxCalled, Returned
+from autograd_lint.static.flow.events import CtxCalled, Returned, Used
 from autograd_lint.static.flow.inlining import default_of, is_stub
 from autograd_lint.static.flow.interpreter import Interpreter, Trace
 from autograd_lint.static.flow.machine import Frame
@@ -79,7 +79,12 @@ class Model:
         self._run_forward()
         self.recorded = self._graph_is_recorded()
         self._run_derivatives()
-        self.paths = Paths(m, self._assumptions())
+        # Inputs for which every known call passes something. Set it before asking about paths.
+        self.always_passed: set[int] = set()
+
+    @cached_property
+    def paths(self) -> Paths:
+        return Paths(self.m, self._assumptions())
 
     def method(self, name: str) -> Method | None:
         return self.definition.backward if name == "backward" else self.definition.methods.get(name)
@@ -144,6 +149,18 @@ class Model:
                 if index < len(entries.head) and not all(is_none(o) for _, o in options(entries.head[index])):
                     return True
         return False
+
+    def is_present(self, value: Value) -> bool:
+        """Whether it is certainly not None."""
+        if isinstance(value, Opaque):
+            return not value.nullable or (value.kind is Kind.TENSOR and [value] == self.gradients)
+        return isinstance(value, Const | Seq) and not is_none(value)
+
+    def dereferenced_as_none(self, value: Value) -> Cond:
+        """Where the value is None and is used in a way that then raises."""
+        uses = (event for _, trace in self.traces for event in trace.of(Used) if event.how != "equality")
+        used = self.conds.any(self.conds.both(e.when, c) for e in uses for c, o in options(e.value) if o is value)
+        return used and self.conds.both(used, none_when(self.m, value))
 
     def looks_learned(self, index: int) -> bool:
         value = self.m.inputs[index]
@@ -307,7 +324,7 @@ class Model:
 
 
 def allows_none(model: Model, parameter: Parameter) -> bool:
-    return parameter.optional or parameter in model.m.none_tested
+    return (parameter.optional or parameter in model.m.none_tested) and parameter.index not in model.always_passed
 
 
 def entries_of(value: Value) -> Seq | None:
@@ -327,7 +344,8 @@ def _as_input(unknown: Value, passed: Value | None, parameter: cst.Param) -> Val
         return passed
     may_be_none = isinstance(passed, Opaque) and passed.nullable
     own = Parameter("input", unknown.parameter.index, parameter.name.value, may_be_none)
-    kind = passed.kind if isinstance(passed, Opaque) and passed.kind is not Kind.UNKNOWN else unknown.kind
+    kind = passed.kind if isinstance(passed, Opaque) else Kind.UNKNOWN
+    kind = Kind.TENSOR if kind is Kind.UNKNOWN and unknown.kind is Kind.TENSOR else kind
     return Opaque(kind, None, frozenset([own]), may_be_none, parameter=own)
 
 

@@ -33,7 +33,7 @@ class Paths:
                 yield self.conds.both(cond, when), option
 
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
-        """Whether the free facts can be chosen so that every path `among` those is bad, whatever the other facts are."""
+        """Whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
         conds = self.conds
         among = conds.both(conds.either(among, bad), self._plausible)
 
@@ -42,6 +42,19 @@ class Paths:
 
         reached = conds.forget(conds.both(among, bad), hidden)
         return reached != NEVER and conds.without(reached, conds.forget(conds.without(among, bad), hidden)) != NEVER
+
+    def together(self, first: Cond, second: Cond) -> bool:
+        """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""
+        if not self.plausible(first, second):
+            return False
+        if self.implies(first, second) or self.implies(second, first):
+            return True
+        both, either = self.conds.both(first, second), self.conds.either(first, second)
+        return self.forced(both, either, lambda _, atom: atom.kind in ("needs", "none", "unrepeatable"))
+
+    def settles(self, bad: Cond, among: Cond) -> bool:
+        """Whether every path `among` those is bad, or a caller can surely choose one that is."""
+        return not self.possible(self.conds.without(among, bad)) or self.credible(bad, among)
 
     def credible(self, bad: Cond, among: Cond) -> bool:
         """Whether one choice that a caller surely has is enough to lead to `bad`.

@@ -38,46 +38,46 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             bad, origin, cause = NEVER, None, ""
             for cond, option in options(event.value):
                 absent, why = _absent_when(model, option, name)
-                if here := conds.without(conds.all((cond, absent, event.when)), failed):
+                if absent and (here := conds.without(conds.all((cond, absent, event.when)), failed)):
                     bad, cause = conds.either(bad, here), cause or why
                     origin = origin or (switch.site if switch and option in model.gradients else site_of(option))
             if not bad:
                 continue
             failed = conds.either(failed, bad)
-            if _is_reportable(model, event, name) and model.paths.credible(bad, model.completes(trace)):
+            among = conds.both(model.completes(trace), _some_gradient_arrives(model) if switch else ALWAYS)
+            if _is_reportable(model, event, name) and model.paths.credible(bad, among):
                 text = event.site.text
-                message = f"{model.title(name)} uses `{text}` as a tensor, but {cause}"
-                yield Problem(
-                    "AGL110",
-                    event.site,
-                    message,
-                    f"test `{text} is not None` first",
-                    [(origin, "None comes from here")],
-                )
+                message = f"{model.title(name)} uses `{text}`, but {cause}"
+                related = [(origin, "None comes from here")]
+                yield Problem("AGL110", event.site, message, f"test `{text} is not None` first", related)
 
 
 def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
     if is_none(value):
-        return none_when(model.m, value), "it is None on some paths"
+        return ALWAYS, "it is None on some paths"
     if not isinstance(value, Opaque) or not value.parameter or value.parameter.index is None:
         return NEVER, ""
     if value.parameter.role == "input" and allows_none(model, value.parameter):
-        return none_when(model.m, value), f"`{value.parameter.name}` may be None"
-    if value in model.gradients and method == "backward":
+        return none_when(model.m, value), f"the input `{value.parameter.name}` may be None"
+    if value.nullable and value in model.gradients and method == "backward":
         switched_off = (w for w, v in model.marked("set_materialize_grads") if isinstance(v, Const) and not v.value)
-        others = [g for g in model.gradients if g is not value and g.parameter in model.m.none_tested]
-        # Code that tests another gradient may count on one of them being there.
-        another_arrives = (
-            model.conds.negate(model.conds.all(none_when(model.m, g) for g in others)) if others else ALWAYS
-        )
-        absent = model.conds.all((none_when(model.m, value), model.conds.any(switched_off), another_arrives))
-        return absent, "it is None when its output is unused, since gradients are not materialized"
+        absent = (model.conds.any(switched_off), none_when(model.m, value), _some_gradient_arrives(model))
+        return model.conds.all(absent), "it is None when its output is unused, since gradients are not materialized"
     return NEVER, ""
 
 
+def _some_gradient_arrives(model: Model) -> Cond:
+    """Code that tests one of several gradients may count on another being there."""
+    if len(model.gradients) > 1 and any(gradient.parameter in model.m.none_tested for gradient in model.gradients):
+        return model.conds.negate(model.conds.all(none_when(model.m, gradient) for gradient in model.gradients))
+    return ALWAYS
+
+
 def _is_reportable(model: Model, event: Used, method: str) -> bool:
-    """In forward, a default of None alone proves nothing: every caller may pass a value."""
-    if method in ("backward", "jvp") or model.for_call:
+    """forward fails at once on a None that it does not support. That is a fault only if it sets out to support it."""
+    if method in ("backward", "jvp"):
         return True
-    parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Opaque) and o.parameter]
-    return any(parameter in model.m.none_tested for parameter in parameters)
+    choices = [option for _, option in options(event.value)]
+    parameters = [option.parameter for option in choices if isinstance(option, Opaque) and option.parameter]
+    passed = model.for_call and any(is_none(option) and option in model.m.inputs for option in choices)
+    return passed or any(model.m.none_tested.get(parameter) in ("forward", method) for parameter in parameters)

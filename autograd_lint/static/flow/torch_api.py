@@ -16,12 +16,13 @@ CONSTRUCTORS = _names("tensor as_tensor from_numpy Tensor Parameter new_tensor a
 ONE_TENSOR = OPERATIONS | CASTS | CONSTRUCTORS
 # Methods that hardly anything but a tensor or an array has.
 DISTINCTIVE = _names(
-    "contiguous clone detach view view_as reshape reshape_as permute transpose squeeze unsqueeze expand expand_as type_as "
-    "float double half bfloat16 long sum mean flatten new_zeros new_ones new_empty new_full masked_fill clamp"
+    "contiguous clone detach view view_as reshape reshape_as permute transpose squeeze unsqueeze expand expand_as "
+    "type_as float double half bfloat16 long sum mean flatten new_zeros new_ones new_empty new_full masked_fill clamp"
 )
 # Modules, process groups and containers have methods of these names too, which may return anything.
 AMBIGUOUS = _names(
-    "norm linear embedding dropout layer_norm conv1d conv2d conv3d gather scatter select add sub pad inverse sort mode to"
+    "norm linear embedding dropout layer_norm conv1d conv2d conv3d gather scatter select add sub pad inverse "
+    "sort mode to"
 )
 # The result is, or may be, the same memory.
 VIEWS = _names(
@@ -45,6 +46,12 @@ PAIRS = _names("sort topk kthvalue mode cummax cummin aminmax var_mean std_mean 
 TENSOR_TUPLES = _names("split chunk unbind tensor_split split_with_sizes meshgrid broadcast_tensors")
 TAKE_SEQUENCES = _names(
     "cat concat concatenate stack hstack vstack einsum tensor as_tensor Tensor meshgrid multi_dot index_put"
+)
+# No argument of these can be a tuple of tensors.
+TAKE_NO_SEQUENCE = _names(
+    "add sub mul div pow matmul mm bmm mv dot outer addmm addcmul addcdiv maximum minimum lt le gt ge eq ne where "
+    "masked_fill masked_select gather scatter scatter_add index_select index_add type_as view_as expand_as reshape_as "
+    "linear clamp"
 )
 NAMESPACES = ("torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.special", "torch.nn.parameter")
 # Attributes and methods that describe a tensor without reading its values.

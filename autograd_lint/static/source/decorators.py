@@ -64,7 +64,7 @@ def _passes_through(scope: Scope) -> bool:
     ]
     if not calls:
         return not scope.node.args.vararg
-    results = [statement.value for statement in scope.statements if isinstance(statement, ast.Return)]
+    results = [statement.value for statement in scope.returns]
     for result in results:
         values = [b.value for b in scope.bindings.get(result.id, [])] if isinstance(result, ast.Name) else [result]
         if not values or any(value not in calls for value in values):

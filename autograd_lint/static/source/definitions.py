@@ -104,10 +104,24 @@ def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Defi
         for name in ("backward", "setup_context")
         if name in given and (symbol := resolver.expression(scope, given[name], deep=True)) != Literal(None)
     }
-    operator = _operator(resolver, scope, given["op"])
-    methods["forward"] = Method("forward", operator)
-    name = operator.name if operator else ast.unparse(given["op"]).strip("'")
-    return Definition(name, scope, call, methods, complete=all(k.arg for k in call.keywords), library=True)
+    return _operator_definition(resolver, scope, call, given["op"], methods, all(k.arg for k in call.keywords))
+
+
+def decorated_definition(resolver: Resolver, backward: Scope) -> Definition | None:
+    """For `@op.register_autograd` on the backward."""
+    match backward.decorators:
+        case [ast.Attribute(value=operator, attr="register_autograd") as node] if backward.parent:
+            methods = {"backward": Method("backward", backward)}
+            return _operator_definition(resolver, backward.parent, node, operator, methods, True)
+    return None
+
+
+def _operator_definition(
+    resolver: Resolver, scope: Scope, node: ast.expr, op: ast.expr, methods: dict[str, Method], complete: bool
+) -> Definition:
+    operator = _operator(resolver, scope, op)
+    name = operator.name if operator else ast.unparse(op).strip("'")
+    return Definition(name, scope, node, {**methods, "forward": Method("forward", operator)}, complete, library=True)
 
 
 def _operator(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | None:

@@ -8,6 +8,7 @@ from autograd_lint.static.gate import GRAD_READ, NEW_LEAF
 from autograd_lint.static.source.definitions import (
     Definition,
     class_definition,
+    decorated_definition,
     derives_from,
     follow_member,
     is_function_class,
@@ -51,6 +52,8 @@ def locate(resolver: Resolver) -> Located:
         if "register_autograd" in scope.text:
             calls = (node for node in scope.expressions() if isinstance(node, ast.Call))
             located.definitions += filter(None, (library_definition(resolver, scope, call) for call in calls))
+        if decorated := decorated_definition(resolver, scope):
+            located.definitions.append(decorated)
         if not scope.is_class and _is_user(resolver, scope, mention):
             located.users.append(scope)
     return located

@@ -5,6 +5,7 @@ import builtins
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from autograd_lint.static.source.loader import Loader
 from autograd_lint.static.source.modules import Module
@@ -45,7 +46,7 @@ class Instance:
 
 @dataclass(frozen=True)
 class Literal:
-    value: object
+    value: Any
 
 
 Symbol = Scope | External | Package | Member | Instance | Literal
@@ -78,6 +79,11 @@ class Resolver:
                 return self.attribute(self.expression(scope, node.value, deep=deep), node.attr, deep=deep)
             case ast.Constant():
                 return Literal(node.value)
+            case ast.Tuple() if all(isinstance(item, ast.Constant) and item.value is None for item in node.elts):
+                return Literal((None,) * len(node.elts))
+            case ast.BinOp(left=ast.Tuple(), op=ast.Mult(), right=ast.Constant(value=int() as times)) if times < 100:
+                padding = self.expression(scope, node.left)
+                return Literal(padding.value * times) if isinstance(padding, Literal) else None
             case ast.Call():
                 callee = self.expression(scope, node.func, deep=deep)
                 if external_name(callee) in _WRAPPERS and node.args:
