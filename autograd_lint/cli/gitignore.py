@@ -1,30 +1,27 @@
 """The .gitignore files that apply in a folder, carried down a walk.
 
-pathspec 1.1 judges whole paths, and a walk that asks it about folders silently loses files that git keeps: it ignores
-`src/` under `*`, `!*/`, `!*.py`, and `build/` under `build/**`, `!build/a.py`. It also raises on lines that git passes
-over, such as `!`. Here a pattern speaks only for the entry that it matches, and the tests hold that to git itself.
+wcmatch reads the globs. The matchers of pathspec 1.1 and dulwich 1.2 are no use here: they let a folder's pattern speak for
+what is below it, and so silently lose files that git keeps, as under `*`, `!*/`, `!*.py` or under `src/*/`.
 """
 
 import os
 import re
-import warnings
 from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
-_GLOB_PART = re.compile(r"(?<![^/])\*\*(?:/|$)|\*|\[[!^]?\]?[^\]]*\]|\\.|.")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*[^/]", "*": "[^/]*", "?": "[^/]"}
 
-
-class _Patterns(NamedTuple):
-    # One group for each line, the last line first, since the last that matches decides.
+class _Line(NamedTuple):
     regex: re.Pattern[str]
-    ignoring: tuple[bool, ...]
+    ignoring: bool
+    folders_only: bool
+    # Without a slash, a glob is matched against the name alone.
+    anchored: bool
 
 
 class GitIgnore(NamedTuple):
     # Each file's patterns, with the way from its folder to this one. The innermost comes first, and decides.
-    layers: tuple[tuple[_Patterns, str], ...] = ()
+    layers: tuple[tuple[list[_Line], str], ...] = ()
 
     @classmethod
     def above(cls, folder: str) -> "GitIgnore":
@@ -56,42 +53,25 @@ class GitIgnore(NamedTuple):
 
     def ignores(self, name: str, is_folder: bool) -> bool:
         for patterns, way in self.layers:
-            if match := patterns.regex.fullmatch(way + name + "/" * is_folder):
-                return patterns.ignoring[(match.lastindex or 0) - 1]
+            for regex, ignoring, folders_only, anchored in patterns:
+                if (is_folder or not folders_only) and regex.match(way + name if anchored else name):
+                    return ignoring
         return False
 
 
-def _read(file: Path) -> _Patterns | None:
+def _read(file: Path) -> list[_Line]:
+    """The last line comes first, since the last that matches decides."""
+    from wcmatch import glob
+
     try:
         text = file.read_text("utf-8-sig", "surrogateescape")
     except OSError:
-        return None
-    lines = [re.sub(r"(?<!\\) +$", "", line) for line in reversed(text.split("\n")) if not line.startswith("#")]
-    lines = [line for line in lines if line.strip("!/")]
-    if not lines:
-        return None
-    with warnings.catch_warnings():
-        # Such as `[[]`, which re may one day take for a nested set.
-        warnings.simplefilter("ignore")
-        regex = re.compile("|".join(f"({_translate(line.removeprefix('!'))})" for line in lines), re.DOTALL)
-    return _Patterns(regex, tuple(not line.startswith("!") for line in lines))
-
-
-def _translate(pattern: str) -> str:
-    """A regular expression for paths from the pattern's folder, where the path of a folder ends in a slash."""
-    glob = pattern.removesuffix("/")
-    body = "".join(map(_translate_part, _GLOB_PART.findall(glob.removeprefix("/"))))
-    return ("" if "/" in glob else "(?:.*/)?") + f"(?=[^/]){body}(?<!/)" + ("/" if pattern.endswith("/") else "/?")
-
-
-def _translate_part(part: str) -> str:
-    if part in _WILDCARDS:
-        return _WILDCARDS[part]
-    if not part.startswith("[") or part == "[":
-        return re.escape(part[-1])
-    characters = "(?!/)" + re.sub(r"^\[!", "[^", part)
-    try:
-        re.compile(characters)
-    except re.error:
-        return "(?!)"
-    return characters
+        return []
+    patterns = []
+    for written in reversed(text.split("\n")):
+        line = re.sub(r"(?<!\\) +$", "", written)
+        body = line.removeprefix("!").removesuffix("/")
+        if body.strip("/") and not line.startswith("#"):
+            (regex,), _ = glob.translate(body.removeprefix("/"), flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
+            patterns.append(_Line(re.compile(regex), not line.startswith("!"), line.endswith("/"), "/" in body))
+    return patterns

@@ -60,6 +60,7 @@ def test_a_folder_that_cannot_be_listed_is_reported(findings, monkeypatch):
         ("src/*\n!src/sub\n", "!top.py\n"),
         ("*_gen.py\n!src/\n", "top.py\n!sub\n"),
         ("build/**\n!build/top.py\n", "sub/**\n!sub/a*\n"),
+        ("src/*/\n[[:alpha:]]op.py\n", "{top,local}.py\n"),
         ("top.py/\n**/sub\n", "!/sub/\n"),
     ],
 )
