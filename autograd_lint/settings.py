@@ -163,6 +163,9 @@ def _items(values: Mapping[str, object], key: str) -> list[str]:
     """A list of strings as it is, or one string split at commas and line ends."""
     value = values.get(key, [])
     if isinstance(value, str):
+        # As a pattern, it would silently match nothing.
+        if re.search(r"""(?:^|[,\n])[\s\[{]*["']""", value):
+            raise SettingsError(f"write the items of `{key}` without quotes or brackets: {value.strip()}")
         return [item.strip() for item in re.split(r"[,\n]", value) if item.strip()]
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise SettingsError(f"`{key}` must be a list of strings, not {value!r}")

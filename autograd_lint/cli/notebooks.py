@@ -90,7 +90,10 @@ def _code_cells(data: bytes) -> list[tuple[int, str]]:
         kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
         if "python" not in (details.get("name") or kernel.get("language") or "python").lower():
             return []
-        cells = enumerate(notebook["cells"], 1)
+        cells = list(enumerate(notebook["cells"], 1))
+        for number, cell in cells:
+            if cell["cell_type"] not in ("code", "markdown", "raw"):
+                raise UnreadableError(f"cell {number} has the unknown type {cell['cell_type']!r}")
         return [(number, "".join(cell["source"])) for number, cell in cells if cell["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError) as error:
         raise UnreadableError("the file is not a notebook of format 4; open it in Jupyter and save it") from error

@@ -72,6 +72,7 @@ def test_a_broken_cell_costs_no_other_finding(findings):
         (json.dumps({"worksheets": [BAD]}), "format 4"),
         (json.dumps({"cells": [BAD]}), "format 4"),
         (json.dumps([BAD]), "format 4"),
+        (notebook(("Code", BAD)), "cell 1 has the unknown type"),
     ],
 )
 def test_a_damaged_notebook_is_reported(findings, content, cause):

@@ -85,6 +85,8 @@ def test_every_way_to_give_settings_agrees(flagged, name, content, flags):
         ("setup.cfg", "[autograd-lint]\nper-file-ignores = AGL9", "PATTERN:RULE"),
         ("setup.cfg", "[autograd-lint]\nper-file-ignores = ops.py:", "names no rule"),
         ("setup.cfg", "[autograd-lint]\nignore", "line 2"),
+        ("setup.cfg", '[autograd-lint]\nexclude = "gen"', "without quotes"),
+        ("setup.cfg", "[autograd-lint]\nexclude = ['gen', 'old']", "without quotes"),
     ],
 )
 def test_a_mistake_is_an_error_that_names_it(command, name, content, said):
