@@ -1,7 +1,7 @@
 """The .gitignore files that apply in a folder, carried down a walk.
 
-wcmatch reads the globs. The matchers of pathspec 1.1 and dulwich 1.2 are no use here: they let a folder's pattern speak for
-what is below it, and so silently lose files that git keeps, as under `*`, `!*/`, `!*.py` or under `src/*/`.
+wcmatch reads the globs. pathspec 1.1 and dulwich 1.2 would do the whole job, but silently lose files that git keeps:
+under `*`, `!*/`, `!*.py`, and under `src/*/`. Here a pattern speaks only for the entry that it matches, as in git.
 """
 
 import os
