@@ -80,13 +80,17 @@ class Application:
             return None
         return [self.user.m.live(value, self.when) for value in (*given, *(keywords[name] for name in following))]
 
-    def knowledge(self, value: Value) -> Value | None:
+    def knowledge(self, value: Value, none_matters: bool) -> Value | None:
         """What the Function's own evaluation may take for granted about an argument."""
         m, choices = self.user.m, [option for _, option in options(value)]
         if isinstance(value, Const):
             return Const(value.value)
         optional = any(is_none(o) or (isinstance(o, Opaque) and o.parameter and o.parameter.optional) for o in choices)
-        if optional and self.user.paths.credible(m.conds.both(self.when, none_when(m, value)), self.when):
+        if (
+            none_matters
+            and optional
+            and self.user.paths.credible(m.conds.both(self.when, none_when(m, value)), self.when)
+        ):
             return Opaque(nullable=True)
         if isinstance(value, Seq):
             return Opaque(Kind.SEQUENCE, nullable=False)

@@ -12,15 +12,23 @@ _SIGNS = tuple(
         rb"_make_(?:wrapper_)?subclass",
     )
 )
-NEW_LEAF = r"requires_grad(?: *= *True|_\()"
-GRAD_READ = r"\.grad\b(?!\()"
-_NEW_LEAF, _GRAD_READ = re.compile(NEW_LEAF.encode()), re.compile(GRAD_READ.encode())
+_NEW_LEAF = re.compile(rb"requires_grad(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
+_OPERATOR_BEFORE = re.compile(rb"[-+*/@] *[\w.]+\(")
+_GRAD_READ = re.compile(rb"\.grad\b(?!\()")
 _INSTANCE_CALLED = re.compile(rb"\b_*[A-Z]\w*\(\)\(")
 
 
 def may_hold_autograd(data: bytes) -> bool:
-    return bool(
+    return (
         any(sign.search(data) for sign in _SIGNS)
-        or (_NEW_LEAF.search(data) and _GRAD_READ.search(data))
+        or may_read_non_leaf_grad(data)
         or (b"()(" in data and any(_INSTANCE_CALLED.search(line) for line in data.splitlines() if b"()(" in line))
     )
+
+
+def may_read_non_leaf_grad(data: bytes) -> bool:
+    """Whether `.grad` is read, and some expression goes on to compute with a leaf that it has just made."""
+    for leaf in _NEW_LEAF.finditer(data):
+        if leaf[1] or _OPERATOR_BEFORE.search(data, data.rfind(b"\n", 0, leaf.start()) + 1, leaf.start()):
+            return _GRAD_READ.search(data) is not None
+    return False

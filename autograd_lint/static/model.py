@@ -1,6 +1,7 @@
 """A Function as torch runs it: forward, setup_context and then backward, evaluated one after the other on one ctx."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -158,9 +159,16 @@ class Model:
 
     def dereferenced_as_none(self, value: Value) -> Cond:
         """Where the value is None and is used in a way that then raises."""
-        uses = (event for _, trace in self.traces for event in trace.of(Used) if event.how != "equality")
-        used = self.conds.any(self.conds.both(e.when, c) for e in uses for c, o in options(e.value) if o is value)
+        used = self.conds.any(self.conds.both(when, cond) for when, cond in self._uses.get(value, ()))
         return used and self.conds.both(used, none_when(self.m, value))
+
+    @cached_property
+    def _uses(self) -> dict[Value, list[tuple[Cond, Cond]]]:
+        uses = defaultdict(list)
+        for event in (event for _, trace in self.traces for event in trace.of(Used) if event.how != "equality"):
+            for cond, option in options(event.value):
+                uses[option].append((event.when, cond))
+        return uses
 
     def looks_learned(self, index: int) -> bool:
         value = self.m.inputs[index]
@@ -306,7 +314,7 @@ class Model:
         site = self.node_of("forward")
         if site is None or self.signature is None or not isinstance(site.node, cst.FunctionDef):
             return None
-        annotations = map(annotation_of, (site.node, *self.signature.positional))
+        annotations = [annotation_of(site.node), *map(annotation_of, self.signature.positional)]
         return any(re.search(r"(?:[lL]ist|Sequence)\[[^\]]*Tensor", annotation) for annotation in annotations)
 
     def _assumptions(self) -> Cond:

@@ -5,6 +5,7 @@ None, say. A fault on such a path would be a false report. These questions ask f
 """
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from autograd_lint.static.flow.conditions import NEVER, Atom, Cond
 from autograd_lint.static.flow.machine import Machine
@@ -14,14 +15,17 @@ from autograd_lint.static.flow.values import Value, options
 class Paths:
     def __init__(self, m: Machine, assumed: Cond) -> None:
         self.conds = m.conds
-        self._assumed = assumed
-        self._plausible = m.conds.without(assumed, m.doubtful)
+        self._assumed, self._doubtful = assumed, m.doubtful
+
+    @cached_property
+    def _plausible(self) -> Cond:
+        return self.conds.without(self._assumed, self.conds.any(self._doubtful))
 
     def possible(self, *conds: Cond) -> bool:
-        return self.conds.all((self._assumed, *conds)) != NEVER
+        return self.conds.meet(self.conds.all(conds), self._assumed)
 
     def plausible(self, *conds: Cond) -> bool:
-        return self.conds.all((self._plausible, *conds)) != NEVER
+        return self.possible(*conds) and self.conds.meet(self.conds.all(conds), self._plausible)
 
     def implies(self, cond: Cond, consequence: Cond) -> bool:
         return not self.plausible(cond, self.conds.negate(consequence))

@@ -58,6 +58,7 @@ _OF_MODEL = (
     amp.decorators,
     mutation.saved_mutated,
     mutation.mark_dirty,
+    mutation.dirty_not_returned,
     mutation.grad_output_mutated,
     lost_gradients.container_output,
     lost_gradients.grad_output_ignored,

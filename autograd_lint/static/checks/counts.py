@@ -94,7 +94,9 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> I
     title, site = model.title("backward"), result.event.site
     for index, entry in enumerate(surplus, most):
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))
-        if model.paths.credible(model.conds.any(present), result.when):
+        left_out = model.m.inputs[index : index + 1]
+        raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
+        if model.paths.credible(model.conds.without(model.conds.any(present), raised_before), result.when):
             message = (
                 f"{title} returns `{entry_text(result, index)}` in position {index + 1}, but {_given(model, most)}"
             )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from autograd_lint.static.call_sites import Application
-from autograd_lint.static.flow.conditions import NEVER
 from autograd_lint.static.flow.context import SAVING_METHODS
 from autograd_lint.static.flow.signatures import Signature
 from autograd_lint.static.flow.syntax import Parser
@@ -52,6 +51,24 @@ class Subject:
         """What apply takes, if it hands its arguments straight to a known forward."""
         return self.model.signature if self._applies_directly else None
 
+    @cached_property
+    def _given_gradients(self) -> set[int]:
+        """The inputs for which backward can return something that is certainly not None."""
+        rows = (result.entries.head for result in self.model.results if result.entries)
+        return {
+            i for row in rows for i, entry in enumerate(row) if any(self.model.is_present(o) for _, o in options(entry))
+        }
+
+    @cached_property
+    def _none_matters(self) -> set[int]:
+        inputs = enumerate(self.model.m.inputs)
+        return self._given_gradients | {index for index, value in inputs if self.model.dereferenced_as_none(value)}
+
+    @cached_property
+    def _non_tensor_matters(self) -> set[int]:
+        saved = {leaf for method in SAVING_METHODS for _, leaf in self.model.marked(method)}
+        return self._given_gradients | {index for index, value in enumerate(self.model.m.inputs) if value in saved}
+
     def model_for(self, arguments: list[Value | None]) -> Model:
         key = tuple(map(_key, arguments))
         if key not in self._models:
@@ -65,9 +82,11 @@ class Subject:
             arguments = signature and application.arguments(signature)
             if not arguments or not application.user.records_graph(application.call):
                 continue
-            known = [application.knowledge(argument) for argument in arguments]
+            known = [application.knowledge(value, index in self._none_matters) for index, value in enumerate(arguments)]
             telling = _count_may_matter(self.model, len(known)) or any(
-                _argument_may_matter(self.model, index, value) for index, value in enumerate(known)
+                index in (self._none_matters if _may_be_none(value) else self._non_tensor_matters)
+                for index, value in enumerate(known)
+                if value is not None
             )
             if telling and (len(self._models) < _MOST_FORMS_OF_CALL or tuple(map(_key, known)) in self._models):
                 yield application, self.model_for(known)
@@ -89,17 +108,8 @@ def _count_may_matter(model: Model, passed: int) -> bool:
     return any(result.count is None or result.count < passed for result in model.results)
 
 
-def _argument_may_matter(model: Model, index: int, passed: Value | None) -> bool:
-    """Whether a None or a non-tensor could be saved, used as a tensor or given a gradient."""
-    if passed is None or index >= len(model.m.inputs):
-        return False
-    value = model.m.inputs[index]
-    entries = (result.entries.head[index : index + 1] for result in model.results if result.entries)
-    if any(model.is_present(option) for entry in entries for item in entry for _, option in options(item)):
-        return True
-    if is_none(passed) or (isinstance(passed, Opaque) and passed.nullable):
-        return model.dereferenced_as_none(value) != NEVER
-    return any(leaf is value for method in SAVING_METHODS for _, leaf in model.marked(method))
+def _may_be_none(value: Value) -> bool:
+    return is_none(value) or (isinstance(value, Opaque) and value.nullable)
 
 
 def _key(value: Value | None) -> Hashable:

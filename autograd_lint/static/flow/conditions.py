@@ -34,6 +34,7 @@ class Conditions:
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
         self._named: dict[Hashable, Cond] = {}
         self._conjunctions: dict[tuple[Cond, Cond], Cond] = {}
+        self._meetings: dict[tuple[Cond, Cond], bool] = {}
         self._negations: dict[Cond, Cond] = {NEVER: ALWAYS, ALWAYS: NEVER}
 
     def atom(self, key: Hashable, atom: Atom) -> Cond:
@@ -64,6 +65,22 @@ class Conditions:
                 b_low = b_high = b
             found = self._node(max(a_atom, b_atom), self.both(a_low, b_low), self.both(a_high, b_high))
             self._conjunctions[a, b] = found
+        return found
+
+    def meet(self, a: Cond, b: Cond) -> bool:
+        """Whether both can hold. It stops at the first such path, where `both` would build them all."""
+        if a <= ALWAYS or b <= ALWAYS or a == b:
+            return bool(a and b)
+        found = self._meetings.get((a, b))
+        if found is None:
+            if len(self._meetings) > _MOST_STEPS:
+                raise TooComplexError("its conditions are too entangled")
+            (a_atom, a_low, a_high), (b_atom, b_low, b_high) = self._nodes[a], self._nodes[b]
+            if a_atom < b_atom:
+                a_low = a_high = a
+            elif b_atom < a_atom:
+                b_low = b_high = b
+            found = self._meetings[a, b] = self.meet(a_high, b_high) or self.meet(a_low, b_low)
         return found
 
     def negate(self, a: Cond) -> Cond:

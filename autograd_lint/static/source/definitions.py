@@ -99,7 +99,7 @@ def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Defi
     given = dict(zip(("op", "backward"), arguments, strict=False)) | {k.arg: k.value for k in call.keywords if k.arg}
     if "op" not in given or "backward" not in given:
         return None
-    methods = {
+    methods: dict[str, Method] = {
         name: _method(resolver, name, symbol, None)
         for name in ("backward", "setup_context")
         if name in given and (symbol := resolver.expression(scope, given[name], deep=True)) != Literal(None)

@@ -28,6 +28,9 @@ class Loader:
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""
+        while len(self._scopes) > _TREES_KEPT:
+            if oldest := self._scopes.pop(next(iter(self._scopes))):
+                oldest.release()
         module, on_disk = Module(path, text), self.read(path)
         scope = self.scope(on_disk) if on_disk and on_disk.text == module.text else None
         return scope or Scope(module.parse(), module, None)
@@ -38,8 +41,6 @@ class Loader:
         except UnreadableError:
             scope = None
         self._scopes[module] = scope
-        if len(self._scopes) > _TREES_KEPT:
-            del self._scopes[next(iter(self._scopes))]
         return scope
 
     def locate(self, folder: Path, dotted: str, level: int) -> Path | None:

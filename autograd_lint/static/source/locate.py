@@ -2,9 +2,10 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from autograd_lint.static.gate import GRAD_READ, NEW_LEAF
+from autograd_lint.static.gate import may_read_non_leaf_grad
 from autograd_lint.static.source.definitions import (
     Definition,
     class_definition,
@@ -14,13 +15,15 @@ from autograd_lint.static.source.definitions import (
     is_function_class,
     library_definition,
 )
+from autograd_lint.static.source.modules import Module
 from autograd_lint.static.source.scopes import Import, Scope
 from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
 
 MODULE_BASES = {"torch.nn.Module", "torch.nn.modules.Module", "torch.nn.modules.module.Module"}
 TENSOR_BASES = {"torch.Tensor", "torch._tensor.Tensor"}
 _SUBCLASS_MAKER = re.compile(r"_make_(?:wrapper_)?subclass")
-_TRAINABLE = re.compile(rf"{NEW_LEAF}|Parameter\(|self\.\w+\(")
+_MAY_BIND_ONE = re.compile(r"import |class |self\.\w+(?::.*)? = [\w.]+(?:\(\))?(?:\.apply)? *(?:#.*)?$", re.MULTILINE)
+_TRAINABLE = re.compile(r"requires_grad(?: *= *True|_\()|Parameter\(|self\.\w+\(")
 
 
 @dataclass
@@ -44,17 +47,18 @@ def locate(resolver: Resolver) -> Located:
             located.definitions.append(class_definition(resolver, scope))
         elif scope.is_class and "backward" in scope.bindings and derives_from(resolver, scope, MODULE_BASES):
             located.modules_with_backward.append(scope)
-        elif "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
+        elif scope.is_class and "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
             located.wrapper_subclasses.append(scope)
         words |= _telling_names(resolver, scope)
-    mention = re.compile("|".join(map(re.escape, sorted(words))))
+    mentions = _lines_with(resolver.root.module, words)
+    reads_grad = may_read_non_leaf_grad(resolver.root.module.text.encode(errors="replace"))
     for scope in scopes:
         if "register_autograd" in scope.text:
             calls = (node for node in scope.expressions() if isinstance(node, ast.Call))
             located.definitions += filter(None, (library_definition(resolver, scope, call) for call in calls))
         if decorated := decorated_definition(resolver, scope):
             located.definitions.append(decorated)
-        if not scope.is_class and _is_user(resolver, scope, mention):
+        if not scope.is_class and _is_user(resolver, scope, mentions, reads_grad):
             located.users.append(scope)
     return located
 
@@ -88,8 +92,8 @@ def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
     """Names bound here whose mention may be a use of a Function or of a tensor subclass."""
-    names = set()
-    if scope.is_function and not any(word in scope.text for word in ("import", "class", "self.", "apply")):
+    names: set[str] = set()
+    if scope.is_function and not _MAY_BIND_ONE.search(scope.text):
         return names
     for name, bindings in scope.bindings.items():
         for binding in bindings:
@@ -102,9 +106,12 @@ def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
                     names.add(f"{name}.")
                 elif _is_telling(resolver, symbol):
                     names.add(name)
-            elif value and not (scope.is_function and "." not in name and "apply" not in scope.text):
-                if _is_telling(resolver, resolver.expression(scope, value)):
-                    names.add(name.rpartition(".")[2])
+            elif (
+                value
+                and ("." in name or not scope.is_function)
+                and _is_telling(resolver, resolver.expression(scope, value))
+            ):
+                names.add(name.rpartition(".")[2])
     return names
 
 
@@ -113,25 +120,26 @@ def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
     return is_class or _is_function_part(resolver, symbol)
 
 
-def _is_user(resolver: Resolver, scope: Scope, mention: re.Pattern[str]) -> bool:
-    lines, start, pieces = scope.module.lines, scope.line - 1, []
-    for child in scope.children:
-        pieces += lines[start : child.line - 1]
-        start = child.last_line
-    text = "\n".join(pieces + lines[start : scope.last_line])
-    if re.search(NEW_LEAF, text) and re.search(GRAD_READ, text):
+def _lines_with(module: Module, words: set[str]) -> list[int]:
+    mention = re.compile("|".join(map(re.escape, sorted(words))))
+    return [number for number, line in enumerate(module.lines, 1) if mention.search(line)]
+
+
+def _is_user(resolver: Resolver, scope: Scope, mentions: list[int], reads_grad: bool) -> bool:
+    if reads_grad and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
         return True
-    if not mention.search(text):
+    lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
+    if not lines:
         return False
     this = self_symbol(resolver, scope)
-    for node in scope.expressions():
+    for node in scope.expressions(lines):
         called = isinstance(node, ast.Call)
         target = node.func if isinstance(node, ast.Call) else node
         if called or (isinstance(node, ast.Attribute) and node.attr == "apply"):
             symbol = _resolve_in_method(resolver, scope, target, this)
             if _is_function_part(resolver, symbol) or (called and is_function_class(resolver, symbol)):
                 return True
-            if called and subclass_constructor(resolver, symbol) and _TRAINABLE.search(text):
+            if called and subclass_constructor(resolver, symbol) and _TRAINABLE.search(scope.text):
                 return True
         elif isinstance(node, ast.Assign | ast.IfExp):
             chosen = node.value if isinstance(node, ast.Assign) else node.body

@@ -69,6 +69,7 @@ class Resolver:
         self._roots: dict[Path, Scope | None] = {root.module.path: root}
         self._values: dict[tuple[Binding, bool], Symbol | None] = {}
         self._lineages: dict[Scope, list[Symbol | None]] = {}
+        self._seen_from_inside: dict[tuple[Scope, str, bool], Symbol | None] = {}
         self._starred: dict[tuple[Scope, str, bool], Symbol | None] = {}
 
     def expression(self, scope: Scope, node: ast.AST, *, deep: bool = False) -> Symbol | None:
@@ -96,6 +97,11 @@ class Resolver:
 
     def name(self, scope: Scope, name: str, line: int | None = None, *, deep: bool = False) -> Symbol | None:
         """`line` says where in `scope` the name is read. Code in nested functions runs after all of an outer scope."""
+        if scope.is_function and name not in scope.bindings and scope.parent:
+            outer = next(outer for outer in scope.parent.enclosing() if not outer.is_class)
+            if (outer, name, deep) not in self._seen_from_inside:
+                self._seen_from_inside[outer, name, deep] = self.name(outer, name, deep=deep)
+            return self._seen_from_inside[outer, name, deep]
         for outer in scope.enclosing():
             if outer is scope or not outer.is_class:
                 bindings = outer.bindings.get(name, [])
@@ -188,7 +194,7 @@ class Resolver:
             found = self._only(root, name, bindings, deep) if bindings else self._from_star(root, name, deep)
         if found is None and (path.name == "__init__.py" or path.suffix != ".py"):
             inner = self._loader.locate(path.parent if path.suffix == ".py" else path, name, 1)
-            return inner and Package(inner)
+            return Package(inner) if inner else None
         return found
 
     def _root_of(self, module: Module) -> Scope | None:
