@@ -105,13 +105,14 @@ def open_container(value: object) -> Opened | None:
         return open_container(dict(value.items()))
     if isinstance(value, torch.Tensor | torch.nn.Module | torch.Size):
         return None
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(type(value)):
         if isinstance(value, dict):  # Only its constructor keeps the items and the fields in step.
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
             return Opened("record", fields, lambda entries: cls(**entries))
         return open_object(value)
     if isinstance(value, dict | UserDict):
-        return Opened("mapping", dict(value), partial(cls, value.default_factory) if cls is defaultdict else cls)
+        make = partial(cls, value.default_factory) if type(value) is defaultdict else cls
+        return Opened("mapping", dict(value), make)
     if isinstance(value, list | tuple | deque):
         from_items = getattr(cls, "_make", cls)
         return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))

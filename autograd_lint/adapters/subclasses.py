@@ -110,7 +110,7 @@ class Unwrap(Function):
         if type(wrapper) in (Tensor, torch.nn.Parameter) or (only and not isinstance(wrapper, only)):
             return wrapper.detach()
         if attribute is None:
-            with torch._C._DisableTorchDispatch():  # type: ignore[attr-defined]
+            with torch._C._DisableTorchDispatch():
                 return Tensor._make_subclass(Tensor, wrapper)
         inner = getattr(wrapper, attribute)
         described = f"{type(wrapper).__name__}.{attribute}"

@@ -45,7 +45,11 @@ def gradcheck(fn: Callable[..., Any], inputs: Any) -> bool:
 
     try:
         with torch.inference_mode(False):
-            fault = _find_fault(Call(fn, arguments, names, open_anything, same_random_numbers))
+            call = Call(fn, arguments, names, open_anything, same_random_numbers)
+            differences = _most_precise(call)
+            fault = _find_fault(differences)
+            if fault and differences.subject.misreads_promotion(differences.incoming):
+                fault = _find_fault(Differences(Subject(call, promote=False)))
     except Unchecked as reason:
         raise AutogradError(f"{title} could not be checked: {reason}") from None
     if fault:
@@ -64,8 +68,7 @@ def _describe(fn: Any, count: int) -> tuple[str, list[str]]:
     return "The function" if name == "<lambda>" else name, parameter_names(fn, count)
 
 
-def _find_fault(call: Call) -> tuple[Cause, BaseException | None] | None:
-    differences = _most_precise(call)
+def _find_fault(differences: Differences) -> tuple[Cause, BaseException | None] | None:
     subject = differences.subject
     try:
         unknown = None
@@ -99,7 +102,8 @@ def _most_precise(call: Call) -> Differences:
 
 def _comparisons(differences: Differences) -> Iterator[Comparison]:
     subject = differences.subject
-    work = sum(_WORK_PER_TENSOR + one.form.size for one in (*subject.inputs, *subject.outputs))
+    forms = [given.form for given in subject.inputs] + [output.form for output in subject.outputs]
+    work = sum(_WORK_PER_TENSOR + form.size for form in forms)
     for index in subject.trainable:
         if size := subject.inputs[index].form.size:
             every_element = size * work * len(subject.trainable) ** 0.5 <= _EXHAUSTIVE_WORK

@@ -63,8 +63,13 @@ class Comparison:
     @property
     def is_flat(self) -> bool:
         """Whether the output does not measurably move with the input."""
-        slopes = [*self.directions.values(), *self.elements.values()]
-        return all(slope.size <= _MARGIN * slope.noise + self.floor for slope in slopes)
+        # A direction is as long as the input's elements, while a single place has length 1.
+        length = min(1.0, float(self.differences.units[self.index].max()))
+        return all(
+            slope.size <= _MARGIN * slope.noise + floor
+            for slopes, floor in ((self.directions, self.floor * length), (self.elements, self.floor))
+            for slope in slopes.values()
+        )
 
     def judge(self, claim: float, slope: Slope, absolute: float | None = None) -> Outcome:
         absolute = self._absolute if absolute is None else absolute
@@ -207,7 +212,8 @@ def _sample(comparison: Comparison, movable: Tensor) -> list[int]:
 def _settle(comparison: Comparison, place: int) -> Outcome:
     """Decide one element, trying further step sizes as needed."""
     claim = float(comparison.claimed[place])
-    slopes, against = [], []
+    slopes: list[Slope] = []
+    against: list[Slope] = []
     for step in comparison.differences.steps:
         slope = comparison.differences.at(comparison.index, place, step)[comparison.part]
         outcome = comparison.judge(claim, slope)

@@ -5,15 +5,17 @@ unasked, and must not cry wolf.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from autograd_lint.numeric.comparison import Comparison, Outcome
-from autograd_lint.numeric.differences import one_hot, signed_noise
+from autograd_lint.numeric.differences import signed_noise
 
 # Below this share of the gradient's size, a difference may be an approximation.
 _SIGNIFICANT = 0.02
+_HALVINGS = 24
 
 
 def deliberate(wrong: list[Comparison], comparisons: list[Comparison]) -> str | None:
@@ -22,8 +24,9 @@ def deliberate(wrong: list[Comparison], comparisons: list[Comparison]) -> str | 
         if _is_identity(one):
             return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
         others = [other for other in comparisons if other.index == one.index and other is not one]
-        if (one.is_flat or _is_staircase(one)) and all(other.is_flat for other in others):
-            return f"forward is flat in `{one.name}`, so its gradient is taken as a deliberate surrogate"
+        if all(other.is_flat for other in others) and (one.is_flat or _is_staircase(one)):
+            shape = "is flat" if one.is_flat else "has steps"
+            return f"forward {shape} in `{one.name}`, so its gradient is taken as a deliberate surrogate"
         if _uses_tangent_space(one):
             return "it keeps the gradient of a unit quaternion in the tangent space, as Lie group libraries do"
     return None
@@ -44,21 +47,35 @@ def _is_identity(one: Comparison) -> bool:
 def _is_staircase(one: Comparison) -> bool:
     """A quantiser is not quite flat if it takes its scale from the data, or has stairs finer than the step."""
     subject = one.differences.subject
-    output, at = subject.base[subject.parts[one.part][1]], subject.point[one.index]
-    if len(output) != len(at):
+    span, at = subject.parts[one.part][1], subject.point[one.index]
+    if len(subject.base[span]) != len(at):
         return False
-    sloped = {place for place, slope in one.elements.items() if slope.size > one.floor}
-    if 2 * len(sloped) <= len(one.elements) and sloped < set(one.wrong):
-        # Unlike the sloped half of a relu, an element that sets the scale moves other outputs than its own.
-        return all(_outputs_moved(one, place) > 1 for place in sloped)
-    return 4 * len(output.unique()) <= len(at[output != 0].unique())
+    sloped = [slope for slope in one.elements.values() if slope.size > one.floor]
+    mostly_flat = 2 * len(sloped) <= len(one.elements)
+    few_levels = 4 * len(torch.unique(subject.base[span])) <= len(torch.unique(at))
+    passed = one.claimed != 0
+    straight_through = torch.allclose(one.claimed[passed], one.differences.incoming[span][passed])
+    likely = bool(passed.any()) and (mostly_flat or few_levels or straight_through)
+    return likely and any(_jumps(one, number) for number in range(3))
 
 
-def _outputs_moved(one: Comparison, place: int) -> int:
+def _jumps(one: Comparison, number: int) -> bool:
+    """Halve a long step, keeping the half that moves an output more. Without a jump, as in relu, the move vanishes."""
     differences = one.differences
-    step = one.elements[place].step * float(differences.units[one.index][place])
-    column = differences.rough(one.index, one_hot(one.claimed, place), step)
-    return int(column[differences.subject.parts[one.part][1]].count_nonzero())
+    span, direction = differences.subject.parts[one.part][1], differences.direction(one.index, number)
+
+    def output(length: float) -> Tensor:
+        return differences.subject.values(one.index, length * direction)[span].nan_to_num(0, 0, 0)
+
+    with suppress(Exception):  # The step may leave the function's domain.
+        start, first, last, moves = 0.0, output(0), output(1), []
+        for halving in range(1, _HALVINGS):
+            middle = output(start + 0.5**halving)
+            left, right = float((middle - first).abs().max()), float((last - middle).abs().max())
+            start, first, last = (start, first, middle) if left >= right else (start + 0.5**halving, middle, last)
+            moves.append(max(left, right))
+        return moves[-1] > max(moves[-4] / 2, 100 * differences.precision * float(first.abs().max()))
+    return False
 
 
 def _uses_tangent_space(one: Comparison) -> bool:

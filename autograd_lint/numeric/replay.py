@@ -11,6 +11,7 @@ from typing import Any, Literal
 import torch
 from torch.autograd import Function
 
+from autograd_lint.adapters.containers import FlatFunction
 from autograd_lint.adapters.structure import flatten
 from autograd_lint.numeric import excuses
 from autograd_lint.numeric.causes import Cause, explain
@@ -60,13 +61,16 @@ def verify_call(cls: type[Function], arguments: Sequence[Any], names: Sequence[s
     """`arguments` are those that reach forward, before it has run. `names` has a name for each."""
     # torch's own apply: one that the class overrides has already done its work on these arguments.
     apply = inspect.getattr_static(Function, "apply").__get__(None, cls)
+    output_names = (lambda: arguments[-1].layout.output.paths("output")) if issubclass(cls, FlatFunction) else None
     try:
         isolation = Isolation(OuterState([cls, getattr(cls, "declared", None), *arguments]))
         with _apart_from_the_run():
-            call = Call(apply, tuple(arguments), names, open_tensor_holder, isolation.run, top_level_only=True)
+            call = Call(apply, tuple(arguments), names, open_tensor_holder, isolation.run, True, output_names)
             differences = _most_precise(call, isolation)
-            verdict = _check_values(differences)
-            return verdict if verdict.status == "wrong" else _check_strides(differences) or verdict
+            verdict = _check(differences)
+            if verdict.status == "wrong" and differences.subject.misreads_promotion(differences.incoming):
+                return _check(_measured(call, isolation, promote=False))
+            return verdict
     except Unchecked as reason:
         return Verdict("not checked", str(reason), provisional=isinstance(reason, Uninformative))
     except BackwardFailed as failure:
@@ -98,12 +102,21 @@ def _packed(tensor: torch.Tensor) -> torch.Tensor:
 
 def _most_precise(call: Call, isolation: Isolation) -> Differences:
     try:
-        subject = _tried(call, promote=True)
+        return _measured(call, isolation, promote=True)
     except Unchecked:
         raise
     except Exception:  # It may close over a float32 tensor, or insist on its dtype.
-        isolation.dtypes.clear()
-        subject = _tried(call, promote=False)
+        return _measured(call, isolation, promote=False)
+
+
+def _measured(call: Call, isolation: Isolation, *, promote: bool) -> Differences:
+    isolation.dtypes.clear()
+    subject = Subject(call, promote=promote)
+    if not subject.has_history:
+        raise Unchecked("none of its outputs is differentiable")
+    incoming = torch.ones_like(subject.base)
+    if differing(subject.gradients(incoming), subject.gradients(incoming)) is not None:
+        raise Unchecked("two calls on the same inputs give different gradients, as if it drew random numbers")
     coarsest = max(isolation.dtypes, key=lambda dtype: torch.finfo(dtype).eps)
     if torch.finfo(coarsest).eps > _SINGLE:
         raise Unchecked(f"it computes in {coarsest}, which is too coarse for finite differences")
@@ -112,14 +125,9 @@ def _most_precise(call: Call, isolation: Isolation) -> Differences:
     return Differences(subject, at_best=torch.finfo(coarsest).eps)
 
 
-def _tried(call: Call, *, promote: bool) -> Subject:
-    subject = Subject(call, promote=promote)
-    if not subject.has_history:
-        raise Unchecked("none of its outputs is differentiable")
-    incoming = torch.ones_like(subject.base)
-    if differing(subject.gradients(incoming), subject.gradients(incoming)) is not None:
-        raise Unchecked("two calls on the same inputs give different gradients")
-    return subject
+def _check(differences: Differences) -> Verdict:
+    verdict = _check_values(differences)
+    return verdict if verdict.status == "wrong" else _check_strides(differences) or verdict
 
 
 def _check_values(differences: Differences) -> Verdict:

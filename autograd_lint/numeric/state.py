@@ -38,7 +38,7 @@ class OuterState:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._undo: list[Callable[[], object]] = []
-        waiting, seen = deque(roots), {}
+        waiting, seen = deque(roots), dict[int, object]()
         while waiting and len(seen) < _MOST_OBJECTS:
             value = waiting.popleft()
             if type(value) not in _ATOMS and id(value) not in seen:

@@ -71,7 +71,7 @@ def stride_faults(differences: Differences) -> Iterator[StrideFault]:
         try:
             index = differing(expected, subject.gradients(incoming, layout))
         except BackwardFailed as failure:
-            text = f"backward raises only for {situation}: {headline(failure.__cause__)}"
+            text = f"backward raises only for {situation}: {headline(failure.__cause__).partition(' (at least')[0]}"
             yield StrideFault(Cause("strides", text, _HELP), error=failure.__cause__)
         else:
             if index is not None:

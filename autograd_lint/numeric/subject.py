@@ -3,9 +3,9 @@
 import copy
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,6 +32,8 @@ class Call:
     surroundings: Callable[[list[Tensor]], AbstractContextManager[object]]
     # As for Function.apply: only top-level tensors are inputs. The others are copied all the same.
     top_level_only: bool = False
+    # A name for each leaf of the result, where the user knows it in another structure.
+    output_names: Callable[[], list[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class Output:
     # Its number among the leaves of the result, and its places in the vector of all outputs.
     leaf: int
     span: slice
+
+
+class _Run(NamedTuple):
+    # For each input, the tensor to differentiate for, and the one that the function was given.
+    leaves: list[Tensor]
+    passed: list[Tensor]
+    # The leaves of the result.
+    results: list[Any]
+    names: list[str]
 
 
 class Subject:
@@ -86,12 +97,12 @@ class Subject:
     def values(self, index: int | None = None, shift: Tensor | None = None) -> Tensor:
         """The outputs, with one input shifted."""
         point = [at + shift if n == index and shift is not None else at for n, at in enumerate(self.point)]
-        with self._run(point) as (_, results, _):
-            return torch.cat([vector(output) for output in self._checked(results)])
+        with self._run(point) as run:
+            return torch.cat([vector(output) for output in self._checked(run.results)])
 
     def gradients(self, incoming: Tensor, layout: Layout | None = None, passes: int = 1) -> list[Tensor | None]:
         """What the last of several backward passes through one graph gives each input."""
-        with self._run(self.point) as (leaves, results, _):
+        with self._run(self.point) as (leaves, passed, results, _):
             pairs = [pair for pair in zip(self._checked(results), self.outputs, strict=True) if pair[0].requires_grad]
             found: Sequence[Tensor | None] = [None] * len(self.trainable)
             for remaining in reversed(range(passes if pairs else 0)):
@@ -109,7 +120,22 @@ class Subject:
                 except Exception as error:
                     raise BackwardFailed from error
             gradients = {n: vector(one) for n, one in zip(self.trainable, found, strict=True) if one is not None}
+            # A backward may fill the `.grad` of a parameter itself, and return None for it.
+            for index in set(self.trainable) - gradients.keys() - self._borrowed if self.call.top_level_only else ():
+                filled = [one for one in (leaves[index].grad, passed[index].grad) if one is not None]
+                if filled and self.inputs[index].original.is_leaf:
+                    gradients[index] = vector(filled[0])
         return [gradients.get(index) for index in range(len(self.inputs))]
+
+    def misreads_promotion(self, incoming: Tensor) -> bool:
+        """Whether the original dtypes give quite other results, as in a native kernel that never checks them."""
+        if all(given.form.dtype == given.original.dtype for given in self.inputs):
+            return False
+        with suppress(Exception):  # Then the copies are all that can be checked.
+            original = Subject(self.call, promote=False)
+            results = ([one.base, *one.gradients(incoming)] for one in (self, original))
+            return any(map(_far_apart, *results))
+        return False
 
     def _find_inputs(self) -> list[Input]:
         # A tensor that is passed twice stays one tensor.
@@ -124,7 +150,7 @@ class Subject:
         return list(found.values())
 
     def _find_outputs(self) -> list[Output]:
-        with self._run(self.point) as (_, results, names):
+        with self._run(self.point) as (_, _, results, names):
             inexact = [leaf for leaf, result in enumerate(results) if is_inexact(result) and result.shape.numel()]
             # As in torch's gradcheck, an output without history is taken as meant, unless none has any.
             chosen = [leaf for leaf in inexact if results[leaf].requires_grad] or inexact
@@ -150,8 +176,7 @@ class Subject:
         return [results[output.leaf] for output in self.outputs]
 
     @contextmanager
-    def _run(self, point: list[Tensor]) -> Iterator[tuple[list[Tensor], list[Any], list[str]]]:
-        """Call the function. Gives the tensors to differentiate for, and the leaves of the result with their names."""
+    def _run(self, point: list[Tensor]) -> Iterator[_Run]:
         lent = {index: self.inputs[index].original.data for index in self._borrowed}
         try:
             with torch.enable_grad():
@@ -169,7 +194,8 @@ class Subject:
                 ]
                 with self.call.surroundings([*leaves, *stand_ins.values()]):
                     results, structure = flatten(self.call.function(*arguments), self.call.opener)
-                    yield leaves, results, structure.paths("output")
+                    names = self.call.output_names() if self.call.output_names else structure.paths("output")
+                    yield _Run(leaves, [stand_ins[id(given.original)] for given in self.inputs], results, names)
         finally:
             for index, data in lent.items():
                 self.inputs[index].original.data = data
@@ -183,6 +209,14 @@ class Subject:
                 clone = value.clone()
             stand_ins[id(value)] = clone.requires_grad_(value.requires_grad)
         return stand_ins.get(id(value), value)
+
+
+def _far_apart(first: Tensor | None, second: Tensor | None) -> bool:
+    """By more than half precision explains."""
+    if first is None or second is None:
+        return False
+    first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
+    return bool((first - second).norm() > 0.1 * second.norm())
 
 
 def _stand_in(given: Input, flat: Tensor, trainable: bool) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 from enum import Enum
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -124,7 +124,7 @@ def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
         wrapper.copy_(values)
         margin = 8 * torch.finfo(values.dtype).eps
         if wrapper.dtype == values.dtype and torch.allclose(plain(wrapper), values, rtol=margin, atol=margin):
-            return wrapper
+            return cast(Tensor, wrapper)
     except Exception:  # As above.
         pass
     raise Unchecked(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")

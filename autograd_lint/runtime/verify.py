@@ -68,7 +68,7 @@ class Verifier:
                 return
             names, slots = _names_and_slots(cls, call, arguments)
             start = time.monotonic()
-            with suspended(), torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+            with suspended(), torch._C._EnableTorchFunction():
                 verdict = verify_call(cls, arguments, names)
             progress.seconds += time.monotonic() - start
             # The exception's frames hold the replay's tensors.
@@ -113,13 +113,16 @@ def _finding(call: Call, cause: Cause, slot: int | None, error: BaseException | 
         places = [Spot(frame.f_code.co_filename, line, "raised through here") for frame, line in frames]
     made, returned = _lines_of_gradient(call, slot)
     places += spots.on_lines(backward, made[:2], "the gradient is computed here")
-    places += spots.on_lines(backward, returned[:1], "and returned here") or spots.returns(backward, "returned here")
+    places += spots.on_lines(backward, returned[:1], "returned here") or spots.returns(backward, "returned here")
     if cause.kind == "swapped":
         places += spots.saved(call)
-    code, advice = "AGL407", cause.help
-    if cause.kind != "strides":
-        code, advice = "AGL601", f"{advice}; if it is a deliberate surrogate, add `# noqa: AGL601`"
-    return finding(code, f"{backward.title}: {cause.text}", [*places, *spots.called(call)], advice)
+    code, advice = "AGL601", f"{cause.help}; if it is deliberate, add `# noqa: AGL601`"
+    if cause.kind == "strides":
+        code, advice = "AGL407", cause.help
+        if len(backward.parameters) == 1 and not call.subject.nested:
+            advice = advice.replace("grad", backward.parameters[0])
+    text = cause.text.removeprefix("backward") if cause.text.startswith("backward ") else f": {cause.text}"
+    return finding(code, backward.title + text, [*places, *spots.called(call)], advice)
 
 
 def _lines_of_gradient(call: Call, slot: int | None) -> tuple[list[int], list[int]]:

@@ -136,6 +136,6 @@ def trace(source: str, first_line: int, roots: set[str]) -> Trace | None:
     except (SyntaxError, ValueError):
         return None
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and min(n.lineno for n in (node, *node.decorator_list)) == first_line:
+        if isinstance(node, ast.FunctionDef) and (node.decorator_list or [node])[0].lineno == first_line:
             return Trace(node, roots)
     return None

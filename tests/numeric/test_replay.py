@@ -1,5 +1,6 @@
 """The verdict on one call: faults are found, and what may be meant is never called one."""
 
+import ctypes
 import threading
 
 import pytest
@@ -50,7 +51,23 @@ def median_backward(g, x):
     return g + g.sum() * torch.eye(3)[x.argsort()[1]]
 
 
+def copy_as_float32(x):
+    """A native kernel that never asks for the dtype."""
+    result = torch.zeros_like(x)
+    ctypes.memmove(result.data_ptr(), x.data_ptr(), 4 * x.numel())
+    return result
+
+
+def fill_own_grad(g, x, y):
+    y.grad = g * x
+    return g * y, None
+
+
 CORRECT = {
+    "native forward": (lambda x: 3 * copy_as_float32(x), lambda g, x: 3 * g, X),
+    "native backward": (lambda x: 3 * x, lambda g, x: 3 * copy_as_float32(g.contiguous()), X),
+    "fills .grad itself": (torch.mul, fill_own_grad, X, Y),
+    "tiny float32": (lambda x: x.float().square(), lambda g, x: 2 * g * x, trained(1e-7 * X.detach())),
     "elementwise": (torch.sin, lambda g, x: g * x.cos(), WIDE),
     "bfloat16 input": (torch.sin, lambda g, x: g * x.cos(), trained(X.detach().bfloat16())),
     "inner float32": (lambda x: x.float().square().mean().double() / 3, lambda g, x: g * x * 2 / 3 / x.numel(), WIDE),
@@ -79,6 +96,11 @@ def test_verified(name):
         ((torch.exp, lambda g, x: g * x, trained(torch.tensor([0.0, 1.0]))), "is wrong: d output"),
         ((torch.square, lambda g, x: g * x, trained(torch.ones(3))), "constant factor"),
         ((torch.relu, lambda g, x: g, WIDE), "is wrong: d output"),
+        ((lambda x: (x - 1).relu(), lambda g, x: -g * (x > 1), WIDE), "wrong sign"),
+        ((lambda x: 3 * copy_as_float32(x), lambda g, x: 6 * g, X), "it is 2 times"),
+        ((lambda x: x.float().square().mean(), lambda g, x: 2 * g * x, WIDE), "it is 6400 times"),
+        ((lambda x: x.float().square(), lambda g, x: g * x, trained(1e-7 * X.detach())), "0.5 (1/2) times"),
+        ((lambda x, y: x * y * 2, fill_own_grad, X.detach(), Y), "`y` is off by a constant factor"),
         ((torch.sin, lambda g, x: -g * x.cos(), trained(WIDE.detach().relu())), "wrong sign"),
         ((torch.log, lambda g, x: g * x, trained(X.detach().softmax(1))), "is wrong"),
         ((lambda x: x @ MATRIX, lambda g, x: g @ MATRIX, X), "transposed"),
@@ -102,9 +124,12 @@ def test_wrong(case, reason):
     [
         ((torch.round, lambda g, x: g, WIDE), "flat in `x`"),
         ((lambda x: (x > 0).to(x), lambda g, x: g * x.sigmoid(), X), "flat in `x`"),
-        ((quantise, lambda g, x: g, WIDE), "flat in `x`"),
+        ((quantise, lambda g, x: g, WIDE), "steps in `x`"),
+        ((quantise, lambda g, x: g, X), "steps in `x`"),
+        ((lambda x: x * (x.abs() > 1), lambda g, x: g, X), "steps in `x`"),
+        ((lambda x: (x.float() * 40000).sin(), lambda g, x: g * 40000 * (x * 40000).cos(), WIDE), "do not settle"),
         ((lambda x, y: (x / y).round() * y, lambda g, x, y: (g, g * ((x / y).round() - x / y)), X, Y), "flat in `x`"),
-        ((lambda x: x.sign() * x.abs().mean(), lambda g, x: g, WIDE), "flat in `x`"),
+        ((lambda x: x.sign() * x.abs().mean(), lambda g, x: g, WIDE), "steps in `x`"),
         ((lambda x: quantise(x.float()), lambda g, x: g, WIDE), "`x`"),
         ((lambda q: 2 * q, lambda g, q: g * torch.tensor([1, 1, 1, 0]), trained(torch.full([4], 0.5))), "tangent"),
         ((lambda x: x.view_as(x), lambda g, x: -g, X), "returns `x` unchanged"),
