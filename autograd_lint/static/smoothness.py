@@ -9,8 +9,8 @@ from enum import IntEnum
 # Calls and attributes whose result is constant almost everywhere, or takes only a shape from its operand.
 _FLAT = frozenset(
     """sign sgn signbit heaviside gt ge lt le eq ne round floor ceil trunc argmax argmin argsort indices nonzero one_hot
-    bool int long short byte char isnan isinf isfinite bernoulli bernoulli_ normal_ uniform_ zero_ logical_and logical_or
-    logical_not shape size dtype device ndim dim numel len""".split()  # noqa: SIM905
+    bool int long short byte char isnan isinf isfinite bernoulli bernoulli_ normal_ uniform_ zero_ logical_and
+    logical_or logical_not shape size dtype device ndim dim numel len""".split()  # noqa: SIM905
 )
 
 
@@ -136,6 +136,8 @@ def trace(source: str, first_line: int, roots: set[str]) -> Trace | None:
     except (SyntaxError, ValueError):
         return None
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and (node.decorator_list or [node])[0].lineno == first_line:
-            return Trace(node, roots)
+        if isinstance(node, ast.FunctionDef):
+            start = node.decorator_list[0] if node.decorator_list else node
+            if start.lineno == first_line:
+                return Trace(node, roots)
     return None
