@@ -19,11 +19,13 @@ from autograd_lint.static.source.symbols import Resolver
 
 
 class User:
-    """A function, or a module's own code, evaluated for the calls that it makes."""
+    """A function, or a module's own code, evaluated for the calls that it makes up to a line."""
 
-    def __init__(self, resolver: Resolver, parser: Parser, scope: Scope) -> None:
+    def __init__(self, resolver: Resolver, parser: Parser, scope: Scope, last_line: int) -> None:
         self.scope, self.resolver = scope, resolver
-        self.m = Interpreter(resolver, parser)
+        # A Function's own methods are parsed whole anyway.
+        whole = is_function_class(resolver, scope.parent)
+        self.m = Interpreter(resolver, parser if whole else Parser({scope: last_line}))
         this = self_symbol(resolver, scope)
         self.trace = (
             self.m.run_function(scope, [Ref(this)] if this else [])[0] if scope.parent else self.m.run_module(scope)

@@ -7,7 +7,7 @@ _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
         rb"def +(?:backward|vjp|jvp|setup_context|forward *\(\s*(?:ctx|cls))\b",
-        rb"\.(?:apply\b(?<!self\.apply)|forward\(\s*(?:None|ctx)\b)",
+        rb"\.(?:apply\b(?<!self\.apply)(?<!model\.apply)|forward\(\s*(?:None|ctx)\b)",
         rb"autograd(?:(?<=register_autograd)|\.[Ff]unction\b| +import\b)",
         rb"_make_(?:wrapper_)?subclass",
     )
@@ -15,14 +15,18 @@ _SIGNS = tuple(
 _NEW_LEAF = re.compile(rb"requires_grad(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
 _OPERATOR_BEFORE = re.compile(rb"[-+*/@] *[\w.]+\(")
 _GRAD_READ = re.compile(rb"\.grad\b(?!\()")
-_INSTANCE_CALLED = re.compile(rb"\b_*[A-Z]\w*\(\)\(")
+_CALLED_TWICE = re.compile(rb"\(\)\(")
+_INSTANCE_CALLED = re.compile(rb"(?<![\w.])_*[A-Z]\w*\(\)\(")
 
 
 def may_hold_autograd(data: bytes) -> bool:
     return (
         any(sign.search(data) for sign in _SIGNS)
         or may_read_non_leaf_grad(data)
-        or (b"()(" in data and any(_INSTANCE_CALLED.search(line) for line in data.splitlines() if b"()(" in line))
+        or (
+            _CALLED_TWICE.search(data) is not None
+            and any(_INSTANCE_CALLED.search(line) for line in data.splitlines() if b"()(" in line)
+        )
     )
 
 

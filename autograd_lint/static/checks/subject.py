@@ -82,8 +82,9 @@ class Subject:
             arguments = signature and application.arguments(signature)
             if not arguments or not application.user.records_graph(application.call):
                 continue
-            known = [application.knowledge(value, index in self._none_matters) for index, value in enumerate(arguments)]
-            telling = _count_may_matter(self.model, len(known)) or any(
+            recount = _count_may_matter(self.model, len(arguments))
+            known = [application.knowledge(v, recount or i in self._none_matters) for i, v in enumerate(arguments)]
+            telling = recount or any(
                 index in (self._none_matters if _may_be_none(value) else self._non_tensor_matters)
                 for index, value in enumerate(known)
                 if value is not None

@@ -1,7 +1,9 @@
 """Whether a decorator leaves the arguments and the result of its function as they are."""
 
 import ast
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from autograd_lint.static.source.scopes import FunctionNode, Scope
 from autograd_lint.static.source.symbols import External, Instance, Resolver, Symbol
@@ -11,6 +13,9 @@ _HARMLESS = {
     "custom_bwd", "autocast", "no_grad", "enable_grad", "inference_mode", "compile", "disable", "script", "ignore",
     "allow_in_graph", "record_function", "range",
 }  # fmt: skip
+_METHOD_ACCESS = re.compile(
+    r"\.(?:forward|backward|setup_context|vjp|jvp|apply)\b|setattr\(|\btype\(.*,|^\s+class \w+\(", re.MULTILINE
+)
 _CTX_WRITERS = ("save_for_", "setattr(", "__dict__", "mark_", "set_materialize_grads")
 
 
@@ -23,6 +28,12 @@ class Decorator:
     # None where its source cannot be read.
     passes_through: bool | None
     may_fill_ctx: bool
+    # Its source, where that is part of the project.
+    text: str = ""
+
+    @property
+    def may_rewrite_class(self) -> bool:
+        return self.passes_through is False or _METHOD_ACCESS.search(self.text) is not None
 
     @property
     def written(self) -> str:
@@ -44,12 +55,16 @@ def _describe(resolver: Resolver, scope: Scope, node: ast.expr) -> Decorator:
     name = getattr(written, "attr", "") or getattr(written, "id", "")
     if not isinstance(symbol, Scope):
         return Decorator(node, name, False, None, False)
-    inner = list(symbol.descendants())
-    fills = any(
-        "." in bound and not bound.startswith("self.") and "__" not in bound for s in inner for bound in s.bindings
-    )
-    fills = fills or any(word in symbol.text for word in _CTX_WRITERS)
-    return Decorator(node, name, False, all(map(_passes_through, inner)), fills)
+    return Decorator(node, name, False, *_behaviour(symbol), symbol.text)
+
+
+@lru_cache(maxsize=32)
+def _behaviour(decorator: Scope) -> tuple[bool, bool]:
+    """Whether it passes everything through, and whether it may fill ctx."""
+    inner = list(decorator.descendants())
+    bound = (name for scope in inner for name in scope.bindings)
+    sets_attribute = any("." in name and not name.startswith("self.") and "__" not in name for name in bound)
+    return all(map(_passes_through, inner)), sets_attribute or any(word in decorator.text for word in _CTX_WRITERS)
 
 
 def _passes_through(scope: Scope) -> bool:

@@ -70,7 +70,7 @@ def class_definition(resolver: Resolver, cls: Scope) -> Definition:
     assert isinstance(cls.node, ast.ClassDef)
     lineage = resolver.lineage(cls)
     decorators = [d for owner in lineage if isinstance(owner, Scope) for d in decorators_of(resolver, owner)]
-    rewritten = any(decorator.may_fill_ctx or decorator.passes_through is False for decorator in decorators)
+    rewritten = any(decorator.may_rewrite_class for decorator in decorators)
     methods = {}
     for name in METHODS:
         if found := resolver.member(cls, name):

@@ -8,7 +8,7 @@ from autograd_lint.static.source.modules import Module, UnreadableError
 from autograd_lint.static.source.scopes import Scope
 
 # A syntax tree takes about 1 KB a line, so only the most recently used ones stay in memory.
-_TREES_KEPT = 64
+_TREES_KEPT = 48
 
 
 class Loader:

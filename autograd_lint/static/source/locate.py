@@ -3,7 +3,9 @@
 import ast
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 from autograd_lint.static.gate import may_read_non_leaf_grad
 from autograd_lint.static.source.definitions import (
@@ -30,7 +32,8 @@ _TRAINABLE = re.compile(r"requires_grad(?: *= *True|_\()|Parameter\(|self\.\w+\(
 class Located:
     definitions: list[Definition] = field(default_factory=list)
     # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
-    users: list[Scope] = field(default_factory=list)
+    # Each with the last line that matters in it.
+    users: dict[Scope, int] = field(default_factory=dict)
     modules_with_backward: list[Scope] = field(default_factory=list)
     wrapper_subclasses: list[Scope] = field(default_factory=list)
 
@@ -58,8 +61,10 @@ def locate(resolver: Resolver) -> Located:
             located.definitions += filter(None, (library_definition(resolver, scope, call) for call in calls))
         if decorated := decorated_definition(resolver, scope):
             located.definitions.append(decorated)
-        if not scope.is_class and _is_user(resolver, scope, mentions, reads_grad):
-            located.users.append(scope)
+        if reads_grad and not scope.is_class and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
+            located.users[scope] = scope.last_line
+        elif not scope.is_class and (last := max(_uses(resolver, scope, mentions), default=0)):
+            located.users[scope] = last
     return located
 
 
@@ -122,30 +127,32 @@ def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 def _lines_with(module: Module, words: set[str]) -> list[int]:
     mention = re.compile("|".join(map(re.escape, sorted(words))))
-    return [number for number, line in enumerate(module.lines, 1) if mention.search(line)]
+    starts = [0, *(found.start() for found in mention.finditer(module.text))]
+    return list(accumulate((module.text.count("\n", *span) for span in pairwise(starts)), initial=1))[1:]
 
 
-def _is_user(resolver: Resolver, scope: Scope, mentions: list[int], reads_grad: bool) -> bool:
-    if reads_grad and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
-        return True
+def _uses(resolver: Resolver, scope: Scope, mentions: list[int]) -> Iterator[int]:
+    """For each use of a Function or a tensor subclass, the last line on which it can have an effect."""
     lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
-    if not lines:
-        return False
-    this = self_symbol(resolver, scope)
-    for node in scope.expressions(lines):
-        called = isinstance(node, ast.Call)
-        target = node.func if isinstance(node, ast.Call) else node
-        if called or (isinstance(node, ast.Attribute) and node.attr == "apply"):
-            symbol = _resolve_in_method(resolver, scope, target, this)
-            if _is_function_part(resolver, symbol) or (called and is_function_class(resolver, symbol)):
-                return True
-            if called and subclass_constructor(resolver, symbol) and _TRAINABLE.search(scope.text):
-                return True
-        elif isinstance(node, ast.Assign | ast.IfExp):
-            chosen = node.value if isinstance(node, ast.Assign) else node.body
-            if isinstance(chosen, ast.Name) and _is_telling(resolver, resolver.expression(scope, chosen)):
-                return True
-    return False
+    this, called = self_symbol(resolver, scope) if lines else None, set()
+    for node in scope.expressions(lines) if lines else ():
+        match node:
+            case ast.Call():
+                called.add(node.func)
+                symbol = _resolve_in_method(resolver, scope, node.func, this)
+                builds_subclass = subclass_constructor(resolver, symbol) and _TRAINABLE.search(scope.text)
+                if is_function_class(resolver, symbol) or (
+                    _is_function_part(resolver, symbol) and "lambda" in scope.text
+                ):
+                    yield scope.last_line
+                elif builds_subclass or _is_function_part(resolver, symbol):
+                    yield node.lineno
+            case ast.Attribute(attr="apply") if node not in called:
+                if _is_function_part(resolver, _resolve_in_method(resolver, scope, node, this)):
+                    yield scope.last_line
+            case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
+                if _is_telling(resolver, resolver.expression(scope, chosen)):
+                    yield scope.last_line
 
 
 def _resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:
