@@ -1,6 +1,6 @@
 """What the debug mode costs, as ratios of CPU time to plain torch within one run.
 
-The modes take turns in short rounds, and each figure is the median of the rounds' ratios, which a busy machine moves least.
+The modes take turns in short rounds, and each figure is the median of the rounds' ratios.
 """
 
 import argparse

@@ -12,10 +12,10 @@ Site = tuple[CodeType, int]
 # First line and column, then last line and column. Columns count bytes from 0.
 Span = tuple[tuple[int, int], tuple[int, int]]
 
-_METADATA = frozenset({"shape", "size", "dtype", "device", "ndim", "dim", "numel", "is_cuda", "requires_grad"})
 _KINDS = {
     "LOAD_ATTR": "attribute",
     "LOAD_METHOD": "attribute",
+    "LOAD_SUPER_ATTR": "attribute",
     "STORE_ATTR": "store attribute",
     "LOAD_CONST": "constant",
     "LOAD_SMALL_INT": "constant",
@@ -24,7 +24,7 @@ _KINDS = {
     "UNPACK_EX": "unpack",
     "RETURN_VALUE": "return",
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK"), "load"),
-    **dict.fromkeys(("STORE_FAST", "STORE_DEREF"), "store"),
+    **dict.fromkeys(("STORE_FAST", "STORE_DEREF", "STORE_NAME"), "store"),
 }
 
 
@@ -78,18 +78,7 @@ def step_at(site: Site) -> Step:
     return next((step for step in reversed(steps(code)) if step.offset <= offset), steps(code)[0])
 
 
-@lru_cache(maxsize=2048)
-def reads_value(code: CodeType, name: str) -> bool:
-    """Whether a local name may be read for more than its shape, dtype or device."""
-    if name in code.co_cellvars or "locals" in code.co_names:
-        return True
-    return any(
-        (step.kind, step.value) == ("load", name) and not (after.kind == "attribute" and after.value in _METADATA)
-        for step, after in pairwise(steps(code))
-    )
-
-
-@lru_cache(maxsize=512)
+# Not cached: code objects of different files can be equal.
 def bound_whole(code: CodeType, attribute: str) -> dict[str, Site]:
     """The names that `name = something.attribute` binds, and where."""
     return {
@@ -129,7 +118,12 @@ class Operand(NamedTuple):
     """A name and the attributes read from it, such as ("ctx", "scale")."""
 
     chain: tuple[str, ...]
-    indexed: bool
+    # The offset of the instruction that indexes it by a constant or a name.
+    indexed_at: int | None
+
+    @property
+    def indexed(self) -> bool:
+        return self.indexed_at is not None
 
 
 def operands(site: Site) -> list[Operand]:
@@ -145,7 +139,9 @@ def operands(site: Site) -> list[Operand]:
             while every[end].kind == "attribute":
                 end += 1
             indexed = end + 1 < len(every) and every[end + 1].kind == "index"
-            found.append(Operand(tuple(str(part.value) for part in every[index:end]), indexed))
+            found.append(
+                Operand(tuple(str(part.value) for part in every[index:end]), every[end + 1].offset if indexed else None)
+            )
     return found
 
 
@@ -153,16 +149,6 @@ def _within(step: Step, outer: Step) -> bool:
     if step.span is None or outer.span is None:
         return step.line == outer.line
     return outer.span[0] <= step.span[0] and step.span[1] <= outer.span[1]
-
-
-def only_as_sequence(code: CodeType, name: str) -> bool:
-    """Whether a local name is only ever indexed, unpacked or iterated."""
-    every = steps(code)
-    loads = [index for index, step in enumerate(every) if (step.kind, step.value) == ("load", name)]
-    return bool(loads) and all(
-        every[index + 1].kind in ("unpack", "GET_ITER") or (every[index + 2 :][:1] and every[index + 2].kind == "index")
-        for index in loads
-    )
 
 
 def subscripted(site: Site) -> tuple[str, ...]:
@@ -173,4 +159,7 @@ def subscripted(site: Site) -> tuple[str, ...]:
         found = [operand for operand in found if operand.indexed][-1:]
     elif step.kind == "unpack" and step.span is None:
         found = found[-1:]
-    return found[0].chain if found and step.kind in ("index", "unpack") else ()
+    if not found or step.kind not in ("index", "unpack"):
+        return ()
+    # In `saved[0].shape[4]`, what failed is not `saved`.
+    return found[0].chain + ("[...]",) * (found[0].indexed_at not in (None, step.offset))

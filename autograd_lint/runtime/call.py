@@ -1,8 +1,8 @@
 """The record of one call of apply. It lives as long as the call's ctx, and holds no tensor."""
 
 import weakref
-from collections.abc import Container, Sequence
-from types import FrameType
+from collections.abc import Container, Mapping, Sequence
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 from autograd_lint.runtime.bytecode import Site
@@ -20,6 +20,15 @@ class Returned(NamedTuple):
     site: Site | None
     # The length of a returned list.
     length: int | None = None
+
+
+class KeptInput(NamedTuple):
+    """An input that is kept on ctx, or whose memory is."""
+
+    position: int
+    # At the end of forward.
+    version: int | None
+    itself: bool
 
 
 class Call:
@@ -42,13 +51,13 @@ class Call:
     output_types: Sequence[type] = ()
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]
-    # Where a call of save_for_backward was discarded by a later one.
-    discarded_save: Site | None = None
+    # Where one of those calls was discarded by a later one.
+    discarded: Mapping[str, Site] = MappingProxyType({})
     # The Python attributes that the saved tensors had.
     saved_attributes: tuple[Container[str], ...] = ()
     ctx_attributes: tuple[str, ...] = ()
-    # Inputs kept on ctx: the path to each, its position, and its version at the end of forward.
-    kept_inputs: dict[str, tuple[int, int | None]] | None = None
+    # By its path on ctx.
+    kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
     # Whether ctx has an attribute that may hold a tensor, or be called.
     keeps_objects = False
     # Which outputs the current backward pass has a gradient for, where that was worth finding out.

@@ -26,13 +26,15 @@ class _Finder:
     def __init__(self, action: Callable[[], object]) -> None:
         self._action = action
         self._searching = False
+        self._loading = 0
 
     def withdraw(self) -> None:
         # A new list, since an import may be iterating over this one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
+        # The action needs this package's modules, so it must wait for one that is itself importing torch.
+        if not (name == "torch" or name.startswith("autograd_lint.")) or self._searching:
             return None
         self._searching = True
         try:
@@ -46,9 +48,14 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
-            execute(module)
-            self.withdraw()
-            self._action()
+            self._loading += 1
+            try:
+                execute(module)
+            finally:
+                self._loading -= 1
+            if not self._loading and "torch" in sys.modules and self in sys.meta_path:
+                self.withdraw()
+                self._action()
 
         # Libraries also look for torch without importing it, so the finder stays until it has really loaded.
         loader.exec_module = exec_module

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 from autograd_lint.cli.terminal import inert
@@ -61,7 +62,8 @@ def a(kind: type) -> str:
     """A type with its article: `an int`."""
     if kind is type(None):
         return "None"
-    return f"{'an' if kind.__name__[0].lower() in 'aeiou' else 'a'} {kind.__name__}"
+    name = "method" if kind is BuiltinFunctionType else kind.__name__
+    return f"{'an' if name.lower().startswith((*'aeio', 'nd')) else 'a'} {name}"
 
 
 def rank() -> int | None:

@@ -41,14 +41,15 @@ class Failure(NamedTuple):
         """The failing expression's names and attributes, as far as they can be read without running any code."""
         scope = {**self.frame.f_globals, **self.frame.f_locals}
         found = []
-        for chain, indexed in bytecode.operands(self.site):
+        for operand in bytecode.operands(self.site):
+            chain = operand.chain
             value = scope.get(chain[0], _UNKNOWN)
             for length in range(1, len(chain) + 1):
                 if length > 1:
                     value = inspect.getattr_static(value, chain[length - 1], _UNKNOWN)
                 if value is _UNKNOWN:
                     break
-                found.append(Named(".".join(chain[:length]), value, indexed and length == len(chain)))
+                found.append(Named(".".join(chain[:length]), value, operand.indexed and length == len(chain)))
         return found
 
 

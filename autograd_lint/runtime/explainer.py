@@ -40,12 +40,6 @@ _PASS_PARAMETERS = (
 )
 
 
-def _unbatchable(raised: Raised) -> Finding | None:
-    if raised.call.subject.kind == "vmapped" and raised.says(escaped_errors.UNBATCHABLE, RuntimeError):
-        return escaped_errors.generated_rule(raised.call, raised.deepest_site)
-    return None
-
-
 def _operator_result(raised: Raised) -> Finding | None:
     """torch.library judges the result of backward itself, before the engine can."""
     call = raised.call
@@ -66,7 +60,7 @@ _IN_FORWARD = (
     saved_errors.explain,
     method_errors.optional_input,
     method_errors.inner_graph,
-    _unbatchable,
+    method_errors.unbatchable,
 )
 _IN_SETUP = (signature_errors.in_setup, *_ON_CTX)
 _IN_JVP = (
@@ -78,7 +72,7 @@ _IN_JVP = (
     method_errors.unbound_name,
     method_errors.none_used,
     method_errors.inner_graph,
-    _unbatchable,
+    method_errors.unbatchable,
 )
 _IN_BACKWARD = (*_IN_JVP, _operator_result, method_errors.autocast, method_errors.gradient_layout)
 
@@ -157,10 +151,10 @@ class Explainer:
 
     def after_pass(self, run: Pass, result: Any) -> None:
         second_order = self._inspector.second_order
-        second_order.constant = None
         self._reporter.hazards(self._non_leaf.after(run))
-        if second_order.marks:
+        if second_order.marks or second_order.constant:
             self._reporter.hazards(second_order.taken(run))
+        second_order.constant = None
         if second_order.pending and run.creates_graph:
             second_order.after_pass(run, result)
 

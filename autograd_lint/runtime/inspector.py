@@ -1,5 +1,6 @@
 """A closer look at a call that the Watcher found out of the ordinary: which checks apply to it."""
 
+import linecache
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -44,6 +45,8 @@ class Inspector:
         self.finds_nan = "AGL113" in reporter.settings.codes
 
     def first_sight(self, cls: Any, subject: Subject) -> None:
+        # The class may come of a file that was edited and loaded again.
+        linecache.checkcache(subject.backward.path)
         if subject.kind == "plain" and not subject.nested:
             self._report([Hazard(("apply", subject.key), partial(gradients.apply_returns_nothing, cls))])
 
@@ -64,6 +67,8 @@ class Inspector:
         """`usual`: only an edit or a held tensor can be amiss. It returns the exception to raise, if torch will."""
         subject, (versions, held) = call.subject, before or ({}, None)
         edited = [position for position, seen in versions.items() if version(args[position]) != seen]
+        if versions:
+            self._report(edits.through_data(call, subject.forward, ("AGL404",)))
         if usual and held is None and not edited:
             return None
         outputs = output if isinstance(output, tuple) else (output,)
@@ -141,7 +146,7 @@ class Inspector:
             explain = partial(returns.too_many, call, tuple(map(type, results)), count, tolerated=True)
             self._report([Hazard(("AGL102", subject.key), explain)])
         if absent := [index for index, entry in given.items() if entry is None]:
-            self._report(gradients.missing(call, absent, grads, results))
+            self._report(gradients.missing(call, ctx, absent, grads, results))
         if subject.ignores_a_gradient:
             self._report(gradients.ignored(call, grads, results))
         if self.finds_nan and subject.direct:
@@ -155,14 +160,16 @@ class Inspector:
             if version(grads[output]) != seen:
                 explain = partial(edits.edited_gradient, call, output)
                 self._report([Hazard(("AGL405", call.subject.key, output), explain)])
+        self._report(edits.through_data(call, call.subject.backward, ("AGL209", "AGL405")))
         self._report(edits.edited_saved(call, [*(call.unpacked or ()), *kept], results))
         if call.kept_inputs:
             self._report(context.inputs_on_ctx(call, ctx, kept, context.edited_since_forward(call, kept)))
 
     def after_jvp(self, call: Call, result: Any) -> None:
-        if len(call.note_result(result)) != len(call.output_ids) or isinstance(result, list):
-            explain = partial(returns.tangent_count, call, len(call.output_ids))
-            self.suspicions.append(Suspicion("number of forward gradients|expected Variable or None", explain))
+        entries = call.note_result(result)
+        if call.returned and (len(entries) != len(call.output_ids) or not all(map(is_tensor, entries))):
+            pattern = r"number of forward gradients|expected Variable or None|new_grad_base|new_grad\.defined"
+            self.suspicions.append(Suspicion(pattern, partial(returns.tangents, call, call.returned)))
 
 
 def _leaks_a_batched_tensor(outputs: Sequence[Any]) -> bool:

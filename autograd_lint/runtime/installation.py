@@ -84,8 +84,12 @@ def _test_hooks() -> None:
         {"forward": lambda value: value, "setup_context": setup_context},
     ]
     for methods in styles:
-        members = {name: staticmethod(method) for name, method in methods.items()}
+        members = {name: staticmethod(method) for name, method in (methods | {"backward": forward}).items()}
         probe: Any = type("Probe", (torch.autograd.Function,), {**members, "__module__": "probe"})
         probe.apply(1)
         if (call := record_of(contexts[-1])) is None or not call.output_ids:
             raise RuntimeError("a call of Function.apply went unseen")
+        # As the engine would. A real pass would start its threads, after which a forked process can run no other.
+        contexts[-1].apply(None)
+        if call.returned is None:
+            raise RuntimeError("a call of backward went unseen")

@@ -87,6 +87,9 @@ def _keep_report(watch: Watch, path: Path) -> None:
         if os.getpid() == process:
             path.write_text(json.dumps([found.as_json() for found in watch.findings], indent=2) + "\n", "utf-8")
 
+    # As when FILE was left out, and the script's name stands in its place.
+    if path.is_file() and path.read_bytes().lstrip()[:1] not in (b"", b"["):
+        raise FileExistsError(f"{path} is not a report, and will not be overwritten")
     path.parent.mkdir(parents=True, exist_ok=True)
     write()
     watch.on_finding = write

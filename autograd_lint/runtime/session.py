@@ -62,10 +62,11 @@ def disable() -> None:
 def watching(watch: Watch, chosen: settings.Settings | None = None) -> Iterator[Watch]:
     """Watches may overlap. The first installs the hooks, with its settings, and the last removes them."""
     global _installation
+    # Under `run`, this import can itself begin a watch.
+    from autograd_lint.runtime.installation import Installation
+
     with _lock:
         if _installation is None:
-            from autograd_lint.runtime.installation import Installation
-
             _installation = Installation(chosen or settings.load(Path.cwd()))
         installation = _installation
         installation.add(watch)

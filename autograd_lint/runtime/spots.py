@@ -119,11 +119,18 @@ def class_line(method: Method, note: str = "") -> list[Spot]:
 
 def class_setting(method: Method, name: str, note: str = "") -> list[Spot]:
     """Where the class of a method assigns an attribute in its body."""
+    return in_class(method, rf"{name}\s*[:=]", note)
+
+
+def in_class(method: Method, pattern: str, note: str = "") -> list[Spot]:
+    """The first line in the class of a method that starts with a pattern."""
+    lines = linecache.getlines(method.path)
     for start in class_line(method):
-        for number, line in enumerate(linecache.getlines(method.path)[start.line :], start.line + 1):
-            if re.match(r"\s*class\s", line):
+        indent = len(lines[start.line - 1]) - len(lines[start.line - 1].lstrip())
+        for number, line in enumerate(lines[start.line :], start.line + 1):
+            if re.match(rf" {{0,{indent}}}[\w@]", line):
                 break
-            if re.match(rf"\s+{name}\s*[:=]", line):
+            if re.match(pattern, line.lstrip()):
                 return on_lines(method, [number], note)
     return []
 

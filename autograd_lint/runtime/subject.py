@@ -10,9 +10,10 @@ from typing import Any, Literal
 from torch.autograd import Function
 
 from autograd_lint.adapters.containers import FlatFunction
-from autograd_lint.runtime import bytecode
+from autograd_lint.runtime import bytecode, usage
 from autograd_lint.runtime.paths import is_library, is_plumbing
 from autograd_lint.runtime.purity import only_computes
+from autograd_lint.runtime.tensors import closure_of
 
 # plain: a class that the user wrote. operator: made by torch.library; with lists, it flattens them.
 # transformed and vmapped: made by torch.func around a plain one.
@@ -68,10 +69,23 @@ class Method:
             return self.parameters[index]
         return f"{self.rest}[{index - len(self.parameters)}]" if self.rest else f"argument {index + 1}"
 
+    def parts_read(self, index: int) -> frozenset[str] | None:
+        """The parts of a positional argument whose values it reads, such as `.scale`. None: perhaps all of it."""
+        if not self.defined or (index >= len(self.parameters) and self.rest is None):
+            return None
+        if index < len(self.parameters):
+            return usage.parts_read(self.code, self.parameters[index])
+        entries = usage.parts_read(self.code, self.rest)
+        by_position = entries is not None and all(entry[1:-1].isdecimal() for entry in entries)
+        return (
+            frozenset()
+            if entries is not None and by_position and f"[{index - len(self.parameters)}]" not in entries
+            else None
+        )
+
     def reads(self, index: int) -> bool:
         """Whether it may read the value of a positional argument."""
-        name = self.parameters[index] if index < len(self.parameters) else self.rest
-        return not self.defined or name is None or bytecode.reads_value(self.code, name)
+        return self.parts_read(index) != frozenset()
 
 
 class Subject:
@@ -106,8 +120,9 @@ class Subject:
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
         # Whether backward has a parameter whose value it never reads.
-        count = len(self.backward.parameters) + bool(self.backward.rest)
-        self.ignores_a_gradient = not all(map(self.backward.reads, range(count)))
+        backward = self.backward
+        picks = backward.defined and backward.rest and usage.parts_read(backward.code, backward.rest) is not None
+        self.ignores_a_gradient = bool(picks) or not all(map(backward.reads, range(len(backward.parameters))))
         # Whether a call can be at fault although nothing about it looks unusual.
         binds_saved = bool(bytecode.bound_whole(self.backward.code, "saved_tensors"))
         self.always_inspected = self.ignores_a_gradient or binds_saved or self.is_operator
@@ -136,10 +151,10 @@ def subject_of(cls: Any) -> Subject | None:
     """Describe a Function class. None for one of torch's own, or of this package's."""
     if issubclass(cls, FlatFunction):
         return Subject(cls, "plain", cls.__name__, _functions(cls.declared), nested=True)
-    generated = _closure(cls.forward)
+    generated = closure_of(cls.forward)
     if is_plumbing(_undecorated(cls.forward, "forward").__code__.co_filename):
         if "orig_forward" in generated:
-            return _operator(cls, "operator with lists", _closure(generated["orig_forward"]))
+            return _operator(cls, "operator with lists", closure_of(generated["orig_forward"]))
         if "info" in generated:
             return _operator(cls, "operator", generated)
         if "autograd_function" in generated:
@@ -153,8 +168,8 @@ def backward_entry(cls: Any, kind: Kind) -> object:
     backward = cls.backward
     if kind in ("operator", "operator with lists"):
         if kind == "operator with lists":
-            backward = _closure(backward)["orig_backward"]
-        backward = _closure(backward)["info"]._backward_fn
+            backward = closure_of(backward)["orig_backward"]
+        backward = closure_of(backward)["info"]._backward_fn
     return getattr(backward, "__code__", None)
 
 
@@ -172,8 +187,8 @@ def _functions(cls: Any) -> dict[str, Any]:
 def _transformed(cls: Any) -> Subject | None:
     origin = cls
     kind: Kind = "transformed"
-    while inner := _closure(origin.forward).get("autograd_function"):
-        if "in_dims" in _closure(origin.forward):
+    while inner := closure_of(origin.forward).get("autograd_function"):
+        if "in_dims" in closure_of(origin.forward):
             kind = "vmapped"
         origin = inner
     nested = issubclass(origin, FlatFunction)
@@ -195,18 +210,6 @@ def _operator(cls: Any, kind: Kind, generated: dict[str, Any]) -> Subject | None
     return subject if subject.forward.defined or subject.backward.defined else None
 
 
-def _closure(function: object) -> dict[str, Any]:
-    if not isinstance(function, FunctionType):
-        return {}
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:
-            continue
-    return found
-
-
 def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:
     """The function that the user wrote, under its decorators, whether or not they use functools.wraps."""
     if function is None:
@@ -215,7 +218,7 @@ def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:
     if not isinstance(function, FunctionType):
         return _unknown
     if function.__code__.co_name != name:
-        for inner in _closure(function).values():
+        for inner in closure_of(function).values():
             if isinstance(inner, FunctionType) and inspect.unwrap(inner).__name__ == name:
                 return inspect.unwrap(inner)
     return function

@@ -4,6 +4,7 @@ import dataclasses
 import weakref
 from collections import UserDict, UserList, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ _C: Any = torch._C
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), slice, torch.Size, torch.dtype, torch.device})
 PLAIN = frozenset({Tensor, Parameter})
 PLAIN_OR_ATOM = ATOMS | PLAIN
-_SEQUENCES = (list, tuple, deque, set, frozenset)
+_SEQUENCES: tuple[type, ...] = (list, tuple, deque, set, frozenset, type({}.values()))
 # How far a search of one container goes, so that a huge or cyclic one costs little.
 _DEPTH, _WIDTH, _TOTAL = 6, 512, 2048
 # Before 2.10, torch must be told that Python owns a tensor again when it comes out of a weak reference.
@@ -62,6 +63,12 @@ def aliases(view: Tensor, tensor: Tensor) -> bool:
     return _root(view) is _root(tensor)
 
 
+def shares_memory(first: Tensor, second: Tensor) -> bool:
+    """Unlike `aliases`, it sees through `detach`."""
+    plain = type(first) in PLAIN and type(second) in PLAIN and _C._has_storage(first) and _C._has_storage(second)
+    return bool(plain and _C._is_alias_of(first, second))
+
+
 def _root(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
@@ -74,9 +81,13 @@ def readable(tensor: Tensor) -> bool:
         and tensor.layout is torch.strided
         and not tensor.is_nested
         and not _C._len_torch_dispatch_stack()
-        and not _C._functorch.is_functorch_wrapped_tensor(tensor)
-        and not _C._functorch.is_legacy_batchedtensor(tensor)
+        and not is_transformed(tensor)
     )
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether torch.func, or the older vmap of `is_grads_batched`, has wrapped it."""
+    return bool(_C._functorch.is_functorch_wrapped_tensor(tensor) or "Batched" in _C._dispatch_key_set(tensor))
 
 
 def is_container(value: object) -> bool:
@@ -102,7 +113,10 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
         builtin: Any = next(base for base in _SEQUENCES if issubclass(kind, base))
         entries = list(islice(builtin.__iter__(value), _WIDTH))
         if not ATOMS.issuperset(map(type, entries)):
-            yield from ((f"[{index}]", entry) for index, entry in enumerate(entries) if type(entry) not in ATOMS)
+            fields = getattr(kind, "_fields", ())
+            for index, entry in enumerate(entries):
+                if type(entry) not in ATOMS:
+                    yield (f".{fields[index]}" if index < len(fields) else f"[{index}]"), entry
     elif not issubclass(kind, type | FunctionType | ModuleType):
         found = attributes_of(value)
         if issubclass(kind, Module):
@@ -133,6 +147,27 @@ def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:
 def kept_on(ctx: Any) -> list[tuple[str, Tensor]]:
     """The tensors among the attributes of ctx, each with its path from ctx."""
     return [found for name, value in vars(ctx).items() if type(value) not in ATOMS for found in tensors_in(value, name)]
+
+
+def reached_from(ctx: Any) -> list[tuple[str, Tensor]]:
+    """The tensors that the closures and the plain objects on ctx hold directly."""
+    found = []
+    for name, value in vars(ctx).items():
+        if type(value) is FunctionType:
+            found += [(f"{name}.<closure>.{key}", entry) for key, entry in closure_of(value).items()]
+        elif type(value) not in PLAIN_OR_ATOM and not is_container(value):
+            found += [(name + step, entry) for step, entry in members(value)]
+    return [(path, entry) for path, entry in found if is_tensor(entry)]
+
+
+def closure_of(function: object) -> dict[str, Any]:
+    if not isinstance(function, FunctionType):
+        return {}
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
 
 
 def attribute_of(path: str) -> str:

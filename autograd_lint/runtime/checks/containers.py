@@ -1,5 +1,6 @@
 """Tensors that autograd cannot see, because they go in or come out inside something else."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from types import MethodType
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
+from autograd_lint.adapters.structure import attributes_of
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime import source, spots, usage
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.diagnosis import Hazard, a, finding, quoted
 from autograd_lint.runtime.subject import Subject
@@ -53,8 +55,7 @@ def _inside(argument: object) -> list[tuple[str, Tensor]]:
 
 def passes_gradients_itself(subject: Subject) -> bool:
     """Whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
-    code = subject.backward.code
-    return bool({"backward", "main_grad"} & subject.backward.names or bytecode.find(code, "store attribute", "grad"))
+    return bool({"backward", "main_grad"} & subject.backward.names) or usage.touches_grad(subject.backward.code)
 
 
 def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Sequence[Any]) -> Iterator[Hazard]:
@@ -65,17 +66,39 @@ def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Se
     for position, argument in enumerate(args):
         if type(argument) in PLAIN_OR_ATOM:
             continue
-        key = (subject.key, call.site, position)
+        key, parts = (subject.key, call.site, position), subject.forward.parts_read(call.slot_of(position))
+        parts = None if call.layout else parts
         paths = [entry.path for entry in held if entry.position == position and entry.trainable]
-        if paths and is_container(argument):
+        named = [path for path in paths if any(_leads_to(part, path) for part in parts or ())]
+        if not _may_use_any(argument, parts):
+            paths = named
+        # Any other object, a Module above all, holds much that forward has no use for.
+        plain = not (is_tensor(argument) or is_tensor_like(argument) or issubclass(type(argument), Module))
+        if paths and (is_container(argument) or (plain and (paths := named))):
             yield Hazard(("AGL401", key), partial(_container_input, call, position, paths))
         elif paths and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
             yield Hazard(("AGL501", key), partial(_tensor_like_input, call, position, paths))
-        elif not call.recording and (path := _trainable_module(argument)) is not None:
+        elif not call.recording and (path := _trainable_module(argument, parts)) is not None:
             yield Hazard(("AGL403", key), partial(_hidden_parameters, call, position, path))
 
 
-def _trainable_module(argument: object) -> str | None:
+def _leads_to(part: str, path: str) -> bool:
+    return path == part or path.startswith((f"{part}.", f"{part}["))
+
+
+def _may_use_any(argument: object, parts: frozenset[str] | None) -> bool:
+    """Whether forward does more with an argument than to pick entries of it by name, or add to it."""
+    if parts is None:
+        return True
+    fields = {f".{name}" for name in (*attributes_of(argument), *getattr(type(argument), "_fields", ()))}
+    keyed = type(argument) in (list, tuple, dict)
+    return not all(part in fields or part == ".append" or (keyed and re.match(r"\[[^-]", part)) for part in parts)
+
+
+def _trainable_module(argument: object, parts: frozenset[str] | None) -> str | None:
+    if issubclass(type(argument), Module) and not _may_use_any(argument, parts):
+        # Its parameters and submodules are not among its plain attributes.
+        return None
     for path, leaf in contents(argument):
         module: Any = leaf.__self__ if type(leaf) is MethodType else leaf
         if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):

@@ -7,11 +7,20 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots
+from autograd_lint.runtime import source, spots, usage
 from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import Call
+from autograd_lint.runtime.call import Call, KeptInput
 from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.tensors import Tracked, attribute_of, kept_on, revive, version
+from autograd_lint.runtime.tensors import (
+    Tracked,
+    attribute_of,
+    is_tensor,
+    kept_on,
+    reached_from,
+    revive,
+    shares_memory,
+    version,
+)
 
 
 def repeated_call(call: Call, name: str, earlier: object, tensors: Sequence[Any], site: Site) -> Iterator[Hazard]:
@@ -20,8 +29,7 @@ def repeated_call(call: Call, name: str, earlier: object, tensors: Sequence[Any]
         return
     if {id(tensor) for tensor in earlier if tensor is not None} <= set(map(id, tensors)):
         return
-    if name == "save_for_backward":
-        call.discarded_save = first
+    call.discarded = {**call.discarded, name: first}
     if not call.quiet:
         yield Hazard(("AGL207", call.subject.key, site), partial(_replaced_silently, call, name, first, site))
 
@@ -44,11 +52,15 @@ def kept_tensors(call: Call, ctx: Any, args: Sequence[Any], live: Sequence[Tenso
     inputs = set(map(id, args)) - dirty
     # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
     outputs = set(map(id, live)) - inputs
-    for path, tensor in kept_on(ctx):
+    kept = kept_on(ctx)
+    for path, tensor in [*kept, *reached_from(ctx)]:
         if id(tensor) in outputs or id(tensor._base) in outputs:
             yield Hazard(("AGL212", call.subject.key, attribute_of(path)), partial(_output_on_ctx, call, path))
-        elif id(tensor) in inputs:
-            call.kept_inputs = (call.kept_inputs or {}) | {path: (call.argument_ids.index(id(tensor)), version(tensor))}
+    lent = [(position, given) for position, given in enumerate(args) if id(given) in inputs and is_tensor(given)]
+    for path, tensor in kept:
+        same = [position for position, given in lent if given is tensor]
+        if sharing := same or [position for position, given in lent if shares_memory(given, tensor)]:
+            call.kept_inputs = {**call.kept_inputs, path: KeptInput(sharing[0], version(tensor), itself=bool(same))}
 
 
 def _kept_at(call: Call, path: str) -> list[spots.Spot]:
@@ -57,42 +69,46 @@ def _kept_at(call: Call, path: str) -> list[spots.Spot]:
 
 
 def _output_on_ctx(call: Call, path: str) -> Finding:
+    holder, closure, name = path.partition(".<closure>.")
+    kept = f"the output `{name}` in the closure `ctx.{holder}`" if closure else f"an output as `ctx.{path}`"
     message = (
-        f"{call.subject.filler.title} keeps an output as `ctx.{path}`; the output holds ctx in turn, "
+        f"{call.subject.filler.title} keeps {kept}; the output holds ctx in turn, "
         "so its memory is not freed when it is dropped"
     )
     advice = "keep it with `ctx.save_for_backward(...)`, and read it from `ctx.saved_tensors`"
     return finding("AGL212", message, [*_kept_at(call, path), *spots.called(call)], advice)
 
 
-def inputs_on_ctx(call: Call, ctx: Any, before: Sequence[Tracked], stale: dict[str, int]) -> Iterator[Hazard]:
+def inputs_on_ctx(call: Call, ctx: Any, before: Sequence[Tracked], stale: set[str]) -> Iterator[Hazard]:
     """After backward, when it is known what backward has edited or deleted."""
     remaining = dict(kept_on(ctx))
     for path, reference, seen in before:
-        if path not in (call.kept_inputs or ()):
+        if path not in call.kept_inputs:
             continue
-        position, key = stale.get(path), (call.subject.key, attribute_of(path))
+        key = (call.subject.key, attribute_of(path))
         tensor = revive(reference)
         # What backward edits too is an accumulator, which is meant to change between calls.
-        if position is not None and (tensor is None or version(tensor) == seen):
-            if attribute_of(path) in call.subject.backward.names:
+        if path in stale and (tensor is None or version(tensor) == seen):
+            if usage.reads_attribute(call.subject.backward.code, attribute_of(path)):
                 yield Hazard(("AGL213", "edited", key), partial(_input_on_ctx, call, path, edited=True))
-        elif tensor is not None and remaining.get(path) is tensor and tensor.grad_fn is not None:
+        elif call.kept_inputs[path].itself and remaining.get(path) is tensor is not None and tensor.grad_fn is not None:
             yield Hazard(("AGL213", key), partial(_input_on_ctx, call, path, edited=False))
 
 
-def edited_since_forward(call: Call, kept: Sequence[Tracked]) -> dict[str, int]:
-    inputs = call.kept_inputs or {}
-    return {path: inputs[path][0] for path, _, now in kept if path in inputs and inputs[path][1] != now}
+def edited_since_forward(call: Call, kept: Sequence[Tracked]) -> set[str]:
+    return {path for path, _, now in kept if path in call.kept_inputs and call.kept_inputs[path].version != now}
 
 
 def _input_on_ctx(call: Call, path: str, edited: bool) -> Finding:
-    name = call.name_of((call.kept_inputs or {})[path][0])
+    position, _, itself = call.kept_inputs[path]
+    name = call.name_of(position)
     harm = (
         "and it was edited in place before backward, which has used the new values"
         if edited
         else "an activation whose memory then outlives backward, for as long as the graph does"
     )
-    message = f"{call.subject.filler.title} keeps the input `{name}` as `ctx.{path}`, {harm}"
+    message = (
+        f"{call.subject.filler.title} keeps {'' if itself else 'a view of '}the input `{name}` as `ctx.{path}`, {harm}"
+    )
     advice = f"keep it with `ctx.save_for_backward({name})`, which frees it after backward and detects edits"
     return finding("AGL213", message, [*_kept_at(call, path), *spots.called(call)], advice)

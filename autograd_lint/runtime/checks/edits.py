@@ -20,7 +20,7 @@ _OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]
 
 def undeclared_edits(call: Call, ctx: Any, args: Sequence[Any], edited: list[int], outputs: Any) -> Iterator[Hazard]:
     dirty = [tensor for tensor in ctx.dirty_tensors or () if is_tensor(tensor)]
-    for position in edited:
+    for position in () if "mark_dirty" in call.discarded else edited:
         tensor = args[position]
         returned = any(is_tensor(output) and aliases(output, tensor) for output in outputs)
         if returned and not any(aliases(marked, tensor) for marked in dirty):
@@ -74,10 +74,29 @@ def _edited_saved(call: Call, label: int | str, names: list[str], harmful: bool)
     places = spots.edits(backward, names, "edited here")
     if proven := source.static_finding(backward, "AGL209"):
         places = [*spots.on_lines(backward, [proven.line]), *places]
-    elif not harmful or (places and _OVERWRITE.search(source.line_of(backward.path, places[0].line))):
+    elif not harmful or (places and _only_overwrites(source.line_of(backward.path, places[0].line), names)):
         return None
     name = names[0] if names else f"ctx.saved_tensors[{label}]"
     return saved_mutation(call, name, places[:3], is_saved=isinstance(label, int))
+
+
+def _only_overwrites(line: str, names: list[str]) -> bool:
+    mentions = sum(len(re.findall(rf"(?<![\w.]){re.escape(name)}\b", line.partition("#")[0])) for name in names)
+    return bool(_OVERWRITE.search(line)) and mentions <= 1
+
+
+def through_data(call: Call, method: Method, codes: Sequence[str]) -> Iterator[Hazard]:
+    """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
+    if "data" in method.names:
+        for code in codes:
+            yield Hazard((code, call.subject.key, "data"), partial(_edited_data, call, method, code))
+
+
+def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
+    proven = source.static_finding(method, code)
+    if proven is None or ".data" not in source.line_of(proven.path, proven.line):
+        return None
+    return finding(code, proven.message, [spots.Spot(proven.path, proven.line), *spots.called(call)], proven.help)
 
 
 def _any_edits(backward: Method) -> list[spots.Spot]:

@@ -8,7 +8,7 @@ from typing import Any
 from torch.autograd import Function
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import spots
+from autograd_lint.runtime import bytecode, spots
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import RECORDS, Call
 from autograd_lint.runtime.checks import signature_errors
@@ -27,7 +27,15 @@ UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]an
 def explain(escaped: Escaped) -> Finding | None:
     if escaped.deepest is None:
         return None
-    checks = (_legacy_call, _no_device_type, _refused_arguments, _saved_as_returned, _transform, _edited_view)
+    checks = (
+        _legacy_call,
+        _instance_as_result,
+        _no_device_type,
+        _refused_arguments,
+        _saved_as_returned,
+        _transform,
+        _edited_view,
+    )
     return next(filter(None, (check(escaped) for check in checks)), None)
 
 
@@ -61,6 +69,21 @@ def _legacy_call(escaped: Escaped) -> Finding | None:
     message = f"an instance of {name} is called, but a Function is used through its class"
     advice = f"write `{name}.apply(...)`, and pass what the constructor took as arguments"
     return finding("AGL308", message, spots.at(escaped.deepest_site), advice)
+
+
+def _instance_as_result(escaped: Escaped) -> Finding | None:
+    """`Fn(x)` makes an instance and raises nothing, until that is taken for a tensor."""
+    assert escaped.deepest is not None
+    for name, value, _ in escaped.deepest.values():
+        kind = type(value)
+        blamed = escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
+        if issubclass(kind, Function) and blamed and not escaped.deepest.mentions("apply"):
+            message = f"`{name}` is used as a tensor, but it is an instance of {kind.__name__}, which computed nothing"
+            code = escaped.deepest.frame.f_code
+            made = [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
+            places = [*made[-1:], *spots.at(escaped.deepest_site, "used here")]
+            return finding("AGL308", message, places, f"write `{kind.__name__}.apply(...)`")
+    return None
 
 
 def _no_device_type(escaped: Escaped) -> Finding | None:
@@ -157,9 +180,13 @@ def generated_rule(call: Call, failed: Site | None) -> Finding:
 
 def _edited_view(escaped: Escaped) -> Finding | None:
     match = escaped.says(r"Output (\d+) of (\w+?)(Backward)? is a view and (is being|its base .* has been) modified")
-    if not match or "custom Function" not in escaped.text:
+    if not match:
         return None
+    # An output that had no name is gone by now, and its record with it.
     calls = [call for call in list(RECORDS.values()) if call and call.subject.name == match[2]]
+    if "custom Function" not in escaped.text:
+        calls = [call for call in calls if len(call.output_ids) > 1]
+    calls = calls or [Call(subject) for _, subject in _subjects(escaped) if subject.name == match[2]]
     if not calls:
         return None
     call, direct = calls[-1], match[4] == "is being"

@@ -3,17 +3,21 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.runtime import bytecode, source, spots, usage
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.checks import grad_mode, returns
 from autograd_lint.runtime.checks.containers import passes_gradients_itself
 from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.tensors import is_inexact, is_tensor, readable
+from autograd_lint.runtime.subject import Method
+from autograd_lint.runtime.tensors import attribute_of, is_inexact, is_tensor, readable
+
+if TYPE_CHECKING:
+    from autograd_lint.static.outline import Slot
 
 
 def integers(call: Call, entries: dict[int, Any]) -> Iterator[Hazard]:
@@ -32,65 +36,78 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     return finding("AGL111", message, returns.places(call, call.slot_of(index)), advice, "warning")
 
 
-def missing(call: Call, absent: list[int], grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
     """`absent` are the inputs that require a gradient and were given None."""
-    subject = call.subject
+    subject, flags = call.subject, ctx.needs_input_grad
     assert call.returned is not None
     if call.returned.whole is type(None):
         yield Hazard(("AGL105", subject.key, call.returned.site), partial(returns.missing_return, call, 1))
     if "needs_input_grad" in subject.backward.names:
         yield Hazard(("AGL215", subject.key), partial(_wrong_guard, call))
-    served = [index for index, result in enumerate(results) if result is not None]
+    served = [index for index, result in enumerate(results[: len(call.argument_ids)]) if result is not None]
     # Where an output had no gradient, some inputs may rightly have none.
     unmaterialized = any(
         grad is None for grad, kind in zip(grads, call.output_types, strict=False) if issubclass(kind, torch.Tensor)
     )
-    if not served or unmaterialized or passes_gradients_itself(subject) or not call.argument_ids:
+    if not served or unmaterialized or call.discarded or passes_gradients_itself(subject):
         return
-    served_tensors = {call.argument_ids[index] for index in served if index < len(call.argument_ids)}
+    # A straight-through estimator hands the gradient to an input that forward does not read.
+    if any(flags[index] and not subject.forward.reads(call.slot_of(index)) for index in served):
+        return
+    served_tensors = {call.argument_ids[index] for index in served}
+    unwanted = [index for index in served if not flags[index]]
     for index in absent:
         # An input whose value forward never reads is there for its shape, or to make backward run.
         if call.argument_ids[index] not in served_tensors and subject.forward.reads(call.slot_of(index)):
-            yield Hazard(("AGL112", subject.key, index, call.returned.site), partial(_dropped, call, index))
+            explain = partial(_dropped, call, index, unwanted, returns.is_leaf(call, ctx, index))
+            yield Hazard(("AGL112", subject.key, index, call.returned.site), explain)
 
 
 def _wrong_guard(call: Call) -> Finding | None:
     if (proven := source.static_finding(call.subject.backward, "AGL215")) is None or proven.severity == "error":
         return None
-    places = [spots.Spot(proven.path, proven.line), *returns.places(call)]
+    places = [spots.Spot(proven.path, proven.line), *returns.places(call, note="returned here")]
     return finding("AGL215", proven.message, places, proven.help, "warning")
 
 
-def _dropped(call: Call, index: int) -> Finding | None:
+def _dropped(call: Call, index: int, unwanted: list[int], is_leaf: bool) -> Finding | None:
+    """`unwanted` are the inputs that were given a gradient and require none."""
     backward, name, slot = call.subject.backward, call.name_of(index), call.slot_of(index)
-    assert call.returned is not None
-    if "grad" in backward.names and "autograd" in backward.names and _always_computed(call, slot):
+    if cause := grad_mode.cause(call, f"`{name}` gets no gradient", returns.places(call, slot, note="returned here")):
+        return cause
+    guarded = "needs_input_grad" in backward.names
+    entries = _entries(call, slot)
+    if {"grad", "autograd"} <= backward.names and not any(entry and entry.is_none for entry in entries):
         # autograd.grad(allow_unused=True) has found that the input played no part.
         return None
-    if _chosen_for_this_path(call, slot) and call.argument_ids[index] not in call.saved_ids:
+    if (guarded and _wrong_guard(call)) or (not is_leaf and _is_flat_in(call.subject.forward, name)):
         return None
-    if cause := grad_mode.cause(call, f"`{name}` gets no gradient", returns.places(call, slot)):
-        return cause
+    # As when a branch of forward does not use the input.
+    chosen = any(entry and not entry.is_none for entry in entries) and any(
+        entry and (entry.is_none or (entry.may_be_none and not guarded)) for entry in entries
+    )
+    if chosen and call.argument_ids[index] not in call.saved_ids:
+        return None
     message = f"{backward.title} returns None for `{name}`, which requires a gradient and so will not train"
     advice = f"return its gradient; if it is meant to be a constant here, pass `{name}.detach()` to apply"
+    if unwanted:
+        advice = f"check the order: `{call.name_of(unwanted[0])}` gets a gradient, and requires none. Or {advice}"
     return finding("AGL112", message, returns.places(call, slot), advice)
 
 
-def _entries(call: Call, slot: int) -> list[str | None]:
-    """The text in one slot of each return statement; None where it is unknown."""
+def _entries(call: Call, slot: int) -> "list[Slot | None]":
+    """One slot of each return statement; None where it is unknown."""
     outline = source.outline(call.subject.backward)
     found = [statement.slots for statement in outline.returns if not statement.implicit] if outline else [None]
-    return [slots[slot].text if slots and slot < len(slots) else None for slots in found]
+    return [slots[slot] if slots and slot < len(slots) else None for slots in found]
 
 
-def _always_computed(call: Call, slot: int) -> bool:
-    return "None" not in _entries(call, slot)
+def _is_flat_in(forward: Method, name: str) -> bool:
+    """Whether its true gradient is zero almost everywhere, as that of a threshold is."""
+    from autograd_lint.static.smoothness import Varies, trace
 
-
-def _chosen_for_this_path(call: Call, slot: int) -> bool:
-    """Whether one return gives None and another a gradient, as when a branch of forward does not use the input."""
-    entries = _entries(call, slot)
-    return "None" in entries and any(entry not in ("None", None) for entry in entries)
+    traced = trace(source.text_of(forward.path), forward.code.co_firstlineno, {attribute_of(name)})
+    return traced is not None and attribute_of(name) in forward.parameters and traced.result is Varies.NO
 
 
 def ignored(call: Call, grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
@@ -144,9 +161,10 @@ def saved_as_tensor(call: Call) -> Iterator[Hazard]:
 def _saved_as_tensor(call: Call) -> Finding | None:
     backward = call.subject.backward
     bindings = bytecode.bound_whole(backward.code, "saved_tensors")
-    if all(bytecode.only_as_sequence(backward.code, name) for name in bindings):
+    if all(usage.only_as_sequence(backward.code, name) for name in bindings):
         return None
-    if (proven := source.static_finding(backward, "AGL201")) is None:
+    # The linter's warning goes by a name alone, and here nothing has gone wrong.
+    if (proven := source.static_finding(backward, "AGL201")) is None or proven.severity != "error":
         return None
     name, site = next(iter(bindings.items()))
     message = f"{backward.title} uses `{name}` as a tensor, but it is ctx.saved_tensors, a tuple of 1 tensor"
@@ -174,7 +192,7 @@ def apply_returns_nothing(cls: Any) -> Finding | None:
     code = getattr(function, "__code__", None)
     if code is None or not bytecode.returns_only_none(code):
         return None
-    places = [spot for site in bytecode.find(code, "attribute", "apply") for spot in spots.at(site)]
-    message = f"{cls.__name__}.apply overrides torch's and returns nothing, so its caller gets None"
-    places.append(spots.Spot(code.co_filename, code.co_firstlineno, "the override"))
+    override = Method(f"{cls.__name__}.apply", code, None, 0, 0)
+    message = f"{override.title} overrides torch's and returns nothing, so its caller gets None"
+    places = [*spots.reads(override, "apply"), *spots.definition(override, "the override")]
     return finding("AGL105", message, places, "write `return super().apply(...)`")

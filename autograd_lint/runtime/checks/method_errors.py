@@ -3,12 +3,13 @@
 from typing import Any
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots
+from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.checks.edits import edited_gradient
+from autograd_lint.runtime.checks.escaped_errors import UNBATCHABLE, generated_rule
 from autograd_lint.runtime.checks.signature_errors import custom_fwd_beside_setup
 from autograd_lint.runtime.diagnosis import finding
 from autograd_lint.runtime.evidence import Named, Raised
-from autograd_lint.runtime.tensors import aliases, is_tensor
+from autograd_lint.runtime.tensors import aliases, is_tensor, is_transformed
 
 _DTYPE_CLASH = (
     r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
@@ -36,7 +37,7 @@ def none_used(raised: Raised) -> Finding | None:
     nones += [
         f"{named.name}[{index}]"
         for named in raised.failure.values()
-        if named.indexed and named.name == raised.method.rest
+        if named.name == raised.method.rest and type(named.value) is tuple
         for index, entry in enumerate(named.value)
         if entry is None
     ]
@@ -48,6 +49,11 @@ def none_used(raised: Raised) -> Finding | None:
     ):
         return None
     call, method, name = raised.call, raised.method, nones[0]
+    holder, _, attribute = name.partition(".")
+    if holder == method.ctx_name and call.returned and (cleared := spots.stored(method, attribute)):
+        message = f"{method.title} uses `{name}`, which an earlier backward has set to None"
+        advice = "leave it on ctx, so that a retained graph can run again; `ctx.save_for_backward` frees tensors itself"
+        return finding("AGL210", message, [*cleared, *spots.at(raised.site, "read here"), *spots.called(call)], advice)
     incoming = [method.parameter(index) for index, grad in enumerate(raised.given) if grad is None]
     if name in incoming and method is call.subject.backward:
         origin = spots.reads(call.subject.filler, "set_materialize_grads", "gradients are not materialized")
@@ -56,6 +62,8 @@ def none_used(raised: Raised) -> Finding | None:
             if origin
             else "its output is no tensor"
         )
+    elif name in incoming:
+        reason, origin = "its input is no tensor, or has no tangent", []
     else:
         reason, origin = "", spots.bound(method, name, "assigned here")[:2]
     message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
@@ -82,13 +90,34 @@ def _incoming(raised: Raised) -> list[tuple[int, Named]]:
     ]
 
 
+def unbatchable(raised: Raised) -> Finding | None:
+    call, method = raised.call, raised.method
+    if not raised.says(UNBATCHABLE, RuntimeError):
+        return None
+    if call.subject.kind == "vmapped":
+        return generated_rule(call, raised.deepest_site)
+    if not raised.failure or method not in (call.subject.backward, call.subject.jvp):
+        return None
+    if not any(is_tensor(given) and is_transformed(given) for given in raised.given):
+        return None
+    message = f"{method.title} is given tensors that a transform has wrapped, and does what cannot work on those"
+    advice = "use torch operations only; or move this work into a Function of its own, with a vmap rule, and apply that"
+    return finding("AGL312", message, [*_failed(raised), *spots.called(call)], advice)
+
+
+def _tests_strides(raised: Raised) -> bool:
+    site = raised.deepest_site
+    return site is not None and any(
+        step.value in ("is_contiguous", "stride") and step.line == bytecode.step_at(site).line
+        for step in bytecode.steps(site[0])
+    )
+
+
 def gradient_layout(raised: Raised) -> Finding | None:
     if raised.says("more than one element of the written-to tensor") and (edited := _incoming(raised)):
         return edited_gradient(raised.call, edited[0][0], _failed(raised))
-    asserted = isinstance(raised.error, AssertionError) and raised.deepest and raised.deepest_site
-    about_strides = raised.says(r"view size is not compatible|contiguous|[Ss]tride") or (
-        asserted and any(word in source.line_of(*spots.at(raised.deepest_site)[0][:2]) for word in ("contig", "stride"))
-    )
+    asserted = isinstance(raised.error, AssertionError) and _tests_strides(raised)
+    about_strides = asserted or raised.says(r"view size is not compatible|contiguous|[Ss]tride")
     strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]
     if not about_strides or not strided:
         return None

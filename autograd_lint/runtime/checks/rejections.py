@@ -95,14 +95,19 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
     text = None
     if written and position < len(written[0]) and not any(part.startswith("*") for part in written[0]):
         text = written[0][position]
+    if text and kind is tuple and filler is call.subject.setup:
+        places += spots.bound(filler, text, "assigned here")[:1]
     what = f"`{text}`, {a(kind)}" if text else f"{a(kind)} as argument {position + 1}"
     message = f"{filler.title} gives ctx.{method} {what}, but it takes only tensors"
     if kind in (list, tuple):
         advice = f"spread it with a star: `ctx.{method}(*{text or 'tensors'})`"
+        if text and text[0] in "[(" and " for " not in text:
+            advice = f"leave out the brackets: `ctx.{method}({text[1:-1]})`"
     elif method.startswith("mark_"):
         advice = "leave it out"
     else:
-        advice = f"keep it as an attribute instead: `ctx.name = {text or '...'}`"
+        name = re.search(r"([A-Za-z_]\w*)(\(\))?$", text or "")
+        advice = f"keep it as an attribute instead: `ctx.{name[1] if name else 'name'} = {text or '...'}`"
     return finding("AGL206", message, [*places, *spots.called(call)], advice)
 
 

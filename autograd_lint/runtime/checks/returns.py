@@ -1,8 +1,10 @@
 """Why torch rejected what backward or jvp returned. torch judges; this only explains."""
 
+import inspect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -42,19 +44,21 @@ def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
     if len(statement.slots) != len(returned.entries):
         return False
     pairs = zip(statement.slots, returned.entries, strict=True)
-    return all(kind is _NONE for slot, kind in pairs if slot.text == "None")
+    return all(kind is _NONE for slot, kind in pairs if slot.is_none)
 
 
-def places(call: Call, slot: int | None = None, method: Method | None = None) -> list[spots.Spot]:
+def places(
+    call: Call, slot: int | None = None, method: Method | None = None, note: str = "or returned here"
+) -> list[spots.Spot]:
     """The return statement, then where one of its entries was made, then the call of apply."""
     method = method or call.subject.backward
     returned = call.returned or Returned(tuple, (), None)
     found = statements(method, returned)
-    first = spots.on_lines(method, [statement.line for statement in found[:3]], "or returned here")
+    first = spots.on_lines(method, [statement.line for statement in found[:3]], note)
     made: list[int] = []
     if slot is not None and found and found[0].slots and slot < len(found[0].slots):
         made = list(found[0].slots[slot].made_at[:2])
-    first = first or spots.at(returned.site) or spots.returns(method, "or returned here")[:3]
+    first = first or spots.at(returned.site, note) or spots.returns(method, note)[:3]
     return [*first, *spots.on_lines(method, made, "made here"), *spots.called(call)]
 
 
@@ -69,11 +73,18 @@ def _malformations(call: Call, returned: Returned, needed: int) -> Iterator[Find
     takes_lists = subject.kind == "operator with lists"
     if returned.whole is _NONE and (missing := missing_return(call, needed)):
         yield missing
-    is_sequence = issubclass(returned.whole, list | Iterator) and not (takes_lists and needed == 1)
-    if is_sequence:
+    if subject.backward.code.co_flags & inspect.CO_GENERATOR:
+        where = [*spots.definition(subject.backward), *spots.called(call)]
+        yield finding("AGL103", f"{title} is a generator, so it returns no gradients", where, "return a tuple of them")
+    if issubclass(returned.whole, list | dict | Iterator) and not (takes_lists and needed == 1):
         what = a(returned.whole) + (f" of {returned.length}" if returned.length is not None else "")
         message = f"{title} returns {what}, which torch counts as one gradient; only a tuple has one for each input"
-        yield finding("AGL103", message, places(call, 0), "return `tuple(...)` of it")
+        advice = (
+            "return a tuple, in the order of the inputs"
+            if issubclass(returned.whole, dict)
+            else "return `tuple(...)` of it"
+        )
+        yield finding("AGL103", message, places(call, 0), advice)
     for slot, kind in enumerate(entries):
         if issubclass(kind, tuple | list | Iterator) and not takes_lists:
             yield _nested(call, slot, needed)
@@ -88,12 +99,20 @@ def _malformations(call: Call, returned: Returned, needed: int) -> Iterator[Find
         name = subject.parameter(slot)
         if kind is not _NONE and not issubclass(kind, Tensor):
             message = f"{title} returns {a(kind)} for `{name}`, but a gradient is a tensor or None"
-            yield finding("AGL106", message, places(call, slot), f"return `None` for `{name}` if it has no gradient")
+            yield finding("AGL106", message, places(call, slot), _for_a_non_tensor(kind, name))
         elif kind is not _NONE and call.argument_types and not issubclass(call.argument_types[slot], Tensor):
             given = a(call.argument_types[slot])
             message = f"{title} returns a gradient for `{name}`, which in this call is {given}, not a tensor"
             advice = f"return `None` for `{name}`" + (f" unless `ctx.needs_input_grad[{slot}]`" * (given == "None"))
             yield _with_table(finding("AGL107", message, places(call, slot), advice), call, needed)
+
+
+def _for_a_non_tensor(kind: type, name: str) -> str:
+    if kind.__module__ == "numpy":
+        return "convert it with `torch.from_numpy(...)` or `torch.as_tensor(...)`"
+    if issubclass(kind, BuiltinFunctionType | FunctionType | MethodType):
+        return "call it: the parentheses are missing"
+    return f"return `None` for `{name}` if it has no gradient, or else a tensor of its shape"
 
 
 def missing_return(call: Call, needed: int) -> Finding | None:
@@ -103,7 +122,7 @@ def missing_return(call: Call, needed: int) -> Finding | None:
     # With one input, a bare `return` may well mean None.
     implicit = [s.line for s in found if s.implicit or (needed > 1 and _code_on(backward, s.line) == "return")]
     # Another return that may have given the None leaves the matter open.
-    explicit = any(s.line not in implicit and (not s.slots or s.slots[0].text in ("None", "")) for s in found)
+    explicit = any(s.line not in implicit and s.may_be_none for s in found)
     if found and (not implicit or explicit):
         return None
     if not found and (needed == 1 or not bytecode.returns_only_none(backward.code)):
@@ -112,7 +131,7 @@ def missing_return(call: Call, needed: int) -> Finding | None:
         return None
     names = quoted([call.subject.parameter(index) for index in range(needed)])
     message = f"{backward.title} ends without returning a value, so there is no gradient for {names}"
-    where = [*spots.on_lines(backward, implicit), *spots.definition(backward), *spots.called(call)]
+    where = [*spots.on_lines(backward, implicit), *spots.definition(backward, "the method"), *spots.called(call)]
     return finding("AGL105", message, where, "return one gradient for each input; write `return None` if none is meant")
 
 
@@ -164,8 +183,12 @@ def _with_table(found: Finding, call: Call, needed: int) -> Finding:
     assert call.returned is not None
     cells = ["None" if kind is _NONE else kind.__name__ for kind in call.returned.entries]
     candidates = statements(call.subject.backward, call.returned)
-    if len(candidates) == 1 and (slots := candidates[0].slots) and len(slots) == len(cells):
-        cells = [slot.text if 0 < len(slot.text) <= 24 else cell for slot, cell in zip(slots, cells, strict=True)]
+    if len(candidates) == 1:
+        texts = [slot.text for slot in candidates[0].slots or ()] or [candidates[0].text] * (
+            call.returned.whole is Tensor
+        )
+        if len(texts) == len(cells):
+            cells = [text if 0 < len(text) <= 24 else cell for text, cell in zip(texts, cells, strict=True)]
     width = max(needed, len(cells))
     names = [call.subject.parameter(index) if index < needed else "(none)" for index in range(width)]
     table = (("input", *names), ("returns", *cells, *["(missing)"] * (width - len(cells))))
@@ -175,6 +198,12 @@ def _with_table(found: Finding, call: Call, needed: int) -> Finding:
 def _tensor_inputs(call: Call) -> list[int]:
     """torch's shape errors and next_functions count only these."""
     return [index for index, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)]
+
+
+def is_leaf(call: Call, ctx: Any, index: int) -> bool:
+    """Of an input that requires a gradient."""
+    edges = dict(zip(_tensor_inputs(call), ctx.next_functions, strict=False))
+    return index not in edges or bool(graph.leaves([edges[index][0]]))
 
 
 def complex_for_real(call: Call, ctx: Any, entries: dict[int, Any]) -> tuple[int, ...]:
@@ -212,10 +241,20 @@ def _described(complaint: str) -> tuple[str, str, str]:
     return "a gradient", f"which torch rejects: {complaint}", "return a tensor like the input"
 
 
-def tangent_count(call: Call, expected: int) -> Finding:
-    assert call.returned is not None
-    jvp, got = call.subject.jvp, len(call.returned.entries)
-    message = f"{jvp.title} returns {counted(got, 'tangent')}, but forward returns {counted(expected, 'output')}"
+def tangents(call: Call, returned: Returned) -> Finding | None:
+    """What jvp gave back does not fit the outputs."""
+    jvp, expected, got = call.subject.jvp, len(call.output_ids), len(returned.entries)
     where = [*places(call, method=jvp), *spots.returns(call.subject.forward, "the outputs")[:1]]
-    code = "AGL102" if got > expected else "AGL103" if issubclass(call.returned.whole, list) else "AGL101"
-    return finding(code, message, where, "return a tuple with exactly one tangent for each output")
+    advice = "return a tuple with exactly one tangent for each output; `torch.zeros_like(...)` where it is zero"
+    if returned.whole is _NONE:
+        return finding("AGL105", f"{jvp.title} returns no tangent", where, advice)
+    if issubclass(returned.whole, list):
+        return finding("AGL103", f"{jvp.title} returns a list, which torch counts as one tangent", where, advice)
+    if got != expected:
+        message = f"{jvp.title} returns {counted(got, 'tangent')}, but forward returns {counted(expected, 'output')}"
+        return finding("AGL102" if got > expected else "AGL101", message, where, advice)
+    for output, (kind, given) in enumerate(zip(returned.entries, call.output_types, strict=True), 1):
+        if issubclass(given, Tensor) and not issubclass(kind, Tensor):
+            message = f"{jvp.title} returns {a(kind)} for output {output}, but its tangent is a tensor"
+            return finding("AGL106", message, where, advice)
+    return None

@@ -14,7 +14,7 @@ from autograd_lint.runtime.evidence import Failure, Named, Raised
 from autograd_lint.runtime.tensors import is_tensor
 
 # How Python and torch say that they met a tuple in place of a tensor.
-TUPLE_FOR_TENSOR = r"\btuple\b|only integer tensors of a single element|can't multiply sequence"
+TUPLE_FOR_TENSOR = r"\b(tuple|list)\b|only integer tensors of a single element|can't multiply sequence"
 WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
 
 
@@ -43,11 +43,11 @@ def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
     found = [
         named
         for named in failure.values()
-        if type(named.value) is tuple
+        if type(named.value) in (tuple, list)
         and (named.name in whole or (any(map(is_tensor, named.value)) and set(map(id, named.value)) <= unpacked))
     ]
     direct = [operand for operand in bytecode.operands(failure.site) if "saved_tensors" in operand.chain[1:]]
-    return found + [Named(f"{chain[0]}.saved_tensors", None, indexed) for chain, indexed in direct]
+    return found + [Named(f"{operand.chain[0]}.saved_tensors", None, operand.indexed) for operand in direct]
 
 
 def _called(raised: Raised) -> Finding | None:
@@ -115,7 +115,8 @@ def _count(raised: Raised) -> Finding | None:
     assert raised.deepest is not None
     call, failure = raised.call, raised.deepest
     unpacking = raised.says(WRONG_LENGTH, ValueError)
-    if call.unpacked_ids is None or not (unpacking or raised.says("tuple index out of range", IndexError)):
+    spread = raised.says(r"\(\) (takes .* positional|missing \d+ required positional)", TypeError) and _spreads(failure)
+    if call.unpacked_ids is None or not (unpacking or spread or raised.says("tuple index out of range", IndexError)):
         return None
     target = ".".join(bytecode.subscripted(failure.site))
     if not any(named.name == target or not target for named in _saved_tuples(raised, failure)):
@@ -123,10 +124,11 @@ def _count(raised: Raised) -> Finding | None:
     if not call.unpacked_ids:
         return _never_saved(raised)
     saving = "save_for_forward" if raised.method is call.subject.jvp else "save_for_backward"
-    if call.discarded_save and saving in call.ctx_calls:
+    if saving in call.discarded:
         failed = _failed(raised, "too few arrive here")
-        return replaced_call(call, saving, call.discarded_save, call.ctx_calls[saving], failed)
+        return replaced_call(call, saving, call.discarded[saving], call.ctx_calls[saving], failed)
     use = f"unpacks {unpacking[1] or ''}{unpacking[2]} from" if unpacking else "indexes past the end of"
+    use = "calls a function that takes another number with all of" if spread else use
     message = (
         f"{raised.method.title} {use} ctx.saved_tensors, but ctx.{saving} was given "
         f"{counted(len(call.unpacked_ids), 'tensor')}"
@@ -135,10 +137,16 @@ def _count(raised: Raised) -> Finding | None:
     outline = source.outline(call.subject.filler)
     names = [m.details for m in outline.ctx_calls if saved and m.line == saved[0].line] if outline else []
     advice = "unpack exactly what was saved, in the same order"
-    if names and all(map(str.isidentifier, names[0])):
+    if spread:
+        advice = "unpack it by name, and pass what the function takes"
+    elif names and all(map(str.isidentifier, names[0])):
         targets = ", ".join(names[0]) if len(names[0]) > 1 else f"({names[0][0]},)"
         advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
     return finding("AGL202", message, [*_failed(raised), *saved, *spots.called(call)], advice)
+
+
+def _spreads(failure: Failure) -> bool:
+    return bytecode.step_at(failure.site).kind == "CALL_FUNCTION_EX"
 
 
 def _never_saved(raised: Raised) -> Finding:
@@ -182,10 +190,18 @@ def not_unpacked(raised: Raised) -> Finding | None:
     name, count = misused[0].name, len(call.unpacked_ids)
     bindings = bytecode.bound_whole(raised.method.code, "saved_tensors")
     origin = name if name in bindings else next(iter(bindings), None) if "." not in name else None
+    # A helper knows it by another name.
+    own = raised.failure and [named.name for named in _saved_tuples(raised, raised.failure) if named.name in bindings]
+    if own and name not in bindings:
+        name = origin = own[0]
     what = (
         "it is" if "." in name else "it is ctx.saved_tensors," if origin == name else "it comes of ctx.saved_tensors,"
     )
     message = f"{raised.method.title} uses `{name}` as a tensor, but {what} a tuple of {counted(count, 'tensor')}"
+    if type(misused[0].value) is list:
+        message = f"{raised.method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
+        places = [*spots.bound(raised.method, name)[:1], *_failed(raised, "used here"), *spots.called(call)]
+        return finding("AGL201", message, places, f"take the tensor out of it: `{name}[0]`")
     targets = f"({origin or 'x'},)" if count == 1 else ", ".join([origin or "x", *["_"] * (count - 1)])
     binding = spots.at(bindings[origin]) if origin else spots.bound(raised.method, name)[:1]
     advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`"
@@ -198,10 +214,12 @@ def _lost_attribute(raised: Raised) -> Finding | None:
     if not match or not any(match[1] in names for names in raised.call.saved_attributes):
         return None
     unpacked = raised.call.unpacked_ids or ()
+    owner = getattr(raised.error, "obj", None)
     owners = [n.name for n in raised.deepest.values() if is_tensor(n.value) and id(n.value) in unpacked]
-    owners = [owner for owner in owners if (*owner.split("."), match[1]) in _prefixes(raised.deepest)]
-    if not owners and id(getattr(raised.error, "obj", None)) not in unpacked:
+    owners = [name for name in owners if (*name.split("."), match[1]) in _prefixes(raised.deepest)]
+    if not owners and id(owner) not in unpacked:
         return None
+    owners += [name for name, value in raised.deepest.frame.f_locals.items() if value is owner]
     name = owners[0] if owners else "tensor"
     message = (
         f"{raised.method.title} reads `{name}.{match[1]}` from a saved tensor, but what comes back from "
@@ -232,6 +250,8 @@ def unset_attribute(raised: Raised) -> Finding | None:
             return cause
         message = f"{raised.method.title} reads `ctx.{name}`, which this call did not set"
         places, advice = [*failed, *skipped[:2]], "set it on every path, or give it a default first"
+    elif (found := _kept_on_the_class(raised, name, failed)) is not None:
+        return found
     else:
         own = [key for key in vars(raised.ctx) if not key.startswith("_")]
         torchs = ["saved_tensors", "needs_input_grad", *FIELDS.values(), "set_materialize_grads"]
@@ -242,6 +262,19 @@ def unset_attribute(raised: Raised) -> Finding | None:
             advice += f", which sets only {quoted(own)}"
         places = [*failed, *[spot for key in near or own[:2] for spot in spots.stored(filler, key, "set here")][:2]]
     return finding("AGL210", message, [*places, *spots.called(call)], advice)
+
+
+def _kept_on_the_class(raised: Raised, name: str, failed: list[spots.Spot]) -> Finding | None:
+    cls, method = raised.ctx._forward_cls, raised.method
+    ctx = method.ctx_name
+    lead = f"{method.title} reads `{ctx}.{name}`, but `{ctx}` is not an instance of {cls.__name__}"
+    if hasattr(cls, name):
+        advice = f"write `{cls.__name__}.{name}`"
+    elif name in getattr(getattr(cls.__init__, "__code__", None), "co_names", ()):
+        lead, advice = f"{lead}: __init__ never runs", f"pass `{name}` to apply, and set it on ctx in forward"
+    else:
+        return None
+    return finding("AGL210", lead, [*failed, *spots.called(raised.call)], advice)
 
 
 def unwritable_attribute(raised: Raised) -> Finding | None:

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import graph, source, spots
+from autograd_lint.runtime import graph, source, spots, usage
+from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.diagnosis import Hazard, finding
 from autograd_lint.runtime.evidence import Escaped
@@ -33,6 +34,8 @@ class _Mark:
     # A position in saved_tensors, a path on ctx, or None for once_differentiable.
     culprit: int | str | None
     leaves: set[int]
+    # Where the first derivative was asked for.
+    site: Site | None
 
     def explain(self) -> Finding:
         call, subject = self.call, self.call.subject
@@ -95,7 +98,7 @@ class SecondOrder:
             if ctx is None:
                 continue
             below = graph.leaves(graph.reachable([ctx]))
-            mark = _Mark(entry[1], entry[2], set(map(id, below)))
+            mark = _Mark(entry[1], entry[2], set(map(id, below)), run.site)
             if run.accumulates:
                 made = [leaf.grad for leaf in below]
             else:
@@ -111,7 +114,11 @@ class SecondOrder:
 
     def _met(self, run: Pass) -> list[_Mark]:
         nodes = graph.reachable(map(graph.node_of, run.roots))
-        return [mark for node in nodes for mark in node.metadata.get(_KEY, ())]
+        met = [mark for node in nodes for mark in node.metadata.get(_KEY, ())]
+        # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
+        if (mark := self.constant) and mark.site and run.site and usage.flows(mark.site, run.site):
+            met.append(mark)
+        return met
 
     def taken(self, run: Pass) -> Iterator[Hazard]:
         wanted = set().union(*map(graph.leaf_ids, run.targets))
@@ -139,7 +146,7 @@ def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
     if tensor.grad_fn is not None:
         return False
     if isinstance(label, str):
-        return label not in (call.kept_inputs or ())
+        return label not in call.kept_inputs or not call.kept_inputs[label].itself
     return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
 
 

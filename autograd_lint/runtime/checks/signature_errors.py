@@ -8,7 +8,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, spots
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
 from autograd_lint.runtime.diagnosis import counted, finding, quoted
-from autograd_lint.runtime.evidence import Raised
+from autograd_lint.runtime.evidence import Failure, Raised
 from autograd_lint.runtime.subject import Method, Subject
 
 _CTX_NAMES = frozenset({"self", "_", "context", "c", "cls", "state"})
@@ -21,12 +21,11 @@ def _first_is_ctx(forward: Method) -> bool:
     return bool(first) and ("ctx" in first[0].lower() or first[0] in _CTX_NAMES)
 
 
-def takes(method: Method) -> str:
+def takes(method: Method, noun: str = "") -> str:
     most = len(method.parameters)
     least = max(most - method.defaults, 0)
-    if method.rest:
-        return f"at least {least}"
-    return f"{least} to {most}" if least < most else str(most)
+    lead, number = ("at least ", least) if method.rest else (f"{least} to " * (least < most), most)
+    return lead + (counted(number, noun) if noun else str(number))
 
 
 def ctx_beside_setup(subject: Subject, called: list[spots.Spot]) -> Finding | None:
@@ -55,7 +54,8 @@ def keyword_only(subject: Subject, called: list[spots.Spot]) -> Finding | None:
         return None
     message = f"{subject.forward.title} has the keyword-only {quoted(names)}, which apply cannot pass on"
     places = [*spots.definition(subject.forward), *called]
-    return finding("AGL307", message, places, "make it a positional parameter, with an entry in backward's result")
+    advice = "make it a positional parameter, with an entry in backward's result"
+    return finding("AGL302" if subject.has_setup else "AGL307", message, places, advice)
 
 
 def in_forward(raised: Raised) -> Finding | None:
@@ -70,12 +70,17 @@ def in_forward(raised: Raised) -> Finding | None:
     if unbindable or (confused and raised.failure and raised.failure.mentions(forward.parameters[0])):  # noqa: SIM102
         if found := ctx_beside_setup(subject, called):
             return found
+    if forward.parameters[:1] == ("ctx",) and not subject.has_setup and (unbindable or confused):
+        message = f"{forward.title} is given ctx as `{forward.ctx_name}`, so `ctx` receives the first input"
+        return finding("AGL302", message, [*spots.definition(forward), *called], _remove_self(forward))
     count = len(call.layout.inputs) if call.layout else len(raised.given)
     if not subject.has_setup and not _first_is_ctx(forward) and forward.code.co_argcount:
         fits_without = unbindable and count == len(forward.parameters) + 1 and not _uses_ctx(forward)
         if fits_without or (raised.failure and raised.says(type(raised.ctx).__name__) and not _uses_ctx(forward)):
             message = f"{forward.title} takes no ctx, so `{forward.ctx_name}` receives it; there is no setup_context"
             advice = "add `ctx` as the first parameter, or define `setup_context(ctx, inputs, output)`"
+            if near := _misspelt(raised.ctx._forward_cls, "setup_context"):
+                advice = f"rename `{near}` to `setup_context`"
             return finding("AGL302", message, [*spots.definition(forward), *called], advice)
     if unbindable and raised.says("keyword-only"):
         return keyword_only(subject, called)
@@ -85,6 +90,17 @@ def in_forward(raised: Raised) -> Finding | None:
         places = [*called, *spots.definition(subject.backward)]
         return finding("AGL302", f"{subject.name} has no forward", places, "define `forward`, and check its spelling")
     return None
+
+
+def _remove_self(method: Method) -> str:
+    return f"remove `{method.ctx_name}`, and make it a `@staticmethod`"
+
+
+def _misspelt(cls: type, name: str) -> str | None:
+    """A member of the class that was probably meant to have this name."""
+    own = [key for base in cls.__mro__ if not base.__module__.startswith("torch.") for key in vars(base)]
+    near = get_close_matches(name, own, cutoff=0.7)
+    return next((key for key in near if key not in ("forward", "_backward_cls", "vjp")), None)
 
 
 def _uses_ctx(forward: Method) -> bool:
@@ -120,6 +136,8 @@ def in_setup(raised: Raised) -> Finding | None:
     failure = raised.within(setup.code)
     if failure is None or failure != raised.deepest or not setup.parameters:
         return None
+    if found := _outputs_as_a_tensor(raised, failure):
+        return found
     inputs: Any = failure.frame.f_locals.get("inputs" if subject.is_operator else setup.parameters[0])
     names = [named for named in failure.values() if named.value is inputs]
     if not names or not isinstance(inputs, tuple):
@@ -137,6 +155,16 @@ def in_setup(raised: Raised) -> Finding | None:
     return finding("AGL303", message, places, f"write `{targets} = {setup.parameters[0]}`")
 
 
+def _outputs_as_a_tensor(raised: Raised, failure: Failure) -> Finding | None:
+    setup, forward = raised.call.subject.setup, raised.call.subject.forward
+    for name, value, indexed in failure.values():
+        if name == setup.parameters[-1] and isinstance(value, tuple) and not indexed and raised.says(TUPLE_FOR_TENSOR):
+            message = f"{setup.title} uses `{name}` as a tensor, but it is a tuple of {counted(len(value), 'output')}"
+            places = [*spots.at(failure.site), *spots.returns(forward, "the outputs")[:1], *spots.called(raised.call)]
+            return finding("AGL303", message, places, f"unpack it, or write `{name}[0]`")
+    return None
+
+
 def gradient_parameters(raised: Raised) -> Finding | None:
     call, method, subject = raised.call, raised.method, raised.call.subject
     if not raised.unbindable(method):
@@ -144,18 +172,20 @@ def gradient_parameters(raised: Raised) -> Finding | None:
     outputs = spots.returns(subject.forward, "the outputs")
     if method is subject.jvp:
         count = len(call.layout.inputs) if call.layout else len(raised.given)
-        message = f"{method.title} takes {takes(method)} after ctx, but is given one tangent for each of {count} inputs"
+        message = f"{method.title} takes {takes(method, 'tangent')}, but apply is given {counted(count, 'argument')}"
         places = [*spots.definition(method), *spots.definition(subject.forward, "the inputs")]
         return finding("AGL301", message, [*places, *spots.called(call)], "give it a parameter for each input")
     if getattr(raised.ctx._forward_cls, "boxed_grads_call", False) and hasattr(raised.ctx, "apply_boxed"):
-        message = f"{method.title} takes {takes(method)} after ctx, but with boxed_grads_call it is given one list"
+        message = f"{method.title} takes {takes(method, 'gradient')}, but with boxed_grads_call it is given one list"
         advice = f"write `def {method.code.co_name}(ctx, grads)`, or remove boxed_grads_call"
         return finding("AGL301", message, [*spots.definition(method), *spots.called(call)], advice)
     count = len(call.layout.outputs) if call.layout else len(raised.given) - (subject.kind == "vmapped")
-    message = f"{method.title} takes {takes(method)} after ctx, but forward returned {counted(count, 'output')}"
+    message = f"{method.title} takes {takes(method, 'gradient')}, but forward returned {counted(count, 'output')}"
     advice = "give it one parameter for each output, also for those that are not tensors or not differentiable"
     if len(method.parameters) == count - 1 and not _first_is_ctx(method):
         advice = "add `ctx` as the first parameter"
+    elif method.parameters[:1] == ("ctx",):
+        advice = _remove_self(method)
     return finding("AGL301", message, [*spots.definition(method), *outputs[:2], *spots.called(call)], advice)
 
 
@@ -175,11 +205,13 @@ def missing_method(raised: Raised) -> Finding | None:
     if not (match := raised.says(r"must implement (?:either )?the (backward|jvp)", NotImplementedError)):
         return None
     name = match[1]
-    own = [key for base in cls.__mro__ if not base.__module__.startswith("torch.") for key in vars(base)]
-    near = [key for key in get_close_matches(name, own, cutoff=0.7) if key not in ("forward", "_backward_cls", "vjp")]
     message = (
         f"{'a gradient' if name == 'backward' else 'a tangent'} is needed through {subject.name}, which has no {name}"
     )
-    advice = f"rename `{near[0]}` to `{name}`" if near else f"define `{name}`"
-    places = [*(spots.class_member(cls, near[0]) if near else []), *spots.class_line(subject.forward)]
-    return finding("AGL304", message, [*places, *spots.definition(subject.forward, "forward"), *called], advice)
+    advice, places = f"define `{name}`", []
+    if near := _misspelt(cls, name):
+        advice, places = f"rename `{near}` to `{name}`", spots.class_member(cls, near)
+    elif places := spots.in_class(subject.forward, rf"def {name}\("):
+        advice = "it is indented into another method: move it out"
+    places += [*spots.class_line(subject.forward, "the class"), *spots.definition(subject.forward, "forward"), *called]
+    return finding("AGL304", message, places, advice)

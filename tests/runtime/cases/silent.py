@@ -1,0 +1,776 @@
+"""Gradients that are lost without an error."""
+
+from collections import OrderedDict, namedtuple
+from dataclasses import dataclass
+
+import torch
+from runtime.support import leaf
+from torch import nn
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
+
+
+def second_derivative(function):
+    x = leaf()
+    (slope,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+    (slope + x).sum().backward()
+
+
+def bad_named_tuple_of_weights():
+    Weights = namedtuple("Weights", "gain bias")
+
+    class Affine(Function):
+        @staticmethod
+        def forward(ctx, x, weights):
+            return x * weights.gain + weights.bias
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Affine.apply(leaf(), Weights(leaf(), leaf()))  # finds: AGL401 `weights.gain` and `weights.bias`
+
+
+def bad_dict_within_a_list():
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, layers):
+            return x + layers[0]["bias"]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Shift.apply(leaf(), [OrderedDict(bias=leaf())])  # finds: AGL401 `layers[0]['bias']`
+
+
+def bad_parameter_list():
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, biases):
+            return x + biases[0]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Shift.apply(leaf(), nn.ParameterList([leaf()]))  # finds: AGL401 ParameterList
+
+
+def bad_slotted_dataclass():
+    @dataclass(slots=True, frozen=True)
+    class State:
+        bias: torch.Tensor
+
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, state):
+            return x + state.bias
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Shift.apply(leaf(), State(leaf()))  # finds: AGL401 `state.bias`
+
+
+def bad_values_of_a_dict():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, x, terms):
+            return x + sum(terms)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Total.apply(leaf(), {"bias": leaf()}.values())  # finds: AGL401 inside `terms`
+
+
+def bad_plain_object_of_activations():
+    class State:
+        def __init__(self, hidden):
+            self.hidden = hidden
+
+    class Step(Function):
+        @staticmethod
+        def forward(ctx, x, state):
+            return x + state.hidden
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Step.apply(leaf(), State(leaf() * 2))  # finds: AGL401 `state.hidden`
+
+
+def bad_tuple_of_a_tensor_and_a_number():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, x, terms):
+            return x + sum(terms)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Total.apply(leaf(), (leaf(), 2.0))  # finds: AGL401 `terms[0]`
+
+
+def bad_dataclass_output():
+    @dataclass
+    class Result:
+        value: torch.Tensor
+
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return Result(x * 2)  # finds: AGL402 a Result
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    Double.apply(leaf())
+
+
+def bad_state_in_a_nested_tuple():
+    class Cell(Function):
+        @staticmethod
+        def forward(ctx, x):
+            hidden, memory = x * 2, x * 3
+            return x + 1, (hidden, memory)  # finds: AGL402 output 2
+
+        @staticmethod
+        def backward(ctx, grad, grad_state):
+            return grad + grad_state[0] * 2
+
+    Cell.apply(leaf())
+
+
+def bad_modules_in_a_list():
+    class Run(Function):
+        @staticmethod
+        def forward(ctx, x, layers):
+            return layers[0](x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, None
+
+    Run.apply(torch.ones(3), [nn.Linear(3, 3)])  # finds: AGL403 `layers[0]`
+
+
+def bad_bound_method_of_a_module():
+    class Run(Function):
+        @staticmethod
+        def forward(ctx, function, x):
+            return function(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, None
+
+    Run.apply(nn.Linear(3, 3).forward, torch.ones(3))  # finds: AGL403
+
+
+def bad_edited_through_a_view():
+    class ZeroFirst(Function):
+        @staticmethod
+        def forward(ctx, x):
+            flat = x.view(-1)
+            flat[0] = 0  # finds: AGL404 `x`
+            return x
+
+    ZeroFirst.apply(leaf() * 1)
+
+
+def bad_edited_by_an_inplace_flag():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return nn.functional.relu(x, inplace=True)  # finds: AGL404 `x`
+
+    Relu.apply(leaf() * 1)
+
+
+def bad_edited_by_augmented_assignment():
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, bias):
+            x += bias  # finds: AGL404 `ctx.mark_dirty(x)`
+            return x
+
+    Shift.apply(leaf() * 1, leaf())
+
+
+def bad_edited_beside_setup_context():
+    class Shift(Function):
+        @staticmethod
+        def forward(x, bias):
+            return x.add_(bias)  # finds: AGL404 `x`
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            pass
+
+    Shift.apply(leaf() * 1, leaf())
+
+
+def bad_gradient_edited_after_contiguous():
+    class Halve(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x / 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            result = grad.contiguous()
+            result /= 2  # finds: AGL405 `grad`
+            return result
+
+    Halve.apply(leaf()).backward(torch.ones(3))
+
+
+def bad_gradient_edited_by_a_kernel():
+    def kernel(values):
+        values.neg_()
+
+    class Reverse(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            kernel(grad)  # finds: AGL405 `grad`
+            return grad
+
+    Reverse.apply(leaf()).backward(torch.ones(3))
+
+
+def bad_second_gradient_edited():
+    class Fork(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1, x * 1
+
+        @staticmethod
+        def backward(ctx, *grads):
+            grads[1].add_(grads[0])  # finds: AGL405 `grads[1]`
+            return grads[1]
+
+    torch.autograd.backward(Fork.apply(leaf()), [torch.ones(3), torch.ones(3)])
+
+
+def bad_gradient_edited_through_data():
+    class Clip(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad.data.clamp_(-0.5, 0.5)  # finds: AGL405 `grad`
+            return grad
+
+    Clip.apply(leaf()).backward(torch.ones(3))
+
+
+def bad_expanded_gradient_edited():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad *= 2  # finds: AGL405 `grad`
+            return grad
+
+    Double.apply(leaf()).sum().backward()
+
+
+def bad_precomputed_gradient_not_scaled():
+    class Loss(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(2 * x)
+            return x.square().sum()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (slope,) = ctx.saved_tensors
+            return slope.to(grad.dtype)  # finds: AGL406 never reads `grad`
+
+    (Loss.apply(leaf()) / 4).backward()
+
+
+def bad_gradient_used_only_as_a_template():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x + 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return torch.ones_like(grad)  # finds: AGL406 never reads `grad`
+
+    (Total.apply(leaf()) * 4).sum().backward()
+
+
+def bad_gradient_shadowed():
+    class Square(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            grad = 2 * x
+            return grad  # noqa: RET504  # finds: AGL406 never reads `grad`
+
+    (Square.apply(leaf()) * 4).sum().backward()
+
+
+def bad_loss_on_an_ignored_output():
+    class Attend(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x.logsumexp(0)
+
+        @staticmethod
+        def backward(ctx, grad, _):  # finds: AGL406 output 2
+            return grad * 2
+
+    output, normaliser = Attend.apply(leaf())
+    (output.sum() + normaliser).backward()
+
+
+def bad_loss_on_an_output_ignored_among_starred():
+    class Attend(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x.logsumexp(0)
+
+        @staticmethod
+        def backward(ctx, *grads):  # finds: AGL406 output 2
+            return grads[0] * 2
+
+    output, normaliser = Attend.apply(leaf())
+    (output.sum() + normaliser).backward()
+
+
+def bad_kernel_asserts_contiguity():
+    def kernel(values):
+        assert values.is_contiguous()
+        return values * 2
+
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return kernel(grad)  # finds: AGL407 `grad = grad.contiguous()`
+
+    Double.apply(leaf()).sum().backward()
+
+
+def bad_inner_backward_without_a_graph():
+    class Recompute(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            x.sin().backward(grad)  # finds: AGL409 enable_grad
+            return x.grad
+
+    Recompute.apply(leaf()).sum().backward()
+
+
+def bad_intermediate_in_a_second_derivative():
+    class Exp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.exp())  # finds: AGL410 has no history
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (slope,) = ctx.saved_tensors
+            return grad * slope
+
+    second_derivative(Exp.apply)
+
+
+def bad_gradient_penalty_through_an_intermediate_on_ctx():
+    class Sigmoid(Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x.sigmoid()
+            ctx.slope = y * (1 - y)  # finds: AGL410 `ctx.slope`
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.slope
+
+    x, layer = leaf(), nn.Linear(3, 3)
+    (slope,) = torch.autograd.grad(Sigmoid.apply(layer(x)).sum(), x, create_graph=True)
+    slope.square().sum().backward()
+
+
+def bad_hessian_through_once_differentiable():
+    class Square(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        @once_differentiable  # finds: AGL410 once_differentiable
+        def backward(ctx, grad):
+            return 2 * ctx.saved_tensors[0] * grad
+
+    torch.autograd.functional.hessian(lambda x: (Square.apply(x) + x**3).sum(), leaf())
+
+
+def bad_once_differentiable_added_to_the_loss():
+    class Square(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        @once_differentiable  # finds: AGL410 once_differentiable
+        def backward(ctx, grad):
+            return 2 * ctx.saved_tensors[0] * grad
+
+    second_derivative(Square.apply)
+
+
+def bad_view_output_edited_by_a_module():
+    class Reverse(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.view_as(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -grad
+
+    nn.ReLU(inplace=True)(Reverse.apply(leaf() * 1))  # finds: AGL411 Reverse
+
+
+def bad_temporary_view_output_edited():
+    class Halves(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.chunk(2)
+
+        @staticmethod
+        def backward(ctx, *grads):
+            return torch.cat(grads)
+
+    Halves.apply(leaf(4) * 1)[1].mul_(2)  # finds: AGL411 output 2
+
+
+def ok_tensors_passed_both_ways():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, listed, *terms):
+            return sum(listed)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, grad, grad
+
+    terms = [leaf(), leaf()]
+    Total.apply(terms, *terms).sum().backward()
+
+
+def ok_container_under_no_grad():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, terms):
+            return sum(terms)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None
+
+    with torch.no_grad():
+        Total.apply([leaf(), leaf()])
+
+
+def ok_list_that_forward_only_appends_to():
+    class Record(Function):
+        @staticmethod
+        def forward(ctx, x, history):
+            history.append(x)
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    history = []
+    Record.apply(Record.apply(leaf(), history), history).sum().backward()
+
+
+def ok_container_that_forward_never_reads():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x, others):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2, None
+
+    Double.apply(leaf(), [leaf()]).sum().backward()
+
+
+def ok_dataclass_whose_trainable_field_is_not_used():
+    @dataclass
+    class Options:
+        factor: float
+        unrelated: torch.Tensor
+
+    class Scale(Function):
+        @staticmethod
+        def forward(ctx, x, options):
+            ctx.factor = options.factor
+            return x * options.factor
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factor, None
+
+    Scale.apply(leaf(), Options(2.0, leaf())).sum().backward()
+
+
+def ok_module_read_for_a_setting():
+    class Quantise(Function):
+        @staticmethod
+        def forward(ctx, x, layer):
+            return (x * layer.in_features).round()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Quantise.apply(torch.ones(3), nn.Linear(3, 3))
+
+
+def ok_own_checkpoint():
+    class Recompute(Function):
+        @staticmethod
+        def forward(ctx, layer, x):
+            ctx.layer = layer
+            ctx.save_for_backward(x)
+            return layer(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            with torch.enable_grad():
+                ctx.layer(x).backward(grad)
+            return None, x.grad
+
+    Recompute.apply(nn.Linear(3, 3), leaf()).sum().backward()
+
+
+def ok_statistics_beside_the_output():
+    class Normalise(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x - 1, {"mean": x.mean()}
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad
+
+    Normalise.apply(leaf())[0].sum().backward()
+
+
+def ok_running_mean_edited_and_returned():
+    class Track(Function):
+        @staticmethod
+        def forward(ctx, x, mean):
+            mean.lerp_(x, 0.1)
+            ctx.mark_non_differentiable(mean)
+            return x.clone(), mean
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad, None
+
+    Track.apply(leaf(), torch.zeros(3))[0].sum().backward()
+
+
+def ok_output_buffer_whose_result_is_used():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return torch.mul(x, 2, out=torch.empty_like(x))
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad = grad.clone()
+            grad *= 2
+            return grad
+
+    Double.apply(leaf()).sum().backward()
+
+
+def ok_ignored_output_is_only_logged():
+    class Attend(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x.logsumexp(0)
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 2
+
+    for wrap in (lambda f, x: f(x), lambda f, x: checkpoint(f, x, use_reentrant=True)):
+        output, normaliser = wrap(Attend.apply, leaf())
+        normaliser.item()
+        output.sum().backward()
+
+
+def ok_auxiliary_loss_is_injected():
+    class Attach(Function):
+        @staticmethod
+        def forward(ctx, x, loss):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, torch.ones(())
+
+    x = leaf()
+    Attach.apply(x, x.square().sum()).sum().backward()
+
+
+def ok_gradient_read_by_a_nested_function():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            def twice():
+                return grad * 2
+
+            return twice()
+
+    Double.apply(leaf()).sum().backward()
+
+
+def ok_gradient_replaced_on_one_path():
+    class Gate(Function):
+        @staticmethod
+        def forward(ctx, x, closed):
+            ctx.closed = closed
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            if ctx.closed:
+                grad = torch.zeros_like(grad)
+            return grad, None
+
+    Gate.apply(leaf(), False).sum().backward()
+
+
+def ok_mask_in_a_second_derivative():
+    class Leaky(Function):
+        @staticmethod
+        def forward(ctx, x):
+            slope = torch.where(x > 0, 1.0, 0.1)
+            ctx.save_for_backward(slope)
+            return x * slope
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    second_derivative(Leaky.apply)
+    second_derivative(lambda x: Leaky.apply(x) ** 2)
+
+
+def ok_intermediate_with_create_graph_and_no_second_pass():
+    class Exp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.exp())
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    x = leaf()
+    (slope,) = torch.autograd.grad(Exp.apply(x).sum(), x, create_graph=True)
+    (slope.detach() * x).sum().backward()
+    (x * x).sum().backward()
+
+
+def ok_jacobian_vector_product_by_two_passes():
+    class Exp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.exp())
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    torch.autograd.functional.jvp(Exp.apply, leaf(), torch.ones(3))
+
+
+def ok_intermediate_returned_as_an_output():
+    class Sinh(Function):
+        @staticmethod
+        def forward(ctx, x):
+            up, down = x.exp(), (-x).exp()
+            ctx.save_for_backward(up, down)
+            return (up - down) / 2, up, down
+
+        @staticmethod
+        def backward(ctx, grad, grad_up, grad_down):
+            up, down = ctx.saved_tensors
+            return grad * (up + down) / 2 + grad_up * up - grad_down * down
+
+    second_derivative(lambda x: Sinh.apply(x)[0])
+
+
+def ok_intermediate_under_func_grad():
+    class Double(Function):
+        @staticmethod
+        def forward(x):
+            return x * 2
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(inputs[0].exp())
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    torch.func.grad(lambda x: Double.apply(x).sum())(torch.ones(3))

@@ -1,0 +1,92 @@
+"""The programs in cases/, one to a function.
+
+A `bad_` one marks the line to change with `# finds: CODE`, and then words that the diagnosis must hold. An `ok_` one
+is a legal look-alike. Plain torch is the oracle: watching changes nothing but the text of an error.
+"""
+
+import functools
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import autograd_lint
+from autograd_lint import AutogradError
+from autograd_lint.runtime.diagnosis import render
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+MODULES = [importlib.import_module(f"runtime.cases.{p.stem}") for p in sorted(Path(__file__).parent.glob("cases/*.py"))]
+BAD, OK = ([f for m in MODULES for name, f in vars(m).items() if name.startswith(kind)] for kind in ("bad_", "ok_"))
+
+
+def mark_of(case):
+    lines, first = inspect.getsourcelines(case)
+    matches = [(number, re.search(r"# finds: (AGL\d+) ?(.*)", line)) for number, line in enumerate(lines, first)]
+    ((line, match),) = [(number, match) for number, match in matches if match]
+    return line, match[1], match[2]
+
+
+def plainly(case):
+    try:
+        case()
+    except Exception as error:
+        return error
+    return None
+
+
+def watched(case):
+    try:
+        with autograd_lint.debug() as watch:
+            case()
+    except Exception as error:
+        return watch, error
+    return watch, None
+
+
+def without_source(case):
+    text = inspect.getsource(inspect.getmodule(case))
+    namespace = {"__name__": "sourceless"}
+    exec(compiled(text), namespace)
+    return namespace[case.__name__]
+
+
+@functools.cache
+def compiled(text):
+    return compile(text, "<no source>", "exec")
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_a_fault_is_diagnosed_at_the_line_to_change(case):
+    line, code, words = mark_of(case)
+    original = plainly(case)
+    watch, error = watched(case)
+    assert not watch.faults
+    assert [(found.code, found.line) for found in watch.findings] == [(code, line)], (
+        error,
+        *map(render, watch.findings),
+    )
+    assert words in re.sub("# finds:.*", "", render(watch.findings[0]))
+    if original is None:
+        assert error is None
+    else:
+        assert isinstance(error, AutogradError)
+        assert isinstance(error, type(original))
+        assert type(error.__cause__) is type(original)
+        assert f"torch said: {str(original)[:30]}" in str(error)
+
+
+@pytest.mark.parametrize("case", OK)
+def test_a_look_alike_is_left_alone(case):
+    watch, error = watched(case)
+    assert (error, list(map(render, watch.findings)), watch.faults) == (None, [], [])
+
+
+@pytest.mark.parametrize("case", BAD)
+def test_no_check_depends_on_having_the_source(case):
+    watch, error = watched(without_source(case))
+    assert not watch.faults
+    if error is not None:
+        assert [found.code[:4] for found in watch.findings][-1:] == [mark_of(case)[1][:4]]

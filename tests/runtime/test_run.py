@@ -1,0 +1,117 @@
+"""`python -m autograd_lint run`, as a process of its own."""
+
+import json
+import signal
+import sys
+
+import pytest
+from runtime.support import python
+
+FUNCTIONS = """\
+import torch
+
+class Shift(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, bias=0):
+        return x + bias
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, None
+
+x = torch.ones(3, requires_grad=True)
+"""
+FACTS = """\
+import sys, __main__
+print(sys.argv, __name__, __file__, sys.path[0], __main__.__dict__ is globals(), __spec__ and __spec__.name)
+print("torch" in sys.modules)
+"""
+
+
+def run(folder, *arguments, **variables):
+    return python("-m", "autograd_lint", "run", *arguments, cwd=folder, **variables)
+
+
+def reported(path):
+    return [(found["code"], found["line"]) for found in json.loads(path.read_text())]
+
+
+@pytest.mark.parametrize("program", [["tools/facts.py"], ["-m", "tools.facts"], ["-m", "tools"]])
+def test_a_program_sees_what_it_would_under_python(tmp_path, program):
+    (tmp_path / "tools").mkdir()
+    for name in ("facts.py", "__main__.py"):
+        (tmp_path / "tools" / name).write_text(FACTS)
+    command = [*program, "--report", "two words", "-m", "--", "-h"]
+    result = run(tmp_path, *command)
+    assert result.stdout == python(*command, cwd=tmp_path).stdout != ""
+    assert result.stderr == "autograd_lint: Watched 0 Functions in 0 calls: no findings.\n"
+
+
+@pytest.mark.parametrize("ending", ["pass", "sys.exit(7)", "sys.exit('no data')", "raise KeyError(3)", "def ("])
+def test_the_exit_status_and_the_traceback_are_kept(tmp_path, ending):
+    (tmp_path / "train.py").write_text(f"import sys\n{ending}\n")
+    plain, result = python("train.py", cwd=tmp_path), run(tmp_path, "--report", "out/found.json", "train.py")
+    assert result.returncode == plain.returncode
+    assert result.stderr.splitlines()[:-1] == plain.stderr.splitlines()
+    assert reported(tmp_path / "out/found.json") == []
+
+
+def test_a_folder_runs_and_an_interrupt_keeps_its_status(tmp_path):
+    (tmp_path / "__main__.py").write_text("print(__name__)\nraise KeyboardInterrupt\n")
+    result = run(tmp_path, ".")
+    assert (result.stdout, result.returncode) == ("__main__\n", python(".", cwd=tmp_path).returncode)
+
+
+def test_a_crash_is_diagnosed_reported_and_counted(tmp_path):
+    ending = "import os\nos.chdir('..')\nShift.apply(x, x * 2).sum().backward()\nShift.apply(x, wrong=1)\n"
+    (tmp_path / "train.py").write_text(FUNCTIONS + ending)
+    result = run(tmp_path, "--report", "found.json", "train.py")
+    assert result.returncode == 1
+    assert "AutogradWarning: AGL112 Shift.backward" in result.stderr
+    assert "AutogradError: AGL307 Shift.apply" in result.stderr
+    assert result.stderr.endswith("autograd_lint: Watched 1 Function in 1 call: 1 error, 1 warning.\n")
+    assert reported(tmp_path / "found.json") == [("AGL112", 9), ("AGL307", 15)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_the_report_outlives_a_kill(tmp_path):
+    ending = "Shift.apply(x, x * 2).sum().backward()\nimport os\nos.kill(os.getpid(), 9)\n"
+    (tmp_path / "train.py").write_text(FUNCTIONS + ending)
+    assert run(tmp_path, "--report", "found.json", "train.py").returncode == -signal.SIGKILL
+    assert reported(tmp_path / "found.json") == [("AGL112", 9)]
+
+
+def test_a_warning_keeps_the_status_and_a_late_thread_is_watched(tmp_path):
+    # Here it is this package that first imports torch.
+    beginning = "from autograd_lint import nested\n"
+    ending = "import threading\nthreading.Timer(0.2, lambda: Shift.apply(x, x * 2).sum().backward()).start()\n"
+    (tmp_path / "train.py").write_text(beginning + FUNCTIONS + ending)
+    result = run(tmp_path, "train.py")
+    assert result.returncode == 0
+    assert result.stderr.endswith("Watched 1 Function in 1 call: 1 warning.\n")
+
+
+def test_a_spawned_process_finds_the_scripts_functions(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import multiprocessing\ndef work(): print('worked')\nif __name__ == '__main__':\n"
+        "    multiprocessing.get_context('spawn').Process(target=work).start()\n"
+    )
+    assert run(tmp_path, "train.py").stdout == "worked\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "name a script"),
+        (["absent.py"], "absent.py: no such file"),
+        (["-m", "absent"], "No module named absent"),
+        (["--verfy", "train.py"], "--verfy"),
+        (["--report", "train.py/found.json", "train.py"], "train.py"),
+        (["--report", "train.py", "train.py"], "train.py is not a report"),
+    ],
+)
+def test_a_wrong_command_says_why_and_runs_nothing(tmp_path, arguments, complaint):
+    (script := tmp_path / "train.py").write_text("print('ran')")
+    result = run(tmp_path, *arguments)
+    assert (result.returncode != 0, result.stdout, script.read_text()) == (True, "", "print('ran')")
+    assert complaint in result.stderr
+    assert "Traceback" not in result.stderr

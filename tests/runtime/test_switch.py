@@ -1,0 +1,184 @@
+"""debug(), enable() and disable(), and faults in the debug mode itself."""
+
+import sys
+import threading
+
+import pytest
+import torch
+from runtime.functions import Dropout, Shift, Short, Sine, Square, square
+from runtime.support import codes, leaf
+from torch.autograd import Function, Variable
+from torch.autograd.function import BackwardCFunction, FunctionMeta
+
+import autograd_lint
+from autograd_lint import AutogradError, AutogradWarning
+from autograd_lint.runtime import hooks
+from autograd_lint.runtime.checks import returns
+from autograd_lint.runtime.inspector import Inspector
+from autograd_lint.runtime.watcher import Watcher
+
+
+@pytest.fixture(autouse=True)
+def switched_off():
+    yield
+    autograd_lint.disable()
+
+
+def state():
+    gradcheck = sys.modules["torch.autograd.gradcheck"]
+    owners = (*Function.__mro__, *BackwardCFunction.__mro__, FunctionMeta, Variable, torch.Tensor, Square, Sine)
+    found = [dict(vars(owner)) for owner in (*owners, torch.autograd, gradcheck)]
+    return found, sys.excepthook, threading.excepthook, sys.getprofile(), list(sys.meta_path)
+
+
+def test_disable_restores_torch_exactly():
+    before = state()
+    autograd_lint.enable()
+    Sine.apply(square(leaf())).sum().backward()
+    assert state() != before
+    autograd_lint.disable()
+    assert state() == before
+
+
+def test_a_block_that_raises_restores_torch_too():
+    before = state()
+    with pytest.raises(KeyboardInterrupt), autograd_lint.debug():
+        raise KeyboardInterrupt
+    assert state() == before
+
+
+def test_once_it_is_off_none_of_its_code_runs():
+    with autograd_lint.debug():
+        begun = Sine.apply(square(leaf()))
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        (begun + square(leaf())).sum().backward()
+    finally:
+        sys.setprofile(None)
+    assert square.__self__.forward.__code__.co_filename in files
+    assert not [file for file in files if file.startswith(autograd_lint.__path__[0])]
+
+
+def test_enable_twice_and_disable_twice():
+    before = state()
+    autograd_lint.enable()
+    watch = autograd_lint.enable()
+    square(leaf())
+    autograd_lint.disable()
+    autograd_lint.disable()
+    assert (watch.calls, state()) == (1, before)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_blocks_nest_and_each_lists_what_it_saw():
+    with autograd_lint.debug() as outer:
+        with autograd_lint.debug() as inner:
+            Shift.apply(leaf(), leaf()).sum().backward()
+        with pytest.raises(AutogradError):
+            Short.apply(leaf(), 2).sum().backward()
+    assert (codes(inner), codes(outer)) == (["AGL112"], ["AGL112", "AGL101"])
+
+
+def test_a_graph_built_beforehand_is_diagnosed():
+    loss = Short.apply(leaf(), 2).sum()
+    with pytest.raises(AutogradError, match="none is returned for `factor`"), autograd_lint.debug():
+        loss.backward()
+
+
+def test_an_alias_bound_beforehand_is_seen_and_counted():
+    with autograd_lint.debug() as watch:
+        Sine.apply(square(square(leaf())))
+    assert watch.summary() == "Watched 2 Functions in 3 calls: no findings."
+
+
+def test_it_can_be_switched_on_in_any_grad_mode():
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode(), autograd_lint.debug() as watch:
+            square(leaf())
+        assert watch.calls == 1
+
+
+def test_each_thread_gets_the_diagnosis_of_its_own_call():
+    class Long(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, grad
+
+    seen = {"AGL101": [], "AGL102": []}
+
+    def work(code, function):
+        for _ in range(30):
+            try:
+                function(leaf()).sum().backward()
+            except RuntimeError as error:
+                seen[code].append(str(error)[:6])
+
+    jobs = [("AGL101", lambda x: Short.apply(x, 2)), ("AGL102", Long.apply)] * 2
+    with autograd_lint.debug() as watch:
+        threads = [threading.Thread(target=work, args=job) for job in jobs]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert seen == {code: [code] * 60 for code in seen}
+    assert sorted(codes(watch)) == ["AGL101", "AGL102"]
+
+
+def test_under_enable_an_uncaught_error_is_diagnosed(monkeypatch):
+    shown = []
+    monkeypatch.setattr(threading, "excepthook", lambda args: shown.append(args.exc_value))
+    autograd_lint.enable()
+    thread = threading.Thread(target=lambda: Short.apply(leaf(), wrong=2))
+    thread.start()
+    thread.join()
+    autograd_lint.disable()
+    assert str(shown[0]).startswith("AGL307 Short.apply")
+
+
+@pytest.mark.parametrize("blinded", ["_starting", "Hooks._backward"])
+def test_enable_refuses_a_torch_on_which_it_would_see_nothing(monkeypatch, blinded):
+    before = state()
+    blind = (lambda ctx: None) if blinded == "_starting" else (lambda self, real, *_: real)
+    monkeypatch.setattr(f"{hooks.__name__}.{blinded}", blind)
+    with pytest.raises(AutogradError, match=r"cannot watch torch \d.* went unseen"):
+        autograd_lint.enable()
+    assert state() == before
+
+
+def broken(*args, **kwargs):
+    raise ZeroDivisionError("planted")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        *((Watcher, n) for n in ("before_forward", "after_forward", "before_backward", "saved_read", "after_backward")),
+        *((Inspector, n) for n in ("before_forward", "after_forward", "before_backward", "after_backward")),
+    ],
+)
+def test_a_fault_in_the_watcher_is_owned_up_to_once_and_changes_nothing(monkeypatch, owner, name):
+    def gradient():
+        torch.manual_seed(0)
+        return torch.autograd.grad(Dropout.apply(square(x := leaf()), {"rate": 0.3})[0].sum(), x)[0]
+
+    expected = gradient()
+    with autograd_lint.debug() as watch, pytest.warns(AutogradWarning, match="not in your code.*planted") as caught:
+        monkeypatch.setattr(owner, name, broken)
+        assert torch.equal(gradient(), expected)
+        assert torch.equal(gradient(), expected)
+    assert (len(caught), watch.findings) == (1, [])
+    assert watch.summary().endswith("1 internal fault.")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_errors(monkeypatch, capsys):
+    monkeypatch.setattr(returns, "malformed", broken)
+    with pytest.raises(RuntimeError, match="incorrect number") as caught, autograd_lint.debug():
+        Short.apply(leaf(), 2).sum().backward()
+    assert type(caught.value) is RuntimeError
+    assert "internal fault in autograd_lint" in capsys.readouterr().err
