@@ -156,10 +156,8 @@ class Inspector:
         self, call: Call, ctx: Any, grads: tuple[Any, ...], results: tuple[Any, ...], before: BeforeBackward
     ) -> None:
         versions, kept = before
-        for output, seen in versions:
-            if version(grads[output]) != seen:
-                explain = partial(edits.edited_gradient, call, output)
-                self._report([Hazard(("AGL405", call.subject.key, output), explain)])
+        changed = [output for output, seen in versions if version(grads[output]) != seen]
+        self._report(edits.edited_gradients(call, grads, changed))
         self._report(edits.through_data(call, call.subject.backward, ("AGL209", "AGL405")))
         self._report(edits.edited_saved(call, [*(call.unpacked or ()), *kept], results))
         if call.kept_inputs:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from runtime.functions import Short, Sine, Square, square
 from runtime.support import codes, leaf, needs_torch
+from torch._dynamo.backends.registry import lookup_backend
 
 import autograd_lint
 from autograd_lint import AutogradError
@@ -37,7 +38,7 @@ def compiled(function, fullgraph, backend):
 
     def record(module, inputs):
         graphs.append([node.op for node in module.graph.nodes])
-        return torch._dynamo.lookup_backend(backend)(module, inputs)
+        return lookup_backend(backend)(module, inputs)
 
     run, results = torch.compile(function, backend=record, fullgraph=fullgraph), []
     for _ in range(2):

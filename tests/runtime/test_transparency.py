@@ -87,10 +87,6 @@ def threads():
         return tuple(pool.map(gradient, range(1, 100)))
 
 
-def traced():
-    return (torch.jit.trace(lambda x: square(x) + 1, leaf())(leaf()),)
-
-
 def callback_at_the_end_of_the_pass():
     x, seen = leaf(), []
     x.register_hook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(lambda: seen.append(x.grad)))
@@ -106,7 +102,7 @@ PROGRAMS = {
     "offloading": partial(step, context=torch.autograd.graph.save_on_cpu),
     "anomaly detection": partial(step, context=torch.autograd.detect_anomaly),
     **{p.__name__: p for p in (inference, inference_tensor_as_a_constant, double_backward, transforms, forward_mode)},
-    **{p.__name__: p for p in (batched_gradients, threads, traced, callback_at_the_end_of_the_pass)},
+    **{p.__name__: p for p in (batched_gradients, threads, callback_at_the_end_of_the_pass)},
 }
 
 

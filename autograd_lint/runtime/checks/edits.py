@@ -38,6 +38,20 @@ def _not_marked_dirty(call: Call, position: int) -> Finding:
     return finding("AGL404", message, [*places, *spots.called(call)], advice)
 
 
+def edited_gradients(call: Call, grads: Sequence[Any], changed: list[int]) -> Iterator[Hazard]:
+    for output in changed:
+        twins = [other for other in changed if other != output and aliases(grads[other], grads[output])]
+        yield Hazard(("AGL405", call.subject.key, output), partial(_edited_by_its_own_name, call, output, twins))
+
+
+def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
+    """`twins` are the other outputs that were given the same tensor as their gradient."""
+    backward = call.subject.backward
+    edited = {name for name, _ in spots.all_edits(backward)}
+    own, *others = (backward.parameter(call.parameter_for(index)) in edited for index in (output, *twins))
+    return edited_gradient(call, output) if own or not any(others) else None
+
+
 def edited_gradient(call: Call, output: int, failed: Sequence[spots.Spot] = ()) -> Finding:
     backward = call.subject.backward
     name = backward.parameter(call.parameter_for(output))

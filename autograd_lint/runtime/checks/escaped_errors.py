@@ -15,6 +15,7 @@ from autograd_lint.runtime.checks import signature_errors
 from autograd_lint.runtime.diagnosis import finding, quoted
 from autograd_lint.runtime.evidence import Escaped
 from autograd_lint.runtime.subject import Subject, subject_of
+from autograd_lint.runtime.tensors import members
 
 _KEYWORDS = r"keyword|multiple values for argument"
 _BINDING = r"missing (a )?required|missing \d+ required|too many positional"
@@ -44,6 +45,9 @@ def _classes(escaped: Escaped) -> Iterator[Any]:
     assert escaped.deepest is not None
     values = [escaped.torch_local(name) for name in ("autograd_function", "cls", "self")]
     values += [named.value for named in escaped.deepest.values()]
+    # As in `table[name](x)`, where the table leaves no doubt.
+    entries = [entry for named in escaped.deepest.values() if named.indexed for _, entry in members(named.value)]
+    values += entries * (len(entries) == 1)
     # A callable that was handed to torch, as in `vmap(Fn.apply)` or `checkpoint(Fn.apply, x)`.
     values += [escaped.torch_local(name) for name in ("func", "function", "fn")]
     for value in values:

@@ -8,7 +8,7 @@ from autograd_lint.runtime.checks.edits import edited_gradient
 from autograd_lint.runtime.checks.escaped_errors import UNBATCHABLE, generated_rule
 from autograd_lint.runtime.checks.signature_errors import custom_fwd_beside_setup
 from autograd_lint.runtime.diagnosis import finding
-from autograd_lint.runtime.evidence import Named, Raised
+from autograd_lint.runtime.evidence import Failure, Named, Raised
 from autograd_lint.runtime.tensors import aliases, is_tensor, is_transformed
 
 _DTYPE_CLASH = (
@@ -34,13 +34,7 @@ def none_used(raised: Raised) -> Finding | None:
     if not raised.says(r"\bNone(Type)?\b", (TypeError, AttributeError, RuntimeError)) or not raised.failure:
         return None
     nones = [named.name for named in raised.failure.values() if named.value is None]
-    nones += [
-        f"{named.name}[{index}]"
-        for named in raised.failure.values()
-        if named.name == raised.method.rest and type(named.value) is tuple
-        for index, entry in enumerate(named.value)
-        if entry is None
-    ]
+    nones += _none_among_the_rest(raised, raised.failure)
     # Where a helper failed, it must have been on a None too.
     if (
         not nones
@@ -69,6 +63,17 @@ def none_used(raised: Raised) -> Finding | None:
     message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
     return finding(
         "AGL110", message, [*_failed(raised), *origin, *spots.called(call)], f"test `{name} is not None` first"
+    )
+
+
+def _none_among_the_rest(raised: Raised, failure: Failure) -> list[str]:
+    rest, frame = raised.method.rest, failure.frame
+    # From Python 3.12 a comprehension has no frame of its own, and its variable is gone by now.
+    names = {operand.chain[0] for operand in bytecode.operands(failure.site)}
+    vanished = (names & set(frame.f_code.co_varnames)) - set(frame.f_locals)
+    entries = frame.f_locals.get(rest) if rest and (rest in names or vanished) else None
+    return (
+        [f"{rest}[{index}]" for index, entry in enumerate(entries) if entry is None] if type(entries) is tuple else []
     )
 
 

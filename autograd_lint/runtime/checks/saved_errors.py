@@ -179,6 +179,9 @@ def not_unpacked(raised: Raised) -> Finding | None:
         return None
     if not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError)):
         return None
+    if raised.says(r"^\w*(cat|concat|concatenate|stack)\(\)"):
+        # It takes a tuple, so something else is wrong with the call.
+        return None
     misused = [named for named in _saved_tuples(raised, raised.deepest) if not named.indexed]
     # A string or a tuple of indices shows that the tuple was taken for a tensor even where it is indexed.
     if not misused and raised.says("tuple indices must be"):

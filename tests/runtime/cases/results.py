@@ -406,7 +406,7 @@ def bad_return_inside_a_loop_that_never_runs():
             ctx.steps = 0
             return x.clone()
 
-        @staticmethod
+        @staticmethod  # noqa: RET503
         def backward(ctx, grad):
             for _ in range(ctx.steps):  # finds: AGL105
                 return grad

@@ -153,7 +153,7 @@ def bad_no_backward():
 
 def bad_backward_indented_into_forward():
     class Double(Function):
-        @staticmethod
+        @staticmethod  # noqa: RET503
         def forward(ctx, x):
             return x * 2
 

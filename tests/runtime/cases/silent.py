@@ -264,6 +264,22 @@ def bad_second_gradient_edited():
     torch.autograd.backward(Fork.apply(leaf()), [torch.ones(3), torch.ones(3)])
 
 
+def bad_one_of_two_gradients_that_are_one_tensor():
+    class Fork(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1, x * 2
+
+        @staticmethod
+        def backward(ctx, first, second):
+            total = first.clone()
+            total += second.mul_(2)  # finds: AGL405 `second`
+            return total
+
+    once, twice = Fork.apply(leaf())
+    (once + twice).backward(torch.ones(3))
+
+
 def bad_gradient_edited_through_data():
     class Clip(Function):
         @staticmethod
