@@ -108,7 +108,7 @@ def _missing(wrong: Comparison) -> Cause:
             "look for a detach, or for tensors that a Function takes or returns inside a container (AGL401, AGL402)"
         )
     elif wrong.is_none and given.is_inside:
-        advice = "autograd sees only the tensors that apply is given directly: pass it so, or use @autograd_lint.nested"
+        advice = "if a Function takes it inside a container, give it to apply directly or use @autograd_lint.nested"
     return Cause("missing", f"`{given.name}` gets no gradient: `{output}` depends on it, but {how}", advice)
 
 

@@ -32,7 +32,7 @@ def gradcheck(fn: Callable[..., Any], inputs: Any) -> bool:
         fn = fn.apply
     if not callable(fn):
         raise TypeError(f"gradcheck takes a function and its inputs, but was given a {type(fn).__name__} first")
-    arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    arguments = tuple(inputs) if isinstance(inputs, tuple | list | Iterator) else (inputs,)
     title, names = _describe(fn, len(arguments))
     state = RandomState()
 

@@ -1,6 +1,6 @@
 """Compare backward with finite differences, for one input and one output.
 
-Random directions can clear a gradient, however large, but never convict it: that takes a single element on which two
+Random directions can clear a gradient, however large, but never convict it: that takes a single element on which three
 step sizes agree with each other and not with backward. Bisection of a direction finds such an element.
 """
 
@@ -23,6 +23,7 @@ RELATIVE, _ABSOLUTE = 1e-3, 1e-5
 _MARGIN, _SHARP = 5, 0.02
 # A step resolves the function while noise stays below this share of the slope.
 _RESOLVED = 0.1
+_GOLDEN = (math.sqrt(5) - 1) / 2
 _DIRECTIONS, _SEARCHES, _SAMPLES = 2, 3, 8
 
 
@@ -121,7 +122,11 @@ def compare(differences: Differences, index: int, part: int, every_element: bool
         places = _sample(comparison, movable)
     outcomes += [_settle(comparison, place) for place in places if place not in comparison.elements]
     comparison.wrong.sort(key=comparison.error_at, reverse=True)
-    if comparison.wrong:
+    if comparison.wrong and comparison.is_flat and float(comparison.claimed.abs().max()) < _ABSOLUTE:
+        # What rounding leaves of terms that cancel.
+        comparison.wrong.clear()
+        comparison.outcome = Outcome.AGREES
+    elif comparison.wrong:
         comparison.outcome = Outcome.DIFFERS
     elif outcomes.count(Outcome.AGREES) > outcomes.count(Outcome.DISPUTED):
         # Zeros that agree say nothing of the elements that could not be measured.
@@ -229,7 +234,11 @@ def _settle(comparison: Comparison, place: int) -> Outcome:
         gap = abs(claim - first.value) if math.isfinite(claim) else math.inf
         # Steps below an inner rounding all see a flat function. A longer one then sides with backward.
         doubted = any(abs(claim - other.value) < gap / 2 and other.noise < gap for other in slopes)
-        if _corroborate(first, second, gap) and not doubted:
+        if doubted or not _corroborate(first, second, gap):
+            continue
+        # Both steps may be multiples of the function's period, but hardly this one too.
+        third = comparison.differences.at(comparison.index, place, first.step * _GOLDEN)[comparison.part]
+        if _corroborate(first, third, gap):
             comparison.elements[place] = first
             comparison.wrong.append(place)
             return Outcome.DIFFERS
@@ -238,7 +247,7 @@ def _settle(comparison: Comparison, place: int) -> Outcome:
 
 def _corroborate(first: Slope, second: Slope, gap: float) -> bool:
     """Steps longer than a function's period all see slopes near zero, but neither sharp nor alike ones."""
-    if any(slope.noise > _RESOLVED * slope.size + _MARGIN * slope.blind for slope in (first, second)):
+    if any(slope.noise > _RESOLVED * slope.size + _MARGIN * slope.rounding for slope in (first, second)):
         return False
     apart = abs(first.value - second.value)
-    return _MARGIN * apart < gap and apart <= _RESOLVED * first.size + _MARGIN * (first.blind + second.blind)
+    return _MARGIN * apart < gap and apart <= _RESOLVED * first.size + _MARGIN * (first.rounding + second.rounding)

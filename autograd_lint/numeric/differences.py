@@ -31,6 +31,8 @@ class Slope:
     value: float
     # How far off it may be, from curvature, kinks and rounding. Infinite where the step left the domain.
     noise: float
+    # The part of that which is rounding.
+    rounding: float
     # Its typical magnitude, had no terms cancelled.
     size: float
     # A slope this small could be lost in rounding and leave no trace.
@@ -38,7 +40,7 @@ class Slope:
     step: float
 
 
-_OUT_OF_DOMAIN = Slope(0.0, math.inf, 0.0, 0.0, 0.0)
+_OUT_OF_DOMAIN = Slope(0.0, math.inf, 0.0, 0.0, 0.0, 0.0)
 
 
 class Differences:
@@ -67,13 +69,19 @@ class Differences:
         margin = 100 * torch.finfo(coarsest).eps * float(self._base.abs().max())
         if not torch.allclose(subject.values().where(self._usable, 0), self._base, rtol=0, atol=margin):
             raise Unchecked("two calls on the same inputs give different outputs")
-        return _SINGLE if torch.finfo(coarsest).eps > _DOUBLE or self._rounds_inside() else _DOUBLE
+        rounds = torch.finfo(coarsest).eps > _DOUBLE or any(map(self._rounds_inside, subject.trainable))
+        return _SINGLE if rounds else _DOUBLE
 
-    def _rounds_inside(self) -> bool:
+    def _rounds_inside(self, index: int) -> bool:
         """An inner `.float()` shows in outputs that all fit in float32, or that a very short step does not move."""
-        base, index = self.subject.base, self.subject.trainable[0]
+        base, direction = self.subject.base, self.direction(index, 0)
+        if not direction.any():
+            return False
         try:
-            far, near = (self.subject.values(index, step * self.direction(index, 0)) for step in (1e-5, 1e-12))
+            far, near = (self.subject.values(index, step * direction) for step in (1e-5, 1e-12))
+            # Beside a constant, a step that is relative to a tiny input is lost whole.
+            if torch.equal(far, base):
+                far = self.subject.values(index, 1e-4 * direction / direction.abs().max())
         except Unchecked:
             raise
         except Exception:  # The step left the function's domain.
@@ -143,16 +151,17 @@ class Differences:
         except Exception:  # The step left the function's domain.
             return [_OUT_OF_DOMAIN] * len(self.subject.parts)
         rounding = self._base.abs() * (self.precision / (step * unit))
-        error += (rounding + derivative.abs() * (self.precision / step)) * (derivative != 0)
-        derivative *= self.incoming
-        error *= self.incoming
+        rounded = (rounding + derivative.abs() * (self.precision / step)) * (derivative != 0)
+        error += rounded
+        for terms in (derivative, error, rounded):
+            terms *= self.incoming
         slopes = []
         for _, span in self.subject.parts:
             # The weights have random signs, so errors add up as squares.
             value, noise, size = (
                 float(x) for x in (derivative[span].sum(), error[span].norm(), derivative[span].norm())
             )
-            slope = Slope(value, noise, size, 2 * float(rounding[span].max()), step)
+            slope = Slope(value, noise, float(rounded[span].norm()), size, 2 * float(rounding[span].max()), step)
             slopes.append(slope if math.isfinite(value + noise + size) else _OUT_OF_DOMAIN)
         return slopes
 

@@ -193,3 +193,20 @@ def test_a_backward_that_spoils_its_second_pass():
 
     with pytest.raises(AutogradError, match="changes in a second backward pass"):
         gradcheck(Spoils.apply, randn(3, 0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("fn", "scale", "offset"),
+    [(lambda x: x.float().sigmoid(), 1e-7, 0), (lambda x: (50 * x.float()).sin(), 1, 300), (torch.sin, 1e9, 0)],
+    ids=["steps lost in rounding", "steps near the period", "steps of many periods"],
+)
+def test_what_cannot_be_measured_is_not_called_wrong(fn, scale, offset, seed):
+    try:
+        assert gradcheck(fn, randn((16, 8), seed) * scale + offset)
+    except AutogradError as error:
+        assert "could not be checked" in str(error)
+
+
+def test_what_rounding_leaves_of_a_zero_gradient_passes():
+    assert gradcheck(function(lambda x, w: x.sign(), lambda g, x, w: (1e-7 * g, None)), (randn(4, 0), torch.ones(1)))

@@ -264,3 +264,7 @@ def test_exceptions():
         gradcheck(Scale.apply, (sample(3), "two"))
     with pytest.raises(TypeError, match="given a Tensor first"):
         gradcheck(sample(3), torch.sin)
+
+
+def test_an_iterator_gives_the_arguments():
+    assert gradcheck(lambda weight, bias: weight * bias, torch.nn.Linear(2, 2).parameters())

@@ -140,6 +140,14 @@ def test_a_nested_function_is_described_in_its_own_structures():
     assert found.message == "Pair.backward: the gradient for `terms[1]` from `output['twice']` has the wrong sign"
 
 
+def test_a_call_that_records_only_inside_backward():
+    x = randn(4, 3)
+    with autograd_lint.debug(verify=True) as watch:
+        checkpoint(lambda x: Exp.apply(x.clone()), x, use_reentrant=True).sum().backward()
+    assert "Exp: verified" in watch.verdicts()
+    assert torch.equal(x.grad, x.exp())
+
+
 def test_a_collective_is_not_replayed(tmp_path):
     class AllReduce(Function):
         @staticmethod
