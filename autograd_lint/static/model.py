@@ -75,7 +75,7 @@ class Model:
         self.rest: list[Value | Run] = []
         self.gradients: list[Opaque] = []
         self.least, self.most = 0, None if self.signature is None or self.signature.rest else len(self.signature.names)
-        self.for_call = arguments is not None
+        self.for_call = m.kinds_are_proven = arguments is not None
         self._bind_inputs(arguments)
         self._run_forward()
         self.recorded = self._graph_is_recorded()
@@ -263,7 +263,9 @@ class Model:
                 self.definition.nested or self.definition.library or isinstance(value, Opaque)
             ):
                 return NEVER
-            return conds.negate(conds.any(when for when, leaf in constant if leaf is value))
+            marked = conds.any(when for when, leaf in constant if leaf is value)
+            # A test that no input decides, such as one for another framework, is taken to lead to the mark.
+            return conds.negate(conds.forget(marked, lambda number: not conds.atoms[number].depends_on))
 
         differentiable = NEVER
         for cond, output in options(self.outputs):
@@ -351,7 +353,7 @@ def _as_input(unknown: Value, passed: Value | None, parameter: cst.Param) -> Val
     if isinstance(passed, Const):
         return passed
     may_be_none = isinstance(passed, Opaque) and passed.nullable
-    own = Parameter("input", unknown.parameter.index, parameter.name.value, may_be_none)
+    own = Parameter("input", unknown.parameter.index, parameter.name.value, may_be_none, unknown.parameter.annotated)
     kind = passed.kind if isinstance(passed, Opaque) else Kind.UNKNOWN
     kind = Kind.TENSOR if kind is Kind.UNKNOWN and unknown.kind is Kind.TENSOR else kind
     return Opaque(kind, None, frozenset([own]), may_be_none, parameter=own)

@@ -47,6 +47,10 @@ class Paths:
         reached = conds.forget(conds.both(among, bad), hidden)
         return reached != NEVER and conds.without(reached, conds.forget(conds.without(among, bad), hidden)) != NEVER
 
+    def inevitable(self, bad: Cond, among: Cond) -> bool:
+        """Whether it takes no more than some choice of the inputs that need a gradient."""
+        return self.forced(bad, among, lambda _, atom: atom.kind == "needs")
+
     def together(self, first: Cond, second: Cond) -> bool:
         """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""
         if not self.plausible(first, second):
@@ -67,7 +71,7 @@ class Paths:
         """
         if not self.plausible(bad):
             return False
-        if self.forced(bad, among, lambda _, atom: atom.kind == "needs"):
+        if self.inevitable(bad, among):
             return True
         atoms = self.conds.atoms
         for chosen in sorted(self.conds.support(bad)):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
 from autograd_lint.static.flow.predicates import none_when
-from autograd_lint.static.flow.values import Const, Opaque, Value, is_none, options, site_of
-from autograd_lint.static.model import Model, allows_none
+from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, is_none, options, site_of
+from autograd_lint.static.model import Model, allows_none, entries_of
 from autograd_lint.static.problems import Problem
 
 
@@ -45,7 +45,9 @@ def none_dereference(model: Model) -> Iterator[Problem]:
                 continue
             failed = conds.either(failed, bad)
             among = conds.both(model.completes(trace), _some_gradient_arrives(model) if switch else ALWAYS)
-            if _is_reportable(model, event, name) and model.paths.credible(bad, among):
+            # If one call passes None, any test on the way may be what tells it from the others.
+            happens = model.paths.inevitable if _is_passed_none(model, event) else model.paths.credible
+            if _is_reportable(model, event, name) and happens(bad, among):
                 text = event.site.text
                 message = f"{model.title(name)} uses `{text}`, but {cause}"
                 related = [(origin, "None comes from here")]
@@ -59,11 +61,18 @@ def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
         return NEVER, ""
     if value.parameter.role == "input" and allows_none(model, value.parameter):
         return none_when(model.m, value), f"the input `{value.parameter.name}` may be None"
-    if value.nullable and value in model.gradients and method == "backward":
+    if value.nullable and value in model.gradients and method == "backward" and not _alone_is_differentiable(model):
         switched_off = (w for w, v in model.marked("set_materialize_grads") if isinstance(v, Const) and not v.value)
         absent = (model.conds.any(switched_off), none_when(model.m, value), _some_gradient_arrives(model))
         return model.conds.all(absent), "it is None when its output is unused, since gradients are not materialized"
     return NEVER, ""
+
+
+def _alone_is_differentiable(model: Model) -> bool:
+    """Whether all outputs but one are marked, so that backward runs for the sake of that one."""
+    marked = {leaf for _, leaf in model.marked("mark_non_differentiable")}
+    counts = [entries.least for _, output in options(model.outputs) if (entries := entries_of(output))]
+    return bool(marked) and max(counts, default=0) <= len(marked) + 1
 
 
 def _some_gradient_arrives(model: Model) -> Cond:
@@ -77,7 +86,14 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
     """forward fails at once on a None that it does not support. That is a fault only if it sets out to support it."""
     if method in ("backward", "jvp"):
         return True
-    choices = [option for _, option in options(event.value)]
-    parameters = [option.parameter for option in choices if isinstance(option, Opaque) and option.parameter]
-    passed = model.for_call and any(is_none(option) and option in model.m.inputs for option in choices)
-    return passed or any(model.m.none_tested.get(parameter) in ("forward", method) for parameter in parameters)
+    parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Opaque) and o.parameter]
+    tested = (model.m.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
+    return _is_passed_none(model, event) or any(tested)
+
+
+def _is_required(model: Model, parameter: Parameter) -> bool:
+    return parameter.annotated and (model.for_call or not parameter.optional)
+
+
+def _is_passed_none(model: Model, event: Used) -> bool:
+    return any(is_none(option) and option in model.m.inputs for _, option in options(event.value))

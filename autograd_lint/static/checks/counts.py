@@ -8,7 +8,7 @@ from autograd_lint.static.checks.entries import entry_text, misplaced, slot_tabl
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
-from autograd_lint.static.flow.values import Opaque, Value, is_none, options
+from autograd_lint.static.flow.values import Opaque, Value, is_none, options, site_of
 from autograd_lint.static.model import Model, Result, entries_of
 from autograd_lint.static.problems import Problem, listing, plural
 
@@ -69,6 +69,10 @@ def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Pro
     missing = [model.input_name(index) for index in range(count, needed)]
     least = "" if needed == model.most else "at least "
     message = f"{model.title('backward')} returns {plural(count, 'gradient')}, but {_given(model, needed, least)}"
+    if is_none(result.value) and (origin := site_of(result.value)) and origin.caller:
+        message = f"{model.title('backward')} can return a lone None, but {_given(model, needed, least)}"
+        advice = "make the function that it calls return the gradients on every path"
+        return Problem("AGL101", result.event.site, message, advice, [(origin, "it can end here with None")])
     fix = padding(subject, model, result, needed)
     advice = f"add `None` for {listing(missing)}"
     if misplaced(model, result):

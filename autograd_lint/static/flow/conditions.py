@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Literal
 
 Cond = int
+AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "unrepeatable", "other"]
 NEVER: Cond = 0
 ALWAYS: Cond = 1
 _MOST_STEPS = 400_000
@@ -19,7 +20,7 @@ class TooComplexError(Exception):
 class Atom:
     """One fact that may hold or not. Atoms count as independent, which admits more paths than really exist."""
 
-    kind: Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "unrepeatable", "other"]
+    kind: AtomKind
     # The input of forward that it is about.
     input: int | None = None
     # The inputs that its subject was computed from.
@@ -28,8 +29,9 @@ class Atom:
 
 class Conditions:
     def __init__(self) -> None:
-        self.atoms: list[Atom] = []
-        # (atom, condition if false, condition if true). Later atoms sit nearer the root.
+        self.atoms: dict[int, Atom] = {}
+        self._groups: dict[Hashable, int] = {}
+        # (atom, condition if false, condition if true). Atoms with higher numbers sit nearer the root.
         self._nodes: list[tuple[int, Cond, Cond]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
         self._named: dict[Hashable, Cond] = {}
@@ -37,11 +39,20 @@ class Conditions:
         self._meetings: dict[tuple[Cond, Cond], bool] = {}
         self._negations: dict[Cond, Cond] = {NEVER: ALWAYS, ALWAYS: NEVER}
 
-    def atom(self, key: Hashable, atom: Atom) -> Cond:
+    def atom(self, key: Hashable, atom: Atom, topic: Hashable = None) -> Cond:
+        """Atoms of one topic get neighbouring numbers.
+
+        Else `any(t is not None and t.requires_grad for t in ts)` would take a node for each subset of `ts`.
+        """
         if key not in self._named:
-            self._named[key] = self._node(len(self.atoms), NEVER, ALWAYS)
-            self.atoms.append(atom)
+            group = self._groups.setdefault(topic or key, len(self._groups))
+            number = (group << 32) + len(self.atoms)
+            self._named[key], self.atoms[number] = self._node(number, NEVER, ALWAYS), atom
         return self._named[key]
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._conjunctions) > _MOST_STEPS // 20
 
     def known(self, key: Hashable) -> Cond | None:
         return self._named.get(key)
