@@ -75,7 +75,7 @@ class Model:
         self.rest: list[Value | Run] = []
         self.gradients: list[Opaque] = []
         self.least, self.most = 0, None if self.signature is None or self.signature.rest else len(self.signature.names)
-        self.for_call = m.kinds_are_proven = arguments is not None
+        self.for_call = m.for_call = arguments is not None
         self._bind_inputs(arguments)
         self._run_forward()
         self.recorded = self._graph_is_recorded()
@@ -227,6 +227,8 @@ class Model:
             if self.definition.library:
                 self.outputs = _declared_outputs(annotation_of(site.node))
             elif not is_stub(site.node):
+                if self.definition.is_legacy:
+                    context.escape(m, self.ctx)
                 ran = self._run("forward", inputs if self.split_style else (self.ctx, *inputs))
         if ran and m.pc:
             self.forward, self.outputs = ran[0], m.freeze(ran[1])
@@ -238,7 +240,8 @@ class Model:
             site = self.node_of("setup_context")
             readable = bool(self.setup.events) or (site is None and "setup_context" not in self.definition.methods)
         m.pc = m.pc or ALWAYS
-        if not readable or not self.definition.complete or any(leaf is self.ctx for leaf in leaves(self.outputs)):
+        returned = any(leaf is self.ctx for leaf in leaves(self.outputs))
+        if not readable or not self.definition.complete or returned:
             context.escape(m, self.ctx)
 
     def _setup_arguments(self, inputs: Seq) -> list[Value]:
@@ -356,7 +359,7 @@ def _as_input(unknown: Value, passed: Value | None, parameter: cst.Param) -> Val
     own = Parameter("input", unknown.parameter.index, parameter.name.value, may_be_none, unknown.parameter.annotated)
     kind = passed.kind if isinstance(passed, Opaque) else Kind.UNKNOWN
     kind = Kind.TENSOR if kind is Kind.UNKNOWN and unknown.kind is Kind.TENSOR else kind
-    return Opaque(kind, None, frozenset([own]), may_be_none, parameter=own)
+    return Opaque(kind, None, frozenset([own]), passed is None or may_be_none, parameter=own)
 
 
 def _declared_outputs(annotation: str) -> Value:

@@ -58,7 +58,7 @@ class Paths:
         if self.implies(first, second) or self.implies(second, first):
             return True
         both, either = self.conds.both(first, second), self.conds.either(first, second)
-        return self.forced(both, either, lambda _, atom: atom.kind in ("needs", "none", "unrepeatable"))
+        return self.forced(both, either, lambda _, atom: atom.kind in ("needs", "none", "hidden"))
 
     def settles(self, bad: Cond, among: Cond) -> bool:
         """Whether every path `among` those is bad, or a caller can surely choose one that is."""
@@ -83,6 +83,6 @@ class Paths:
                 about_other_inputs = atom.kind == "other" and atom.depends_on and subject.input not in atom.depends_on
                 return atom.input == subject.input or bool(about_other_inputs)
 
-            if subject.kind != "unrepeatable" and self.forced(bad, among, is_free):
+            if subject.kind != "hidden" and self.forced(bad, among, is_free):
                 return True
         return False

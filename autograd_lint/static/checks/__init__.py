@@ -90,7 +90,7 @@ def of_function(subject: Subject) -> list[Problem]:
     problems += (*counts.too_few(subject), *counts.strict_counts(subject), *apply_calls.of_applications(subject))
     for application, model in subject.models_of_calls():
         problems += (subject.with_call(problem, application) for problem in _of_call(subject, model))
-    if subject.subclassed and not subject.calls:
+    if (subject.subclassed or subject.definition.is_abstract) and not subject.calls:
         problems = [problem for problem in problems if problem.code not in _UP_TO_SUBCLASSES]
     found = {(problem.code, problem.site.node) for problem in problems}
     return [p for p in problems if not any((cause, p.site.node) in found for cause in _CAUSES.get(p.code, ()))]

@@ -40,11 +40,12 @@ class Subject:
 
     @property
     def is_template(self) -> bool:
-        """A `forward(cls, ctx, ...)` that is no classmethod is a helper for subclasses: torch never calls it."""
+        """Whether torch never calls forward: it is a helper for subclasses, or the class is a mere namespace."""
         forward = self.definition.methods.get("forward")
         if not forward or not forward.scope or forward.decorator("classmethod"):
             return False
-        return forward.scope.parameters[:2] == ["cls", "ctx"]
+        parameters, used = forward.scope.parameters, self.calls or self.definition.methods.keys() - {"forward"}
+        return parameters[:2] == ["cls", "ctx"] or not (used or parameters[:1] in (["ctx"], ["self"]))
 
     @property
     def signature(self) -> Signature | None:

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Literal
 
 Cond = int
-AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "unrepeatable", "other"]
+AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "hidden", "other"]
 NEVER: Cond = 0
 ALWAYS: Cond = 1
 _MOST_STEPS = 400_000
@@ -20,6 +20,7 @@ class TooComplexError(Exception):
 class Atom:
     """One fact that may hold or not. Atoms count as independent, which admits more paths than really exist."""
 
+    # No finding rests on a hidden one.
     kind: AtomKind
     # The input of forward that it is about.
     input: int | None = None
@@ -58,7 +59,7 @@ class Conditions:
         return self._named.get(key)
 
     def fresh(self) -> Cond:
-        return self.atom(object(), Atom("unrepeatable"))
+        return self.atom(object(), Atom("hidden"))
 
     def both(self, a: Cond, b: Cond) -> Cond:
         if a > b:

@@ -1,6 +1,7 @@
 """The parts of a Function: a subclass of torch's, or the functions given to `register_autograd`."""
 
 import ast
+import re
 from dataclasses import dataclass, field
 
 from autograd_lint.static.source.decorators import Decorator, decorators_of
@@ -49,6 +50,18 @@ class Definition:
     @property
     def backward(self) -> Method | None:
         return self.methods.get("backward") or self.methods.get("vjp")
+
+    @property
+    def is_legacy(self) -> bool:
+        """Written for old torch, where the instance was the ctx. The fault is at the call."""
+        forward = self.methods.get("forward")
+        return "__init__" in self.scope.bindings and forward is not None and not forward.decorators
+
+    @property
+    def is_abstract(self) -> bool:
+        return self.scope.is_class and bool(
+            re.search(r"^_?(?:Base|Abstract)|Base$", self.name) or "abstractmethod" in self.scope.text
+        )
 
 
 def derives_from(resolver: Resolver, cls: Symbol | None, bases: set[str]) -> bool:
