@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
@@ -21,7 +20,6 @@ from autograd_lint.runtime.checks import (
     subclasses,
 )
 from autograd_lint.runtime.checks.non_leaf import NonLeafInputs
-from autograd_lint.runtime.checks.rejections import Suspicion
 from autograd_lint.runtime.diagnosis import add_note
 from autograd_lint.runtime.evidence import Escaped, Raised
 from autograd_lint.runtime.graph import Pass
@@ -126,8 +124,8 @@ class Explainer:
         return self._reporter.error(self._suspected(escaped) or escaped_errors.explain(escaped), error)
 
     def _suspected(self, escaped: Escaped) -> Finding | None:
-        suspicions: deque[Suspicion] = self._inspector.suspicions
-        for suspicion in reversed(list(suspicions)):
+        suspicions = self._inspector.suspicions
+        for suspicion in list(suspicions)[::-1]:
             if re.search(suspicion.pattern, escaped.text):
                 suspicions.remove(suspicion)
                 return suspicion.explain()

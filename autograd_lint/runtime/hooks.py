@@ -22,6 +22,7 @@ from autograd_lint.runtime.explainer import Explainer
 from autograd_lint.runtime.guard import Guard, hide_from_dynamo
 from autograd_lint.runtime.paths import is_library, is_ours, is_plumbing
 from autograd_lint.runtime.subject import backward_entry
+from autograd_lint.runtime.tensors import any_edited, revive, track_each, version, versions
 from autograd_lint.runtime.watcher import Watcher
 
 # pytest leaves these frames out of tracebacks.
@@ -69,10 +70,12 @@ class Hooks:
         self._guard = guard
         self._replaced: list[tuple[Any, str, object]] = []
         self._lock = threading.RLock()
+        self._watches_setup = False
 
     def install(self) -> None:
         hide_from_dynamo(Hooks, Watcher, Guard, Call, _starting, _class_attribute, backward_entry, users_site)
         hide_from_dynamo(is_ours, is_plumbing.__wrapped__, is_library.__wrapped__)
+        hide_from_dynamo(any_edited, revive, track_each, version, versions)
         patch = self._patch
         patch(BackwardCFunction, "__init__", _starting)
         patch(FunctionMeta, "forward", self._on_metaclass("forward", self._forward_of))
@@ -90,6 +93,7 @@ class Hooks:
 
     def remove(self) -> None:
         with self._lock:
+            self._watches_setup = False
             while self._replaced:
                 owner, name, original = self._replaced.pop()
                 if original is _ABSENT:
@@ -103,6 +107,7 @@ class Hooks:
         with self._lock:
             if self._replaced and "setup_context" not in vars(FunctionMeta):
                 self._patch(FunctionMeta, "setup_context", self._on_metaclass("setup_context", self._setup_of))
+                self._watches_setup = True
 
     def _patch(self, owner: Any, name: str, value: object) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
@@ -156,7 +161,8 @@ class Hooks:
             self._explain(self._explainer.forward_raised, error, call, ctx, args)
             raise
         if call.subject.has_setup:
-            self._watch_setup_context()
+            if not self._watches_setup:
+                self._watch_setup_context()
             _thread.setting_up = (cls, call, before)
         else:
             self._forward_ended(call, ctx, args, output, before)
@@ -268,7 +274,7 @@ class Hooks:
                     return real.run_backward(*args, **kwargs)
                 run = None
                 # The fourth and fifth are create_graph and inputs.
-                if explainer.wary or len(args) < 5 or args[3] or args[4]:
+                if explainer.wary or len(args) < 5 or args[3] or (args[4] and kwargs.get("accumulate_grad", True)):
                     run = hooks._guard.run(explainer.before_pass, args, kwargs, sys._getframe(1))
                 try:
                     result = real.run_backward(*args, **kwargs)
@@ -326,6 +332,8 @@ def _class_attribute(cls: Any, name: str) -> Any:
     """What `getattr(cls, name)` gives without the property on the metaclass."""
     for base in cls.__mro__:
         if (found := base.__dict__.get(name, _ABSENT)) is not _ABSENT:
+            if type(found) is staticmethod:
+                return found.__func__
             bind = getattr(type(found), "__get__", None)
             return found if bind is None else bind(found, None, cls)
     raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")

@@ -19,21 +19,20 @@ from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.subject import Subject
 from autograd_lint.runtime.tensors import (
     PLAIN,
-    PLAIN_OR_ATOM,
     Tracked,
     is_inexact,
     is_tensor,
     kept_on,
     members,
     track,
-    version,
+    versions,
 )
 
 _C: Any = torch._C
-# The version of each trainable input, by its position; and the tensors that the other arguments hold.
-BeforeForward = tuple[dict[int, int | None], list[containers.Held] | None]
-# The position and version of each incoming gradient; and the tensors kept on ctx.
-BeforeBackward = tuple[list[tuple[int, int | None]], Sequence[Tracked]]
+# The version of each input; and the tensors that the other arguments hold.
+BeforeForward = tuple[list[int | None], list[containers.Held] | None]
+# The version of each incoming gradient; and the tensors kept on ctx.
+BeforeBackward = tuple[list[int | None], Sequence[Tracked]]
 
 
 class Inspector:
@@ -53,21 +52,18 @@ class Inspector:
     def repeated_call(self, call: Call, name: str, earlier: object, tensors: tuple[Any, ...], site: Site) -> None:
         self._report(context.repeated_call(call, name, earlier, tensors, site))
 
-    def before_forward(self, call: Call, ctx: Any, args: tuple[Any, ...]) -> BeforeForward:
-        subject, held = call.subject, None
-        if subject.kind == "plain" and not PLAIN_OR_ATOM.issuperset(call.argument_types):
-            held = containers.held_by(args[: len(args) - subject.hidden])
-        return {
-            position: version(args[position]) for position, needed in enumerate(ctx.needs_input_grad) if needed
-        }, held
+    def held(self, call: Call, args: tuple[Any, ...]) -> list[containers.Held] | None:
+        subject = call.subject
+        return containers.held_by(args[: len(args) - subject.hidden]) if subject.kind == "plain" else None
 
     def after_forward(
         self, call: Call, ctx: Any, args: tuple[Any, ...], output: Any, before: BeforeForward | None, usual: bool
     ) -> Exception | None:
         """`usual`: only an edit or a held tensor can be amiss. It returns the exception to raise, if torch will."""
-        subject, (versions, held) = call.subject, before or ({}, None)
-        edited = [position for position, seen in versions.items() if version(args[position]) != seen]
-        if versions:
+        subject, (earlier, held) = call.subject, before or ((), None)
+        states = enumerate(zip(earlier, versions(args), ctx.needs_input_grad, strict=False))
+        edited = [position for position, (then, now, trainable) in states if trainable and then != now]
+        if earlier and call.recording:
             self._report(edits.through_data(call, subject.forward, ("AGL404",)))
         if usual and held is None and not edited:
             return None
@@ -108,13 +104,8 @@ class Inspector:
         if subject.kind == "plain":
             self._report(containers.hidden_outputs(call, output, outputs, live))
 
-    def before_backward(self, call: Call, ctx: Any, grads: tuple[Any, ...]) -> BeforeBackward:
-        call.unpacked = []
-        kept = [track(path, tensor) for path, tensor in kept_on(ctx)] if call.keeps_objects else ()
-        return [(output, version(grad)) for output, grad in enumerate(grads) if grad is not None], kept
-
-    def saved_read(self, unpacked: list[Tracked], tensors: tuple[Any, ...]) -> None:
-        unpacked += [track(position, tensor) for position, tensor in enumerate(tensors) if tensor is not None]
+    def kept(self, ctx: Any) -> list[Tracked]:
+        return [track(path, tensor) for path, tensor in kept_on(ctx)]
 
     def after_backward(
         self, call: Call, ctx: Any, grads: Any, results: tuple[Any, ...], before: BeforeBackward | None, usual: bool
@@ -155,8 +146,8 @@ class Inspector:
     def _edits_in_backward(
         self, call: Call, ctx: Any, grads: tuple[Any, ...], results: tuple[Any, ...], before: BeforeBackward
     ) -> None:
-        versions, kept = before
-        changed = [output for output, seen in versions if version(grads[output]) != seen]
+        earlier, kept = before
+        changed = [output for output, now in enumerate(versions(grads)) if now != earlier[output]]
         self._report(edits.edited_gradients(call, grads, changed))
         self._report(edits.through_data(call, call.subject.backward, ("AGL209", "AGL405")))
         self._report(edits.edited_saved(call, [*(call.unpacked or ()), *kept], results))

@@ -125,7 +125,8 @@ class Subject:
         self.ignores_a_gradient = bool(picks) or not all(map(backward.reads, range(len(backward.parameters))))
         # Whether a call can be at fault although nothing about it looks unusual.
         binds_saved = bool(bytecode.bound_whole(self.backward.code, "saved_tensors"))
-        self.always_inspected = self.ignores_a_gradient or binds_saved or self.is_operator
+        uses_data = "data" in self.forward.names | backward.names
+        self.always_inspected = self.ignores_a_gradient or binds_saved or uses_data or self.is_operator
 
     def _method(self, name: str, functions: dict[str, Any], takes_ctx: bool = True) -> Method:
         given = functions.get(name)

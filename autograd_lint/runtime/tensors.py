@@ -3,7 +3,7 @@
 import dataclasses
 import weakref
 from collections import UserDict, UserList, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -16,6 +16,7 @@ from torch.nn import Module, Parameter, ParameterDict, ParameterList
 from autograd_lint.adapters.structure import attributes_of
 
 _C: Any = torch._C
+_unseen = _C.DisableTorchFunction
 # Types that hold no tensor.
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), slice, torch.Size, torch.dtype, torch.device})
 PLAIN = frozenset({Tensor, Parameter})
@@ -50,6 +51,34 @@ def version(tensor: Tensor) -> int | None:
 
 def track(label: object, tensor: Tensor) -> Tracked:
     return label, weakref.ref(tensor), version(tensor)
+
+
+# The next three run in most calls, outside the guard, and so hide from `__torch_function__` themselves.
+
+
+def versions(values: Iterable[Any]) -> list[int | None]:
+    """None for what is no tensor."""
+    found = []
+    with _unseen():
+        for value in values:
+            found.append(version(value) if issubclass(type(value), Tensor) else None)
+    return found
+
+
+def track_each(tensors: Iterable[Tensor | None], tracked: list[Tracked]) -> None:
+    """Labelled by position."""
+    with _unseen():
+        for position, tensor in enumerate(tensors):
+            if tensor is not None:
+                tracked.append((position, weakref.ref(tensor), version(tensor)))
+
+
+def any_edited(tracked: Iterable[Tracked]) -> bool:
+    with _unseen():
+        for _, reference, seen in tracked:
+            if (tensor := revive(reference)) is not None and version(tensor) != seen:
+                return True
+    return False
 
 
 def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:

@@ -20,7 +20,7 @@ from autograd_lint.runtime.inspector import BeforeBackward, BeforeForward, Inspe
 from autograd_lint.runtime.paths import is_library
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.subject import Subject, backward_entry, subject_of
-from autograd_lint.runtime.tensors import ATOMS, PLAIN, PLAIN_OR_ATOM
+from autograd_lint.runtime.tensors import ATOMS, PLAIN, PLAIN_OR_ATOM, any_edited, track_each, versions
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
@@ -75,18 +75,18 @@ class Watcher:
             for watch in self.reporter.watches:
                 watch.calls += 1
         call.argument_types, call.argument_ids = types, ids = [], []
-        harmless = subject.forward.only_computes
+        plain = True
         for argument in args:
             types.append(kind := type(argument))
             ids.append(id(argument))
             if kind not in PLAIN_OR_ATOM:
-                harmless = False
+                plain = False
         before = None
         if grad_mode:
             if True in ctx.needs_input_grad:
                 call.recording, call.autocast = True, _autocasting()
-            if not (harmless or call.quiet):
-                before = self._guarded(self.inspector.before_forward, call, ctx, args)
+            if not (call.quiet or (plain and subject.forward.only_computes)):
+                before = versions(args), None if plain else self._guarded(self.inspector.held, call, args)
         if self.verify is not None:
             self._guarded(self.verify, cls, call, given)
         return call, args, before
@@ -114,7 +114,7 @@ class Watcher:
             call.ctx_attributes = tuple(attributes)
             call.keeps_objects = not ATOMS.issuperset(map(type, attributes.values()))
             usual = usual and not call.keeps_objects and "apply" not in attributes
-        if usual and before is None:
+        if usual and (before is None or before == (versions(args), None)):
             return None
         diagnosis: Exception | None = self._guarded(
             self.inspector.after_forward, call, ctx, args, output, before, usual
@@ -135,7 +135,8 @@ class Watcher:
         call.reads, call.unpacked_ids = [], None
         if call.quiet or (call.subject.backward.only_computes and not call.keeps_objects and not is_grad_enabled()):
             return call, None
-        return call, self._guarded(self.inspector.before_backward, call, ctx, grads)
+        call.unpacked = []
+        return call, (versions(grads), (call.keeps_objects and self._guarded(self.inspector.kept, ctx)) or ())
 
     def saved_read(self, call: Call, tensors: tuple[Any, ...], frame: FrameType) -> None:
         # The frame holds only what backward has not let go of, and afterwards tells which `return` it took.
@@ -145,7 +146,7 @@ class Watcher:
         for tensor in tensors:
             ids.append(id(tensor))
         if call.unpacked is not None:
-            self._guarded(self.inspector.saved_read, call.unpacked, tensors)
+            track_each(tensors, call.unpacked)
 
     def after_backward(
         self, call: Call, ctx: Any, grads: tuple[Any, ...], result: Any, before: BeforeBackward | None
@@ -160,5 +161,8 @@ class Watcher:
             if usual and index < count and flags[index]:
                 usual = type(entry) in PLAIN and entry.dtype.is_floating_point
             index += 1  # noqa: SIM113
+        if usual and before is not None and not (call.kept_inputs or is_grad_enabled()):
+            unedited = versions(grads) == before[0] and not any_edited((*(call.unpacked or ()), *before[1]))
+            before = None if unedited else before
         if not usual or before is not None:
             self._guarded(self.inspector.after_backward, call, ctx, grads, results, before, usual)
