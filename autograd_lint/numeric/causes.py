@@ -86,7 +86,7 @@ def _likeliest_factor(wrong: Comparison) -> float:
     if not measured:
         return 0.0
     error, factor = min(measured)
-    simple = round(factor) if abs(factor) > 1 else 1 / round(1 / factor)
+    simple = round(factor, 0) if abs(factor) > 1 else 1 / round(1 / factor, 0)
     return simple if abs(simple) != 1 and math.isclose(simple, factor, rel_tol=error) else factor
 
 

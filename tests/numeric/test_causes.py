@@ -210,3 +210,8 @@ def test_what_cannot_be_measured_is_not_called_wrong(fn, scale, offset, seed):
 
 def test_what_rounding_leaves_of_a_zero_gradient_passes():
     assert gradcheck(function(lambda x, w: x.sign(), lambda g, x, w: (1e-7 * g, None)), (randn(4, 0), torch.ones(1)))
+
+
+def test_a_factor_beyond_any_integer_type():
+    with pytest.raises(AutogradError, match=r"it is -1e\+25 times"):
+        gradcheck(function(wave, lambda *a: (-1e25 * dx(*a), dw(*a))), (randn(3, 0), randn(3, 1)))
