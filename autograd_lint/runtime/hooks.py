@@ -82,7 +82,8 @@ class Hooks:
         for name in {"apply", "apply_boxed"} & vars(BackwardCFunction).keys():
             patch(BackwardCFunction, name, self._backward(getattr(BackwardCFunction, name), name == "apply_boxed"))
         patch(BackwardCFunction, "apply_jvp", self._jvp(BackwardCFunction.apply_jvp))
-        patch(BackwardCFunction, "saved_tensors", self._saved_tensors(BackwardCFunction.saved_tensors))
+        for name in filter(partial(hasattr, BackwardCFunction), ("saved_tensors", "saved_variables")):
+            patch(BackwardCFunction, name, self._saved_tensors(getattr(BackwardCFunction, name)))
         for name, field in _CTX_CALLS.items():
             patch(BackwardCFunction, name, self._ctx_call(getattr(BackwardCFunction, name), name, field))
         patch(Variable, "_execution_engine", self._engine(Variable._execution_engine))

@@ -150,7 +150,10 @@ class Inspector:
         changed = [output for output, now in enumerate(versions(grads)) if now != earlier[output]]
         self._report(edits.edited_gradients(call, grads, changed))
         self._report(edits.through_data(call, call.subject.backward, ("AGL209", "AGL405")))
-        self._report(edits.edited_saved(call, [*(call.unpacked or ()), *kept], results))
+        # What backward has taken off ctx is its own, unless the caller lent it.
+        shared = {*call.kept_inputs, *dict(kept_on(ctx))}
+        staying = [entry for entry in kept if entry[0] in shared]
+        self._report(edits.edited_saved(call, [*(call.unpacked or ()), *staying], results))
         if call.kept_inputs:
             self._report(context.inputs_on_ctx(call, ctx, kept, context.edited_since_forward(call, kept)))
 

@@ -6,7 +6,7 @@ from collections import UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -122,7 +122,13 @@ def is_transformed(tensor: Tensor) -> bool:
 def is_container(value: object) -> bool:
     kind = type(value)
     containers = (*_SEQUENCES, dict, UserDict, UserList, SimpleNamespace, ParameterList, ParameterDict)
-    return issubclass(kind, containers) or (dataclasses.is_dataclass(kind) and not issubclass(kind, Module | Tensor))
+    is_record = dataclasses.is_dataclass(kind) and not issubclass(kind, Module | Tensor)
+    return issubclass(kind, containers) or is_record or _is_parameters(value)
+
+
+def _is_parameters(value: object) -> bool:
+    """Whether it is `module.parameters()`, the one generator that can be looked into without using it up."""
+    return type(value) is GeneratorType and value.gi_code is Module.parameters.__code__
 
 
 def is_tensor_like(value: object) -> bool:
@@ -134,6 +140,8 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)
     if issubclass(kind, UserDict | UserList):
         yield from members(value.data)
+    elif _is_parameters(value):
+        yield from members(list(Module.parameters(value.gi_frame.f_locals["self"])) if value.gi_frame else [])
     elif issubclass(kind, dict):
         for key, entry in list(islice(dict.items(value), _WIDTH)):
             if type(entry) not in ATOMS:
@@ -171,6 +179,13 @@ def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:
     if type(value) in PLAIN_OR_ATOM:
         return [(path, value)] if isinstance(value, Tensor) else []
     return [(where, leaf) for where, leaf in contents(value, path) if is_tensor(leaf)]
+
+
+def tensors_inside(value: object) -> list[tuple[str, Tensor]]:
+    """At any depth of a container; one level down in any other object, a tensor subclass included."""
+    if is_container(value) or is_tensor_like(value):
+        return tensors_in(value)
+    return [(path, member) for path, member in members(value) if is_tensor(member)]
 
 
 def kept_on(ctx: Any) -> list[tuple[str, Tensor]]:

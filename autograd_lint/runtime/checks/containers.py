@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from types import MethodType
+from types import GeneratorType, MethodType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -16,15 +16,20 @@ from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.diagnosis import Hazard, a, finding, quoted
 from autograd_lint.runtime.subject import Subject
 from autograd_lint.runtime.tensors import (
+    PLAIN,
     PLAIN_OR_ATOM,
+    closure_of,
     contents,
     is_container,
     is_inexact,
     is_tensor,
     is_tensor_like,
-    members,
     tensors_in,
+    tensors_inside,
 )
+
+# In place of a path, for a Module that a callable reaches.
+_BEHIND = "()"
 
 
 class Held(NamedTuple):
@@ -42,15 +47,9 @@ def held_by(args: Sequence[Any]) -> list[Held]:
         Held(position, path, id(tensor), tensor.requires_grad)
         for position, argument in enumerate(args)
         if type(argument) not in PLAIN_OR_ATOM
-        for path, tensor in _inside(argument)
+        for path, tensor in tensors_inside(argument)
         if id(tensor) not in direct
     ]
-
-
-def _inside(argument: object) -> list[tuple[str, Tensor]]:
-    if is_container(argument) or is_tensor_like(argument):
-        return tensors_in(argument)
-    return [(path, member) for path, member in members(argument) if is_tensor(member)]
 
 
 def passes_gradients_itself(subject: Subject) -> bool:
@@ -100,9 +99,11 @@ def _trainable_module(argument: object, parts: frozenset[str] | None) -> str | N
         # Its parameters and submodules are not among its plain attributes.
         return None
     for path, leaf in contents(argument):
-        module: Any = leaf.__self__ if type(leaf) is MethodType else leaf
-        if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
-            return path + ("" if module is leaf else ".__self__")
+        # A callable may have one as its owner, or in its closure.
+        modules: list[Any] = [leaf.__self__] if type(leaf) is MethodType else [leaf, *closure_of(leaf).values()]
+        for module in modules:
+            if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
+                return path if module is leaf else _BEHIND
     return None
 
 
@@ -116,7 +117,7 @@ def _container_input(call: Call, position: int, paths: list[str]) -> Finding:
         f"{call.subject.name}.apply is given trainable tensors inside `{name}`, {a(kind)}, where autograd does not "
         f"look: no gradient reaches {quoted([name + path for path in paths])}"
     )
-    spread = f"`*{name}`" if issubclass(kind, list | tuple) else f"`{name}{paths[0]}`"
+    spread = f"`*{name}`" if issubclass(kind, list | tuple | GeneratorType) else f"`{name}{paths[0]}`"
     advice = (
         f"pass each tensor as an argument of its own, as in {spread}, and return a gradient for each; "
         f"or decorate {call.subject.name} with `@autograd_lint.nested`"
@@ -137,11 +138,13 @@ def _tensor_like_input(call: Call, position: int, paths: list[str]) -> Finding:
 
 def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
     name = call.name_of(position)
+    owner = f"that `{name}` uses" if path == _BEHIND else f"of `{name}{path}`"
     message = (
         f"no input of {call.subject.name}.apply requires a gradient, so backward will not run, "
-        f"and the trainable parameters of `{name}{path}` get none"
+        f"and the trainable parameters {owner} get none"
     )
-    advice = f"pass `*{name}{path}.parameters()` to apply as well, and return their gradients from backward"
+    module = "module" if path == _BEHIND else name + path
+    advice = f"pass `*{module}.parameters()` to apply as well, and return their gradients from backward"
     return finding("AGL403", message, _at_the_call(call, name), advice)
 
 
@@ -150,7 +153,7 @@ def stored_outputs(call: Call, args: Sequence[Any], held: list[Held], live: Sequ
     by_identity = {entry.identity: entry for entry in held}
     for output in live:
         # An identity alone might be that of a tensor which forward has freed.
-        if (entry := by_identity.get(id(output))) and any(t is output for _, t in _inside(args[entry.position])):
+        if (entry := by_identity.get(id(output))) and any(t is output for _, t in tensors_inside(args[entry.position])):
             yield Hazard(("AGL505", call.subject.key, entry.position), partial(_stored_output, call, entry))
 
 
@@ -171,13 +174,21 @@ def hidden_outputs(call: Call, output: object, outputs: Sequence[Any], live: Seq
     if not subject.backward.defined:
         return
     for position, entry in enumerate(outputs):
-        if type(entry) in PLAIN_OR_ATOM or not is_container(entry):
+        if type(entry) in PLAIN_OR_ATOM or not (is_container(entry) or is_tensor_like(entry)):
             continue
-        ignored = bool(live) and not subject.backward.reads(call.parameter_for(position))
         inside = [tensor for _, tensor in tensors_in(entry) if is_inexact(tensor) and tensor.grad_fn is None]
         if any(id(tensor) not in call.argument_ids or tensor.requires_grad for tensor in inside):
             where = None if entry is output else position
+            ignored = bool(live) and not subject.backward.reads(call.parameter_for(position))
+            if isinstance(entry, list | tuple) and _is_activation(inside[0], live):
+                ignored = False
             yield Hazard(("AGL402", subject.key, where), partial(_container_output, call, type(entry), where, ignored))
+
+
+def _is_activation(tensor: Tensor, live: Sequence[Tensor]) -> bool:
+    """Whether it is as large as a real output, as a recurrent state is and a statistic is not."""
+    plain = [output for output in (tensor, *live) if type(output) in PLAIN and not output.is_nested]
+    return tensor.dim() > 0 and len(plain) > len(live) and any(tensor.shape == output.shape for output in live)
 
 
 def _container_output(call: Call, kind: type, position: int | None, ignored: bool) -> Finding | None:

@@ -16,6 +16,13 @@ from autograd_lint.runtime.tensors import Tracked, aliases, attribute_of, is_ten
 
 # An edit that replaces the old contents without reading them, as with a scratch buffer.
 _OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]")
+# It moves the version, and changes no value.
+_RESHAPE = re.compile(r"\.(as_strided|set|squeeze|t|transpose|unsqueeze)_\(")
+
+
+def _only_reshapes(method: Method, name: str) -> bool:
+    edits = [spot for spot in spots.edits(method, [attribute_of(name)], "edited") if spot.note == "edited"]
+    return bool(edits) and all(_RESHAPE.search(source.line_of(spot.path, spot.line)) for spot in edits)
 
 
 def undeclared_edits(call: Call, ctx: Any, args: Sequence[Any], edited: list[int], outputs: Any) -> Iterator[Hazard]:
@@ -27,8 +34,10 @@ def undeclared_edits(call: Call, ctx: Any, args: Sequence[Any], edited: list[int
             yield Hazard(("AGL404", call.subject.key, position), partial(_not_marked_dirty, call, position))
 
 
-def _not_marked_dirty(call: Call, position: int) -> Finding:
+def _not_marked_dirty(call: Call, position: int) -> Finding | None:
     forward, name = call.subject.forward, call.name_of(position)
+    if _only_reshapes(forward, name):
+        return None
     message = (
         f"{forward.title} edits its input `{name}` in place and returns it without ctx.mark_dirty, "
         "so later uses of the caller's tensor bypass backward"
@@ -48,8 +57,10 @@ def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Findin
     """`twins` are the other outputs that were given the same tensor as their gradient."""
     backward = call.subject.backward
     edited = {name for name, _ in spots.all_edits(backward)}
-    own, *others = (backward.parameter(call.parameter_for(index)) in edited for index in (output, *twins))
-    return edited_gradient(call, output) if own or not any(others) else None
+    own, *others = (backward.parameter(call.parameter_for(index)) for index in (output, *twins))
+    if own not in edited and not edited.isdisjoint(others):
+        return None
+    return None if _only_reshapes(backward, own) else edited_gradient(call, output)
 
 
 def edited_gradient(call: Call, output: int, failed: Sequence[spots.Spot] = ()) -> Finding:

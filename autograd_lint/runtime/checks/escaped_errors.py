@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch.autograd import Function
+from torch.autograd.function import BackwardCFunction
 
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, spots
 from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import RECORDS, Call
+from autograd_lint.runtime.call import RECORDS, Call, record_of
 from autograd_lint.runtime.checks import signature_errors
 from autograd_lint.runtime.diagnosis import finding, quoted
 from autograd_lint.runtime.evidence import Escaped
 from autograd_lint.runtime.subject import Subject, subject_of
-from autograd_lint.runtime.tensors import members
+from autograd_lint.runtime.tensors import is_tensor, members
 
 _KEYWORDS = r"keyword|multiple values for argument"
 _BINDING = r"missing (a )?required|missing \d+ required|too many positional"
@@ -147,7 +148,8 @@ def _keywords(escaped: Escaped, subject: Subject, called: list[spots.Spot]) -> F
 
 def _transform(escaped: Escaped) -> Finding | None:
     needs_setup = escaped.says(_NEEDS_SETUP, RuntimeError)
-    if not needs_setup and not escaped.says(_VMAP_RULE, RuntimeError):
+    unbindable = escaped.says(r"\.vmap\(\) (takes|missing)", TypeError)
+    if not needs_setup and not unbindable and not escaped.says(_VMAP_RULE, RuntimeError):
         return None
     for cls, subject in _subjects(escaped):
         forward, called = subject.forward, _called(escaped, subject)
@@ -161,6 +163,9 @@ def _transform(escaped: Escaped) -> Finding | None:
         rule = spots.class_member(cls, "vmap", "its vmap rule") if cls.vmap is not Function.vmap else []
         if rule and cls.generate_vmap_rule:
             problem, advice = "has both generate_vmap_rule and a vmap of its own", "keep one of them"
+        elif unbindable:
+            problem = "has a vmap whose parameters do not fit"
+            advice = f"write `def vmap({', '.join(['info', 'in_dims', *forward.parameters])})`"
         elif rule:
             problem, advice = "has a vmap that does not return what torch needs", "return `(output, out_dims)`"
         else:
@@ -182,22 +187,28 @@ def generated_rule(call: Call, failed: Site | None) -> Finding:
     return finding("AGL312", message, [*places, *spots.called(call)], advice)
 
 
-def _edited_view(escaped: Escaped) -> Finding | None:
-    match = escaped.says(r"Output (\d+) of (\w+?)(Backward)? is a view and (is being|its base .* has been) modified")
-    if not match:
-        return None
+def _maker_of_the_view(escaped: Escaped, name: str) -> Call | None:
+    assert escaped.deepest is not None
+    custom = "custom Function" in escaped.text
+    alive = [call for call in list(RECORDS.values()) if call and call.subject.name == name]
+    found = [call for call in alive if custom or len(call.output_ids) > 1]
     # An output that had no name is gone by now, and its record with it.
-    calls = [call for call in list(RECORDS.values()) if call and call.subject.name == match[2]]
-    if "custom Function" not in escaped.text:
-        calls = [call for call in calls if len(call.output_ids) > 1]
-    calls = calls or [Call(subject) for _, subject in _subjects(escaped) if subject.name == match[2]]
-    if not calls:
+    found = found or [Call(subject) for _, subject in _subjects(escaped) if subject.name == name]
+    # Of `y[0] = 0`, torch names the indexing.
+    nodes = [named.value.grad_fn for named in escaped.deepest.values() if custom and is_tensor(named.value)]
+    found = found or [call for node in nodes if isinstance(node, BackwardCFunction) and (call := record_of(node))][:1]
+    return found[-1] if found else None
+
+
+def _edited_view(escaped: Escaped) -> Finding | None:
+    match = escaped.says(r"Output (\d+) of (\w+?)(Backward\d*)? is a view and (is being|its base .* has been) modified")
+    if not match or (call := _maker_of_the_view(escaped, match[2])) is None:
         return None
-    call, direct = calls[-1], match[4] == "is being"
-    forward = call.subject.forward
+    forward, direct = call.subject.forward, match[4] == "is being"
+    output = f"output {int(match[1]) + 1}" if match[2] == call.subject.name else "an output"
     edited = "is edited in place" if direct else "is used after the tensor that it views was edited in place"
     message = (
-        f"output {int(match[1]) + 1} of {call.subject.name} {edited}, "
+        f"{output} of {call.subject.name} {edited}, "
         "but it is a view, or an input returned as it came, and torch cannot keep the custom backward"
     )
     places = [*spots.at(escaped.deepest_site), *spots.returns(forward, "the view is returned here")[:2]]

@@ -9,7 +9,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.runtime import spots
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.diagnosis import a, finding
-from autograd_lint.runtime.tensors import is_container, is_tensor, is_tensor_like, tensors_in
+from autograd_lint.runtime.tensors import is_tensor, is_tensor_like, tensors_inside
 
 # Below this step, a difference in single precision is mostly rounding error.
 _SMALLEST_USEFUL_STEP = 1e-4
@@ -18,7 +18,9 @@ _SMALLEST_USEFUL_STEP = 1e-4
 def unsound(given: Any, step: float, site: Site | None, error: Exception | None) -> Finding | None:
     inputs = tuple(given) if isinstance(given, tuple | list) else (given,)
     for position, value in enumerate(inputs):
-        hidden = any(t.requires_grad and not any(t is other for other in inputs) for _, t in tensors_in(value))
+        # A Module is commonly passed for its forward, with no thought of checking its parameters.
+        held = [] if is_tensor(value) or isinstance(value, torch.nn.Module) else tensors_inside(value)
+        hidden = any(t.requires_grad and not any(t is other for other in inputs) for _, t in held)
         if is_tensor(value):
             imprecise = value.requires_grad and value.dtype not in (torch.float64, torch.complex128)
             in_doubt = step < _SMALLEST_USEFUL_STEP if error is None else isinstance(error, GradcheckError)
@@ -28,7 +30,7 @@ def unsound(given: Any, step: float, site: Site | None, error: Exception | None)
         elif hidden and is_tensor_like(value):
             problem = f"is {a(type(value))}, a Tensor-like whose wrapped gradients it discards"
             advice = "pass the plain tensor, and wrap it inside the function under test"
-        elif hidden and is_container(value):
+        elif hidden:
             problem = f"is {a(type(value))} that holds a trainable tensor, and it does not look inside"
             advice = "pass each tensor as an input of its own"
         else:

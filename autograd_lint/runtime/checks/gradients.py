@@ -1,7 +1,8 @@
 """Results of backward that torch accepts, and that are probably not what was meant."""
 
+import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,9 @@ from autograd_lint.runtime.tensors import attribute_of, is_inexact, is_tensor, r
 
 if TYPE_CHECKING:
     from autograd_lint.static.outline import Slot
+
+# An output that is only there to make backward run, as when the real gradient comes from another process.
+_TOKEN = re.compile(r"[\w.]+\.(new_)?(empty|ones|zeros)(_like)?\(")
 
 
 def integers(call: Call, entries: dict[int, Any]) -> Iterator[Hazard]:
@@ -49,7 +53,7 @@ def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], resul
     unmaterialized = any(
         grad is None for grad, kind in zip(grads, call.output_types, strict=False) if issubclass(kind, torch.Tensor)
     )
-    if not served or unmaterialized or call.discarded or passes_gradients_itself(subject):
+    if not call.argument_ids or call.discarded or passes_gradients_itself(subject):
         return
     # A straight-through estimator hands the gradient to an input that forward does not read.
     if any(flags[index] and not subject.forward.reads(call.slot_of(index)) for index in served):
@@ -60,7 +64,17 @@ def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], resul
         # An input whose value forward never reads is there for its shape, or to make backward run.
         if call.argument_ids[index] not in served_tensors and subject.forward.reads(call.slot_of(index)):
             explain = partial(_dropped, call, index, unwanted, returns.is_leaf(call, ctx, index))
-            yield Hazard(("AGL112", subject.key, index, call.returned.site), explain)
+            excusable = unmaterialized or not served
+            key = ("AGL112", subject.key, index, call.returned.site, excusable)
+            yield Hazard(key, partial(_if_never_computed, call, index, explain) if excusable else explain)
+
+
+def _if_never_computed(call: Call, index: int, explain: Callable[[], Finding | None]) -> Finding | None:
+    """This call alone proves nothing. But does backward give other inputs a gradient, and this one on no path?"""
+    slot = call.slot_of(index)
+    others = [entry for other in range(call.input_count) if other != slot for entry in _entries(call, other)]
+    never = all(entry and entry.is_none for entry in _entries(call, slot))
+    return explain() if never and any(entry and not entry.is_none for entry in others) else None
 
 
 def _wrong_guard(call: Call) -> Finding | None:
@@ -138,6 +152,9 @@ def _ignored(call: Call, output: int, proven: bool) -> Finding | None:
     subject = call.subject
     backward = subject.backward
     if not proven and source.static_finding(backward, "AGL406") is None:
+        return None
+    outline = source.outline(subject.forward)
+    if outline and outline.returns and all(_TOKEN.match(statement.text) for statement in outline.returns):
         return None
     name = backward.parameter(call.parameter_for(output))
     if len(call.output_ids) <= 1:

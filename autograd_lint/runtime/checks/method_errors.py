@@ -111,17 +111,19 @@ def unbatchable(raised: Raised) -> Finding | None:
 
 
 def _tests_strides(raised: Raised) -> bool:
-    site = raised.deepest_site
-    return site is not None and any(
-        step.value in ("is_contiguous", "stride") and step.line == bytecode.step_at(site).line
-        for step in bytecode.steps(site[0])
-    )
+    """Whether it is an `assert` or a `raise` that a test of strides has just led to."""
+    if (site := raised.deepest_site) is None or (failed := bytecode.step_at(site)).kind != "RAISE_VARARGS":
+        return False
+    lines = (failed.line,) if isinstance(raised.error, AssertionError) else (failed.line - 1, failed.line)
+    return any(step.value in ("is_contiguous", "stride") and step.line in lines for step in bytecode.steps(site[0]))
 
 
 def gradient_layout(raised: Raised) -> Finding | None:
-    if raised.says("more than one element of the written-to tensor") and (edited := _incoming(raised)):
+    if raised.says("more than one element of the written-to tensor|leaf Variable .* in-place") and (
+        edited := _incoming(raised)
+    ):
         return edited_gradient(raised.call, edited[0][0], _failed(raised))
-    asserted = isinstance(raised.error, AssertionError) and _tests_strides(raised)
+    asserted = _tests_strides(raised)
     about_strides = asserted or raised.says(r"view size is not compatible|contiguous|[Ss]tride")
     strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]
     if not about_strides or not strided:

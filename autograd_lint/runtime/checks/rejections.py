@@ -66,10 +66,15 @@ def suspect(call: Call, ctx: Any, outputs: Sequence[Any]) -> Suspicion | None:
                 pattern = "can only save var|can only accept var|only accepts var"
                 return Suspicion(pattern, explain, partial(_set, field, value) if field != "dirty_tensors" else None)
     for entry in ctx.dirty_tensors or ():
+        index = call.argument_ids.index(id(entry)) if id(entry) in call.argument_ids else None
         if not any(entry is output for output in outputs):
-            index = call.argument_ids.index(id(entry)) if id(entry) in call.argument_ids else None
             explain = partial(_dirty_not_returned, call, index)
             return Suspicion("marked as dirty .* not returned", explain, lambda ctx: ctx.mark_dirty(torch.zeros(1)))
+        if call.recording and entry.requires_grad and entry.is_leaf:
+            return Suspicion("leaf Variable .* in-place", partial(_cannot_be_dirty, call, index, "a trainable leaf"))
+        if call.recording and entry._base is not None and sum(map(is_tensor, outputs)) > 1:
+            explain = partial(_cannot_be_dirty, call, index, "a view, and there are other outputs")
+            return Suspicion("modifies inplace an input that is a view", explain)
     return None
 
 
@@ -109,6 +114,13 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
         name = re.search(r"([A-Za-z_]\w*)(\(\))?$", text or "")
         advice = f"keep it as an attribute instead: `ctx.{name[1] if name else 'name'} = {text or '...'}`"
     return finding("AGL206", message, [*places, *spots.called(call)], advice)
+
+
+def _cannot_be_dirty(call: Call, position: int | None, what: str) -> Finding:
+    name = "an input" if position is None else f"`{call.name_of(position)}`"
+    message = f"{call.subject.forward.title} edits {name} in place, which torch refuses when it is {what}"
+    places = [*spots.called(call), *spots.at(call.ctx_calls.get("mark_dirty"), "marked dirty here")]
+    return finding("AGL404", message, places, "pass a `.clone()` of it to apply, or let forward edit a copy", "error")
 
 
 def _dirty_not_returned(call: Call, position: int | None) -> Finding:

@@ -149,6 +149,8 @@ def _nested(call: Call, slot: int, needed: int) -> Finding:
         if len(entries) < needed
         else "take the tensor out of it, as in `(grad,) = ...`, or remove a stray comma where it is made"
     )
+    if slot < len(call.argument_types) and issubclass(call.argument_types[slot], list | tuple):
+        advice = f"pass `*{name}` to apply and spread these too; or decorate the class with `@autograd_lint.nested`"
     return finding("AGL104", message, places(call, slot), advice)
 
 

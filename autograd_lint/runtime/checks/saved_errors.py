@@ -14,7 +14,9 @@ from autograd_lint.runtime.evidence import Failure, Named, Raised
 from autograd_lint.runtime.tensors import is_tensor
 
 # How Python and torch say that they met a tuple in place of a tensor.
-TUPLE_FOR_TENSOR = r"\b(tuple|list)\b|only integer tensors of a single element|can't multiply sequence"
+TUPLE_FOR_TENSOR = (
+    r"\b(tuple|list)\b|only integer tensors of a single element|can't multiply sequence|only one element tensors"
+)
 WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
 
 
@@ -142,7 +144,8 @@ def _count(raised: Raised) -> Finding | None:
     elif names and all(map(str.isidentifier, names[0])):
         targets = ", ".join(names[0]) if len(names[0]) > 1 else f"({names[0][0]},)"
         advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
-    return finding("AGL202", message, [*_failed(raised), *saved, *spots.called(call)], advice)
+    bound = spots.at(bytecode.bound_whole(raised.method.code, "saved_tensors").get(target), "the whole tuple")
+    return finding("AGL202", message, [*_failed(raised), *bound, *saved, *spots.called(call)], advice)
 
 
 def _spreads(failure: Failure) -> bool:
@@ -160,6 +163,9 @@ def _never_saved(raised: Raised) -> Finding:
     if assigned := spots.stored(filler, saving):
         reason, places = f"ctx.{saving} was assigned to, not called", [*assigned, *failed]
         advice = f"write `ctx.{saving}(...)`"
+    elif astray := [spot for spot in skipped if f"{call.subject.name}.{saving}" in source.line_of(*spot[:2])]:
+        reason, places = f"{saving} was called on the class", [*astray, *failed]
+        advice = f"write `{filler.ctx_name}.{saving}(...)`"
     elif other in call.ctx_calls:
         reason, places = f"only ctx.{other} was called", [*failed, *spots.at(call.ctx_calls[other], "saved here")]
     elif skipped and (cause := grad_mode.cause(call, f"this call did not reach ctx.{saving}", failed)):
@@ -177,7 +183,7 @@ def not_unpacked(raised: Raised) -> Finding | None:
     call = raised.call
     if call.unpacked_ids is None or raised.deepest is None:
         return None
-    if not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError)):
+    if not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError, ValueError)):
         return None
     if raised.says(r"^\w*(cat|concat|concatenate|stack)\(\)"):
         # It takes a tuple, so something else is wrong with the call.
@@ -284,6 +290,10 @@ def unwritable_attribute(raised: Raised) -> Finding | None:
     match = raised.says(r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not writable", AttributeError)
     if match and raised.deepest:
         return reserved_name(raised.call, match[1], _failed(raised))
+    if unread := raised.says(r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not readable", AttributeError):
+        return reserved_name(
+            raised.call, unread[1], spots.stored(raised.call.subject.filler, unread[1]) + _failed(raised)
+        )
     if raised.deepest and bytecode.step_at(raised.deepest.site)[:2] == ("store attribute", "materialize_grads"):
         return reserved_name(raised.call, "materialize_grads", _failed(raised))
     return None

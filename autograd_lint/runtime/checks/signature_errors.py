@@ -64,8 +64,11 @@ def in_forward(raised: Raised) -> Finding | None:
     if subject.is_operator:
         return in_setup(raised)
     unbindable = raised.unbindable(forward)
-    if raised.says("_fwd_used_autocast|'_dtype'", AttributeError) and subject.has_setup and not raised.failure:
-        return custom_fwd_beside_setup(raised)
+    if raised.says("_fwd_used_autocast|'_dtype'", AttributeError) and not raised.failure:
+        if subject.has_setup:
+            return custom_fwd_beside_setup(raised)
+        places = [*spots.decorator(forward, "custom_bwd"), *spots.definition(forward, "forward"), *called]
+        return finding("AGL311", f"{forward.title} has custom_bwd", places, "forward takes `custom_fwd`")
     confused = raised.says("has no attribute", AttributeError) and raised.failure and forward.parameters
     if unbindable or (confused and raised.failure and raised.failure.mentions(forward.parameters[0])):  # noqa: SIM102
         if found := ctx_beside_setup(subject, called):
@@ -211,6 +214,11 @@ def missing_method(raised: Raised) -> Finding | None:
     advice, places = f"define `{name}`", []
     if near := _misspelt(cls, name):
         advice, places = f"rename `{near}` to `{name}`", spots.class_member(cls, near)
+    elif name == "backward" and subject.backward.code.co_name == "vjp":
+        advice, places = (
+            "rename `vjp` to `backward`: torch.func knows no other name",
+            spots.definition(subject.backward),
+        )
     elif places := spots.in_class(subject.forward, rf"def {name}\("):
         advice = "it is indented into another method: move it out"
     places += [*spots.class_line(subject.forward, "the class"), *spots.definition(subject.forward, "forward"), *called]

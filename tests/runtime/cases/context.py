@@ -358,7 +358,7 @@ def bad_saved_output_edited():
 
 def bad_saved_tensor_edited_by_a_kernel():
     def kernel(out, grad):
-        out.mul_(grad)
+        out.mul_(grad)  # finds: AGL209 `slope`
 
     class Exp(Function):
         @staticmethod
@@ -369,7 +369,7 @@ def bad_saved_tensor_edited_by_a_kernel():
         @staticmethod
         def backward(ctx, grad):
             (slope,) = ctx.saved_tensors
-            kernel(slope, grad)  # finds: AGL209 `slope`
+            kernel(slope, grad)
             return slope
 
     Exp.apply(leaf()).sum().backward()
@@ -642,6 +642,132 @@ def bad_attribute_put_on_the_output_after_saving():
             return grad * ctx.saved_tensors[0].gain  # finds: AGL216 gain
 
     Exp.apply(leaf()).sum().backward()
+
+
+def bad_saved_tuple_assigned_into():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.relu()
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors  # finds: AGL201
+            result = grad.clone()
+            result[x < 0] = 0
+            return result
+
+    Relu.apply(leaf()).sum().backward()
+
+
+def bad_saved_tuple_to_float():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x, k):
+            ctx.save_for_backward(k)
+            return x * k
+
+        @staticmethod
+        def backward(ctx, grad):
+            k = ctx.saved_tensors  # finds: AGL201
+            return grad * float(k), None
+
+    Op.apply(leaf(), torch.tensor(2.0)).sum().backward()
+
+
+def bad_saved_tuple_as_tensor():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x, k):
+            ctx.save_for_backward(k)
+            return x * k
+
+        @staticmethod
+        def backward(ctx, grad):
+            k = ctx.saved_tensors  # finds: AGL201
+            return grad * torch.tensor(k), None
+
+    Op.apply(leaf(), torch.ones(3)).sum().backward()
+
+
+def bad_saved_variables():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_variables  # finds: AGL201
+            return x.exp() * grad
+
+    Op.apply(leaf()).sum().backward()
+
+
+def bad_saved_tuple_row_taken_for_an_element():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x[0] * x[1]
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors
+            return torch.stack([x[1], x[0], x[0] * 0]) * grad  # finds: AGL202 the whole tuple
+
+    Op.apply(leaf()).sum().backward()
+
+
+def bad_save_called_on_the_class():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            Op.save_for_backward(x)  # finds: AGL205 on the class
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            return x.exp() * grad
+
+    Op.apply(leaf()).sum().backward()
+
+
+def bad_save_generator():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(t for t in (x,))  # finds: AGL206
+            return x.exp()
+
+    Op.apply(leaf())
+
+
+def bad_non_differentiable_flag():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.non_differentiable = True  # finds: AGL211
+            return x.exp()
+
+    Op.apply(leaf())
+
+
+def bad_materialize_flag():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.materialize_grads = False  # finds: AGL211
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad if ctx.materialize_grads else grad * 2
+
+    Op.apply(leaf()).sum().backward()
 
 
 def ok_tuple_as_an_index():

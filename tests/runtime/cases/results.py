@@ -563,6 +563,37 @@ def bad_jvp_returns_a_number():
         Floor.apply(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 
+def bad_dropped_where_the_other_input_is_data():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(ctx, grad):
+            _, w = ctx.saved_tensors
+            grad_x = grad * w if ctx.needs_input_grad[0] else None
+            return grad_x, None  # finds: AGL112
+
+    Op.apply(torch.ones(3), leaf()).sum().backward()
+
+
+def bad_dropped_with_unmaterialized():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.set_materialize_grads(False)
+            order = x.argsort()
+            return x * w, order
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad, None  # finds: AGL112
+
+    Op.apply(leaf(), leaf())[0].sum().backward()
+
+
 def ok_named_tuple_of_gradients():
     Gradients = namedtuple("Gradients", "a b")
 

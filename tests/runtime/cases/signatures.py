@@ -493,6 +493,84 @@ def bad_operator_without_backward():
     bare(leaf()).sum().backward()
 
 
+def bad_custom_bwd_on_forward():
+    needs_torch("2.4")
+
+    class Op(Function):
+        @staticmethod
+        @torch.amp.custom_bwd(device_type="cpu")  # finds: AGL311
+        def forward(ctx, x):
+            return x * 2
+
+    Op.apply(leaf())
+
+
+def bad_vjp_under_func():
+    class Op(Function):
+        @staticmethod
+        def forward(x):
+            return x * 2
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            pass
+
+        @staticmethod
+        def vjp(ctx, grad):  # finds: AGL304 rename
+            return grad * 2
+
+    torch.func.grad(Op.apply)(torch.tensor(1.0))
+
+
+def bad_vmap_rule_signature():
+    class Op(Function):
+        @staticmethod
+        def forward(x):
+            return x * 2
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            pass
+
+        @staticmethod
+        def vmap(in_dims, x):  # finds: AGL312 `def vmap(info, in_dims, x)`
+            return x * 2, 0
+
+    torch.vmap(Op.apply)(torch.ones(2, 3))
+
+
+def bad_jacfwd_no_vmap():
+    class Op(Function):  # finds: AGL312
+        @staticmethod
+        def forward(x):
+            return x * 2
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            pass
+
+        @staticmethod
+        def jvp(ctx, t):
+            return t * 2
+
+    torch.func.jacfwd(Op.apply)(torch.ones(3))
+
+
+def bad_generated_vmap_if():
+    class Op(Function):
+        generate_vmap_rule = True  # finds: AGL312
+
+        @staticmethod
+        def forward(x):
+            return x * 2 if x.sum() > 0 else x * 3
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            pass
+
+    torch.vmap(Op.apply)(torch.ones(2, 3))
+
+
 def ok_operator_with_defaults_and_keywords():
     needs_torch("2.4")
 

@@ -235,7 +235,7 @@ def bad_gradient_edited_after_contiguous():
 
 def bad_gradient_edited_by_a_kernel():
     def kernel(values):
-        values.neg_()
+        values.neg_()  # finds: AGL405 `grad`
 
     class Reverse(Function):
         @staticmethod
@@ -244,7 +244,7 @@ def bad_gradient_edited_by_a_kernel():
 
         @staticmethod
         def backward(ctx, grad):
-            kernel(grad)  # finds: AGL405 `grad`
+            kernel(grad)
             return grad
 
     Reverse.apply(leaf()).backward(torch.ones(3))
@@ -499,6 +499,191 @@ def bad_temporary_view_output_edited():
             return torch.cat(grads)
 
     Halves.apply(leaf(4) * 1)[1].mul_(2)  # finds: AGL411 output 2
+
+
+def bad_dirty_leaf():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return x.mul_(2)
+
+    Op.apply(leaf())  # finds: AGL404 a trainable leaf
+
+
+def bad_dirty_view_two_outputs():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return x.mul_(2), x * 3
+
+    Op.apply((leaf() * 1)[:2])  # finds: AGL404 a view
+
+
+def bad_grad_masked_after_sum():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.relu()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            return grad.masked_fill_(x < 0, 0)  # finds: AGL405
+
+    Op.apply(leaf()).sum().backward()
+
+
+def bad_grad_edited_with_create_graph():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.mul_(2)  # finds: AGL405
+
+    x = leaf()
+    torch.autograd.grad(Op.apply(x), x, leaf(), create_graph=True)
+
+
+def bad_stride_after_scaling():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.view(2, 3) * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            scaled = grad * 2
+            return scaled.view(-1)  # finds: AGL407
+
+    (Op.apply(leaf(6)).t() * torch.ones(3, 2)).contiguous().view(-1).dot(torch.ones(6)).backward()
+
+
+def bad_kernel_refuses_strides():
+    def kernel(g):
+        if not g.is_contiguous():
+            raise ValueError("unsupported layout")
+        return g
+
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return kernel(grad)  # finds: AGL407
+
+    Op.apply(leaf()).sum().backward()
+
+
+def bad_activations_in_an_ignored_list():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, [x * 3, x * 4]  # finds: AGL402
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 2
+
+    y, extra = Op.apply(leaf())
+    (y + extra[0]).sum().backward()
+
+
+def bad_closure_module():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, function, x):
+            return function(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, None
+
+    layer = nn.Linear(3, 3)
+    Op.apply(lambda x: layer(x), torch.ones(3))  # finds: AGL403 that `function` uses
+
+
+def bad_params_generator():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x, params):
+            return x * sum(p.sum() for p in params)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Op.apply(leaf(), nn.Linear(3, 3).parameters())  # finds: AGL401 `*params`
+
+
+def bad_backward_create_graph_then_grad():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.cos())  # finds: AGL410
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    x = leaf()
+    (Op.apply(x) * x).sum().backward(create_graph=True)
+    torch.autograd.grad(x.grad.sum(), x)
+
+
+def bad_saved_detached_input_second():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.detach())  # finds: AGL410
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2 * ctx.saved_tensors[0]
+
+    x = leaf()
+    (g,) = torch.autograd.grad((Op.apply(x) * x).sum(), x, create_graph=True)
+    g.sum().backward()
+
+
+def bad_step_differentiated_again():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x.tanh()
+            ctx.save_for_backward(1 - y * y)  # finds: AGL410
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    w = leaf()
+    (g,) = torch.autograd.grad(Op.apply(w).square().sum(), w, create_graph=True)
+    Op.apply(w - 0.1 * g).sum().backward()
+
+
+def bad_view_of_intermediate_edited():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return (x * 2).view(3)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    y = Op.apply(leaf())
+    y[0] = 0  # finds: AGL411
 
 
 def ok_tensors_passed_both_ways():

@@ -141,6 +141,28 @@ def bad_non_leaf_named_then_reached_by_autograd_grad():
     torch.autograd.grad(hidden.square().sum(), x)
 
 
+def bad_output_tensor_like():
+    class Op(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return Boxed(x * 2)  # finds: AGL402
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    Op.apply(leaf())
+
+
+def bad_gradcheck_plain_object():
+    class Holder:
+        pass
+
+    o = Holder()
+    o.w = leaf().double()
+    torch.autograd.gradcheck(lambda x, o: x * o.w, (leaf().double(), o))  # finds: AGL502
+
+
 def ok_tensor_like_around_a_constant():
     Double.apply(Boxed(torch.ones(3)))
 
