@@ -16,8 +16,6 @@ from torch import nn
 
 import autograd_lint
 
-LIMITS = {"3-element Function": 1.5, "training step": 1.03}
-
 
 class Square(torch.autograd.Function):
     @staticmethod
@@ -29,6 +27,19 @@ class Square(torch.autograd.Function):
     def backward(ctx, grad):
         (x,) = ctx.saved_tensors
         return 2 * x * grad
+
+
+class MaskedRelu(torch.autograd.Function):
+    """The costliest to watch for its size: it calls other code, which might edit a tensor, and keeps one on ctx."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mask = x > 0
+        return nn.functional.relu(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.mask
 
 
 class RMSNorm(torch.autograd.Function):
@@ -74,9 +85,9 @@ class Block(nn.Module):
         return x + self.down(SwiGLU.apply(*self.up(RMSNorm.apply(x, self.gains[1], 1e-6)).chunk(2, -1)))
 
 
-def tiny_step() -> Callable[[], None]:
+def tiny_step(function: type[torch.autograd.Function]) -> Callable[[], None]:
     x = torch.ones(3, requires_grad=True)
-    return lambda: Square.apply(x).sum().backward()
+    return lambda: function.apply(x).sum().backward()
 
 
 def training_step() -> Callable[[], None]:
@@ -122,11 +133,15 @@ def main() -> int:
     modes = {"debug mode": autograd_lint.debug, "detect_anomaly": torch.autograd.detect_anomaly}
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}")
     exceeded = False
-    for name, step, repeats in (("3-element Function", tiny_step(), 300), ("training step", training_step(), 2)):
+    for name, step, repeats, limit in (
+        ("3-element Function", tiny_step(Square), 300, 1.5),
+        ("3-element Function with a tensor on ctx", tiny_step(MaskedRelu), 300, None),
+        ("training step", training_step(), 2, 1.03),
+    ):
         plain, ratios = compare(step, modes, repeats, rounds)
         figures = ", ".join(f"{mode} {ratio:.3f}x" for mode, ratio in ratios.items())
-        print(f"{name}: plain {plain * 1e6:,.0f} us, {figures} (limit {LIMITS[name]}x)")
-        exceeded |= ratios["debug mode"] > LIMITS[name]
+        print(f"{name}: plain {plain * 1e6:,.0f} us, {figures}" + (f" (limit {limit}x)" if limit else ""))
+        exceeded |= limit is not None and ratios["debug mode"] > limit
     return int(exceeded)
 
 

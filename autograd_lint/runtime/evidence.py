@@ -7,7 +7,7 @@ from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from autograd_lint.runtime import bytecode
+from autograd_lint.runtime import bytecode, spots
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.paths import is_plumbing
@@ -116,6 +116,14 @@ class Raised(Escaped):
     @property
     def site(self) -> Site | None:
         return self.failure.site if self.failure else None
+
+    def failed(self, note: str = "") -> list[spots.Spot]:
+        """The line that failed, then the method's own line if that was in a helper."""
+        return [*spots.at(self.deepest_site, note), *spots.at(self.site, note or "called from here")]
+
+    def failed_within(self) -> list[spots.Spot]:
+        """The other way round, where the method's own line is the one to change."""
+        return [*spots.at(self.site), *spots.at(self.deepest_site, "it fails here")]
 
     def unbindable(self, method: Method) -> bool:
         """Whether Python refused to call a method with the arguments that it was given."""

@@ -11,8 +11,10 @@ from autograd_lint.findings import Finding
 from autograd_lint.runtime import spots
 from autograd_lint.runtime.call import Call, users_site
 from autograd_lint.runtime.checks import (
+    attribute_errors,
     escaped_errors,
     gradcheck_inputs,
+    gradients,
     method_errors,
     returns,
     saved_errors,
@@ -53,7 +55,13 @@ def _operator_result(raised: Raised) -> Finding | None:
     return returns.malformed(call, needed)
 
 
-_ON_CTX: tuple[Check, ...] = (saved_errors.unwritable_attribute, saved_errors.unset_attribute)
+def _tuple_came_of_saved(call: Call) -> Finding | None:
+    if call.returned is None or tuple not in call.returned.entries:
+        return None
+    return next((hazard.explain() for hazard in gradients.saved_as_tensor(call)), None)
+
+
+_ON_CTX: tuple[Check, ...] = (attribute_errors.unwritable_attribute, attribute_errors.unset_attribute)
 _IN_FORWARD = (
     signature_errors.in_forward,
     *_ON_CTX,
@@ -67,8 +75,9 @@ _IN_JVP = (
     signature_errors.missing_method,
     signature_errors.gradient_parameters,
     saved_errors.explain,
+    attribute_errors.lost_from_saved,
     *_ON_CTX,
-    saved_errors.consumed_field,
+    attribute_errors.consumed_field,
     method_errors.unbound_name,
     method_errors.none_used,
     method_errors.inner_graph,
@@ -179,7 +188,7 @@ class Explainer:
                 continue
             found = returns.mismatch(call, escaped.text)
             if escaped.says(returns.MALFORMED):
-                found = returns.malformed(call, call.input_count - call.subject.hidden)
+                found = _tuple_came_of_saved(call) or returns.malformed(call, call.input_count - call.subject.hidden)
             if found:
                 del returning[thread]
                 return found

@@ -11,7 +11,16 @@ from torch import Tensor
 
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.checks import containers, context, edits, escaped_errors, gradients, rejections, returns
+from autograd_lint.runtime.checks import (
+    containers,
+    context,
+    dropped,
+    edits,
+    escaped_errors,
+    gradients,
+    rejections,
+    returns,
+)
 from autograd_lint.runtime.checks.rejections import Suspicion
 from autograd_lint.runtime.checks.second_order import SecondOrder
 from autograd_lint.runtime.diagnosis import Hazard
@@ -137,7 +146,7 @@ class Inspector:
             explain = partial(returns.too_many, call, tuple(map(type, results)), count, tolerated=True)
             self._report([Hazard(("AGL102", subject.key), explain)])
         if absent := [index for index, entry in given.items() if entry is None]:
-            self._report(gradients.missing(call, ctx, absent, grads, results))
+            self._report(dropped.missing(call, ctx, absent, grads, results))
         if subject.ignores_a_gradient:
             self._report(gradients.ignored(call, grads, results))
         if self.finds_nan and subject.direct:

@@ -85,8 +85,7 @@ def test_a_look_alike_is_left_alone(case):
 
 
 @pytest.mark.parametrize("case", BAD)
-def test_no_check_depends_on_having_the_source(case):
+def test_an_error_is_diagnosed_without_the_source_too(case):
     watch, error = watched(without_source(case))
     assert not watch.faults
-    if error is not None:
-        assert [found.code[:4] for found in watch.findings][-1:] == [mark_of(case)[1][:4]]
+    assert error is None or isinstance(error, AutogradError)

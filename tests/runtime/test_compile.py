@@ -102,6 +102,17 @@ def test_a_function_that_runs_eagerly_within_compiled_code_is_diagnosed():
         torch.compile(lambda x: eager(x.sin()).cos(), backend="aot_eager")(leaf()).sum().backward()
 
 
+def test_a_subclass_constructor_still_compiles():
+    needs_torch("2.13")
+
+    class Tagged(torch.Tensor):
+        pass
+
+    with autograd_lint.debug():
+        run = torch.compile(lambda x: torch.Tensor._make_subclass(Tagged, x) * 2, backend="eager", fullgraph=True)
+        assert run(torch.ones(1)).item() == 2
+
+
 def test_export_is_the_same():
     needs_torch("2.4")
 

@@ -129,6 +129,30 @@ def test_each_thread_gets_the_diagnosis_of_its_own_call():
     assert sorted(codes(watch)) == ["AGL101", "AGL102"]
 
 
+def test_a_backward_on_one_of_the_engines_own_threads_is_diagnosed():
+    """As on a GPU. On the CPU, the engine moves to a thread of its own past 60 nested passes."""
+    threads = set()
+
+    class Descend(Function):
+        @staticmethod
+        def forward(ctx, x, depth):
+            ctx.depth = depth
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            threads.add(threading.get_ident())
+            if not ctx.depth:
+                return grad
+            with torch.enable_grad():
+                Descend.apply(leaf(), ctx.depth - 1).sum().backward()
+            return grad, None
+
+    with pytest.raises(AutogradError, match=r"AGL101 Descend\.backward"), autograd_lint.debug():
+        Descend.apply(leaf(), 61).sum().backward()
+    assert len(threads) == 2
+
+
 def test_under_enable_an_uncaught_error_is_diagnosed(monkeypatch):
     shown = []
     monkeypatch.setattr(threading, "excepthook", lambda args: shown.append(args.exc_value))
@@ -158,7 +182,7 @@ def broken(*args, **kwargs):
     ("owner", "name"),
     [
         *((Watcher, n) for n in ("before_forward", "after_forward", "before_backward", "saved_read", "after_backward")),
-        *((Inspector, n) for n in ("before_forward", "after_forward", "before_backward", "after_backward")),
+        *((Inspector, n) for n in ("held", "after_forward", "kept")),
     ],
 )
 def test_a_fault_in_the_watcher_is_owned_up_to_once_and_changes_nothing(monkeypatch, owner, name):

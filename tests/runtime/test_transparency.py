@@ -271,6 +271,45 @@ def test_a_class_made_for_each_call_is_not_kept_alive():
         assert made() is None
 
 
+def test_an_arguments_own_code_is_never_run():
+    touched = []
+
+    class Lazy:
+        def __getattr__(self, name):
+            touched.append(name)
+
+        def __eq__(self, other):
+            touched.append("==")
+
+        def __iter__(self):
+            touched.append("iter")
+
+    class Keep(Function):
+        @staticmethod
+        def forward(ctx, x, anything):
+            ctx.anything = anything
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2, None
+
+    cyclic = []
+    cyclic.append(cyclic)
+    arguments = (Lazy(), {"a": [Lazy()]}, cyclic, (touched.append("next") for _ in "a"), torch.nn.LazyLinear(2))
+
+    def program():
+        touched.clear()
+        for argument in arguments:
+            Keep.apply(leaf(), argument).sum().backward()
+        return list(touched)
+
+    expected = program()
+    with autograd_lint.debug() as watch:
+        assert program() == expected
+    assert codes(watch) == []
+
+
 def test_a_function_looks_the_same_from_outside():
     forward, setup_context = Square.forward, Sine.setup_context
     with autograd_lint.debug():

@@ -16,17 +16,17 @@ _DTYPE_CLASH = (
 )
 
 
-def _failed(raised: Raised) -> list[spots.Spot]:
-    return [*spots.at(raised.site), *spots.at(raised.deepest_site, "it fails here")]
-
-
 def unbound_name(raised: Raised) -> Finding | None:
     match = raised.says(r"variable '(\w+)'", UnboundLocalError)
     if not match or raised.failure is None or raised.failure != raised.trace[-1]:
         return None
     name = match[1]
     message = f"{raised.method.title} uses `{name}`, which has no value on the path that this call took"
-    places = [*_failed(raised), *spots.bound(raised.method, name, "assigned only here")[:2], *spots.called(raised.call)]
+    places = [
+        *raised.failed_within(),
+        *spots.bound(raised.method, name, "assigned only here")[:2],
+        *spots.called(raised.call),
+    ]
     return finding("AGL109", message, places, f"start with `{name} = None`, and use it only where it is not None")
 
 
@@ -62,7 +62,7 @@ def none_used(raised: Raised) -> Finding | None:
         reason, origin = "", spots.bound(method, name, "assigned here")[:2]
     message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
     return finding(
-        "AGL110", message, [*_failed(raised), *origin, *spots.called(call)], f"test `{name} is not None` first"
+        "AGL110", message, [*raised.failed_within(), *origin, *spots.called(call)], f"test `{name} is not None` first"
     )
 
 
@@ -107,7 +107,7 @@ def unbatchable(raised: Raised) -> Finding | None:
         return None
     message = f"{method.title} is given tensors that a transform has wrapped, and does what cannot work on those"
     advice = "use torch operations only; or move this work into a Function of its own, with a vmap rule, and apply that"
-    return finding("AGL312", message, [*_failed(raised), *spots.called(call)], advice)
+    return finding("AGL312", message, [*raised.failed_within(), *spots.called(call)], advice)
 
 
 def _tests_strides(raised: Raised) -> bool:
@@ -122,7 +122,7 @@ def gradient_layout(raised: Raised) -> Finding | None:
     if raised.says("more than one element of the written-to tensor|leaf Variable .* in-place") and (
         edited := _incoming(raised)
     ):
-        return edited_gradient(raised.call, edited[0][0], _failed(raised))
+        return edited_gradient(raised.call, edited[0][0], raised.failed_within())
     asserted = _tests_strides(raised)
     about_strides = asserted or raised.says(r"view size is not compatible|contiguous|[Ss]tride")
     strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]
@@ -142,7 +142,7 @@ def gradient_layout(raised: Raised) -> Finding | None:
         f"this one has shape {list(grad.shape)} and strides {list(grad.stride())}"
     )
     advice = f"start with `{name} = {name}.contiguous()`, or use `reshape` for `view`"
-    return finding("AGL407", message, [*_failed(raised), *spots.called(raised.call)], advice)
+    return finding("AGL407", message, [*raised.failed_within(), *spots.called(raised.call)], advice)
 
 
 def autocast(raised: Raised) -> Finding | None:
@@ -166,7 +166,7 @@ def autocast(raised: Raised) -> Finding | None:
         advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)` and backward with `custom_bwd`"
         if subject.has_setup or subject.is_operator:
             advice = "cast the saved tensors to the dtype of the incoming gradient"
-        places = [*_failed(raised), *spots.definition(backward), *spots.definition(forward), *spots.called(call)]
+        places = [*raised.failed_within(), *spots.definition(backward), *spots.definition(forward), *spots.called(call)]
         return finding("AGL311", message, places, advice)
     return None
 

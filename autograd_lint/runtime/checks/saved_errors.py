@@ -1,14 +1,10 @@
-"""Exceptions from backward or jvp that come of how it reads ctx."""
-
-import re
-from difflib import get_close_matches
+"""Exceptions from backward or jvp that come of how it reads saved_tensors and needs_input_grad."""
 
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.context import replaced_call
 from autograd_lint.runtime.checks.edits import saved_mutation
-from autograd_lint.runtime.checks.rejections import FIELDS, reserved_name
 from autograd_lint.runtime.diagnosis import counted, finding, quoted
 from autograd_lint.runtime.evidence import Failure, Named, Raised
 from autograd_lint.runtime.tensors import is_tensor
@@ -29,13 +25,8 @@ def explain(raised: Raised) -> Finding | None:
         _read_too_early,
         _count,
         not_unpacked,
-        _lost_attribute,
     )
     return next(filter(None, (check(raised) for check in checks)), None) if raised.deepest else None
-
-
-def _failed(raised: Raised, note: str = "") -> list[spots.Spot]:
-    return [*spots.at(raised.deepest_site, note), *spots.at(raised.site, note or "called from here")]
 
 
 def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
@@ -59,7 +50,7 @@ def _called(raised: Raised) -> Finding | None:
         for name, advice in (("saved_tensors", ""), ("needs_input_grad", "[index]")):
             if raised.deepest.mentions(name):
                 message = f"{raised.method.title} calls ctx.{name}, which is a tuple"
-                places = [*_failed(raised), *spots.called(raised.call)]
+                places = [*raised.failed(), *spots.called(raised.call)]
                 return finding("AGL204", message, places, f"write `{ctx}.{name}{advice}`, without parentheses")
     return None
 
@@ -101,7 +92,7 @@ def _flag_index(raised: Raised) -> Finding | None:
     if isinstance(raised.error, IndexError):
         message = f"{raised.method.title} indexes past the {counted(count, 'flag')} of ctx.needs_input_grad"
     advice = f"there is one flag for each argument of this call, from 0 and without ctx: {names}"
-    return finding("AGL215", message, [*_failed(raised), *spots.called(call)], advice)
+    return finding("AGL215", message, [*raised.failed(), *spots.called(call)], advice)
 
 
 def _read_too_early(raised: Raised) -> Finding | None:
@@ -110,7 +101,7 @@ def _read_too_early(raised: Raised) -> Finding | None:
     if raised.call.reads is not None or not empty or not raised.deepest.mentions("saved_tensors"):
         return None
     message = f"{raised.method.title} reads ctx.saved_tensors, which is empty until forward has returned"
-    return finding("AGL205", message, [*_failed(raised), *spots.called(raised.call)], "use the tensors themselves")
+    return finding("AGL205", message, [*raised.failed(), *spots.called(raised.call)], "use the tensors themselves")
 
 
 def _count(raised: Raised) -> Finding | None:
@@ -127,7 +118,7 @@ def _count(raised: Raised) -> Finding | None:
         return _never_saved(raised)
     saving = "save_for_forward" if raised.method is call.subject.jvp else "save_for_backward"
     if saving in call.discarded:
-        failed = _failed(raised, "too few arrive here")
+        failed = raised.failed("too few arrive here")
         return replaced_call(call, saving, call.discarded[saving], call.ctx_calls[saving], failed)
     use = f"unpacks {unpacking[1] or ''}{unpacking[2]} from" if unpacking else "indexes past the end of"
     use = "calls a function that takes another number with all of" if spread else use
@@ -145,7 +136,7 @@ def _count(raised: Raised) -> Finding | None:
         targets = ", ".join(names[0]) if len(names[0]) > 1 else f"({names[0][0]},)"
         advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
     bound = spots.at(bytecode.bound_whole(raised.method.code, "saved_tensors").get(target), "the whole tuple")
-    return finding("AGL202", message, [*_failed(raised), *bound, *saved, *spots.called(call)], advice)
+    return finding("AGL202", message, [*raised.failed(), *bound, *saved, *spots.called(call)], advice)
 
 
 def _spreads(failure: Failure) -> bool:
@@ -157,7 +148,7 @@ def _never_saved(raised: Raised) -> Finding:
     saving, other = "save_for_backward", "save_for_forward"
     if raised.method is call.subject.jvp:
         saving, other = other, saving
-    failed = _failed(raised, "read here")
+    failed = raised.failed("read here")
     skipped = spots.reads(filler, saving, "not reached")
     advice = f"call `ctx.{saving}(...)` in {filler.title if filler.defined else 'a setup_context'}"
     if assigned := spots.stored(filler, saving):
@@ -209,100 +200,9 @@ def not_unpacked(raised: Raised) -> Finding | None:
     message = f"{raised.method.title} uses `{name}` as a tensor, but {what} a tuple of {counted(count, 'tensor')}"
     if type(misused[0].value) is list:
         message = f"{raised.method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
-        places = [*spots.bound(raised.method, name)[:1], *_failed(raised, "used here"), *spots.called(call)]
+        places = [*spots.bound(raised.method, name)[:1], *raised.failed("used here"), *spots.called(call)]
         return finding("AGL201", message, places, f"take the tensor out of it: `{name}[0]`")
     targets = f"({origin or 'x'},)" if count == 1 else ", ".join([origin or "x", *["_"] * (count - 1)])
     binding = spots.at(bindings[origin]) if origin else spots.bound(raised.method, name)[:1]
     advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`"
-    return finding("AGL201", message, [*binding, *_failed(raised, "used here"), *spots.called(call)], advice)
-
-
-def _lost_attribute(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
-    match = raised.says(r"'\w+' object has no attribute '(\w+)'", AttributeError)
-    if not match or not any(match[1] in names for names in raised.call.saved_attributes):
-        return None
-    unpacked = raised.call.unpacked_ids or ()
-    owner = getattr(raised.error, "obj", None)
-    owners = [n.name for n in raised.deepest.values() if is_tensor(n.value) and id(n.value) in unpacked]
-    owners = [name for name in owners if (*name.split("."), match[1]) in _prefixes(raised.deepest)]
-    if not owners and id(owner) not in unpacked:
-        return None
-    owners += [name for name, value in raised.deepest.frame.f_locals.items() if value is owner]
-    name = owners[0] if owners else "tensor"
-    message = (
-        f"{raised.method.title} reads `{name}.{match[1]}` from a saved tensor, but what comes back from "
-        "ctx.saved_tensors is a new object, without the Python attributes of the one that was saved"
-    )
-    places = [*_failed(raised), *spots.saved(raised.call), *spots.called(raised.call)]
-    return finding("AGL216", message, places, f"keep it in forward: `ctx.{match[1]} = {name}.{match[1]}`")
-
-
-def _prefixes(failure: Failure) -> set[tuple[str, ...]]:
-    return {chain[:end] for chain, _ in bytecode.operands(failure.site) for end in range(len(chain) + 1)}
-
-
-def unset_attribute(raised: Raised) -> Finding | None:
-    match = raised.says(rf"'{re.escape(type(raised.ctx).__name__)}' object has no attribute '(\w+)'", AttributeError)
-    if not match or raised.deepest is None or not raised.deepest.mentions(match[1]):
-        return None
-    call, name, filler = raised.call, match[1], raised.call.subject.filler
-    failed = _failed(raised, "read here")
-    if name in call.ctx_attributes:
-        outline = source.outline(raised.method)
-        lines = [entry.line for entry in outline.ctx_deletes if entry.name == name] if outline else []
-        message = f"{raised.method.title} reads `ctx.{name}`, which was deleted, as an earlier backward does"
-        advice = "leave it on ctx, so that a retained graph can run again; `ctx.save_for_backward` frees tensors itself"
-        places = [*spots.on_lines(raised.method, lines), *failed]
-    elif skipped := spots.stored(filler, name, "not reached in this call"):
-        if cause := grad_mode.cause(call, f"this call did not set `ctx.{name}`", failed):
-            return cause
-        message = f"{raised.method.title} reads `ctx.{name}`, which this call did not set"
-        places, advice = [*failed, *skipped[:2]], "set it on every path, or give it a default first"
-    elif (found := _kept_on_the_class(raised, name, failed)) is not None:
-        return found
-    else:
-        own = [key for key in vars(raised.ctx) if not key.startswith("_")]
-        torchs = ["saved_tensors", "needs_input_grad", *FIELDS.values(), "set_materialize_grads"]
-        near = get_close_matches(name, [*own, *torchs], n=1)
-        message = f"{raised.method.title} reads `ctx.{name}`, which nothing has set"
-        advice = f"did you mean `ctx.{near[0]}`?" if near else f"set it in {filler.title}"
-        if own and not near:
-            advice += f", which sets only {quoted(own)}"
-        places = [*failed, *[spot for key in near or own[:2] for spot in spots.stored(filler, key, "set here")][:2]]
-    return finding("AGL210", message, [*places, *spots.called(call)], advice)
-
-
-def _kept_on_the_class(raised: Raised, name: str, failed: list[spots.Spot]) -> Finding | None:
-    cls, method = raised.ctx._forward_cls, raised.method
-    ctx = method.ctx_name
-    lead = f"{method.title} reads `{ctx}.{name}`, but `{ctx}` is not an instance of {cls.__name__}"
-    if hasattr(cls, name):
-        advice = f"write `{cls.__name__}.{name}`"
-    elif name in getattr(getattr(cls.__init__, "__code__", None), "co_names", ()):
-        lead, advice = f"{lead}: __init__ never runs", f"pass `{name}` to apply, and set it on ctx in forward"
-    else:
-        return None
-    return finding("AGL210", lead, [*failed, *spots.called(raised.call)], advice)
-
-
-def unwritable_attribute(raised: Raised) -> Finding | None:
-    match = raised.says(r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not writable", AttributeError)
-    if match and raised.deepest:
-        return reserved_name(raised.call, match[1], _failed(raised))
-    if unread := raised.says(r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not readable", AttributeError):
-        return reserved_name(
-            raised.call, unread[1], spots.stored(raised.call.subject.filler, unread[1]) + _failed(raised)
-        )
-    if raised.deepest and bytecode.step_at(raised.deepest.site)[:2] == ("store attribute", "materialize_grads"):
-        return reserved_name(raised.call, "materialize_grads", _failed(raised))
-    return None
-
-
-def consumed_field(raised: Raised) -> Finding | None:
-    """backward reads its own data from a field that torch has emptied since."""
-    for name in FIELDS:
-        if raised.deepest and raised.deepest.mentions(name) and spots.stored(raised.call.subject.filler, name):
-            found = reserved_name(raised.call, name)
-            return found if raised.says("NoneType") else None
-    return None
+    return finding("AGL201", message, [*binding, *raised.failed("used here"), *spots.called(call)], advice)

@@ -185,6 +185,21 @@ def bad_tuple_is_the_gradient():
     Dot.apply(leaf(), torch.ones(3)).backward()
 
 
+def bad_tuple_ends_up_in_a_slot():
+    class Scale(Function):
+        @staticmethod
+        def forward(ctx, x, mode):
+            ctx.save_for_backward(2 * x)
+            return x.square().sum()
+
+        @staticmethod
+        def backward(ctx, grad):
+            slope = ctx.saved_tensors  # finds: AGL201 `slope`
+            return slope * grad.long(), None
+
+    Scale.apply(leaf(), "fast").backward()
+
+
 def bad_one_tensor_unpacked_in_two():
     class Mul(Function):
         @staticmethod
