@@ -30,7 +30,7 @@ class User:
         self.trace = (
             self.m.run_function(scope, [Ref(this)] if this else [])[0] if scope.parent else self.m.run_module(scope)
         )
-        self.paths = Paths(self.m, ALWAYS)
+        self.paths, self.completes = Paths(self.m, ALWAYS), self.m.pc
         # Methods of a Function run with gradients off, and so does a subclass's dispatch.
         self.below_autograd = any(
             outer.name == "__torch_dispatch__"
@@ -39,7 +39,8 @@ class User:
         )
 
     def records_graph(self, call: Called) -> bool:
-        return call.grad_enabled is not False and not self.below_autograd
+        mode_is_on = self.m.conds.known(("grad-mode", "")) or ALWAYS
+        return call.grad_enabled is not False and not self.below_autograd and self.paths.possible(call.when, mode_is_on)
 
 
 _CALLED_BY_TORCH = ("forward", "setup_context", "backward", "vjp", "jvp", "vmap", "symbolic")

@@ -170,6 +170,17 @@ class Model:
                 uses[option].append((event.when, cond))
         return uses
 
+    def output_is_none_when(self, gradient: Opaque) -> Cond:
+        """For the output that the gradient belongs to."""
+        index = gradient.parameter.index if gradient.parameter and gradient.kind is Kind.TENSOR else None
+        return self.conds.any(
+            self.conds.both(cond, inner)
+            for cond, output in options(self.outputs)
+            if isinstance(output, Seq) and output.kind == "tuple" and index is not None and index < len(output.head)
+            for inner, option in options(output.head[index])
+            if is_none(option)
+        )
+
     def looks_learned(self, index: int) -> bool:
         value = self.m.inputs[index]
         tensor = isinstance(value, Opaque) and (value.kind is Kind.TENSOR or value in self.m.tensor_evidence)
@@ -329,6 +340,12 @@ class Model:
         for value in m.inputs:
             if isinstance(value, Opaque) and value.parameter and not allows_none(self, value.parameter):
                 assumed = conds.without(assumed, none_when(m, value))
+        for gradient in self.gradients:
+            if no_output := self.output_is_none_when(gradient):
+                assumed = conds.both(assumed, conds.either(conds.negate(no_output), none_when(m, gradient)))
+        # Code that tests one of several gradients may count on another being there.
+        if len(self.gradients) > 1 and any(gradient.parameter in m.none_tested for gradient in self.gradients):
+            assumed = conds.without(assumed, conds.all(none_when(m, gradient) for gradient in self.gradients))
         if self.rest or not self.backward.events:
             return assumed
         indices = range(len(m.inputs))

@@ -5,17 +5,20 @@ None, say. A fault on such a path would be a false report. These questions ask f
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from autograd_lint.static.flow.conditions import NEVER, Atom, Cond
 from autograd_lint.static.flow.machine import Machine
-from autograd_lint.static.flow.values import Value, options
+from autograd_lint.static.flow.values import Value, is_tensor, options
 
 
 class Paths:
     def __init__(self, m: Machine, assumed: Cond) -> None:
         self.conds = m.conds
         self._assumed, self._doubtful = assumed, m.doubtful
+        self._tensors = {
+            index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.tensor_evidence
+        }
 
     @cached_property
     def _plausible(self) -> Cond:
@@ -71,18 +74,27 @@ class Paths:
         """
         if not self.plausible(bad):
             return False
-        if self.inevitable(bad, among):
-            return True
-        atoms = self.conds.atoms
-        for chosen in sorted(self.conds.support(bad)):
-            subject = atoms[chosen]
+        chosen = (number for number in sorted(self.conds.support(bad)) if self.conds.atoms[number].kind != "hidden")
+        return self.inevitable(bad, among) or any(self.forced(bad, among, partial(self._goes_with, n)) for n in chosen)
 
-            def is_free(number: int, atom: Atom, chosen: int = chosen, subject: Atom = subject) -> bool:
-                if subject.input is None:
-                    return number == chosen
-                about_other_inputs = atom.kind == "other" and atom.depends_on and subject.input not in atom.depends_on
-                return atom.input == subject.input or bool(about_other_inputs)
+    def follows_from_special_case(self, bad: Cond, among: Cond) -> bool:
+        """Whether it takes just one comparison of an input with a constant, such as `x.numel() == 0`."""
+        cases = (
+            n
+            for n in self.conds.support(bad)
+            if self.conds.atoms[n].kind == "equals" and self.conds.atoms[n].depends_on
+        )
+        return any(self.forced(bad, among, partial(_is, case)) for case in cases)
 
-            if subject.kind != "hidden" and self.forced(bad, among, is_free):
-                return True
-        return False
+    def _goes_with(self, chosen: int, number: int, atom: Atom) -> bool:
+        """With an input, the caller chooses the facts about it, and the shapes and types of the other inputs."""
+        subject = self.conds.atoms[chosen].input
+        if subject is None:
+            return number == chosen
+        if atom.input is not None or not atom.depends_on or subject in atom.depends_on:
+            return atom.input == subject
+        return atom.kind == "other" or (atom.kind in ("truth", "equals") and atom.depends_on <= self._tensors)
+
+
+def _is(chosen: int, number: int, _: Atom) -> bool:
+    return number == chosen

@@ -31,7 +31,6 @@ __all__ = ["backward_on_module", "inner_tensor_read", "of_calls_elsewhere", "of_
 _OF_MODEL = (
     slots.not_a_tuple,
     slots.nested_gradient,
-    slots.non_tensor_gradient,
     slots.gradient_for_non_tensor,
     slots.out_of_order,
     counts.too_many,
@@ -51,6 +50,7 @@ _OF_MODEL = (
     ctx_state.tensors_on_ctx,
     ctx_state.state_on_class,
     ctx_state.needs_index,
+    ctx_state.needs_unpacked,
     ctx_state.wrong_guard,
     signatures.backward_parameters,
     setup_context.parameters,
@@ -65,6 +65,14 @@ _OF_MODEL = (
     lost_gradients.grad_mode,
     lost_gradients.flag_of_copy,
     lost_gradients.inner_graph,
+)
+# These also look at the calls.
+_OF_SUBJECT = (
+    counts.too_few,
+    counts.too_few_for_any_rest,
+    counts.strict_counts,
+    slots.non_tensor_gradient,
+    apply_calls.of_applications,
 )
 # What can be wrong for one call only.
 _OF_CALL = (
@@ -87,7 +95,7 @@ def of_function(subject: Subject) -> list[Problem]:
         # Every parameter is shifted, so anything else would be an echo of this.
         return misfit
     problems = [problem for check in _OF_MODEL for problem in check(subject.model)]
-    problems += (*counts.too_few(subject), *counts.strict_counts(subject), *apply_calls.of_applications(subject))
+    problems += (problem for check in _OF_SUBJECT for problem in check(subject))
     for application, model in subject.models_of_calls():
         problems += (subject.with_call(problem, application) for problem in _of_call(subject, model))
     if (subject.subclassed or subject.definition.is_abstract) and not subject.calls:

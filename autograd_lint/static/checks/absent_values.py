@@ -44,10 +44,9 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             if not bad:
                 continue
             failed = conds.either(failed, bad)
-            among = conds.both(model.completes(trace), _some_gradient_arrives(model) if switch else ALWAYS)
             # If one call passes None, any test on the way may be what tells it from the others.
             happens = model.paths.inevitable if _is_passed_none(model, event) else model.paths.credible
-            if _is_reportable(model, event, name) and happens(bad, among):
+            if _is_reportable(model, event, name) and happens(bad, model.completes(trace)):
                 text = event.site.text
                 message = f"{model.title(name)} uses `{text}`, but {cause}"
                 related = [(origin, "None comes from here")]
@@ -61,11 +60,19 @@ def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
         return NEVER, ""
     if value.parameter.role == "input" and allows_none(model, value.parameter):
         return none_when(model.m, value), f"the input `{value.parameter.name}` may be None"
-    if value.nullable and value in model.gradients and method == "backward" and not _alone_is_differentiable(model):
-        switched_off = (w for w, v in model.marked("set_materialize_grads") if isinstance(v, Const) and not v.value)
-        absent = (model.conds.any(switched_off), none_when(model.m, value), _some_gradient_arrives(model))
-        return model.conds.all(absent), "it is None when its output is unused, since gradients are not materialized"
-    return NEVER, ""
+    if not value.nullable or value not in model.gradients or method != "backward":
+        return NEVER, ""
+    if no_output := model.output_is_none_when(value):
+        return model.conds.both(
+            no_output, none_when(model.m, value)
+        ), "it is None when forward returns None in its place"
+    switched_off = (w for w, v in model.marked("set_materialize_grads") if isinstance(v, Const) and not v.value)
+    absent = (
+        NEVER
+        if _alone_is_differentiable(model)
+        else model.conds.both(model.conds.any(switched_off), none_when(model.m, value))
+    )
+    return absent, "it is None when its output is unused, since gradients are not materialized"
 
 
 def _alone_is_differentiable(model: Model) -> bool:
@@ -73,13 +80,6 @@ def _alone_is_differentiable(model: Model) -> bool:
     marked = {leaf for _, leaf in model.marked("mark_non_differentiable")}
     counts = [entries.least for _, output in options(model.outputs) if (entries := entries_of(output))]
     return bool(marked) and max(counts, default=0) <= len(marked) + 1
-
-
-def _some_gradient_arrives(model: Model) -> Cond:
-    """Code that tests one of several gradients may count on another being there."""
-    if len(model.gradients) > 1 and any(gradient.parameter in model.m.none_tested for gradient in model.gradients):
-        return model.conds.negate(model.conds.all(none_when(model.m, gradient) for gradient in model.gradients))
-    return ALWAYS
 
 
 def _is_reportable(model: Model, event: Used, method: str) -> bool:

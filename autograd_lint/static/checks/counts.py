@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from autograd_lint.findings import Severity
-from autograd_lint.static.checks.count_fixes import padding, trimming
-from autograd_lint.static.checks.entries import entry_text, misplaced, slot_table
+from autograd_lint.static.checks.count_fixes import looks_shifted, padding, trimming
+from autograd_lint.static.checks.entries import entry_text, slot_table
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
@@ -43,6 +43,27 @@ def too_few(subject: Subject) -> Iterator[Problem]:
                 yield _too_few(subject, model, result, count + 1)
 
 
+def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
+    """With `*args`: the result grows with their number, and is as much too short for two as for three."""
+    model = subject.model
+    growing = any(result.entries and not result.entries.closed for result in model.results)
+    if not model.rest or not subject.signature or not growing:
+        return
+    two, three = (subject.model_for([None] * (len(model.m.inputs) + extra)) for extra in (2, 3))
+    lacking = {(result.event.site.node, three.least - count) for result, count in _counted(three)}
+    for result, count in _counted(two):
+        if (
+            count < two.least
+            and (result.event.site.node, two.least - count) in lacking
+            and _is_certain(two, result, [result])
+        ):
+            fewer = plural(two.least - count, "gradient")
+            message = f"{model.title('backward')} returns {fewer} fewer than apply is given arguments"
+            advice = f"return entries for {listing(subject.signature.names)}, and then one for each further argument"
+            related = [(model.node_of("forward"), "the inputs")]
+            yield Problem("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
+
+
 def too_few_for_call(subject: Subject, model: Model) -> Iterator[Problem]:
     short = [result for result, count in _counted(model) if count < model.least]
     optional = set(range(subject.model.least, model.least))
@@ -75,7 +96,7 @@ def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Pro
         return Problem("AGL101", result.event.site, message, advice, [(origin, "it can end here with None")])
     fix = padding(subject, model, result, needed)
     advice = f"add `None` for {listing(missing)}"
-    if misplaced(model, result):
+    if looks_shifted(subject, model, result):
         advice = "return one entry for each argument, in their order, with `None` where there is no gradient"
     else:
         message += f"; none is returned for {listing(missing)}"

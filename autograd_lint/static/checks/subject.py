@@ -45,6 +45,9 @@ class Subject:
         if not forward or not forward.scope or forward.decorator("classmethod"):
             return False
         parameters, used = forward.scope.parameters, self.calls or self.definition.methods.keys() - {"forward"}
+        if parameters[:2] == ["self", "ctx"]:
+            delegated = self.subclassed or ".forward(" in self.definition.scope.module.text
+            return not self.calls and (delegated or self.definition.is_abstract)
         return parameters[:2] == ["cls", "ctx"] or not (used or parameters[:1] in (["ctx"], ["self"]))
 
     @property
@@ -97,7 +100,7 @@ class Subject:
         return replace(problem, related=[(application.call.site, "apply is called here"), *problem.related])
 
     def at_call(self, problem: Problem, application: Application) -> Problem:
-        related = [(problem.site, "this does not allow for that call"), *problem.related]
+        related = [(problem.site, "the code that fails for this call"), *problem.related]
         return replace(problem, site=application.call.site, related=related, fix=None)
 
 

@@ -83,19 +83,19 @@ def class_definition(resolver: Resolver, cls: Scope) -> Definition:
     assert isinstance(cls.node, ast.ClassDef)
     lineage = resolver.lineage(cls)
     decorators = [d for owner in lineage if isinstance(owner, Scope) for d in decorators_of(resolver, owner)]
-    rewritten = any(decorator.may_rewrite_class for decorator in decorators)
+    generated = any(isinstance(base, Scope) and "__init_subclass__" in base.bindings for base in lineage)
+    rewritten = generated or any(decorator.may_rewrite_class for decorator in decorators)
     methods = {}
     for name in METHODS:
         if found := resolver.member(cls, name):
             methods[name] = _method(resolver, name, None if rewritten else found[1], found[0])
     known = all(isinstance(base, Scope) or external_name(base) in FUNCTION_BASES | _INERT_BASES for base in lineage)
-    generated = any(isinstance(base, Scope) and "__init_subclass__" in base.bindings for base in lineage)
     return Definition(
         cls.name,
         cls,
         cls.node,
         methods,
-        complete=known and not rewritten and not generated and not cls.node.keywords,
+        complete=known and not rewritten and not cls.node.keywords,
         boxed=_flag(resolver, cls, "boxed_grads_call"),
         clears_saved=_flag(resolver, cls, "clear_saved_tensors_on_access"),
         nested=any(decorator.name == "nested" and decorator.external for decorator in decorators),

@@ -140,7 +140,7 @@ def _uses(resolver: Resolver, scope: Scope, mentions: list[int]) -> Iterator[int
             case ast.Call():
                 called.add(node.func)
                 symbol = _resolve_in_method(resolver, scope, node.func, this)
-                builds_subclass = subclass_constructor(resolver, symbol) and _TRAINABLE.search(scope.text)
+                builds_subclass = subclass_constructor(resolver, symbol) and _may_have_history(scope)
                 if is_function_class(resolver, symbol) or (
                     _is_function_part(resolver, symbol) and "lambda" in scope.text
                 ):
@@ -153,6 +153,12 @@ def _uses(resolver: Resolver, scope: Scope, mentions: list[int]) -> Iterator[int
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
                 if _is_telling(resolver, resolver.expression(scope, chosen)):
                     yield scope.last_line
+
+
+def _may_have_history(scope: Scope) -> bool:
+    """Whether anything in the function can be known to be trainable."""
+    own_parameters = scope.parent is not None and scope.parent.is_class and "Parameter(" in scope.parent.text
+    return own_parameters or _TRAINABLE.search(scope.text) is not None
 
 
 def _resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:

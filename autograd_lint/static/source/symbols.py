@@ -56,6 +56,11 @@ def external_name(symbol: Symbol | None) -> str:
     return symbol.name if isinstance(symbol, External) else ""
 
 
+def _may_freeze(parameter: ast.Call) -> bool:
+    switches = [*parameter.args[1:], *(keyword.value for keyword in parameter.keywords if keyword.arg != "data")]
+    return not all(isinstance(switch, ast.Constant) and switch.value for switch in switches)
+
+
 class Resolver:
     """Resolves names for the check of one file.
 
@@ -92,6 +97,8 @@ class Resolver:
                 if external_name(callee) == "functools.partial" and len(node.args) == 1:
                     wrapped = self.expression(scope, node.args[0], deep=deep)
                     return wrapped if isinstance(wrapped, External) else None
+                if external_name(callee).endswith(".Parameter") and _may_freeze(node):
+                    return None
                 return callee and Instance(callee)
         return None
 
@@ -230,4 +237,4 @@ class Resolver:
         if not values:
             return Member(cls, name)
         value = values.pop() if len(values) == 1 else None
-        return None if isinstance(value, Literal) else value
+        return None if isinstance(value, Literal) or f".{name}.requires_grad" in cls.text else value
