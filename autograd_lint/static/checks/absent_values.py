@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
 from autograd_lint.static.flow.predicates import none_when
-from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, is_none, options, site_of
-from autograd_lint.static.model import Model, allows_none, entries_of
+from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, entries_of, is_none, options, site_of
+from autograd_lint.static.model import Model
 from autograd_lint.static.problems import Problem
 
 
@@ -49,7 +49,7 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             if _is_reportable(model, event, name) and happens(bad, model.completes(trace)):
                 text = event.site.text
                 message = f"{model.title(name)} uses `{text}`, but {cause}"
-                related = [(origin, "None comes from here")]
+                related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
                 yield Problem("AGL110", event.site, message, f"test `{text} is not None` first", related)
 
 
@@ -58,8 +58,8 @@ def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
         return ALWAYS, "it is None on some paths"
     if not isinstance(value, Opaque) or not value.parameter or value.parameter.index is None:
         return NEVER, ""
-    if value.parameter.role == "input" and allows_none(model, value.parameter):
-        return none_when(model.m, value), f"the input `{value.parameter.name}` may be None"
+    if value.parameter.role == "input" and model.allows_none(value.parameter):
+        return none_when(model.m, value), f"apply may be given None for `{value.parameter.name}`"
     if not value.nullable or value not in model.gradients or method != "backward":
         return NEVER, ""
     if no_output := model.output_is_none_when(value):

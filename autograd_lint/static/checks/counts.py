@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from autograd_lint.findings import Severity
 from autograd_lint.static.checks.count_fixes import looks_shifted, padding, trimming
-from autograd_lint.static.checks.entries import entry_text, slot_table
+from autograd_lint.static.checks.entries import quoted_entry, slot_table
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
-from autograd_lint.static.flow.values import Opaque, Value, is_none, options, site_of
-from autograd_lint.static.model import Model, Result, entries_of
+from autograd_lint.static.flow.values import Opaque, Value, entries_of, is_none, options, site_of
+from autograd_lint.static.model import Model, Result
 from autograd_lint.static.problems import Problem, listing, plural
 
 
@@ -58,7 +58,7 @@ def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
             and _is_certain(two, result, [result])
         ):
             fewer = plural(two.least - count, "gradient")
-            message = f"{model.title('backward')} returns {fewer} fewer than apply is given arguments"
+            message = f"{model.title('backward')} returns {fewer} too few, whatever the number of `*args`"
             advice = f"return entries for {listing(subject.signature.names)}, and then one for each further argument"
             related = [(model.node_of("forward"), "the inputs")]
             yield Problem("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
@@ -123,7 +123,7 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> I
         raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
         if model.paths.credible(model.conds.without(model.conds.any(present), raised_before), result.when):
             message = (
-                f"{title} returns `{entry_text(result, index)}` in position {index + 1}, but {_given(model, most)}"
+                f"{title} returns {quoted_entry(result, index)} in position {index + 1}, but {_given(model, most)}"
             )
             advice = "return one entry for each argument of apply, in their order; ctx does not count"
             related = [(model.node_of("forward"), "the inputs")]
