@@ -23,7 +23,7 @@ from autograd_lint.static.flow.values import (
 )
 
 if TYPE_CHECKING:
-    from autograd_lint.static.model import Model
+    from autograd_lint.static.model.function import Model
 
 
 def bind_inputs(model: "Model", arguments: Sequence[Value | None] | None) -> None:

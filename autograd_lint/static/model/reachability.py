@@ -14,7 +14,7 @@ from autograd_lint.static.flow.values import (
 )
 
 if TYPE_CHECKING:
-    from autograd_lint.static.model import Model
+    from autograd_lint.static.model.function import Model
 
 
 def graph_is_recorded(model: "Model") -> Cond:
