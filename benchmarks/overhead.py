@@ -113,35 +113,36 @@ def seconds(step: Callable[[], None], mode: Callable[[], AbstractContextManager]
         return (time.process_time() - start) / repeats
 
 
-def compare(step: Callable[[], None], modes: dict, repeats: int, rounds: int) -> tuple[float, dict[str, float]]:
-    plain, ratios = [], {name: [] for name in modes}
+def compare(step: Callable[[], None], mode: Callable[[], AbstractContextManager], repeats: int, rounds: int) -> float:
+    before, ratios = seconds(step, nullcontext, repeats), []
     for _ in range(rounds):
-        for name, mode in modes.items():
-            before, during, after = (seconds(step, each, repeats) for each in (nullcontext, mode, nullcontext))
-            plain.append(before)
-            ratios[name].append(2 * during / (before + after))
-    return statistics.median(plain), {name: statistics.median(values) for name, values in ratios.items()}
+        during, after = seconds(step, mode, repeats), seconds(step, nullcontext, repeats)
+        ratios.append(2 * during / (before + after))
+        before = after
+    return statistics.median(ratios)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument(
+        "--rounds", type=int, default=200, help="with fewer, noise can exceed the training step's margin"
+    )
     rounds = parser.parse_args().rounds
     torch.manual_seed(0)
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Anomaly Detection")
-    modes = {"debug mode": autograd_lint.debug, "detect_anomaly": torch.autograd.detect_anomaly}
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}")
     exceeded = False
     for name, step, repeats, limit in (
         ("3-element Function", tiny_step(Square), 300, 1.5),
         ("3-element Function with a tensor on ctx", tiny_step(MaskedRelu), 300, None),
-        ("training step", training_step(), 2, 1.03),
+        ("training step", training_step(), 1, 1.03),
     ):
-        plain, ratios = compare(step, modes, repeats, rounds)
-        figures = ", ".join(f"{mode} {ratio:.3f}x" for mode, ratio in ratios.items())
-        print(f"{name}: plain {plain * 1e6:,.0f} us, {figures}" + (f" (limit {limit}x)" if limit else ""))
-        exceeded |= limit is not None and ratios["debug mode"] > limit
+        ratio = compare(step, autograd_lint.debug, repeats, rounds)
+        anomaly = compare(step, torch.autograd.detect_anomaly, repeats, rounds // 10 + 1)
+        plain, bound = seconds(step, nullcontext, repeats), f" (limit {limit}x)" if limit else ""
+        print(f"{name}: plain {plain * 1e6:,.0f} us, debug mode {ratio:.3f}x{bound}, detect_anomaly {anomaly:.2f}x")
+        exceeded |= limit is not None and ratio > limit
     return int(exceeded)
 
 

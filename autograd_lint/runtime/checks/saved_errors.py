@@ -121,7 +121,7 @@ def _count(raised: Raised) -> Finding | None:
         failed = raised.failed("too few arrive here")
         return replaced_call(call, saving, call.discarded[saving], call.ctx_calls[saving], failed)
     use = f"unpacks {unpacking[1] or ''}{unpacking[2]} from" if unpacking else "indexes past the end of"
-    use = "calls a function that takes another number with all of" if spread else use
+    use = "calls a function that expects another number from" if spread else use
     message = (
         f"{raised.method.title} {use} ctx.saved_tensors, but ctx.{saving} was given "
         f"{counted(len(call.unpacked_ids), 'tensor')}"
