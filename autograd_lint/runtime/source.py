@@ -36,10 +36,14 @@ def _outline(text: str, first_line: int, ctx_index: int | None) -> "MethodOutlin
 
 def static_finding(method: Method, code: str) -> Finding | None:
     """What the linter reports of one rule within a method."""
-    if not method.defined or not (text := text_of(method.path)):
+    if not method.defined:
         return None
     lines = range(method.code.co_firstlineno, max(step.line for step in bytecode.steps(method.code)) + 1)
-    return next((finding for finding in _findings(method.path, text, code) if finding.line in lines), None)
+    return next((finding for finding in static_findings(method.path, code) if finding.line in lines), None)
+
+
+def static_findings(path: str, code: str) -> list[Finding]:
+    return _findings(path, text, code) if (text := text_of(path)) else []
 
 
 @lru_cache(maxsize=64)

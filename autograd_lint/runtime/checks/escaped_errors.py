@@ -9,12 +9,12 @@ from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, spots
+from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import RECORDS, Call, record_of
 from autograd_lint.runtime.checks import signature_errors
 from autograd_lint.runtime.diagnosis import finding, quoted
-from autograd_lint.runtime.evidence import Escaped
+from autograd_lint.runtime.evidence import Escaped, Named
 from autograd_lint.runtime.subject import Subject, subject_of
 from autograd_lint.runtime.tensors import is_tensor, members
 
@@ -79,13 +79,17 @@ def _legacy_call(escaped: Escaped) -> Finding | None:
 def _instance_as_result(escaped: Escaped) -> Finding | None:
     """`Fn(x)` makes an instance and raises nothing, until that is taken for a tensor."""
     assert escaped.deepest is not None
-    for name, value, _ in escaped.deepest.values():
+    code = escaped.deepest.frame.f_code
+    for name, value, _ in [*escaped.deepest.values(), Named("", getattr(escaped.error, "obj", None), False)]:
         kind = type(value)
-        blamed = escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
-        if issubclass(kind, Function) and blamed and not escaped.deepest.mentions("apply"):
-            message = f"`{name}` is used as a tensor, but it is an instance of {kind.__name__}, which computed nothing"
-            code = escaped.deepest.frame.f_code
-            made = [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
+        blamed = issubclass(kind, Function) and escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
+        if blamed and not escaped.deepest.mentions("apply"):
+            message = f"an instance of {kind.__name__}, which has computed nothing, is used as a tensor"
+            proven = [
+                found for found in source.static_findings(code.co_filename, "AGL308") if kind.__name__ in found.message
+            ]
+            made = [spots.Spot(found.path, found.line) for found in proven]
+            made = made or [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
             places = [*made[-1:], *spots.at(escaped.deepest_site, "used here")]
             return finding("AGL308", message, places, f"write `{kind.__name__}.apply(...)`")
     return None

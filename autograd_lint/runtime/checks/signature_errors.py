@@ -139,7 +139,7 @@ def in_setup(raised: Raised) -> Finding | None:
     failure = raised.within(setup.code)
     if failure is None or failure != raised.deepest or not setup.parameters:
         return None
-    if found := _outputs_as_a_tensor(raised, failure):
+    if found := _outputs_misread(raised, failure):
         return found
     inputs: Any = failure.frame.f_locals.get("inputs" if subject.is_operator else setup.parameters[0])
     names = [named for named in failure.values() if named.value is inputs]
@@ -158,13 +158,17 @@ def in_setup(raised: Raised) -> Finding | None:
     return finding("AGL303", message, places, f"write `{targets} = {setup.parameters[0]}`")
 
 
-def _outputs_as_a_tensor(raised: Raised, failure: Failure) -> Finding | None:
+def _outputs_misread(raised: Raised, failure: Failure) -> Finding | None:
     setup, forward = raised.call.subject.setup, raised.call.subject.forward
     for name, value, indexed in failure.values():
-        if name == setup.parameters[-1] and isinstance(value, tuple) and not indexed and raised.says(TUPLE_FOR_TENSOR):
-            message = f"{setup.title} uses `{name}` as a tensor, but it is a tuple of {counted(len(value), 'output')}"
+        if name != setup.parameters[-1] or not isinstance(value, tuple):
+            continue
+        wrong_length = raised.says(WRONG_LENGTH, ValueError) and bytecode.subscripted(failure.site) == (name,)
+        if wrong_length or (not indexed and raised.says(TUPLE_FOR_TENSOR)):
+            problem = f"expects another length of `{name}`" if wrong_length else f"uses `{name}` as a tensor"
+            message = f"{setup.title} {problem}, but it is a tuple of {counted(len(value), 'output')}"
             places = [*spots.at(failure.site), *spots.returns(forward, "the outputs")[:1], *spots.called(raised.call)]
-            return finding("AGL303", message, places, f"unpack it, or write `{name}[0]`")
+            return finding("AGL303", message, places, "unpack it into one name for each output")
     return None
 
 
