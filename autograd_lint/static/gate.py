@@ -2,31 +2,34 @@
 
 import re
 
-# Each pattern starts with a literal, which the regex engine finds far faster than an alternation.
+# Each pattern starts with a literal that is rare in source code, which the regex engine finds fastest.
 _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
-        rb"def +(?:backward|vjp|jvp|setup_context|forward *\(\s*(?:ctx|cls))\b",
-        rb"\.(?:apply\b(?<!self\.apply)(?<!model\.apply)|forward\(\s*(?:None|ctx)\b)",
-        rb"autograd(?:(?<=register_autograd)|\.[Ff]unction\b| +import\b)",
-        rb"_make_(?:wrapper_)?subclass",
+        rb"ward(?:(?<=def backward)\b|(?<=def forward) *\(\s*(?:ctx|cls)\b|(?<=\.forward)\(\s*(?:None|ctx)\b)",
+        rb"grad(?:(?<=register_autograd)|(?<=autograd)(?:\.[Ff]unction\b| +import (?:\([^)]*|.*)(?:\*|\b[Ff]unction\b)))",
+        rb"def +(?:vjp|jvp|setup_context)\b",
     )
 )
-_NEW_LEAF = re.compile(rb"requires_grad(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
+_APPLY = re.compile(rb"pply\b(?<=\.apply)")
+_RECEIVER = re.compile(rb"[\w.]*$")
+_SUBCLASS = re.compile(rb"_make_(?:wrapper_)?subclass")
+_TRAINABLE = re.compile(rb"requires_grad(?: *= *True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
+_NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
 _OPERATOR_BEFORE = re.compile(rb"[-+*/@] *[\w.]+\(")
 _GRAD_READ = re.compile(rb"\.grad\b(?!\()")
 _CALLED_TWICE = re.compile(rb"\(\)\(")
-_INSTANCE_CALLED = re.compile(rb"(?<![\w.])_*[A-Z]\w*\(\)\(")
+_CLASS_NAME = re.compile(rb"_*[A-Z]\w*")
+_LONGEST_NAME = 120
 
 
 def may_hold_autograd(data: bytes) -> bool:
     return (
         any(sign.search(data) for sign in _SIGNS)
+        or any(_may_be_function(data, _name_before(data, call.start() - 2)) for call in _APPLY.finditer(data))
+        or any(_CLASS_NAME.fullmatch(_name_before(data, call.start())) for call in _CALLED_TWICE.finditer(data))
         or may_read_non_leaf_grad(data)
-        or (
-            _CALLED_TWICE.search(data) is not None
-            and any(_INSTANCE_CALLED.search(line) for line in data.splitlines() if b"()(" in line)
-        )
+        or bool(_SUBCLASS.search(data) and _TRAINABLE.search(data))
     )
 
 
@@ -36,3 +39,20 @@ def may_read_non_leaf_grad(data: bytes) -> bool:
         if leaf[1] or _OPERATOR_BEFORE.search(data, data.rfind(b"\n", 0, leaf.start()) + 1, leaf.start()):
             return _GRAD_READ.search(data) is not None
     return False
+
+
+def _name_before(data: bytes, end: int) -> bytes:
+    """With its dots. Empty after a bracket."""
+    found = _RECEIVER.search(data, max(0, end - _LONGEST_NAME), end)
+    return found[0] if found else b""
+
+
+def _may_be_function(data: bytes, receiver: bytes) -> bool:
+    """Modules and data frames have an `apply` too. A Function is named like a class, imported, or an alias of one."""
+    if receiver != receiver.lower():
+        return True
+    if receiver in (b"", b"self"):
+        return False
+    imported = rb"import\b(?:[^\n(]*|\s*\([^)]*)\b%s\b" % receiver.partition(b".")[0]
+    alias = rb"%s *= *[\w.]*[A-Z]\w*(?![\w(.\[])" % re.escape(receiver)
+    return bool(re.search(imported, data) or re.search(alias, data))

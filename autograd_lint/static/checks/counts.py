@@ -46,8 +46,8 @@ def too_few(subject: Subject) -> Iterator[Problem]:
 def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
     """With `*args`: the result grows with their number, and is as much too short for two as for three."""
     model = subject.model
-    growing = any(result.entries and not result.entries.closed for result in model.results)
-    if not model.rest or not subject.signature or not growing:
+    growing = any(r.entries and not r.entries.closed and r.entries.least < model.least for r in model.results)
+    if not growing or not model.rest or not subject.signature:
         return
     two, three = (subject.model_for([None] * (len(model.m.inputs) + extra)) for extra in (2, 3))
     lacking = {(result.event.site.node, three.least - count) for result, count in _counted(three)}

@@ -126,9 +126,12 @@ def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 
 def _lines_with(module: Module, words: set[str]) -> list[int]:
-    mention = re.compile("|".join(map(re.escape, sorted(words))))
-    starts = [0, *(found.start() for found in mention.finditer(module.text))]
-    return list(accumulate((module.text.count("\n", *span) for span in pairwise(starts)), initial=1))[1:]
+    text, starts = module.text, [0]
+    for word in words:
+        start = -1
+        while (start := text.find(word, start + 1)) >= 0:
+            starts.append(start)
+    return list(accumulate((text.count("\n", *span) for span in pairwise(sorted(starts))), initial=1))[1:]
 
 
 def _uses(resolver: Resolver, scope: Scope, mentions: list[int]) -> Iterator[int]:

@@ -193,7 +193,7 @@ class Resolver:
 
     def _export(self, path: Path, name: str, deep: bool) -> Symbol | None:
         module = self.root.module if path == self.root.module.path else self._loader.read(path)
-        if module is None or (not deep and name in module.plain_names):
+        if module is None or not (deep or module.may_export_autograd(name)):
             return None
         found = None
         if (name in module.text or "import *" in module.text) and (root := self._root_of(module)):
