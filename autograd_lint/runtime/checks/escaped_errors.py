@@ -85,11 +85,9 @@ def _instance_as_result(escaped: Escaped) -> Finding | None:
         blamed = issubclass(kind, Function) and escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
         if blamed and not escaped.deepest.mentions("apply"):
             message = f"an instance of {kind.__name__}, which has computed nothing, is used as a tensor"
-            proven = [
-                found for found in source.static_findings(code.co_filename, "AGL308") if kind.__name__ in found.message
-            ]
-            made = [spots.Spot(found.path, found.line) for found in proven]
-            made = made or [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
+            made = [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
+            proven = [] if made else source.static_findings(code.co_filename, "AGL308")
+            made += [spots.Spot(found.path, found.line) for found in proven if kind.__name__ in found.message]
             places = [*made[-1:], *spots.at(escaped.deepest_site, "used here")]
             return finding("AGL308", message, places, f"write `{kind.__name__}.apply(...)`")
     return None
