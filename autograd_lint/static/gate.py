@@ -7,7 +7,7 @@ _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
         rb"ward(?:(?<=def backward)\b|(?<=def forward) *\(\s*(?:ctx|cls)\b|(?<=\.forward)\(\s*(?:None|ctx)\b)",
-        rb"grad(?:(?<=register_autograd)|(?<=autograd)(?:\.[Ff]unction\b| +import (?:\([^)]*|.*)(?:\*|\b[Ff]unction\b)))",
+        rb"grad(?<=autograd)(?:(?<=register_autograd)|\.[Ff]unction\b| +import (?:\([^)]*|.*)(?:\*|\b[Ff]unction\b))",
         rb"def +(?:vjp|jvp|setup_context)\b",
     )
 )

@@ -10,6 +10,7 @@ AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference",
 NEVER: Cond = 0
 ALWAYS: Cond = 1
 _MOST_STEPS = 400_000
+_STEPS_WHEN_CROWDED = 8_000
 
 
 class TooComplexError(Exception):
@@ -53,7 +54,7 @@ class Conditions:
 
     @property
     def is_crowded(self) -> bool:
-        return len(self._conjunctions) > _MOST_STEPS // 20
+        return len(self._conjunctions) > _STEPS_WHEN_CROWDED
 
     def known(self, key: Hashable) -> Cond | None:
         return self._named.get(key)
@@ -104,6 +105,8 @@ class Conditions:
         return found
 
     def either(self, a: Cond, b: Cond) -> Cond:
+        if NEVER in (a, b):
+            return a or b
         return self.negate(self.both(self.negate(a), self.negate(b)))
 
     def without(self, a: Cond, b: Cond) -> Cond:
