@@ -1,5 +1,6 @@
 """Code that uses Functions: its calls of apply, matched with forward's parameters."""
 
+import ast
 from dataclasses import dataclass
 
 import libcst as cst
@@ -10,7 +11,7 @@ from autograd_lint.static.flow.interpreter import Interpreter
 from autograd_lint.static.flow.predicates import none_when
 from autograd_lint.static.flow.signatures import Signature
 from autograd_lint.static.flow.syntax import Parser, Site
-from autograd_lint.static.flow.values import Const, Kind, Opaque, Ref, Seq, Value, is_none, options
+from autograd_lint.static.flow.values import Const, Kind, Opaque, Ref, Seq, Value, is_none, non_tensor_label, options
 from autograd_lint.static.paths import Paths
 from autograd_lint.static.source.definitions import is_function_class
 from autograd_lint.static.source.locate import self_symbol
@@ -19,13 +20,11 @@ from autograd_lint.static.source.symbols import Resolver
 
 
 class User:
-    """A function, or a module's own code, evaluated for the calls that it makes up to a line."""
+    """A function, or a module's own code, evaluated for the calls that some of its statements make."""
 
-    def __init__(self, resolver: Resolver, parser: Parser, scope: Scope, last_line: int) -> None:
+    def __init__(self, resolver: Resolver, parser: Parser, scope: Scope, statements: list[ast.stmt]) -> None:
         self.scope, self.resolver = scope, resolver
-        # A Function's own methods are parsed whole anyway.
-        whole = is_function_class(resolver, scope.parent)
-        self.m = Interpreter(resolver, parser if whole else Parser({scope: last_line}))
+        self.m = Interpreter(resolver, parser if statements == scope.node.body else Parser({scope: statements}))
         this = self_symbol(resolver, scope)
         self.trace = (
             self.m.run_function(scope, [Ref(this)] if this else [])[0] if scope.parent else self.m.run_module(scope)
@@ -85,10 +84,10 @@ class Application:
 
     def knowledge(self, value: Value, none_matters: bool) -> Value | None:
         """What the Function's own evaluation may take for granted about an argument."""
-        m, choices = self.user.m, [option for _, option in options(value)]
+        m = self.user.m
         if isinstance(value, Const):
             return Const(value.value)
-        optional = any(is_none(o) or (isinstance(o, Opaque) and o.parameter and o.parameter.optional) for o in choices)
+        optional = _is_optional(value)
         if (
             none_matters
             and optional
@@ -104,3 +103,14 @@ class Application:
 
     def is_present(self, value: Value) -> bool:
         return not self.user.paths.possible(self.when, none_when(self.user.m, value))
+
+
+def _is_optional(value: Value) -> bool:
+    return any(
+        is_none(o) or (isinstance(o, Opaque) and o.parameter and o.parameter.optional) for _, o in options(value)
+    )
+
+
+def may_be_no_tensor(value: Value) -> bool:
+    """Whether the calling code gives a reason to think so."""
+    return bool(non_tensor_label(value)) or _is_optional(value)

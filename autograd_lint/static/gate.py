@@ -8,12 +8,13 @@ _SIGNS = tuple(
     for pattern in (
         rb"ward(?:(?<=def backward)\b|(?<=def forward) *\(\s*(?:ctx|cls)\b|(?<=\.forward)\(\s*(?:None|ctx)\b)",
         rb"grad(?<=autograd)(?:(?<=register_autograd)|\.[Ff]unction\b| +import (?:\([^)]*|.*)(?:\*|\b[Ff]unction\b))",
-        rb"def +(?:vjp|jvp|setup_context)\b",
+        rb"jv?p\b(?:(?<=def jvp)|(?<=def vjp))",
+        rb"xt\b(?<=def setup_context)",
     )
 )
 _APPLY = re.compile(rb"pply\b(?<=\.apply)")
 _RECEIVER = re.compile(rb"[\w.]*$")
-_SUBCLASS = re.compile(rb"_make_(?:wrapper_)?subclass")
+_SUBCLASS = re.compile(rb"bclass(?:(?<=_make_subclass)|(?<=_make_wrapper_subclass))")
 _TRAINABLE = re.compile(rb"requires_grad(?: *= *True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
 _NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
 _OPERATOR_BEFORE = re.compile(rb"[-+*/@] *[\w.]+\(")

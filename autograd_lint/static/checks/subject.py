@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from autograd_lint.static.call_sites import Application
+from autograd_lint.static.call_sites import Application, may_be_no_tensor
 from autograd_lint.static.flow.context import SAVING_METHODS
 from autograd_lint.static.flow.signatures import Signature
 from autograd_lint.static.flow.syntax import Parser
 from autograd_lint.static.flow.values import Const, Opaque, Value, is_none, options
-from autograd_lint.static.model import Model
+from autograd_lint.static.model import Interface, Model
 from autograd_lint.static.problems import Problem
 from autograd_lint.static.source.definitions import Definition
 from autograd_lint.static.source.symbols import Resolver
@@ -25,6 +25,10 @@ class Subject:
     calls: list[Application]
     subclassed: bool
     _models: dict[Hashable, Model] = field(default_factory=dict)
+
+    @cached_property
+    def interface(self) -> Interface:
+        return Interface(self.parser, self.definition)
 
     @cached_property
     def model(self) -> Model:
@@ -53,7 +57,7 @@ class Subject:
     @property
     def signature(self) -> Signature | None:
         """What apply takes, if it hands its arguments straight to a known forward."""
-        return self.model.signature if self._applies_directly else None
+        return self.interface.signature if self._applies_directly else None
 
     @cached_property
     def _given_gradients(self) -> set[int]:
@@ -84,7 +88,10 @@ class Subject:
         signature = self.signature
         for application in self.calls if signature else ():
             arguments = signature and application.arguments(signature)
-            if not arguments or not application.user.records_graph(application.call):
+            if not signature or not arguments or not application.user.records_graph(application.call):
+                continue
+            fixed_count = not signature.rest and signature.required == len(signature.names)
+            if fixed_count and not any(map(may_be_no_tensor, arguments)):
                 continue
             recount = _count_may_matter(self.model, len(arguments))
             known = [application.knowledge(v, recount or i in self._none_matters) for i, v in enumerate(arguments)]

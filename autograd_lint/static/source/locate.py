@@ -3,7 +3,6 @@
 import ast
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
@@ -17,6 +16,7 @@ from autograd_lint.static.source.definitions import (
     is_function_class,
     library_definition,
 )
+from autograd_lint.static.source.excerpts import Excerpt, around, whole
 from autograd_lint.static.source.modules import Module
 from autograd_lint.static.source.scopes import Import, Scope
 from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
@@ -32,8 +32,7 @@ _TRAINABLE = re.compile(r"requires_grad(?: *= *True|_\()|Parameter\(|self\.\w+\(
 class Located:
     definitions: list[Definition] = field(default_factory=list)
     # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
-    # Each with the last line that matters in it.
-    users: dict[Scope, int] = field(default_factory=dict)
+    users: dict[Scope, Excerpt] = field(default_factory=dict)
     modules_with_backward: list[Scope] = field(default_factory=list)
     wrapper_subclasses: list[Scope] = field(default_factory=list)
 
@@ -62,9 +61,9 @@ def locate(resolver: Resolver) -> Located:
         if decorated := decorated_definition(resolver, scope):
             located.definitions.append(decorated)
         if reads_grad and not scope.is_class and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
-            located.users[scope] = scope.last_line
-        elif not scope.is_class and (last := max(_uses(resolver, scope, mentions), default=0)):
-            located.users[scope] = last
+            located.users[scope] = whole(scope)
+        elif not scope.is_class and (excerpt := _excerpt(resolver, scope, mentions)):
+            located.users[scope] = excerpt
     return located
 
 
@@ -134,28 +133,38 @@ def _lines_with(module: Module, words: set[str]) -> list[int]:
     return list(accumulate((text.count("\n", *span) for span in pairwise(sorted(starts))), initial=1))[1:]
 
 
-def _uses(resolver: Resolver, scope: Scope, mentions: list[int]) -> Iterator[int]:
-    """For each use of a Function or a tensor subclass, the last line on which it can have an effect."""
+def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> Excerpt | None:
+    """None if it uses neither a Function nor a tensor subclass."""
     lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
-    this, called = self_symbol(resolver, scope) if lines else None, set()
-    for node in scope.expressions(lines) if lines else ():
+    if not lines:
+        return None
+    this, calls, of_apply = self_symbol(resolver, scope), list[ast.Call](), True
+    delayed = False
+    for node in scope.expressions(lines):
         match node:
             case ast.Call():
-                called.add(node.func)
                 symbol = _resolve_in_method(resolver, scope, node.func, this)
-                builds_subclass = subclass_constructor(resolver, symbol) and _may_have_history(scope)
-                if is_function_class(resolver, symbol) or (
-                    _is_function_part(resolver, symbol) and "lambda" in scope.text
+                if is_function_class(resolver, symbol):
+                    return whole(scope)
+                if _is_function_part(resolver, symbol) or (
+                    subclass_constructor(resolver, symbol) and _may_have_history(scope)
                 ):
-                    yield scope.last_line
-                elif builds_subclass or _is_function_part(resolver, symbol):
-                    yield node.lineno
-            case ast.Attribute(attr="apply") if node not in called:
+                    calls.append(node)
+                    of_apply &= not isinstance(symbol, Scope)
+            case ast.Lambda():
+                delayed = True
+            case ast.Attribute(attr="apply") if all(node is not call.func for call in calls):
                 if _is_function_part(resolver, _resolve_in_method(resolver, scope, node, this)):
-                    yield scope.last_line
+                    return whole(scope)
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
                 if _is_telling(resolver, resolver.expression(scope, chosen)):
-                    yield scope.last_line
+                    return whole(scope)
+    if not calls:
+        return None
+    # A lambda runs later than it is written, and a Function's own methods are parsed whole anyway.
+    if delayed or is_function_class(resolver, scope.parent):
+        return whole(scope)
+    return around(scope, calls, of_apply=of_apply)
 
 
 def _may_have_history(scope: Scope) -> bool:
