@@ -52,8 +52,6 @@ class Verifier:
 
     def before_forward(self, cls: Any, call: Call, arguments: tuple[Any, ...]) -> None:
         subject = call.subject
-        # Without the ctx, if forward takes one.
-        arguments = arguments[len(arguments) - len(call.argument_types) :]
         with self._lock:
             if (progress := self._progress.get(subject.key)) is None:
                 progress = self._progress[subject.key] = _Progress(subject.name, _skipped("no call needed a gradient"))

@@ -8,7 +8,7 @@ from autograd_lint.runtime.paths import is_library
 
 
 class Watch:
-    """What `debug()` and `enable()` give back. Only `findings` is public."""
+    """What `debug()` and `enable()` give back. Only `findings` and `verdicts()` are public."""
 
     def __init__(self, *, verify: bool = False, libraries: bool = False, warns: bool = True) -> None:
         self.findings: list[Finding] = []

@@ -88,7 +88,7 @@ class Watcher:
             if not (call.quiet or (plain and subject.forward.only_computes)):
                 before = versions(args), None if plain else self._guarded(self.inspector.held, call, args)
         if self.verify is not None:
-            self._guarded(self.verify, cls, call, given)
+            self._guarded(self.verify, cls, call, args)
         return call, args, before
 
     def after_forward(
