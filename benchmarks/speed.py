@@ -94,31 +94,31 @@ def plugin_share(repeats: int) -> bool:
 
 
 def latency(repeats: int) -> bool:
-    cost = _generated(files=1, functions=1, repeats=3 * repeats)
-    print(f"latency: one file with one Function takes {cost.wall:.2f} s ({cost.cpu:.2f} s of CPU time)")
-    return cost.wall < 1
+    wall = statistics.median(_generated().wall for _ in range(3 * repeats))
+    print(f"latency: one file with one Function takes {wall:.2f} s")
+    return wall < 1
 
 
 def scaling(repeats: int) -> bool:
-    """Start-up is taken off both sides, or it would hide growth."""
-    start_up = _generated(files=1, functions=1, repeats=repeats).cpu
+    """The sizes take turns, since a machine's speed drifts. Start-up is taken off both, or it would hide growth."""
     ratios = []
     for growing in ("functions", "files"):
-        sizes = [{"files": 1, "functions": 1, growing: size} for size in (200, 2000)]
-        small, large = (_generated(**size, repeats=repeats).cpu - start_up for size in sizes)
-        ratios.append(large / small)
+        rounds = [[_generated(**{growing: size}).cpu for size in (1, 200, 2000, 200, 1)] for _ in range(repeats)]
+        start_up, small, large = (
+            statistics.mean(times[i] for times in rounds for i in turns) for turns in ((0, 4), (1, 3), (2,))
+        )
+        ratios.append((large - start_up) / (small - start_up))
         print(f"scaling: 2000 {growing} take {ratios[-1]:.1f} times as long as 200 ({large:.2f} s, {small:.2f} s)")
     return max(ratios) < 13
 
 
-def _generated(files: int, functions: int, repeats: int) -> Cost:
-    """The best of several runs on a made-up project."""
+def _generated(files: int = 1, functions: int = 1) -> Cost:
+    """One run on a made-up project."""
     with tempfile.TemporaryDirectory() as scratch:
         source = "import torch\n" + "\n".join(FUNCTION.format(number=number) for number in range(functions))
         for number in range(files):
             Path(scratch, f"ops{number}.py").write_text(source, encoding="utf-8")
-        costs = [measure(LINT, Path(scratch)) for _ in range(repeats)]
-    return Cost(*map(min, zip(*costs, strict=True)))
+        return measure(LINT, Path(scratch))
 
 
 BENCHMARKS: dict[str, Callable[[int], bool]] = {
