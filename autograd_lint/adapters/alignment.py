@@ -25,7 +25,10 @@ def align_slots(result: object, slots: list[Structure], names: list[str], what: 
     leaves = []
     for entry, slot, name in zip(entries, slots, names, strict=False):
         if slot.kind is None and not slot.holds_tensor and entry is not None:
-            raise Misfit(f"returns {_describe(entry)} for `{name}`, which is no tensor; return None for it")
+            advice = "return None for it"
+            if slot.type.__dictoffset__:
+                advice += ", or pass its tensors in a list, tuple, dict or dataclass"
+            raise Misfit(f"returns {_describe(entry)} for `{name}`, which is no tensor; {advice}")
         leaves += _align(entry, slot, name)
     return leaves
 

@@ -5,16 +5,19 @@ hold no tensor, so that what forward appends to a list of its caller's would be 
 """
 
 import dataclasses
-from collections import UserDict, defaultdict, deque
+from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinFunctionType, MemberDescriptorType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 Kind = Literal["sequence", "mapping", "record"]
 Entries = dict[Any, Any]
+_SEQUENCES = (list, tuple, deque)
+_MAPPINGS = (dict, UserDict, MappingProxyType)
+_PARAMETERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
 class Opened(NamedTuple):
@@ -97,6 +100,30 @@ def open_object(value: object) -> Opened:
     return Opened("record", attributes_of(value), lambda entries: with_attributes(allocate(cls), entries))
 
 
+def _open_own_dict(value: dict[Any, Any]) -> Opened:
+    """Its constructor may take anything. It often offers its items as attributes too."""
+    cls, attributes = type(value), attributes_of(value)
+    base: Any = next(base for base in (OrderedDict, defaultdict, dict) if isinstance(value, base))
+    if isinstance(value, defaultdict):
+        attributes["default_factory"] = value.default_factory
+    is_own_namespace = bool(cls.__dictoffset__) and vars(value) is value
+    mirrored = [name for name, held in attributes.items() if name in value and value[name] is held]
+    others = {name: held for name, held in attributes.items() if name not in mirrored}
+
+    def make(entries: Entries) -> Any:
+        made = with_attributes(base.__new__(cls), others | {name: entries[name] for name in mirrored})
+        for key, entry in entries.items():
+            base.__setitem__(made, key, entry)
+        return with_attributes(made, {"__dict__": made} if is_own_namespace else {})
+
+    return Opened("mapping", dict(value), make)
+
+
+def is_openable(cls: type) -> bool:
+    """Whether `open_container` takes its instances."""
+    return dataclasses.is_dataclass(cls) or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_PARAMETERS))
+
+
 def open_container(value: object) -> Opened | None:
     cls: Any = type(value)
     if isinstance(value, torch.nn.ParameterList):
@@ -110,10 +137,12 @@ def open_container(value: object) -> Opened | None:
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
             return Opened("record", fields, lambda entries: cls(**entries))
         return open_object(value)
-    if isinstance(value, dict | UserDict):
+    if isinstance(value, dict) and isinstance(cls.__init__, FunctionType):
+        return _open_own_dict(value)
+    if isinstance(value, _MAPPINGS):
         make = partial(cls, value.default_factory) if type(value) is defaultdict else cls
         return Opened("mapping", dict(value), make)
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, _SEQUENCES):
         from_items = getattr(cls, "_make", cls)
         return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))
     return None

@@ -63,7 +63,15 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     if all(one.wrong and _is_forward_derivative(one) for one in witnesses):
         advice = "backward multiplies by the transpose of forward's matrix: `grad @ W.T` for `x @ W`"
         return Cause("transposed", f"{gradient} is computed with a transposed Jacobian", advice)
-    return Cause("value", f"{gradient} is wrong: {worst_element(wrong)}", "derive this gradient again")
+    return Cause("value", f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
+
+
+def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
+    if nearby and nearby.outcome is Outcome.AGREES:
+        return "it is right a few percent away: look for a special case, or for a tie, where no derivative exists"
+    if wrong.error_at(wrong.wrong[0]) < 0.01 * float(wrong.claimed.abs().max()):
+        return "it is off by under 1% of its size: look for an approximation, or for half precision in backward"
+    return "derive this gradient again"
 
 
 def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:

@@ -15,7 +15,7 @@ from autograd_lint.numeric.comparison import Comparison, Outcome, compare, compa
 from autograd_lint.numeric.differences import Differences
 from autograd_lint.numeric.randomness import RandomState
 from autograd_lint.numeric.strides import differing, headline, stride_faults
-from autograd_lint.numeric.subject import BackwardFailed, Call, Subject
+from autograd_lint.numeric.subject import BackwardFailed, Call, Subject, warm_up
 from autograd_lint.numeric.values import Unchecked, open_anything
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
@@ -93,6 +93,7 @@ def _find_fault(differences: Differences) -> tuple[Cause, BaseException | None] 
 
 def _most_precise(call: Call) -> Differences:
     """In float64 if the function allows it. One that closes over a float32 tensor may not."""
+    warm_up(call)
     with suppress(Exception):
         differences = Differences(Subject(call, promote=True))
         differences.claimed(0, 0)

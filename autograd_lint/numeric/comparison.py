@@ -55,6 +55,8 @@ class Comparison:
         largest = float(self.claimed.nan_to_num(0, 0, 0).abs().max())
         scale = self.differences.natural_slope(self.index, self.part)
         self.floor = max(1e-12, 100 * self.differences.precision) * (scale if 0 < scale < 1 else 1)
+        # Terms that cancel, as a bias does before a normalisation, leave rounding in proportion to the output.
+        self.floor = max(self.floor, min(1e-11 * scale, 1e-8))
         self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
 
     @property

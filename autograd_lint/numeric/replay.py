@@ -21,7 +21,7 @@ from autograd_lint.numeric.isolation import Isolation, in_distributed_job
 from autograd_lint.numeric.randomness import RandomState
 from autograd_lint.numeric.state import OuterState
 from autograd_lint.numeric.strides import differing, headline, stride_faults
-from autograd_lint.numeric.subject import BackwardFailed, Call, Subject
+from autograd_lint.numeric.subject import BackwardFailed, Call, Subject, warm_up
 from autograd_lint.numeric.values import Unchecked, Uninformative, dispatches, is_tensor, open_tensor_holder
 
 _MOST_ELEMENTS = 2**24
@@ -86,7 +86,8 @@ def _apart_from_the_run() -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         # What the replay saves must not reach the hooks of a surrounding checkpoint, which count it.
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_packed, lambda tensor: tensor))
+        if _saving_is_hooked():
+            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_packed, lambda tensor: tensor))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(_C._DisableAutocast())
         # A compiled helper must not be compiled again, or given up on, for the sake of float64 copies.
@@ -95,12 +96,22 @@ def _apart_from_the_run() -> Iterator[None]:
         yield
 
 
+def _saving_is_hooked() -> bool:
+    """Hooks of our own are only for then: under any, backward gets its saved tensors without their attributes."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("hooks are set"):
+            return False
+    except RuntimeError:
+        return True
+
+
 def _packed(tensor: torch.Tensor) -> torch.Tensor:
     # A saved output that kept its history would hold its own graph alive.
     return tensor.detach() if type(tensor) is torch.Tensor and not vars(tensor) else tensor
 
 
 def _most_precise(call: Call, isolation: Isolation) -> Differences:
+    warm_up(call)
     try:
         return _measured(call, isolation, promote=True)
     except Unchecked:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import random
-from types import SimpleNamespace
+from collections import OrderedDict, defaultdict
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 import torch
@@ -115,7 +116,7 @@ def test_kinds_of_tensor(make):
     assert gradcheck(fn, (x, 2))
     with pytest.raises(AutogradError, match="`x` has the wrong sign"):
         gradcheck(fn, (x, -2))
-    assert seen == {(torch.Tensor if type(x) is torch.nn.Parameter else type(x), x.layout)}
+    assert seen == {(type(x), x.layout)}
 
 
 def test_a_tensor_like_through_a_torch_operator():
@@ -268,3 +269,68 @@ def test_exceptions():
 
 def test_an_iterator_gives_the_arguments():
     assert gradcheck(lambda weight, bias: weight * bias, torch.nn.Linear(2, 2).parameters())
+
+
+class OwnNamespace(dict):
+    def __init__(self, **entries):
+        super().__init__(**entries)
+        self.__dict__ = self
+
+
+class Mirrored(OrderedDict):
+    def __init__(self, *, weight):
+        super().__init__(weight=weight)
+        self.weight = weight
+
+
+class Tally(defaultdict):
+    def __init__(self, *, weight):
+        super().__init__(int, weight=weight)
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (OwnNamespace, lambda held: held.weight),
+        (Mirrored, lambda held: held.weight + next(iter(held.values()))),
+        (Tally, lambda held: held["weight"] + held["absent"]),
+        (lambda **entries: MappingProxyType(entries), lambda held: held["weight"]),
+    ],
+)
+def test_mappings_with_constructors_of_their_own(make, read):
+    held = make(weight=torch.linspace(1, 2, 3).requires_grad_())
+    assert gradcheck(lambda held: read(held).sin(), (held,))
+    with pytest.raises(AutogradError, match=r"`held\['weight'\]` gets no gradient"):
+        gradcheck(lambda held: read(held).detach().sin(), (held,))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bias_that_a_normalisation_cancels_has_a_correct_gradient_of_zero(seed):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+        assert gradcheck(lambda model, x: model(x), (model, torch.randn(5, 3)))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.3", reason="needs the jagged layout")
+def test_a_jagged_tensor_is_refused_by_name():
+    jagged = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)], layout=torch.jagged, requires_grad=True)
+    with pytest.raises(AutogradError, match="could not be checked: meta, nested"):
+        gradcheck(torch.sin, (jagged,))
+
+
+def test_the_help_tells_rounding_and_ties_from_a_wrong_formula():
+    class Coarse(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return (grad.bfloat16() * ctx.saved_tensors[0].cos().bfloat16()).to(grad)
+
+    with pytest.raises(AutogradError, match="half precision in backward"):
+        gradcheck(Coarse.apply, torch.linspace(0, 1, 40).requires_grad_())
+    with pytest.raises(AutogradError, match="a tie"):
+        gradcheck(lambda x: x.median(0).values, torch.tensor([[1.0, n] for n in range(2, 7)], requires_grad=True))

@@ -1,9 +1,11 @@
 """`--verify` as its users meet it: through `debug()`, `run` and pytest."""
 
+import ctypes
 import json
 import random
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -276,3 +278,75 @@ def test_pytest(tmp_path):
     output = output_of(tmp_path, "pytest", "--autograd-lint-verify")
     assert "AGL601 Square.backward" in output
     assert "\nSquare: wrong: the gradient for `x` has the wrong sign\n" in output
+
+
+def tagged_product(remembers):
+    class Tagged(Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight * gain(weight)
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            grad = grad * gain(weight) if remembers else grad
+            return grad * weight, grad * x
+
+    def gain(weight):
+        return getattr(weight, "lr_scale", 1) * (0.5 if isinstance(weight, nn.Parameter) else 1)
+
+    return Tagged
+
+
+@pytest.mark.parametrize(("remembers", "expected"), [(True, "verified"), (False, "it is 10 times the true gradient")])
+def test_copies_keep_their_attributes_and_stay_parameters(remembers, expected):
+    weight = nn.Parameter(randn(1, 3)[0])
+    weight.lr_scale = 0.2
+    with autograd_lint.debug(verify=True) as watch:
+        tagged_product(remembers).apply(randn(3), weight)
+    assert watch.verdicts()[0].endswith(expected)
+
+
+def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_called_missing():
+    class Fused(Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            for index, value in enumerate((grad * x).tolist()):
+                ctypes.c_float.from_address(weight.main_grad.data_ptr() + 4 * index).value += value
+            return grad * weight, None
+
+    x, weight = randn(3), nn.Parameter(randn(1, 3)[0] + 1)
+    weight.main_grad = torch.zeros(3)
+    with autograd_lint.debug(verify=True) as watch:
+        Fused.apply(x, weight).sum().backward()
+    assert torch.equal(weight.main_grad, x)
+    assert "not checked: it writes to `.main_grad`" in watch.verdicts()[0]
+
+
+@pytest.mark.parametrize("tool", ["verify", "gradcheck"])
+def test_a_cache_that_cannot_be_put_back_keeps_the_real_dtype(tool):
+    cache = threading.local()
+
+    class Ramp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            if not hasattr(cache, "ramp"):
+                cache.ramp = torch.linspace(1, 2, len(x), dtype=x.dtype)
+            return x * cache.ramp
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * cache.ramp
+
+    if tool == "gradcheck":
+        assert autograd_lint.gradcheck(Ramp.apply, randn(3))
+    with autograd_lint.debug(verify=True) as watch:
+        assert Ramp.apply(randn(3)).dtype == torch.float32
+    assert watch.verdicts() == ["Ramp: verified"]
