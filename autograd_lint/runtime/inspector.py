@@ -123,7 +123,7 @@ class Inspector:
         if before is not None and call.subject.mapped:
             self._edits_in_backward(call, ctx, grads, results, before)
             if torch.is_grad_enabled() and call.subject.direct and call.argument_ids:
-                self.second_order.after_backward(call, ctx, grads)
+                self.second_order.after_backward(call, ctx, grads, results)
         if not usual:
             self._results(call, ctx, grads, results)
 

@@ -11,6 +11,8 @@ from autograd_lint.runtime.uncaught import diagnosing_uncaught
 from autograd_lint.runtime.watch import Watch
 
 if TYPE_CHECKING:
+    from contextlib import _GeneratorContextManager
+
     from autograd_lint.runtime.installation import Installation
 
 # pytest leaves these frames out of tracebacks.
@@ -22,13 +24,19 @@ _installation: "Installation | None" = None
 _enabled: ExitStack | None = None
 
 
-@contextmanager
-def debug(verify: bool = False, *, libraries: bool = False) -> Iterator[Watch]:
+def debug(verify: bool = False, *, libraries: bool = False) -> "_GeneratorContextManager[Watch]":
     """Watch every custom Function within the block, on all threads. The findings are listed in `watch.findings`.
 
     `verify` also checks each Function's gradient once against finite differences, by replaying it.
     `libraries` also warns of silent hazards in installed libraries.
     """
+    if callable(verify):
+        raise TypeError("as a decorator, debug needs its parentheses: write `@autograd_lint.debug()`")
+    return _debugging(verify, libraries)
+
+
+@contextmanager
+def _debugging(verify: bool, libraries: bool) -> Iterator[Watch]:
     with watching(Watch(verify=verify, libraries=libraries)) as watch:
         try:
             yield watch

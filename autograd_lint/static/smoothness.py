@@ -125,6 +125,8 @@ class Trace:
                     return self._of(node.func)
                 is_method = isinstance(node.func, ast.Attribute) and self._of(node.func) > Varies.NO
                 known = is_method or ast.unparse(node.func).startswith(("torch.", "F.", "th."))
+                # A gradient's kernel may use an operand only as a mask.
+                known &= not name.endswith("_backward")
                 return self._any(node) if known else min(self._any(node), Varies.PERHAPS)
         return self._any(node)
 

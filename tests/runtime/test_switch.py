@@ -206,3 +206,11 @@ def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_err
         Short.apply(leaf(), 2).sum().backward()
     assert type(caught.value) is RuntimeError
     assert "internal fault in autograd_lint" in capsys.readouterr().err
+
+
+def test_debug_as_a_decorator_needs_its_parentheses():
+    with pytest.raises(TypeError, match=r"write `@autograd_lint.debug\(\)`"):
+        autograd_lint.debug(print)
+    train = autograd_lint.debug()(lambda: Short.apply(leaf(), 2).sum().backward())
+    with pytest.raises(AutogradError, match="AGL101"):
+        train()

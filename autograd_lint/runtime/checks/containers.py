@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
-from autograd_lint.adapters.structure import attributes_of
+from autograd_lint.adapters.structure import attributes_of, is_openable
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import source, spots, usage
 from autograd_lint.runtime.call import Call
@@ -118,11 +118,15 @@ def _container_input(call: Call, position: int, paths: list[str]) -> Finding:
         f"look: no gradient reaches {quoted([name + path for path in paths])}"
     )
     spread = f"`*{name}`" if issubclass(kind, list | tuple | GeneratorType) else f"`{name}{paths[0]}`"
-    advice = (
-        f"pass each tensor as an argument of its own, as in {spread}, and return a gradient for each; "
-        f"or decorate {call.subject.name} with `@autograd_lint.nested`"
-    )
-    return finding("AGL401", message, _at_the_call(call, name), advice)
+    advice = f"pass each tensor as an argument of its own, as in {spread}, and return a gradient for each"
+    return finding("AGL401", message, _at_the_call(call, name), advice + _or_nested(call, kind))
+
+
+def _or_nested(call: Call, kind: type) -> str:
+    if call.subject.nested:
+        return "; or keep them in a list, tuple, dict or dataclass, which `@autograd_lint.nested` looks into"
+    container = "" if is_openable(kind) else "keep them in a list, dict or dataclass, and "
+    return f"; or {container}decorate {call.subject.name} with `@autograd_lint.nested`"
 
 
 def _tensor_like_input(call: Call, position: int, paths: list[str]) -> Finding:
@@ -201,8 +205,5 @@ def _container_output(call: Call, kind: type, position: int | None, ignored: boo
         f"{forward.title} returns tensors inside {a(kind)}{place}, where autograd does not look: "
         "they get no grad_fn, and no gradient flows back through them"
     )
-    advice = (
-        "return every tensor at the top level of one tuple; "
-        f"or decorate {call.subject.name} with `@autograd_lint.nested`"
-    )
+    advice = "return every tensor at the top level of one tuple" + _or_nested(call, kind)
     return finding("AGL402", message, [*spots.returns(forward, "returned here"), *spots.called(call)], advice)

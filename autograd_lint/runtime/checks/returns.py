@@ -156,17 +156,30 @@ def _nested(call: Call, slot: int, needed: int) -> Finding:
 
 def _too_few(call: Call, entries: Sequence[type], needed: int) -> Finding:
     subject = call.subject
-    missing = [subject.parameter(index) for index in range(len(entries), needed)]
+    skipped = _skipped_slots(call, entries, needed)
+    last = [subject.parameter(index) for index in range(len(entries) + len(skipped), needed)]
     given = "the operator is given" if subject.is_operator else "apply is given"
     if subject.has_setup:
         given = "forward takes"
     message = (
         f"{subject.backward.title} returns {counted(len(entries), 'gradient')}, but {given} "
-        f"{counted(needed, 'argument')}; none is returned for {quoted(missing)}"
+        f"{counted(needed, 'argument')}; none is returned for {quoted(skipped + last)}"
     )
     where = [*places(call), *spots.definition(subject.forward, "the parameters")]
-    advice = f"add an entry for {quoted(missing)}: `None`, if there is no gradient"
-    return _with_table(finding("AGL101", message, where, advice), call, needed)
+    steps = [f"insert `None` in the place of {quoted(skipped)}"] if skipped else []
+    steps += [f"add an entry for {quoted(last)}: `None`, if there is no gradient"] if last else []
+    return _with_table(finding("AGL101", message, where, "; ".join(steps)), call, needed)
+
+
+def _skipped_slots(call: Call, entries: Sequence[type], needed: int) -> list[str]:
+    """The arguments that are no tensors, if a None for each would bring every gradient to a tensor's slot."""
+    types, skipped = call.argument_types[:needed], list[int]()
+    for index, kind in enumerate(entries):
+        while issubclass(kind, Tensor) and (slot := index + len(skipped)) < len(types):
+            if types[slot] is _NONE or issubclass(types[slot], Tensor | list | tuple):
+                break
+            skipped.append(slot)
+    return list(map(call.subject.parameter, skipped)) if len(entries) + len(skipped) <= len(types) else []
 
 
 def too_many(call: Call, entries: Sequence[type], needed: int, tolerated: bool = False) -> Finding:
@@ -236,6 +249,8 @@ def _described(complaint: str) -> tuple[str, str, str]:
         advice = "return the input's shape: sum over what forward broadcast, and check the order of the entries"
         if got.split(", ")[::-1] == expected.split(", "):
             advice = "it is transposed; return the input's shape"
+        elif len(got.split()) < len(expected.split()):
+            advice = "return the input's shape: expand over what forward reduced, and check the order of the entries"
         return f"a gradient of shape [{got}]", f"which has shape [{expected}]", advice
     if match := re.search(r"expected (?:type|device) (.*?) but got (.*)", complaint):
         advice = "make it from the incoming gradient, as in `grad.new_zeros(...)`, or move it with `.to(...)`"

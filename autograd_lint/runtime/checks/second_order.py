@@ -7,6 +7,8 @@ to make, and the finding comes when a later pass differentiates one of those wit
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -21,6 +23,7 @@ from autograd_lint.runtime.diagnosis import Hazard, finding
 from autograd_lint.runtime.evidence import Escaped
 from autograd_lint.runtime.graph import Pass
 from autograd_lint.runtime.tensors import attribute_of, is_inexact, is_tensor, kept_on, readable, revive
+from autograd_lint.static.smoothness import Varies, trace
 
 _KEY = "autograd_lint.incomplete"
 _ONCE = once_differentiable(lambda ctx: None).__code__
@@ -28,11 +31,21 @@ _ONCE = once_differentiable(lambda ctx: None).__code__
 _TAKES_CARE = frozenset({"apply", "is_grad_enabled", "enable_grad", "set_grad_enabled"})
 
 
+class _Whole(Enum):
+    """Why all of a backward is a constant."""
+
+    ONCE_DIFFERENTIABLE = auto()
+    NO_HISTORY = auto()
+
+
+# A position in saved_tensors, a path on ctx, or backward itself.
+_Culprit = int | str | _Whole
+
+
 @dataclass(eq=False)
 class _Mark:
     call: Call
-    # A position in saved_tensors, a path on ctx, or None for once_differentiable.
-    culprit: int | str | None
+    culprit: _Culprit
     leaves: set[int]
     # Where the first derivative was asked for.
     site: Site | None
@@ -40,7 +53,11 @@ class _Mark:
     def explain(self) -> Finding:
         call, subject = self.call, self.call.subject
         lead = f"a second derivative is taken through {subject.name}, and loses a term:"
-        if self.culprit is None:
+        if self.culprit is _Whole.NO_HISTORY:
+            places = spots.returns(subject.backward, "returned here")[:3]
+            message = f"{lead} its backward works outside autograd, and returns gradients without history"
+            advice = "compute them without `no_grad`, `detach` or numpy; wrap a kernel in a second Function"
+        elif self.culprit is _Whole.ONCE_DIFFERENTIABLE:
             places = spots.decorator(subject.backward, "once_differentiable") or spots.definition(subject.backward)
             message = f"{lead} its backward is once_differentiable"
             advice = "remove the decorator, and write backward in differentiable operations on saved inputs and outputs"
@@ -59,12 +76,12 @@ class SecondOrder:
     def __init__(self) -> None:
         self.marks: weakref.WeakSet[_Mark] = weakref.WeakSet()
         # Backwards of the passes under way, which cannot be differentiated.
-        self.pending: list[tuple[weakref.ref[Any], Call, int | str | None]] = []
+        self.pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = []
         # If the last pass made a gradient with no graph at all, there was nothing to leave this mark on.
         self.constant: _Mark | None = None
-        self._culprits: dict[Hashable, list[int | str | None]] = {}
+        self._culprits: dict[Hashable, list[_Culprit]] = {}
 
-    def after_backward(self, call: Call, ctx: Any, grads: Sequence[Any]) -> None:
+    def after_backward(self, call: Call, ctx: Any, grads: Sequence[Any], results: Sequence[Any]) -> None:
         """backward has run with gradients on."""
         once = _is_once_differentiable(ctx._forward_cls.backward) or call.subject.backward_entry is _ONCE
         if not once and _TAKES_CARE & call.subject.backward.names:
@@ -73,11 +90,13 @@ class SecondOrder:
         held |= dict(kept_on(ctx))
         held = {label: tensor for label, tensor in held.items() if tensor is not None and is_inexact(tensor)}
         made = {label: tensor for label, tensor in held.items() if _is_intermediate(call, label, tensor)}
-        tracked = (
-            {label for label, tensor in held.items() if label not in made and tensor.requires_grad} if once else set()
-        )
+        tracked = {label for label, tensor in held.items() if label not in made and tensor.requires_grad}
+        if not once and _drops_history(call, ctx.needs_input_grad, grads, results, tracked):
+            self.pending.append((weakref.ref(ctx), call, _Whole.NO_HISTORY))
+            return
+        tracked = tracked if once else set()
         if once and any(is_tensor(grad) and grad.requires_grad for grad in grads):
-            culprits: list[int | str | None] = [None]
+            culprits: list[_Culprit] = [_Whole.ONCE_DIFFERENTIABLE]
         elif not made and not tracked:
             return
         else:
@@ -86,7 +105,7 @@ class SecondOrder:
                 self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
             culprits = self._culprits[key]
         if culprits:
-            self.pending.append((weakref.ref(ctx), call, None if once else culprits[0]))
+            self.pending.append((weakref.ref(ctx), call, _Whole.ONCE_DIFFERENTIABLE if once else culprits[0]))
 
     def after_pass(self, run: Pass, results: Any) -> None:
         """Mark the gradients that a pass with create_graph has made."""
@@ -150,12 +169,43 @@ def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
     return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
 
 
+def _drops_history(
+    call: Call, flags: Sequence[bool], grads: Sequence[Any], results: Sequence[Any], tracked: set[int | str]
+) -> bool:
+    """Whether no result has a history, though they are made from tensors that have one."""
+    given = [result for result, needed in zip(results, flags, strict=False) if needed and is_tensor(result)]
+    # Zeros are the right answer for a flat function.
+    if any(result.requires_grad for result in given) or all(readable(one) and not one.any() for one in given):
+        return False
+    backward = call.subject.backward
+    if all(is_tensor(grad) and grad.requires_grad for grad in grads):
+        return _result_varies(call, set(backward.parameters)) in (Varies.PERHAPS, Varies.YES)
+    # The source also shows the gradients of frozen inputs, which this call did not compute.
+    frozen = any(issubclass(kind, Tensor) and not flag for kind, flag in zip(call.argument_types, flags, strict=False))
+    return not frozen and any(_result_varies(call, {_expression(call, label)}) is Varies.YES for label in tracked)
+
+
+def _expression(call: Call, label: int | str) -> str:
+    path = attribute_of(label) if isinstance(label, str) else f"saved_tensors[{label}]"
+    return f"{call.subject.backward.ctx_name}.{path}"
+
+
+def _result_varies(call: Call, roots: set[str]) -> Varies | None:
+    """None without backward's source."""
+    backward = call.subject.backward
+    return _traced_result(source.text_of(backward.path), backward.code.co_firstlineno, frozenset(roots))
+
+
+@lru_cache(maxsize=256)
+def _traced_result(text: str, line: int, roots: frozenset[str]) -> Varies | None:
+    use = trace(text, line, set(roots))
+    return None if use is None else use.result
+
+
 def _culprits(call: Call, flags: Sequence[bool], made: dict[int | str, Tensor], tracked: set[int | str]) -> list[Any]:
     """Those of the tensors that vary smoothly with a trainable input, and on which the result of backward does too."""
-    from autograd_lint.static.smoothness import Varies, trace
-
     subject = call.subject
-    filler, backward = subject.filler, subject.backward
+    filler = subject.filler
     inputs = {attribute_of(call.name_of(index)) for index, needed in enumerate(flags) if needed}
     roots = inputs if filler is subject.forward else set(filler.parameters)
     origin = trace(source.text_of(filler.path), filler.code.co_firstlineno, roots)
@@ -164,13 +214,7 @@ def _culprits(call: Call, flags: Sequence[bool], made: dict[int | str, Tensor], 
         verdict = Varies.PERHAPS if origin is None else origin.kept(filler.ctx_name, label)
         if verdict is Varies.YES or (verdict is Varies.PERHAPS and not _looks_like_a_mask(tensor)):
             varying.append(label)
-    culprits = []
-    for label in varying:
-        root = f"{backward.ctx_name}.{attribute_of(label) if isinstance(label, str) else f'saved_tensors[{label}]'}"
-        use = trace(source.text_of(backward.path), backward.code.co_firstlineno, {root})
-        if use is None or use.result is not Varies.NO:
-            culprits.append(label)
-    return culprits
+    return [label for label in varying if _result_varies(call, {_expression(call, label)}) is not Varies.NO]
 
 
 def _looks_like_a_mask(tensor: Tensor) -> bool:

@@ -96,12 +96,13 @@ def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Pro
         return Problem("AGL101", result.event.site, message, advice, [(origin, "it can end here with None")])
     fix = padding(subject, model, result, needed)
     advice = f"add `None` for {listing(missing)}"
+    related = [(model.node_of("forward"), f"forward takes {listing(missing)}")]
     if looks_shifted(subject, model, result):
         advice = "return one entry for each argument, in their order, with `None` where there is no gradient"
+        related = [(model.node_of("forward"), "the inputs")]
     else:
         message += f"; none is returned for {listing(missing)}"
         advice = advice if fix else f"return a gradient for {listing(missing)}, or `None` where none is needed"
-    related = [(model.node_of("forward"), f"forward takes {listing(missing)}")]
     return Problem("AGL101", result.event.site, message, advice, related, slot_table(model, result, needed), fix)
 
 

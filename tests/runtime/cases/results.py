@@ -742,3 +742,42 @@ def ok_error_handled_inside_backward():
                 return grad * 2
 
     Scale.apply(leaf()).sum().backward()
+
+
+def bad_entry_missing_in_the_middle():
+    class Product(Function):
+        @staticmethod
+        def forward(ctx, x, alpha, weight):
+            return alpha * x * weight
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad, 3 * grad  # finds: AGL101 insert `None` in the place of `alpha`
+
+    Product.apply(leaf(), 2.0, leaf()).sum().backward()
+
+
+def bad_last_entry_missing_after_a_gradient_for_a_number():
+    class Product(Function):
+        @staticmethod
+        def forward(ctx, x, gain, exact):
+            return x * gain
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad, 3 * grad  # finds: AGL101 none is returned for `exact`
+
+    Product.apply(leaf(), 2.0, True).sum().backward()
+
+
+def bad_gradient_of_a_sum_not_expanded():
+    class Total(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.sum()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad  # finds: AGL111 expand over what forward reduced
+
+    Total.apply(leaf()).backward()

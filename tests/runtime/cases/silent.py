@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import torch
 from runtime.support import leaf
@@ -975,3 +976,110 @@ def ok_intermediate_under_func_grad():
             return grad * ctx.saved_tensors[0]
 
     torch.func.grad(lambda x: Double.apply(x).sum())(torch.ones(3))
+
+
+def bad_weights_in_an_object_that_nested_does_not_open():
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, weights):
+            return x + weights.bias
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Shift.apply(leaf(), SimpleNamespace(bias=leaf()))  # finds: AGL401 keep them in a list, dict or dataclass, and
+
+
+def bad_second_derivative_of_a_backward_under_no_grad():
+    class Square(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            with torch.no_grad():
+                return 2 * x * grad  # finds: AGL410 without history
+
+    second_derivative(lambda x: Square.apply(x) + x**3)
+
+
+def bad_second_derivative_of_a_backward_in_a_kernel():
+    def kernel(source, target):
+        target.copy_(2 * source.detach())
+
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            result = torch.empty_like(grad)
+            kernel(grad, result)
+            return result  # finds: AGL410 without history
+
+    second_derivative(lambda x: Double.apply(x).square() + x**3)
+
+
+def ok_second_derivative_of_a_flat_function():
+    class Floor(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.floor()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return torch.zeros_like(grad)
+
+    second_derivative(lambda x: Floor.apply(x) * x**2)
+
+
+def ok_second_derivative_beside_a_frozen_weight():
+    class Product(Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            return grad * weight, grad * x if ctx.needs_input_grad[1] else None
+
+    second_derivative(lambda x: Product.apply(x, torch.ones(3)) + x**3)
+
+
+def ok_second_derivative_of_a_mask():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.relu()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            grad = grad.clone()
+            grad[x < 0] = 0
+            return grad
+
+    second_derivative(lambda x: Relu.apply(x) + x**3)
+
+
+def ok_second_derivative_of_a_choice():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.relu()
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            return torch.ops.aten.threshold_backward(grad, x.detach(), 0)
+
+    second_derivative(lambda x: Relu.apply(x) + x**3)
