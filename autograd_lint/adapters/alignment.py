@@ -26,7 +26,7 @@ def align_slots(result: object, slots: list[Structure], names: list[str], what: 
     for entry, slot, name in zip(entries, slots, names, strict=False):
         if slot.kind is None and not slot.holds_tensor and entry is not None:
             advice = "return None for it"
-            if slot.type.__dictoffset__:
+            if slot.type.__dictoffset__:  # An object with attributes, unlike a number or a string.
                 advice += ", or pass its tensors in a list, tuple, dict or dataclass"
             raise Misfit(f"returns {_describe(entry)} for `{name}`, which is no tensor; {advice}")
         leaves += _align(entry, slot, name)

@@ -68,7 +68,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
 
 def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
     if nearby and nearby.outcome is Outcome.AGREES:
-        return "it is right a few percent away: look for a special case, or for a tie, where no derivative exists"
+        return "it is right for slightly different inputs: look for a special case, or a tie that has no derivative"
     if wrong.error_at(wrong.wrong[0]) < 0.01 * float(wrong.claimed.abs().max()):
         return "it is off by under 1% of its size: look for an approximation, or for half precision in backward"
     return "derive this gradient again"

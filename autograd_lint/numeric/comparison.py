@@ -21,6 +21,8 @@ from autograd_lint.numeric.values import Unchecked
 RELATIVE, _ABSOLUTE = 1e-3, 1e-5
 # A disagreement counts from this many times the noise, and an agreement up to this share of noise in the slope.
 _MARGIN, _SHARP = 5, 0.02
+# A gradient below this is what float64 leaves of zero.
+_CANCELLED = 1e-13
 # A step resolves the function while noise stays below this share of the slope.
 _RESOLVED = 0.1
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -55,8 +57,9 @@ class Comparison:
         largest = float(self.claimed.nan_to_num(0, 0, 0).abs().max())
         scale = self.differences.natural_slope(self.index, self.part)
         self.floor = max(1e-12, 100 * self.differences.precision) * (scale if 0 < scale < 1 else 1)
-        # Terms that cancel, as a bias does before a normalisation, leave rounding in proportion to the output.
-        self.floor = max(self.floor, min(1e-11 * scale, 1e-8))
+        # Where backward's terms cancel, as for a bias before a normalisation, forward's leave rounding of their own.
+        if largest <= _CANCELLED * min(scale, 1) and not self.is_none:
+            self.floor = max(self.floor, min(1e-11 * scale, 1e-8))
         self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
 
     @property

@@ -86,6 +86,7 @@ def _apart_from_the_run() -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         # What the replay saves must not reach the hooks of a surrounding checkpoint, which count it.
+        # Ours go on only then, since under any hooks backward gets its saved tensors without their attributes.
         if _saving_is_hooked():
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_packed, lambda tensor: tensor))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -97,7 +98,7 @@ def _apart_from_the_run() -> Iterator[None]:
 
 
 def _saving_is_hooked() -> bool:
-    """Hooks of our own are only for then: under any, backward gets its saved tensors without their attributes."""
+    """torch refuses to disable hooks while some are set, which is the only public way to ask."""
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks("hooks are set"):
             return False

@@ -9,20 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 from autograd_lint.adapters.structure import Opened, flatten
-from autograd_lint.numeric.values import (
-    Form,
-    Tags,
-    Unchecked,
-    disguised,
-    dispatches,
-    is_inexact,
-    is_tensor,
-    plain,
-    vector,
-)
+from autograd_lint.numeric.copies import Copies
+from autograd_lint.numeric.values import Form, Unchecked, disguised, is_inexact, plain, vector
 
 _MOST_SEPARATE_OUTPUTS = 16
 Layout = Callable[[Tensor], Tensor]
@@ -191,40 +181,23 @@ class Subject:
         lent = {index: self.inputs[index].original.data for index in self._borrowed}
         try:
             with torch.enable_grad():
-                leaves, stand_ins, tags = [], {}, Tags()
+                leaves, copies = [], Copies(promote=self._promote)
                 for index, (given, flat) in enumerate(zip(self.inputs, point, strict=True)):
                     if index in lent:
                         given.original.data = given.form.tensor(flat)
-                        leaf = stand_ins[id(given.original)] = given.original
+                        leaf = copies.made[id(given.original)] = given.original
                     else:
-                        leaf, stand_ins[id(given.original)] = _stand_in(given, flat, index in self.trainable)
+                        leaf = copies.stand_in(given.original, given.form.tensor(flat), index in self.trainable)
                     leaves.append(leaf)
-                    tags.carry(given.original, stand_ins[id(given.original)])
-                arguments = [
-                    structure.fill(self._copy(value, stand_ins, tags) for value in values)
-                    for values, structure in self._arguments
-                ]
-                with self.call.surroundings([*leaves, *stand_ins.values()]):
+                arguments = [structure.fill(map(copies.of, values)) for values, structure in self._arguments]
+                with self.call.surroundings([*leaves, *copies.made.values()]):
                     results, structure = flatten(self.call.function(*arguments), self.call.opener)
                     names = self.call.output_names() if self.call.output_names else structure.paths("output")
-                    yield _Run(leaves, [stand_ins[id(given.original)] for given in self.inputs], results, names)
-                tags.refuse_if_written()
+                    yield _Run(leaves, [copies.of(given.original) for given in self.inputs], results, names)
+                copies.refuse_written_attributes()
         finally:
             for index, data in lent.items():
                 self.inputs[index].original.data = data
-
-    def _copy(self, value: Any, stand_ins: dict[int, Tensor], tags: Tags) -> Any:
-        if is_tensor(value) and id(value) not in stand_ins:
-            if is_inexact(value):
-                dtype = Form(value, promote=self._promote).dtype
-                clone = disguised(plain(value).to(dtype, copy=True), value)
-            else:
-                clone = value.clone()
-            if type(value) is Parameter:
-                clone = Parameter(clone, requires_grad=False)
-            stand_ins[id(value)] = clone.requires_grad_(value.requires_grad)
-            tags.carry(value, clone)
-        return stand_ins.get(id(value), value)
 
 
 def warm_up(call: Call) -> None:
@@ -240,18 +213,6 @@ def _far_apart(first: Tensor | None, second: Tensor | None) -> bool:
         return False
     first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
     return bool((first - second).norm() > 0.1 * second.norm())
-
-
-def _stand_in(given: Input, flat: Tensor, trainable: bool) -> tuple[Tensor, Tensor]:
-    """A leaf, and the tensor to pass for it. That is a clone where possible, so that it may be edited in place."""
-    values = given.form.tensor(flat)
-    if type(given.original) is Parameter:
-        parameter = Parameter(disguised(values, given.original), trainable)
-        return parameter, parameter
-    if given.original.layout is torch.strided and not dispatches(given.original):
-        return values.requires_grad_(trainable), disguised(values.clone(), given.original)
-    leaf = disguised(values, given.original).requires_grad_(trainable)
-    return leaf, leaf
 
 
 def _seed(result: Tensor, output: Output, incoming: Tensor, layout: Layout | None) -> Tensor:

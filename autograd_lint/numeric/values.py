@@ -130,26 +130,6 @@ def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
     raise Unchecked(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")
 
 
-class Tags:
-    """Gives copies the Python attributes of their originals, such as `weight.lr_scale` or `weight.main_grad`."""
-
-    def __init__(self) -> None:
-        self._tensors: list[tuple[str, Tensor, Tensor]] = []
-
-    def carry(self, original: Tensor, twin: Tensor) -> None:
-        for name, value in vars(original).items() if type(original) in _PLAIN and twin is not original else ():
-            vars(twin)[name] = value
-            # A fused kernel may add to it without torch's knowledge.
-            if type(value) is Tensor and value.layout is torch.strided and not value.requires_grad:
-                vars(twin)[name] = value.clone()
-                self._tensors.append((name, value, vars(twin)[name]))
-
-    def refuse_if_written(self) -> None:
-        for name, original, twin in self._tensors:
-            if not (original.is_meta or torch.allclose(original, twin, rtol=0, atol=0, equal_nan=True)):
-                raise Unchecked(f"it writes to `.{name}` of an argument, where a gradient may be kept")
-
-
 def vector(tensor: Tensor) -> Tensor:
     values = plain(tensor).cpu()
     if values.is_complex():

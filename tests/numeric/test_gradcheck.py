@@ -334,3 +334,18 @@ def test_the_help_tells_rounding_and_ties_from_a_wrong_formula():
         gradcheck(Coarse.apply, torch.linspace(0, 1, 40).requires_grad_())
     with pytest.raises(AutogradError, match="a tie"):
         gradcheck(lambda x: x.median(0).values, torch.tensor([[1.0, n] for n in range(2, 7)], requires_grad=True))
+
+
+@pytest.mark.parametrize("slope", [1e-9, 1e-10, 1e-11, 1e-12])
+def test_a_wrong_gradient_that_is_lost_beside_a_large_output_is_no_pass(slope):
+    class Faint(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 1000 + slope * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * slope * grad
+
+    with pytest.raises(AutogradError):
+        gradcheck(Faint.apply, torch.linspace(-2, 1.5, 5, dtype=torch.float64).requires_grad_())

@@ -308,7 +308,12 @@ def test_copies_keep_their_attributes_and_stay_parameters(remembers, expected):
     assert watch.verdicts()[0].endswith(expected)
 
 
-def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_called_missing():
+class Sharded(nn.Parameter):
+    pass
+
+
+@pytest.mark.parametrize("kind", [nn.Parameter, Sharded])
+def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_called_missing(kind):
     class Fused(Function):
         @staticmethod
         def forward(ctx, x, weight):
@@ -322,7 +327,7 @@ def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_
                 ctypes.c_float.from_address(weight.main_grad.data_ptr() + 4 * index).value += value
             return grad * weight, None
 
-    x, weight = randn(3), nn.Parameter(randn(1, 3)[0] + 1)
+    x, weight = randn(3), kind(randn(1, 3)[0] + 1)
     weight.main_grad = torch.zeros(3)
     with autograd_lint.debug(verify=True) as watch:
         Fused.apply(x, weight).sum().backward()

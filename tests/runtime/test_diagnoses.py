@@ -305,3 +305,23 @@ def test_under_nested_the_names_are_the_users():
 
     error, _ = raised(lambda: Affine.apply(leaf(), {"bias": leaf()}).sum().backward())
     assert "AGL111 Affine.backward returns a gradient of shape [] for `weights['bias']`" in str(error)
+
+
+def test_each_line_of_a_silent_tuple_says_what_happens_there():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x > 0)
+            return x.relu()
+
+        @staticmethod
+        def backward(ctx, grad):
+            mask = ctx.saved_tensors
+            grad = grad.clone()
+            grad[mask == 0] = 0
+            return grad
+
+    with pytest.warns(AutogradWarning, match="AGL201") as caught, autograd_lint.debug():
+        Relu.apply(leaf()).sum().backward()
+    assert "ctx.save_for_backward(x > 0)  <- saved here" in str(caught[0].message)
+    assert "grad[mask == 0] = 0  <- used as a tensor in `mask == 0`" in str(caught[0].message)

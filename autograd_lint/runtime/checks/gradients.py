@@ -96,8 +96,8 @@ def _saved_as_tensor(call: Call) -> Finding | None:
         return None
     name, site = next(iter(bindings.items()))
     message = f"{backward.title} uses `{name}` as a tensor, but it is ctx.saved_tensors, a tuple of 1 tensor"
-    uses = [proven.line, *(p.line for p in proven.related if p.path == proven.path and p.message.startswith("used"))]
-    places = [*spots.at(site), *spots.on_lines(backward, uses, "used here")[:3], *spots.called(call)]
+    related = [spots.Spot(place.path, place.line, place.message) for place in proven.related]
+    places = [*spots.at(site), *related[:3], *spots.called(call)]
     return finding("AGL201", message, places, f"write `({name},) = {backward.ctx_name}.saved_tensors`", proven.severity)
 
 

@@ -91,21 +91,27 @@ class SecondOrder:
         held = {label: tensor for label, tensor in held.items() if tensor is not None and is_inexact(tensor)}
         made = {label: tensor for label, tensor in held.items() if _is_intermediate(call, label, tensor)}
         tracked = {label for label, tensor in held.items() if label not in made and tensor.requires_grad}
-        if not once and _drops_history(call, ctx.needs_input_grad, grads, results, tracked):
-            self.pending.append((weakref.ref(ctx), call, _Whole.NO_HISTORY))
-            return
-        tracked = tracked if once else set()
-        if once and any(is_tensor(grad) and grad.requires_grad for grad in grads):
-            culprits: list[_Culprit] = [_Whole.ONCE_DIFFERENTIABLE]
-        elif not made and not tracked:
-            return
+        culprit: _Culprit | None
+        if once:
+            differentiable = any(is_tensor(grad) and grad.requires_grad for grad in grads)
+            matters = differentiable or self._first_culprit(call, ctx, made, tracked) is not None
+            culprit = _Whole.ONCE_DIFFERENTIABLE if matters else None
+        elif _drops_history(call, ctx.needs_input_grad, grads, results, tracked):
+            culprit = _Whole.NO_HISTORY
         else:
-            key = (call.subject.key, ctx.needs_input_grad, tuple(made), frozenset(tracked))
-            if key not in self._culprits:
-                self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
-            culprits = self._culprits[key]
-        if culprits:
-            self.pending.append((weakref.ref(ctx), call, _Whole.ONCE_DIFFERENTIABLE if once else culprits[0]))
+            culprit = self._first_culprit(call, ctx, made, set())
+        if culprit is not None:
+            self.pending.append((weakref.ref(ctx), call, culprit))
+
+    def _first_culprit(
+        self, call: Call, ctx: Any, made: dict[int | str, Tensor], tracked: set[int | str]
+    ) -> _Culprit | None:
+        if not made and not tracked:
+            return None
+        key = (call.subject.key, ctx.needs_input_grad, tuple(made), frozenset(tracked))
+        if key not in self._culprits:
+            self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
+        return next(iter(self._culprits[key]), None)
 
     def after_pass(self, run: Pass, results: Any) -> None:
         """Mark the gradients that a pass with create_graph has made."""
