@@ -49,7 +49,7 @@ class Plugin:
             yield self._violation(finding.line, finding.column, f"{finding.code} {finding.message}")
 
     def _violation(self, line: int, column: int, text: str) -> Violation:
-        from autograd_lint.cli.terminal import inert
+        from autograd_lint.text import inert
 
         return line, column - 1, inert(text), type(self)
 

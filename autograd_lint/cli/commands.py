@@ -9,6 +9,7 @@ from autograd_lint.cli.checking import Mode, Report, check_all
 from autograd_lint.cli.discovery import discover
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand
+from autograd_lint.text import inert
 
 CLEAN, FINDINGS, FAILED = 0, 1, 2
 
@@ -84,4 +85,4 @@ def _status(reports: list[Report], exit_zero: bool) -> int:
 
 
 def _complain(message: str) -> None:
-    terminal.write(sys.stderr, f"autograd-lint: error: {terminal.inert(message)}\n")
+    terminal.write(sys.stderr, f"autograd-lint: error: {inert(message)}\n")

@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from autograd_lint.cli.documents import Document, open_document, parse_error, span
-from autograd_lint.cli.terminal import inert, inert_patch_line, nearby
+from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Edit
+from autograd_lint.text import inert, inert_patch_line
 
 Fix = tuple[Edit, ...]
 

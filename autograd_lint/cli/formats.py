@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_lint.cli.checking import Report
-from autograd_lint.cli.terminal import inert, inert_json, nearby
+from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Finding
+from autograd_lint.text import inert, inert_json
 
 
 def position(report: Report, path: str, line: int) -> str:

@@ -1,16 +1,14 @@
 """The default output, for people: each finding with its source and evidence, then a summary."""
 
-import unicodedata
 from collections import Counter
-from itertools import zip_longest
 
 from autograd_lint.cli.checking import Mode, Report
 from autograd_lint.cli.formats import position, related_places
-from autograd_lint.cli.terminal import Painter, inert
+from autograd_lint.cli.terminal import Painter
 from autograd_lint.findings import Finding
+from autograd_lint.text import inert, plural, table, width
 
 _INDENT = " " * 6
-_PAGE_WIDTH = 120
 _MOST_COLUMNS = 160
 _MOST_LINES = 6
 
@@ -27,27 +25,37 @@ def summary(reports: list[Report], files: int, mode: Mode, paint: Painter) -> st
     severities = Counter(finding.severity for finding in remaining)
     fixed = sum(report.fixed for report in reports)
     fixable = sum(bool(finding.fix) for finding in remaining)
-    parts = [paint(_count(severities[level], level), level) for level in ("error", "warning") if severities[level]]
+    parts = [paint(plural(severities[level], level), level) for level in ("error", "warning") if severities[level]]
     if not parts and not fixed:
         parts.append(paint("no findings", "good") if functions else paint("no Function was found", "warning"))
     if mode == "fix" and fixed:
         parts = [paint(f"{fixed} fixed", "good"), *(parts or ["no findings left"])]
     if fixable:
         parts.append(f"{fixable} fixable")
-    scope = f"{holding} of {_count(files, 'file')}" if 0 < holding < files else _count(files, "file")
-    return f"Checked {_count(functions, 'Function')} in {scope}: {', '.join(parts)}.\n"
+    scope = f"{holding} of {plural(files, 'file')}" if 0 < holding < files else plural(files, "file")
+    return f"Checked {plural(functions, 'Function')} in {scope}: {', '.join(parts)}.\n"
 
 
 def _block(report: Report, finding: Finding, paint: Painter) -> str:
     place = inert(f"{position(report, finding.path, finding.line)}:{finding.column}:")
-    notes = [*_table(finding.table), *map(inert, related_places(report, finding))]
+    notes = [inert(place) for place in related_places(report, finding)]
     if finding.help or finding.fix:
         advice = (
             inert(finding.help) + " (--fix does this)" * bool(finding.fix) if finding.help else "--fix repairs this"
         )
         notes.append(f"{paint('help:', 'help')} {advice}")
     heading = f"{paint(place, 'bold')} {paint(finding.code, finding.severity)} {inert(finding.message)}"
-    return "\n".join([heading, *_excerpt(report, finding, paint), *(_INDENT + note for note in notes)]) + "\n\n"
+    return (
+        "\n".join(
+            [
+                heading,
+                *_excerpt(report, finding, paint),
+                *table(finding.table, _INDENT),
+                *(_INDENT + note for note in notes),
+            ]
+        )
+        + "\n\n"
+    )
 
 
 def _excerpt(report: Report, finding: Finding, paint: Painter) -> list[str]:
@@ -65,10 +73,10 @@ def _excerpt(report: Report, finding: Finding, paint: Painter) -> list[str]:
             continue
         line = lines[number - 1].rstrip()
         start = finding.column - 1 if number == finding.line else len(line) - len(line.lstrip())
-        shown, offset, width = _marked(line, start, end_column - 1 if number == last else len(line))
+        shown, offset, marked = _marked(line, start, end_column - 1 if number == last else len(line))
         rows.append(f"{paint(f'{report.locate(number)[1]:{margin}} |', 'margin')} {shown}".rstrip())
         if line:
-            rows.append(f"{empty_margin} {'':{offset}}{paint('^' * max(width, 1), finding.severity)}")
+            rows.append(f"{empty_margin} {'':{offset}}{paint('^' * max(marked, 1), finding.severity)}")
     return rows
 
 
@@ -80,30 +88,5 @@ def _marked(line: str, start: int, end: int) -> tuple[str, int, int]:
     def shown(stop: int) -> str:
         return inert("..." * (first > 0) + line[first : min(stop, last)].expandtabs(4))
 
-    offset = _width(shown(start))
-    return shown(last) + "..." * (len(line) > last), offset, _width(shown(end)) - offset
-
-
-def _table(table: tuple[tuple[str, ...], ...]) -> list[str]:
-    """Aligned columns. A wide table goes on below, with its first column repeated."""
-    columns = [[inert(cell) for cell in column] for column in zip_longest(*table, fillvalue="")]
-    padded = [[cell + " " * (max(map(_width, column)) + 2 - _width(cell)) for cell in column] for column in columns]
-    if not padded:
-        return []
-    blocks = [padded[0]]
-    for column in padded[1:]:
-        if blocks[-1] is not padded[0] and _width(_INDENT + blocks[-1][0] + column[0]) > _PAGE_WIDTH:
-            blocks.append(padded[0])
-        blocks[-1] = [row + cell for row, cell in zip(blocks[-1], column, strict=True)]
-    return [row.rstrip() for block in blocks for row in block]
-
-
-def _width(text: str) -> int:
-    """Columns on screen: two for an ideograph, none for an accent."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    offset = width(shown(start))
+    return shown(last) + "..." * (len(line) > last), offset, width(shown(end)) - offset

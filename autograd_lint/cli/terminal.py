@@ -1,7 +1,6 @@
-"""Writing to terminals, pipes and CI logs: colour, progress, and text from users' files made harmless."""
+"""Writing to terminals, pipes and CI logs, with colour and progress."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from typing import TextIO
@@ -9,33 +8,8 @@ from typing import TextIO
 Painter = Callable[[str, str], str]
 
 _STYLES = {"bold": "1", "error": "1;31", "good": "1;32", "warning": "1;33", "margin": "1;34", "help": "1;36"}
-# CI runners obey a line that starts with `::`, and `##[` or `##vso[` anywhere in a line.
-_RUNNER_COMMAND = re.compile(r"(?:(?<=##)|(?<=##vso))\[|^(\s*):(?=:)")
-_PATCH_CONTROL = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
-
-
-def inert(text: str) -> str:
-    """One line that neither a terminal nor a CI runner acts on. What they would act on is spelt as an escape."""
-    if not text.isprintable():
-        text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-    return _without_commands(text)
-
-
-def inert_json(text: str) -> str:
-    """The same JSON value. Its control characters are escaped already, and no line of it starts with a string."""
-    return re.sub(r"(?:(?<=##)|(?<=##vso))\[", r"\\u005b", text)
-
-
-def inert_patch_line(line: bytes) -> bytes:
-    """As `inert`, but it keeps all that is harmless byte for byte, so that the patch applies."""
-    text = _PATCH_CONTROL.sub(lambda control: ascii(control[0])[1:-1], line.decode("utf-8", "surrogateescape"))
-    return _without_commands(text).encode("utf-8", "surrogateescape")
-
-
-def _without_commands(text: str) -> str:
-    return _RUNNER_COMMAND.sub(lambda command: f"{command[0][:-1]}\\x{ord(command[0][-1]):02x}", text)
 
 
 def nearby(path: str) -> str:

@@ -8,11 +8,11 @@ from functools import cache
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
-from autograd_lint.cli.terminal import inert
 from autograd_lint.errors import AutogradError
 from autograd_lint.findings import Finding, Place, Severity
 from autograd_lint.rules import RULES
 from autograd_lint.runtime.paths import is_plumbing, shown
+from autograd_lint.text import inert
 
 CALLED_HERE = " was called here"
 
