@@ -8,7 +8,8 @@ from autograd_lint.errors import AutogradError
 from autograd_lint.runtime.call import record_of
 from autograd_lint.runtime.explainer import Explainer
 from autograd_lint.runtime.guard import Guard
-from autograd_lint.runtime.hooks import Hooks, is_suspended
+from autograd_lint.runtime.hooks import is_suspended
+from autograd_lint.runtime.like_importlib_bootstrap import Hooks
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.runtime.watcher import Watcher

@@ -27,8 +27,28 @@ _DEPTH, _WIDTH, _TOTAL = 6, 512, 2048
 # Before 2.10, torch must be told that Python owns a tensor again when it comes out of a weak reference.
 _FIXES_WEAK_REFERENCES = torch.__version__ < "2.10"
 
-# A label, a hold that does not keep the tensor alive, and its version at the time.
-Tracked = tuple[Any, "weakref.ref[Tensor]", int | None]
+
+class Hold(weakref.ref[Tensor]):
+    """A reference that does not keep the tensor alive, and that `swap_tensors` does not mind."""
+
+    __slots__ = ("contents",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.contents = tensor._cdata
+
+
+class WeakrefWithoutHolds(ModuleType):
+    """Stands for the module where `swap_tensors` looks, which refuses a tensor that has a weak reference."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(weakref, name)
+
+    def getweakrefs(self, value: object) -> list[Any]:
+        return [reference for reference in weakref.getweakrefs(value) if not isinstance(reference, Hold)]
+
+
+# A label, a hold, and the tensor's version at the time.
+Tracked = tuple[Any, Hold, int | None]
 
 
 def is_tensor(value: object) -> bool:
@@ -50,7 +70,7 @@ def version(tensor: Tensor) -> int | None:
 
 
 def track(label: object, tensor: Tensor) -> Tracked:
-    return label, weakref.ref(tensor), version(tensor)
+    return label, Hold(tensor), version(tensor)
 
 
 # The next three run in most calls, outside the guard, and so hide from `__torch_function__` themselves.
@@ -70,7 +90,7 @@ def track_each(tensors: Iterable[Tensor | None], tracked: list[Tracked]) -> None
     with _unseen():
         for position, tensor in enumerate(tensors):
             if tensor is not None:
-                tracked.append((position, weakref.ref(tensor), version(tensor)))
+                tracked.append((position, Hold(tensor), version(tensor)))
 
 
 def any_edited(tracked: Iterable[Tracked]) -> bool:
@@ -81,10 +101,11 @@ def any_edited(tracked: Iterable[Tracked]) -> bool:
     return False
 
 
-def revive(reference: "weakref.ref[Tensor]") -> Tensor | None:
+def revive(reference: Hold) -> Tensor | None:
+    """None if it is gone, or has been swapped for another."""
     if (tensor := reference()) is not None and _FIXES_WEAK_REFERENCES:
         tensor._fix_weakref()  # type: ignore[attr-defined]
-    return tensor
+    return tensor if tensor is not None and tensor._cdata == reference.contents else None
 
 
 def aliases(view: Tensor, tensor: Tensor) -> bool:

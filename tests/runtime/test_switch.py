@@ -12,7 +12,7 @@ from torch.autograd.function import BackwardCFunction, FunctionMeta
 
 import autograd_lint
 from autograd_lint import AutogradError, AutogradWarning
-from autograd_lint.runtime import hooks
+from autograd_lint.runtime import like_importlib_bootstrap as hooks
 from autograd_lint.runtime.checks import returns
 from autograd_lint.runtime.inspector import Inspector
 from autograd_lint.runtime.watcher import Watcher
@@ -27,7 +27,7 @@ def switched_off():
 def state():
     gradcheck = sys.modules["torch.autograd.gradcheck"]
     owners = (*Function.__mro__, *BackwardCFunction.__mro__, FunctionMeta, Variable, torch.Tensor, Square, Sine)
-    found = [dict(vars(owner)) for owner in (*owners, torch.autograd, gradcheck)]
+    found = [dict(vars(owner)) for owner in (*owners, torch.autograd, torch.utils, gradcheck)]
     return found, sys.excepthook, threading.excepthook, sys.getprofile(), list(sys.meta_path)
 
 

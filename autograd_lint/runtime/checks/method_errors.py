@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, source, spots
 from autograd_lint.runtime.checks.edits import edited_gradient
@@ -176,7 +178,8 @@ def inner_graph(raised: Raised) -> Finding | None:
         r"(does not require grad and does not have a grad_fn)|differentiated Tensors?.* does not require grad",
         RuntimeError,
     )
-    engines = sum(entry.frame.f_code.co_name == "run_backward" for entry in raised.trace)
+    passes = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
+    engines = sum(entry.frame.f_code in passes for entry in raised.trace)
     if not match or not raised.failure or engines > 1:
         return None
     call, method = raised.call, raised.method

@@ -14,7 +14,7 @@ from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.diagnosis import Hazard, finding
 from autograd_lint.runtime.evidence import Escaped
 from autograd_lint.runtime.graph import Pass
-from autograd_lint.runtime.tensors import is_tensor, revive, version
+from autograd_lint.runtime.tensors import Hold, is_tensor, revive, version
 
 _KEY = "autograd_lint.named"
 _ADVICE = "use `torch.autograd.grad(loss, [tensor])`, which has no lasting effect"
@@ -26,7 +26,7 @@ class _Named:
 
     site: Site | None
     # None if the user had already asked for its gradient to be retained.
-    tensor: "weakref.ref[Tensor] | None"
+    tensor: Hold | None
     # If the pass freed the graph: the nodes between its roots and the tensor.
     freed_above: set[int] | None
 
@@ -47,7 +47,7 @@ class NonLeafInputs:
                 notes = node.metadata.setdefault(_KEY, [])
                 freed = None if run.keeps_graph else _above(run, node)
                 if freed is not None or not target.retains_grad:
-                    notes.append(_Named(run.site, None if target.retains_grad else weakref.ref(target), freed))
+                    notes.append(_Named(run.site, None if target.retains_grad else Hold(target), freed))
                     self.notes.add(notes[-1])
 
     def after(self, run: Pass) -> Iterator[Hazard]:
