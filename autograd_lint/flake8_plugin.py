@@ -18,6 +18,15 @@ class Plugin:
         self._filename = filename
         self._options = options
 
+    @staticmethod
+    def parse_options(options: Namespace) -> None:
+        """flake8 calls no plugin for a file that it cannot read or parse, so its own codes must stand for AGL001."""
+        selected = [*(options.select or ()), *(options.extend_select or ())]
+        ignored = (*(options.ignore or ()), *(options.extend_ignore or ()))
+        if options.select and any(code.startswith("AGL") for code in selected) and not "AGL001".startswith(ignored):
+            unread = [code for code in ("E902", "E999") if not code.startswith(ignored)]
+            options.extend_select = [*(options.extend_select or ()), *unread]
+
     def run(self) -> Iterator[Violation]:
         # An exception here would cost the user every finding of every plugin.
         try:
@@ -38,28 +47,18 @@ class Plugin:
             yield self._violation(1, 1, f"AGL001 cannot use the settings in {error}")
             settings = Settings()
         # As for the command, what is named is checked. Standard input is named by its label.
-        named = [path if name == "-" else name for name in options.filenames]
+        named = [path if name == "-" else name for name in options.filenames or ()]
         if settings.excludes(path) and all(settings.sparing(name).excludes(path) for name in named or ["."]):
             return
         # flake8 drops what its own settings leave out, but it cannot know which rules are off until selected.
         selected = [*(options.select or ()), *(options.extend_select or ())]
         optional = {code for prefix in selected for code in switched_on(prefix)} - DEFAULT_CODES
         settings = replace(settings, codes=settings.codes | optional)
-        for finding in _project(options).check(path, source, settings.codes_for(path)).findings:
+        # A new project for each file: nothing tells a plugin when one run ends, and files change between runs.
+        for finding in static.Project().check(path, source, settings.codes_for(path)).findings:
             yield self._violation(finding.line, finding.column, f"{finding.code} {finding.message}")
 
     def _violation(self, line: int, column: int, text: str) -> Violation:
         from autograd_lint.text import inert
 
         return line, column - 1, inert(text), type(self)
-
-
-_current: "tuple[Namespace, static.Project] | None" = None
-
-
-def _project(options: Namespace) -> "static.Project":
-    """One for each run, which has its own options: an editor's server runs flake8 many times while files change."""
-    global _current
-    if _current is None or _current[0] is not options:
-        _current = options, static.Project()
-    return _current[1]

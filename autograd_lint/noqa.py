@@ -5,7 +5,10 @@ import re
 import tokenize
 from functools import cached_property
 
-from flake8.defaults import NOQA_FILE, NOQA_INLINE_REGEXP
+from flake8.defaults import NOQA_INLINE_REGEXP
+
+# flake8 itself skips the whole file whatever codes follow. We keep to the codes, as ruff does.
+_FILE_COMMENT = re.compile(r"\s*# flake8[:=]\s*noqa(?:\s*:\s*(?P<codes>(?:[A-Z]+[0-9]+\b[,\s]*|AGL\b[,\s]*)+))?", re.I)
 
 
 class Noqa:
@@ -15,18 +18,29 @@ class Noqa:
         self._text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
     def silences(self, code: str, line: int) -> bool:
-        if self._whole_file:
-            return True
+        return self.silences_file(code) or self._comment_for(code, line) is not None
+
+    def names(self, code: str, line: int) -> bool:
+        """Whether the line's comment lists the code. A bare `noqa` does not."""
+        comment = self._comment_for(code, line)
+        return comment is not None and comment["codes"] is not None
+
+    def silences_file(self, code: str) -> bool:
+        return any(_covers(comment, code) for comment in self._file_comments)
+
+    def _comment_for(self, code: str, line: int) -> re.Match[str] | None:
         # Tokenizing is slow, and most files have no comment that could apply.
         if not any(_covers(comment, code) for comment in self._comments):
-            return False
+            return None
         span = self._spans.get(line, slice(line - 1, line))
-        first = NOQA_INLINE_REGEXP.search("".join(self._lines[span]))
-        return first is not None and _covers(first, code)
+        first: re.Match[str] | None = NOQA_INLINE_REGEXP.search("".join(self._lines[span]))
+        return first if first and _covers(first, code) else None
 
     @cached_property
-    def _whole_file(self) -> bool:
-        return any(map(NOQA_FILE.match, self._lines))
+    def _file_comments(self) -> list[re.Match[str]]:
+        if "flake8" not in self._text.lower():
+            return []
+        return list(filter(None, map(_FILE_COMMENT.match, self._lines)))
 
     @cached_property
     def _comments(self) -> list[re.Match[str]]:

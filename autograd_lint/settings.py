@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from itertools import accumulate
 from pathlib import Path
 
 from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
@@ -13,8 +14,9 @@ from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
 FILE_NAMES = ("pyproject.toml", "setup.cfg")
 KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores")
 _SECTION = "autograd-lint"
+_OUR_HEADING = re.compile(rb"(?im)(?:^|\r)[^\w#;\n]*(?:tool\W+|\[ *)autograd.?lint\b")
 # These say that code was not checked, so that `select` alone never makes an unchecked file look clean.
-_UNCHECKED = frozenset({"AGL001", "AGL002"})
+UNCHECKED = frozenset({"AGL001", "AGL002"})
 
 
 class SettingsError(Exception):
@@ -36,10 +38,11 @@ class _Pattern:
         glob = self.glob.replace("\\", "/").rstrip("/")
         if "/" not in glob:
             return any(fnmatch(part, glob) for part in parts if part not in (".", ".."))
-        if os.path.isabs(glob):
-            parts = full.split(os.sep)
         glob = glob.removeprefix("./")
-        folders = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
+        folders = list(accumulate(parts, "{}/{}".format))
+        if os.path.isabs(glob) or glob.startswith("/"):
+            # A leading slash stands for the root, as in .gitignore, or starts an absolute path.
+            folders = [f"/{folder}" for folder in folders] + list(accumulate(full.split(os.sep), "{}/{}".format))
         return any(fnmatch(folder, form) for form in {glob, glob.replace("**/", "")} for folder in folders)
 
 
@@ -68,7 +71,7 @@ class Settings:
         for key in values:
             if key not in KEYS:
                 raise SettingsError(f"unknown setting `{key}`{_suggest(key, KEYS)}")
-        codes = set(self.codes & _UNCHECKED if "select" in values else self.codes)
+        codes = set(self.codes & UNCHECKED if "select" in values else self.codes)
         steps = [(selector, False) for key in ("select", "extend-select") for selector in _words(values, key)]
         steps += [(selector, True) for selector in _words(values, "ignore")]
         # The narrower selector wins, and `ignore` wins a tie.
@@ -113,9 +116,16 @@ def read(folder: str) -> Settings | None:
             continue
         try:
             data = Path(path).read_bytes()
-            # A file that never mentions this tool is not ours to judge: it may be a template, or broken.
-            mentioned = re.search(rb"(?i)autograd.?lint", data.replace(b"\0", b""))
-            if mentioned and (values := parse(data.decode("utf-8-sig"))) is not None:
+            if not re.search(rb"(?i)autograd.?lint", data.replace(b"\0", b"")):
+                continue
+            try:
+                values = parse(data.decode("utf-8-sig"))
+            except ValueError:
+                # A file with no section of ours is not ours to judge: it may be a template, or broken.
+                if _OUR_HEADING.search(data.replace(b"\0", b"")):
+                    raise
+                continue
+            if values is not None:
                 return Settings().updated(values, os.path.abspath(folder))
         except UnicodeDecodeError as error:
             raise SettingsError(f"{path}: save it as UTF-8 ({error})") from error
@@ -147,7 +157,7 @@ def _from_cfg(text: str) -> Mapping[str, object] | None:
     try:
         parser.read_file(re.split(r"\r\n?|\n", text), "setup.cfg")
     except configparser.Error as error:
-        raise SettingsError(" ".join(str(error).split())) from error
+        raise ValueError(" ".join(str(error).split())) from error
     names = (_SECTION, f"tool:{_SECTION}")
     _refuse_misspelt(parser.sections(), *names)
     return next((dict(parser[name]) for name in names if name in parser), None)

@@ -1,9 +1,11 @@
 """The flags of the command."""
 
 import argparse
-from typing import NoReturn
+import os
+from typing import Any, NoReturn
 
 from autograd_lint import __version__
+from autograd_lint.cli import terminal
 from autograd_lint.settings import KEYS
 
 STDIN = "-"
@@ -28,6 +30,26 @@ class UsageError(Exception):
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        """argparse hides a failure to write."""
+        terminal.write(file, message)
+
+
+def add_selection(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("selection", "RULES are codes, prefixes or names, separated by commas.")
+    for flag, text in (
+        ("--select", "check these rules in place of the configured ones"),
+        ("--extend-select", "check these rules as well"),
+        ("--ignore", "do not check these rules"),
+    ):
+        group.add_argument(flag, dest=flag.removeprefix("--"), action="append", metavar="RULES", help=text)
+    return group
+
+
+def selection(arguments: argparse.Namespace) -> dict[str, str]:
+    """The flags that stand for settings, as `Settings.updated` takes them."""
+    return {key: ",".join(given) for key in KEYS if (given := getattr(arguments, key, None))}
 
 
 def parse_lint(argv: list[str]) -> argparse.Namespace:
@@ -54,11 +76,8 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
     fixes.add_argument("--fix", action="store_true", help="repair the findings whose repair is certain")
     fixes.add_argument("--diff", action="store_true", help="print the repairs as a patch, and change nothing")
 
-    chosen = parser.add_argument_group("selection", "RULES are codes, prefixes or names, separated by commas.")
+    chosen = add_selection(parser)
     for flag, metavar, text in (
-        ("--select", "RULES", "check these rules in place of the configured ones"),
-        ("--extend-select", "RULES", "check these rules as well"),
-        ("--ignore", "RULES", "do not check these rules"),
         ("--per-file-ignores", "PATTERN:RULES", "do not check these rules in matching files"),
         ("--exclude", "PATTERNS", "skip matching files and folders, unless they are named"),
     ):
@@ -67,16 +86,24 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
 
     # Before Python 3.12, parse_intermixed_args takes what follows `--` for flags.
     end = argv.index("--") if "--" in argv else len(argv)
-    arguments = parser.parse_intermixed_args(argv[:end])
-    arguments.paths = [*arguments.paths, *argv[end + 1 :]] or [STDIN if arguments.stdin_filename else "."]
+    # pre-commit puts the names of files after the flags, with no `--` between.
+    dashed = [word for word in argv[:end] if word.startswith("-") and _is_file(word)]
+    arguments = parser.parse_intermixed_args([word for word in argv[:end] if word not in dashed])
+    arguments.paths = [*arguments.paths, *dashed, *argv[end + 1 :]] or [STDIN if arguments.stdin_filename else "."]
     if arguments.stdin_filename and STDIN not in arguments.paths:
         parser.error('--stdin-filename needs "-" as the path')
     if arguments.fix and STDIN in arguments.paths and len(arguments.paths) > 1:
         parser.error("--fix prints the repaired standard input, so it takes no other path with it")
     if arguments.diff and arguments.format != "readable":
         parser.error("--diff prints a patch, so it takes no --format")
-    arguments.settings = {key: ",".join(given) for key in KEYS if (given := getattr(arguments, key))}
+    arguments.settings = selection(arguments)
     return arguments
+
+
+def _is_file(word: str) -> bool:
+    """A stray file named `--fix` must not switch the flag off, so what looks like one needs a suffix."""
+    could_be_flag = word in (STDIN, "-h") or (word.startswith("--") and not word.endswith((".py", ".ipynb")))
+    return not could_be_flag and os.path.isfile(word)
 
 
 def parse_explain(argv: list[str]) -> list[str]:

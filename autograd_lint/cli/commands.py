@@ -2,11 +2,12 @@
 
 import argparse
 import sys
+from contextlib import suppress
 
 from autograd_lint.cli import formats, readable, terminal
 from autograd_lint.cli.arguments import STDIN, UsageError, parse_explain, parse_lint
 from autograd_lint.cli.checking import Mode, Report, check_all
-from autograd_lint.cli.discovery import discover
+from autograd_lint.cli.discovery import Discovery
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand
 from autograd_lint.text import inert
@@ -21,7 +22,12 @@ def explain_or_lint(argv: list[str]) -> int:
         return _lint(parse_lint(argv))
     except (UsageError, SettingsError, OSError) as error:
         _complain(str(error))
-        return FAILED
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        _complain("this is a bug in autograd-lint, not in your code; please report it")
+    return FAILED
 
 
 def _explain(selectors: list[str]) -> int:
@@ -45,7 +51,8 @@ def _explain(selectors: list[str]) -> int:
 
 def _lint(arguments: argparse.Namespace) -> int:
     mode: Mode = "diff" if arguments.diff else "fix" if arguments.fix else "check"
-    targets = discover(arguments.paths, arguments.settings, arguments.stdin_filename, arguments.force_exclude)
+    discovery = Discovery(arguments.settings, arguments.force_exclude)
+    targets = discovery.targets(arguments.paths, arguments.stdin_filename)
     standard_input = _read_standard_input() if STDIN in arguments.paths else b""
     with terminal.Progress(sys.stderr) as progress:
         reports = check_all(targets, standard_input, mode, progress)
@@ -65,7 +72,7 @@ def _lint(arguments: argparse.Namespace) -> int:
         else:
             terminal.write(stream, formats.RENDERERS[arguments.format](reports))
             stream = sys.stderr
-    terminal.write(stream, readable.summary(reports, len(targets), mode, terminal.painter(stream)))
+    terminal.write(stream, readable.summary(reports, len(targets), discovery.gaps, mode, terminal.painter(stream)))
     return _status(reports, arguments.exit_zero)
 
 
@@ -85,4 +92,6 @@ def _status(reports: list[Report], exit_zero: bool) -> int:
 
 
 def _complain(message: str) -> None:
-    terminal.write(sys.stderr, f"autograd-lint: error: {inert(message)}\n")
+    # Where even this cannot be written, the exit status is all that is left.
+    with suppress(OSError):
+        terminal.write(sys.stderr, f"autograd-lint: error: {inert(message)}\n")

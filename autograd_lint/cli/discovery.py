@@ -1,22 +1,23 @@
 """From the paths on the command line to the files to check, each with its settings."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_lint import settings as configuration
+from autograd_lint.cli import git
 from autograd_lint.cli.arguments import STDIN, UsageError
-from autograd_lint.cli.gitignore import GitIgnore
-from autograd_lint.settings import Settings
+from autograd_lint.cli.documents import Gap
+from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 _SUFFIXES = (".py", ".ipynb")
 _SKIPPED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", "node_modules"}
     | {".eggs", ".nox", ".pixi", ".tox", ".venv", "venv", "__pypackages__", "site-packages"}
 )
-_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+# The last marks any tool's cache: https://bford.info/cachedir/
+_FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class Target(NamedTuple):
@@ -25,24 +26,45 @@ class Target(NamedTuple):
     from_stdin: bool = False
 
 
-def discover(paths: list[str], flags: Mapping[str, str], stdin_name: str | None, force_exclude: bool) -> list[Target]:
-    """Each file once, in the order given, and by name within a folder."""
-    if missing := [path for path in paths if path != STDIN and not os.path.exists(path)]:
-        raise UsageError(f"no such file or folder: {', '.join(missing)}")
-    here = os.getcwd()
+class Discovery:
+    def __init__(self, flags: Mapping[str, str], force_exclude: bool) -> None:
+        self._flags, self._force_exclude = flags, force_exclude
+        self._settings: dict[str, Settings] = {}
+        self._skipped: dict[str, Gap] = {}
+        self.gaps: Counter[Gap] = Counter()
 
-    @cache
-    def with_flags(settings: Settings) -> Settings:
-        return settings.updated(flags, here)
+    def targets(self, paths: list[str], stdin_name: str | None = None) -> list[Target]:
+        """Each file once, in the order given, and by name within a folder."""
+        if missing := [path for path in paths if path != STDIN and not os.path.exists(path)]:
+            raise UsageError(f"no such file or folder: {', '.join(missing)}")
+        targets: dict[str, Target] = {}
+        for given in paths:
+            path = (stdin_name or "stdin") if given == STDIN else given
+            is_folder = given != STDIN and os.path.isdir(path)
+            settings = self._settings_in(path if is_folder else os.path.dirname(path))
+            if self._force_exclude and settings.excludes(path):
+                self._skipped[os.path.abspath(path)] = Gap.EXCLUDED
+                continue
+            found = self._walk(path, settings) if is_folder else [Target(path, settings, given == STDIN)]
+            for target in found:
+                # Overlapping arguments are the only way to meet a path twice.
+                key = os.path.abspath(target.path) if len(paths) > 1 else target.path
+                if target.from_stdin or key not in targets:
+                    targets[key] = target
+        self.gaps.update(gap for path, gap in self._skipped.items() if path not in targets)
+        return list(targets.values())
 
-    @cache
-    def settings_in(folder: str) -> Settings:
-        return with_flags(configuration.load(Path(folder)))
+    def _settings_in(self, folder: str) -> Settings:
+        if folder not in self._settings:
+            self._settings[folder] = load(Path(folder)).updated(self._flags, os.getcwd())
+        return self._settings[folder]
 
-    def walk(named: str) -> Iterator[Target]:
-        pending = [(named, settings_in(named).sparing(named), GitIgnore.above(named))]
+    def _walk(self, named: str, settings: Settings) -> Iterator[Target]:
+        # None: git has not been asked, since nothing so far could make it ignore a path.
+        ignored = git.ignored_in(named) if git.repository_top(named) or os.path.exists(".gitignore") else None
+        pending = [(named, settings.sparing(named), ignored)]
         while pending:
-            folder, settings, ignore = pending.pop()
+            folder, settings, ignored = pending.pop()
             try:
                 with os.scandir(folder) as listing:
                     entries = {entry.name: entry for entry in listing}
@@ -51,43 +73,36 @@ def discover(paths: list[str], flags: Mapping[str, str], stdin_name: str | None,
                 yield Target(folder, settings)
                 continue
             if folder != named:
-                if not _ENVIRONMENT_MARKS.isdisjoint(entries):
+                if any(mark in entries for mark in _FOREIGN_MARKS):
                     continue
-                if any(name in entries for name in configuration.FILE_NAMES) and (own := configuration.read(folder)):
-                    settings = with_flags(own)
-            ignore = ignore.within(folder, entries)
+                if any(name in entries for name in FILE_NAMES) and (own := read(folder)):
+                    settings = own.updated(self._flags, os.getcwd())
+            if (".git" in entries and folder != named) or (".gitignore" in entries and ignored is None):
+                ignored = git.ignored_in(folder)
             inner = []
             for name, entry in sorted(entries.items()):
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if name in _SKIPPED_FOLDERS if is_folder else not _is_source(entry):
                     continue
                 path = entry.path.removeprefix(os.curdir + os.sep)
-                if ignore.ignores(name, is_folder) or settings.excludes(path):
-                    continue
-                if is_folder:
-                    inner.append((path, settings, ignore.entering(name)))
+                if ignored and os.path.normpath(path) in ignored:
+                    self._skip(path, Gap.IGNORED)
+                elif settings.excludes(path):
+                    self._skip(path, Gap.EXCLUDED)
+                elif is_folder:
+                    inner.append((path, settings, ignored))
                 else:
                     yield Target(path, settings)
             pending += reversed(inner)
 
-    targets: dict[str, Target] = {}
-    for given in paths:
-        path = (stdin_name or "stdin") if given == STDIN else given
-        is_folder = given != STDIN and os.path.isdir(path)
-        settings = settings_in(path if is_folder else os.path.dirname(path))
-        if force_exclude and settings.excludes(path):
-            continue
-        for target in walk(path) if is_folder else [Target(path, settings, given == STDIN)]:
-            # Overlapping arguments are the only way to meet a path twice.
-            key = os.path.abspath(target.path) if len(paths) > 1 else target.path
-            if target.from_stdin or key not in targets:
-                targets[key] = target
-    return list(targets.values())
+    def _skip(self, path: str, gap: Gap) -> None:
+        if not any(os.path.exists(os.path.join(path, mark)) for mark in _FOREIGN_MARKS):
+            self._skipped[os.path.abspath(path)] = gap
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:
     """A broken link counts, so that it is reported, unless it is an Emacs lock. A pipe would block, and does not."""
-    if not entry.name.endswith(_SUFFIXES) or entry.name.startswith(".#"):
+    if not entry.name.lower().endswith(_SUFFIXES) or entry.name.startswith(".#"):
         return False
     if entry.is_symlink():
         return os.path.isfile(entry) or not os.path.exists(entry)

@@ -5,12 +5,26 @@ import io
 import tokenize
 import warnings
 from collections.abc import Iterable
+from enum import Enum
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from autograd_lint.findings import Edit
+from autograd_lint.findings import Edit, Finding
 from autograd_lint.static.source.modules import MOST_CHARACTERS
+
+
+class Gap(Enum):
+    """What was not checked, and why. The summary counts each."""
+
+    NOT_ANALYSED = "Function", "that could not be analysed in full"
+    TOO_HARD = "file", "that could not be analysed"
+    UNREADABLE = "file", "that could not be read"
+    SILENCED = "file", "with every rule silenced"
+    FOREIGN_NOTEBOOK = "notebook", "in another language"
+    CELL = "cell", "that could not be read as Python"
+    EXCLUDED = "path", "that the settings exclude"
+    IGNORED = "path", "that git ignores"
 
 
 class UnreadableError(Exception):
@@ -21,9 +35,18 @@ class UnreadableError(Exception):
         self.line = line
 
 
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
 class Document(Protocol):
+    data: bytes
     # What the engine checks. Findings count their lines in it.
     text: str
+    # Parts that may hold autograd code, and are not in `text`.
+    gaps: list[Gap]
 
     @property
     def lines(self) -> list[str]:
@@ -36,13 +59,17 @@ class Document(Protocol):
     def locate(self, line: int) -> tuple[int | None, int]:
         """The cell, if there are cells, and the line that the user sees."""
 
+    def placed(self, finding: Finding) -> Finding:
+        """A finding of `text`, with its columns as in `lines`."""
+
     def edited(self, edits: Iterable[Edit]) -> bytes:
         """The file with these edits, which do not overlap. Raises ValueError if any other byte would change."""
 
 
 class Script:
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self.data = data
+        self.gaps: list[Gap] = []
         try:
             self._encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
             self.text = data.decode(self._encoding)
@@ -65,14 +92,21 @@ class Script:
     def locate(self, line: int) -> tuple[int | None, int]:
         return None, line
 
+    def placed(self, finding: Finding) -> Finding:
+        return finding
+
     def edited(self, edits: Iterable[Edit]) -> bytes:
-        if self.text.encode(self._encoding) != self._data:
+        if self.text.encode(self._encoding) != self.data:
             raise ValueError(f"{self._encoding} would spell other characters in it differently")
-        return apply_edits(self.lines, edits).encode(self._encoding)
+        return spliced(self.text, splices(self.lines, edits)).encode(self._encoding)
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
 
 
 def open_document(path: str, data: bytes) -> Document:
-    if path.endswith(".ipynb"):
+    if is_notebook(path):
         from autograd_lint.cli.notebooks import Notebook
 
         return Notebook(data)
@@ -90,10 +124,10 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def apply_edits(lines: list[str], edits: Iterable[Edit], first_line: int = 1) -> str:
-    """The text with the edits made. A new line ends as the line where its edit starts does."""
-    text, starts = "".join(lines), [0, *accumulate(map(len, lines))]
-    pieces, done = [], 0
+def splices(lines: list[str], edits: Iterable[Edit], first_line: int = 1) -> list[Splice]:
+    """The edits by offset in the text, in order. A new line ends as the line where its edit starts does."""
+    starts = [0, *accumulate(map(len, lines))]
+    found = []
     for edit in sorted(edits, key=span):
         first, last = edit.line - first_line, edit.end_line - first_line
         if not 0 <= first <= last <= len(lines):
@@ -101,8 +135,16 @@ def apply_edits(lines: list[str], edits: Iterable[Edit], first_line: int = 1) ->
         # The last line may have no ending of its own.
         endings = [line[len(line.rstrip("\r\n")) :] for line in lines[max(first - 1, 0) : first + 1]]
         ending = next(filter(None, reversed(endings)), "\n")
-        pieces += [text[done : starts[first] + edit.column - 1], edit.text.replace("\n", ending)]
-        done = starts[last] + edit.end_column - 1
+        start, end = starts[first] + edit.column - 1, starts[last] + edit.end_column - 1
+        found.append(Splice(start, end, edit.text.replace("\n", ending)))
+    return found
+
+
+def spliced(text: str, changes: Iterable[Splice]) -> str:
+    pieces, done = [], 0
+    for start, end, new in changes:
+        pieces += [text[done:start], new]
+        done = end
     return "".join(pieces) + text[done:]
 
 

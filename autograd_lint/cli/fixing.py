@@ -5,10 +5,11 @@ import errno
 import io
 import os
 import shutil
+import signal
 import tempfile
 from bisect import bisect_left, insort
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autograd_lint.cli.documents import Document, open_document, parse_error, span
@@ -54,6 +55,24 @@ def replace_file(path: str, old: bytes, new: bytes) -> None:
     # A rename needs only the folder to be writable, and would pass over the file's own protection.
     if not os.access(real, os.W_OK) or not status.st_mode & 0o222:
         raise PermissionError(errno.EACCES, "it is read-only")
+    with _signals_held():
+        _swap(real, status, old, new)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A signal that ends the process runs no `finally`, so it waits until the temporary file is gone."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _swap(real: Path, status: os.stat_result, old: bytes, new: bytes) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=real.parent, prefix=".autograd-lint-", suffix=".tmp")
     try:
         with open(descriptor, "wb") as file:

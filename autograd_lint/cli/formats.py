@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_lint.cli.checking import Report
+from autograd_lint.cli.git import workspace_path
 from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Finding
 from autograd_lint.text import inert, inert_json
@@ -52,7 +53,7 @@ def _github(reports: list[Report]) -> str:
 
 
 def _annotation(report: Report, finding: Finding) -> str:
-    properties: dict[str, object] = {"title": f"{finding.code} {finding.name}", "file": nearby(finding.path)}
+    properties: dict[str, object] = {"title": f"{finding.code} {finding.name}", "file": workspace_path(finding.path)}
     # A line of a cell is no line of the notebook's file.
     if report.locate(finding.line)[0] is None:
         last, end_column = finding.end or (finding.line, finding.column)

@@ -5,23 +5,41 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from autograd_lint.cli.documents import UnreadableError, apply_edits, parse_error, refuse_if_too_long, split_lines
-from autograd_lint.findings import Edit
+from autograd_lint.cli.documents import (
+    Gap,
+    Splice,
+    UnreadableError,
+    parse_error,
+    refuse_if_too_long,
+    spliced,
+    splices,
+    split_lines,
+)
+from autograd_lint.findings import Edit, Finding
+from autograd_lint.static import may_hold_autograd
 
 # Cell magics whose body is Python that runs in the notebook's own namespace.
 _PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time", "timeit"})
 _CELL_MAGIC = re.compile(r"(?:\s*#.*\n)*\s*%%(\w+)")
 _IPYTHON_LINE = re.compile(
-    r"""(?P<kept>\s*(?:[\w.,()\[\]*\s]+=\s*(?=[%!]))?)
-    (?: [%!?] | [/,;]\w | [\w.*]+\?\??\s*$
+    r"""(?P<kept>\s*(?:[^%!\s].*?=\s*(?=%[%\w]|!(?!=)))?)
+    (?: [%!?] | [/,;]\w | .*\?\s*$
       | (?:cat|cd|conda|cp|env|ll|load_ext|ls|matplotlib|mkdir|mv|pip|rm|run|time|timeit|uv)\s+[^\s=(] )""",
     re.VERBOSE,
+)
+# What starts a pasted session, and the prompts of its lines.
+_PROMPTS = (
+    (re.compile(r"\s*>>>( |$)"), re.compile(r"[ \t]*(>>>|\.\.\.)( |(?=\r?$))")),
+    (re.compile(r"(\[(nav|ins)\] )?In \[\d+\]: "), re.compile(r"(\[(nav|ins)\] )?In \[\d+\]: |[ \t]*\.{3,}: ?")),
 )
 # Each one costs another parse of its cell.
 _MOST_MAGICS = 500
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_JSON_CHARACTER = re.compile(r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.")
 
 
 class _Cell(NamedTuple):
@@ -33,20 +51,27 @@ class _Cell(NamedTuple):
 
 class Notebook:
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self.data = data
         self._cells: list[_Cell] = []
         self.lines: list[str] = []
         self.set_aside: list[tuple[int, str]] = []
+        self.gaps: list[Gap] = []
+        # The width of the pasted prompt, for each line of a cell that has any.
+        self._prompts: dict[int, int] = {}
         code: list[str] = []
-        cells = _code_cells(data)
+        cells = self._python_cells()
         refuse_if_too_long(sum(len(source) for _, source in cells))
         for number, source in cells:
             lines = split_lines(source)
             # The line before each cell can open a block, since IPython allows a whole cell to be indented.
             cell = _Cell(number, len(self.lines) + 2, lines)
-            python, parses = _as_python(lines)
+            widths = _prompt_widths(lines)
+            if any(widths):
+                self._prompts.update(enumerate(widths, cell.first_line))
+            python, parses = _as_python([line[width:] for line, width in zip(lines, widths, strict=True)])
             if not parses:
                 self.set_aside.append((cell.first_line - 1, "".join(python)))
+                self._pass_over(source)
             code += python if parses else ["\n"] * len(python)
             self.lines += ["\n", *lines]
             self._cells.append(cell)
@@ -56,19 +81,31 @@ class Notebook:
         cell = self._cell_at(line)
         return cell.number, max(line - cell.first_line + 1, 1)
 
+    def placed(self, finding: Finding) -> Finding:
+        if finding.line not in self._prompts:
+            return finding
+        end = finding.end and (finding.end[0], finding.end[1] + self._prompts.get(finding.end[0], 0))
+        # A repair would have to write prompts.
+        return replace(finding, column=finding.column + self._prompts[finding.line], end=end, fix=())
+
     def edited(self, edits: Iterable[Edit]) -> bytes:
-        """Only the changed strings are written anew: outputs, metadata and the layout of the JSON stay as they are."""
+        """Only the changed code is written anew: outputs, metadata and the layout of the JSON stay as they are."""
+        edits = list(edits)
+        if any(edit.line in self._prompts for edit in edits):
+            raise ValueError("the repair reaches into a cell with pasted prompts")
         by_number: dict[int, list[Edit]] = defaultdict(list)
         for edit in edits:
             by_number[self._cell_at(edit.line).number].append(edit)
-        raw = self._data.decode("utf-8")
-        notebook = json.loads(self._data)
+        raw = self.data.decode("utf-8")
+        notebook = json.loads(self.data)
         spans = _source_spans(raw, notebook["cells"])
         for cell in reversed(self._cells):
             if cell.number in by_number:
                 start, end = spans[cell.number]
-                source = apply_edits(cell.lines, by_number[cell.number], cell.first_line)
-                written = _respelt(raw[start:end], source, ascii_only=self._data.isascii())
+                changes = splices(cell.lines, by_number[cell.number], cell.first_line)
+                written = spliced(raw[start:end], _in_json(raw[start:end], changes, self.data.isascii()))
+                if "".join(json.loads(written)) != spliced("".join(cell.lines), changes):
+                    raise ValueError("the repair could not be written as JSON; please report this as a bug")
                 raw = raw[:start] + written + raw[end:]
                 notebook["cells"][cell.number - 1]["source"] = json.loads(written)
         data = raw.encode("utf-8")
@@ -79,32 +116,56 @@ class Notebook:
     def _cell_at(self, line: int) -> _Cell:
         return self._cells[max(bisect_right(self._cells, line + 1, key=lambda cell: cell.first_line) - 1, 0)]
 
+    def _python_cells(self) -> list[tuple[int, str]]:
+        try:
+            notebook = json.loads(self.data)
+        except (ValueError, RecursionError) as error:
+            raise UnreadableError(f"the notebook is not valid JSON: {error}") from error
+        cells = []
+        try:
+            if not _is_python(notebook.get("metadata") or {}):
+                self.gaps.append(Gap.FOREIGN_NOTEBOOK)
+                return []
+            for number, cell in enumerate(notebook["cells"], 1):
+                if cell["cell_type"] == "code":
+                    source = "".join(cell["source"])
+                    magic = _CELL_MAGIC.match(source)
+                    if magic and magic[1] not in _PYTHON_CELL_MAGICS:
+                        self._pass_over(source)
+                    else:
+                        cells.append((number, source))
+                elif cell["cell_type"] not in ("markdown", "raw"):
+                    # A later minor version of the format may add types.
+                    self.gaps.append(Gap.CELL)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UnreadableError("the file is not a notebook of format 4; open it in Jupyter and save it") from error
+        return cells
 
-def _code_cells(data: bytes) -> list[tuple[int, str]]:
-    try:
-        notebook = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"the notebook is not valid JSON: {error}") from error
-    try:
-        metadata = notebook.get("metadata") or {}
-        kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
-        if "python" not in (details.get("name") or kernel.get("language") or "python").lower():
-            return []
-        cells = list(enumerate(notebook["cells"], 1))
-        for number, cell in cells:
-            if cell["cell_type"] not in ("code", "markdown", "raw"):
-                raise UnreadableError(f"cell {number} has the unknown type {cell['cell_type']!r}")
-        return [(number, "".join(cell["source"])) for number, cell in cells if cell["cell_type"] == "code"]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise UnreadableError("the file is not a notebook of format 4; open it in Jupyter and save it") from error
+    def _pass_over(self, source: str) -> None:
+        if may_hold_autograd(source.encode(errors="replace")):
+            self.gaps.append(Gap.CELL)
+
+
+def _is_python(metadata: dict[str, Any]) -> bool:
+    """Kernels such as PySpark and Sage have names of their own, and say in other fields that they run Python."""
+    kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
+    language = details.get("name") or kernel.get("language") or "python"
+    return re.search(r"(?i)python|pyspark|\.py\b", f"{language} {details}") is not None
+
+
+def _prompt_widths(lines: list[str]) -> list[int]:
+    """As in IPython, one of the first two lines decides whether a cell is a pasted session."""
+    first_two = [line.rstrip("\r\n") for line in lines if line.strip()][:2]
+    for start, prompt in _PROMPTS:
+        if any(map(start.match, first_two)):
+            return [match.end() if match else 0 for match in map(prompt.match, lines)]
+    return [0] * len(lines)
 
 
 def _as_python(cell: list[str]) -> tuple[list[str], bool]:
     """A heading line and one line of Python for each of the cell's, and whether they parse."""
     lines = ["\n", *(line.rstrip("\r\n") + "\n" for line in cell)]
     if magic := _CELL_MAGIC.match("".join(lines)):
-        if magic[1] not in _PYTHON_CELL_MAGICS:
-            return ["\n"] * len(lines), True
         lines[magic[0].count("\n")] = "\n"
     if next((line for line in lines if line.strip()[:1] not in ("", "#")), "").startswith((" ", "\t")):
         lines[0] = "if True:\n"
@@ -152,12 +213,25 @@ def _source_spans(raw: str, cells: list[dict[str, Any]]) -> dict[int, tuple[int,
     return spans
 
 
-def _respelt(old: str, source: str, ascii_only: bool) -> str:
-    """The source as JSON in the manner of `old`, which is one string or a list of lines."""
-    strings = list(_JSON_STRING.finditer(old))
-    spelling = {json.loads(string[0]): string[0] for string in strings}
-    opening, closing = old[: strings[0].start()], old[strings[-1].end() :]
-    separator = old[strings[0].end() : strings[1].start()] if len(strings) > 1 else "," + opening[1:]
-    parts = split_lines(source) if opening else [source]
-    spelt = [spelling.get(part) or json.dumps(part, ensure_ascii=ascii_only) for part in parts]
-    return opening + separator.join(spelt) + closing
+def _in_json(raw: str, changes: list[Splice], ascii_only: bool) -> list[Splice]:
+    """Changes to a source as changes to its JSON, which is one string or a list of lines."""
+    strings = list(_JSON_STRING.finditer(raw))
+    offsets = [
+        character.start()
+        for string in strings
+        for character in _JSON_CHARACTER.finditer(raw, string.start() + 1, string.end() - 1)
+    ]
+    offsets.append(strings[-1].end() - 1)
+    # What stands before each string, such as a line end and an indent. A new line is set off as its neighbour is.
+    margins = [raw[1 : strings[0].start()], *(raw[a.end() : b.start()] for a, b in pairwise(strings))]
+    found = []
+    for start, end, text in changes:
+        spelt = []
+        for line in split_lines(text):
+            spelt.append(json.dumps(line, ensure_ascii=ascii_only)[1:-1])
+            if raw.startswith("[") and line.endswith(("\n", "\r")):
+                following = bisect_right(strings, offsets[start], key=re.Match.start)
+                margin = margins[min(following, len(strings) - 1)]
+                spelt.append(f'"{margin}"' if "," in margin else f'",{margin}"')
+        found.append(Splice(offsets[start], offsets[end], "".join(spelt)))
+    return found

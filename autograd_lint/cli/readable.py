@@ -3,6 +3,7 @@
 from collections import Counter
 
 from autograd_lint.cli.checking import Mode, Report
+from autograd_lint.cli.documents import Gap
 from autograd_lint.cli.formats import position, related_places
 from autograd_lint.cli.terminal import Painter
 from autograd_lint.findings import Finding
@@ -11,14 +12,17 @@ from autograd_lint.text import inert, plural, table, width
 _INDENT = " " * 6
 _MOST_COLUMNS = 160
 _MOST_LINES = 6
+_WHOLE_FILES = (Gap.TOO_HARD, Gap.UNREADABLE, Gap.SILENCED, Gap.FOREIGN_NOTEBOOK)
 
 
 def findings(reports: list[Report], paint: Painter) -> str:
     return "".join(_block(report, finding, paint) for report in reports for finding in report.findings)
 
 
-def summary(reports: list[Report], files: int, mode: Mode, paint: Painter) -> str:
+def summary(reports: list[Report], files: int, skipped: Counter[Gap], mode: Mode, paint: Painter) -> str:
     """It counts what was checked, so that checking nothing never looks like success."""
+    gaps = sum((report.gaps for report in reports), skipped)
+    files -= sum(gaps[gap] for gap in _WHOLE_FILES)
     functions = sum(report.functions for report in reports)
     holding = sum(report.functions > 0 for report in reports)
     remaining = [finding for report in reports for finding in report.findings]
@@ -33,7 +37,11 @@ def summary(reports: list[Report], files: int, mode: Mode, paint: Painter) -> st
     if fixable:
         parts.append(f"{fixable} fixable")
     scope = f"{holding} of {plural(files, 'file')}" if 0 < holding < files else plural(files, "file")
-    return f"Checked {plural(functions, 'Function')} in {scope}: {', '.join(parts)}.\n"
+    text = f"Checked {plural(functions, 'Function')} in {scope}: {', '.join(parts)}."
+    if gaps:
+        counts = [f"{plural(gaps[gap], gap.value[0])} {gap.value[1]}" for gap in Gap if gaps[gap]]
+        text += f" {paint('Not checked:', 'warning')} {', '.join(counts)}."
+    return text + "\n"
 
 
 def _block(report: Report, finding: Finding, paint: Painter) -> str:

@@ -1,13 +1,14 @@
 """Findings as a SARIF 2.1.0 log, for code scanning."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from autograd_lint import __version__
 from autograd_lint.cli.checking import Report
-from autograd_lint.cli.terminal import nearby
+from autograd_lint.cli.git import workspace_path
 from autograd_lint.findings import Finding
 from autograd_lint.rules import RULES, Rule
 from autograd_lint.rules.explanation import explain, summary
@@ -30,9 +31,9 @@ def _rule(rule: Rule) -> Json:
     return {
         "id": rule.code,
         "name": rule.name,
-        "shortDescription": {"text": summary(rule)},
-        "fullDescription": {"text": summary(rule)},
-        "help": {"text": explain(rule)},
+        "shortDescription": {"text": _literal(summary(rule))},
+        "fullDescription": {"text": _literal(summary(rule))},
+        "help": {"text": _literal(explain(rule))},
         "defaultConfiguration": {"level": rule.severity, "enabled": rule.default},
     }
 
@@ -41,17 +42,22 @@ def _result(report: Report, finding: Finding, rule_index: int) -> Json:
     region = {"startColumn": finding.column}
     if finding.end:
         region |= {"endLine": finding.end[0], "endColumn": finding.end[1]}
-    text = finding.message + f"\nhelp: {finding.help}" * bool(finding.help)
-    related = [
-        {"id": number, **_location(report, place.path, place.line, {})}
-        | {"message": _message(report, place.path, place.line, place.message)}
-        for number, place in enumerate(finding.related, 1)
-    ]
+    lines = [_literal(_in_cell(report, finding.path, finding.line, finding.message))]
+    related = []
+    for number, place in enumerate(finding.related, 1):
+        text = _in_cell(report, place.path, place.line, place.message)
+        location = _location(report, place.path, place.line, {})
+        related.append({"id": number, **location, "message": {"text": _literal(text)}})
+        # GitHub shows a related location only where the message links to it.
+        label = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
+        lines.append(f"[{_without_placeholders(label)}]({number})")
+    if finding.help:
+        lines.append(f"help: {_literal(finding.help)}")
     return {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
         "level": finding.severity,
-        "message": _message(report, finding.path, finding.line, text),
+        "message": {"text": "\n".join(lines)},
         "locations": [_location(report, finding.path, finding.line, region)],
         "relatedLocations": related,
     }
@@ -60,12 +66,20 @@ def _result(report: Report, finding: Finding, rule_index: int) -> Json:
 def _location(report: Report, path: str, line: int, region: Json) -> Json:
     # A line of a cell is no line of the notebook's file: the message gives it.
     region = {"startLine": 1} if report.locate(line, path)[0] else {"startLine": line, **region}
-    file = Path(nearby(path))
+    file = Path(workspace_path(path))
     uri = file.as_uri() if file.is_absolute() else quote(os.fsencode(file.as_posix()))
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
 
 
-def _message(report: Report, path: str, line: int, text: str) -> Json:
+def _in_cell(report: Report, path: str, line: int, text: str) -> str:
     cell, line = report.locate(line, path)
-    # Viewers take `[text](target)` for a link.
-    return {"text": f"cell {cell}, line {line}: " * bool(cell) + text.replace("](", r"\](")}
+    return f"cell {cell}, line {line}: {text}" if cell else text
+
+
+def _literal(text: str) -> str:
+    """Viewers take `[text](target)` for a link."""
+    return _without_placeholders(text).replace("](", r"\](")
+
+
+def _without_placeholders(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -28,11 +28,16 @@ def write(stream: TextIO | None, output: str | bytes) -> None:
     if stream is None:
         return
     try:
-        if isinstance(output, bytes):
-            stream.buffer.write(output)
-        else:
-            encoding = stream.encoding or "utf-8"
-            stream.write(output.encode(encoding, "backslashreplace").decode(encoding))
+        if isinstance(output, str) and not hasattr(stream, "buffer"):
+            stream.write(output)
+            return
+        if isinstance(output, str):
+            output = output.replace("\n", os.linesep).encode(stream.encoding, "backslashreplace")
+        stream.flush()
+        # An unbuffered stream may take only a part, and the text layer would drop the rest in silence.
+        rest = memoryview(output)
+        while rest:
+            rest = rest[stream.buffer.write(rest) :]
         stream.flush()
     except OSError as error:
         # Python flushes again as it exits, and would fail again.

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import sys
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
 
 
 def _in_process(entry, capsysbinary, monkeypatch):

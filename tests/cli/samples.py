@@ -55,6 +55,11 @@ def notebook(*cells, language="python", **layout):
     return json.dumps(content, **{"indent": 1, "ensure_ascii": False, **layout}) + "\n"
 
 
+def git(*arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *identity, *arguments], capture_output=True, check=True)
+
+
 def python(*arguments, **options):
     """Run a new interpreter."""
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=False, **options)

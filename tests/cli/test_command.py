@@ -1,5 +1,6 @@
 import os
 import pty
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -211,3 +212,45 @@ def test_progress_only_on_a_terminal_once_the_run_is_long(command, on_terminal, 
     monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0)
     assert on_terminal("stderr") == "\rChecking file 1 of 1\r" + " " * 20 + "\r"
     assert command().err == ""
+
+
+def test_a_file_whose_name_starts_with_a_dash_needs_no_separator(command, flagged):
+    save("-x.py"), save("-old/a.py"), save("--fix")
+    assert flagged("--force-exclude", "-x.py", "-old/a.py") == ["-old/a.py", "-x.py"]
+    assert "1 fixed" in command("--fix", "-x.py").out
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "gap"),
+    [
+        ("a.py", BROKEN, ["--ignore=AGL001"], "1 file that could not be read"),
+        ("a.py", BAD.encode("utf-16"), ["--ignore=AGL001"], "1 file that could not be read"),
+        ("a.py", "# flake8: noqa\n" + BAD, [], "1 file with every rule silenced"),
+        ("a.py", "# flake8: noqa: AGL\n" + BAD, [], "1 file with every rule silenced"),
+        ("a.py", BAD, ["--per-file-ignores=a.py:AGL"], "1 file with every rule silenced"),
+        ("old/a.py", BAD, ["--exclude=old"], "1 path that the settings exclude"),
+        ("a.ipynb", notebook(BAD, language="julia"), [], "1 notebook in another language"),
+    ],
+    ids=range(7),
+)
+def test_what_was_not_checked_is_counted_as_such(command, name, content, flags, gap):
+    save("good.py", GOOD), save(name, content)
+    assert command(*flags).out == f"Checked 1 Function in 1 file: no findings. Not checked: {gap}.\n"
+
+
+@pytest.mark.parametrize("arguments", [["--exit-zero"], ["--help"]])
+def test_output_that_is_cut_short_is_a_failure(arguments):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    save("ops.py")
+    with open("log", "wb") as log:
+        command = [sys.executable, "-uBm", "autograd_lint", *arguments]
+        assert subprocess.run(command, stdout=log, stderr=log, preexec_fn=limit).returncode == 2
+
+
+def test_a_crash_is_shown_as_ours(command, monkeypatch):
+    save("ops.py")
+    monkeypatch.setattr(static.Project, "check", lambda *arguments: 1 / 0)
+    outcome = command("--exit-zero")
+    assert (outcome.status, "a bug in autograd-lint" in outcome.err) == (2, True)

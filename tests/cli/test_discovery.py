@@ -1,16 +1,15 @@
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from cli.samples import save
+from cli.samples import git, save
 
-from autograd_lint.cli.discovery import discover
+from autograd_lint.cli.discovery import Discovery
 
 
 def found(*paths):
-    return [target.path.replace("\\", "/") for target in discover(list(paths) or ["."], {}, None, False)]
+    return [target.path.replace("\\", "/") for target in Discovery({}, False).targets(list(paths) or ["."])]
 
 
 def test_sources_are_found_in_order_and_once():
@@ -48,7 +47,6 @@ def test_a_folder_that_cannot_be_listed_is_reported(findings, monkeypatch):
     assert {finding["path"]: finding["code"] for finding in findings()} == {"locked": "AGL001", "open/a.py": "AGL204"}
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is the oracle")
 @pytest.mark.parametrize(
     ("outer", "inner"),
     [
@@ -83,5 +81,33 @@ def test_a_named_path_is_checked_although_ignored():
 
 
 def test_an_inner_repository_has_its_own_patterns():
-    save(".gitignore", "a.py\n"), save("inner/.git", "gitdir: elsewhere"), save("inner/a.py"), save("a.py")
+    save(".gitignore", "a.py\n"), git("init", "inner"), save("inner/a.py"), save("a.py")
     assert found() == ["inner/a.py"]
+
+
+def test_a_tracked_file_is_checked_whatever_gitignore_says(command):
+    save(".gitignore", "lib/\n*_gen.py\n"), save("lib/kept.py"), save("lib/built.py"), save("a_gen.py")
+    git("init"), git("add", "--force", "lib/kept.py", "a_gen.py")
+    assert found() == ["a_gen.py", "lib/kept.py"]
+    assert found("lib") == ["lib/built.py", "lib/kept.py"]
+    assert command().out.endswith(" Not checked: 1 path that git ignores.\n")
+
+
+def test_a_worktree_shares_its_repositorys_patterns(monkeypatch):
+    git("init", "main"), git("-C", "main", "commit", "--allow-empty", "-m", "Start")
+    git("-C", "main", "worktree", "add", "../other")
+    save("main/.git/info/exclude", "local.py\n"), save("other/local.py"), save("other/sub/a.py")
+    # As inside a hook.
+    monkeypatch.setenv("GIT_DIR", "elsewhere")
+    assert found("other") == found() == ["other/sub/a.py"]
+
+
+def test_without_git_nothing_is_ignored(monkeypatch):
+    save(".gitignore", "a.py\n"), save("a.py")
+    monkeypatch.setenv("PATH", "")
+    assert found() == ["a.py"]
+
+
+def test_asking_git_runs_nothing_of_the_projects():
+    save("a.py"), git("init"), git("add", "a.py"), git("config", "core.fsmonitor", "touch ran")
+    assert (found(), Path("ran").exists()) == (["a.py"], False)

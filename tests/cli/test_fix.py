@@ -2,11 +2,12 @@ import ast
 import errno
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from cli.samples import BAD, FIXTURES, GOOD, UNFIXABLE, commented, save
+from cli.samples import BAD, FIXTURES, GOOD, UNFIXABLE, commented, python, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -144,3 +145,12 @@ def test_fixes_of_all_fixtures_parse_and_converge(command):
     for path in Path("copy").rglob("*.py"):
         if path.read_bytes() != (FIXTURES / path.relative_to("copy")).read_bytes():
             ast.parse(path.read_bytes())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_temporary_file(number):
+    path = save("ops.py")
+    interrupt = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number:d})"
+    script = f"{interrupt}; from autograd_lint import cli; cli.main(['--fix'])"
+    assert python("-c", script).returncode == -number
+    assert (os.listdir(), path.read_text()) == (["ops.py"], GOOD)

@@ -1,5 +1,7 @@
 import pytest
-from cli.samples import BAD, FIXTURES, GOOD, SURPLUS, python, save
+from cli.samples import BAD, BROKEN, FIXTURES, GOOD, SURPLUS, python, save
+from flake8.api.legacy import get_style_guide
+from flake8.main.options import JobsArgument
 
 from autograd_lint import static
 
@@ -7,7 +9,7 @@ from autograd_lint import static
 def test_command_and_plugin_agree_on_all_fixtures(command, flake8):
     # flake8 reports a syntax error itself, as E999, and calls no plugin.
     ours = command("--format=concise", "--extend-select=AGL9", "--ignore=AGL001", FIXTURES).out.splitlines()
-    theirs = flake8("--isolated", "--select=AGL,AGL9", FIXTURES).out.splitlines()
+    theirs = flake8("--isolated", "--select=AGL,AGL9", "--ignore=AGL001", FIXTURES).out.splitlines()
     assert len(ours) > 100
     assert sorted(ours) == sorted(theirs)
 
@@ -76,3 +78,30 @@ def test_heavy_imports_wait_for_autograd_code(entry, source, loaded):
 def test_it_works_in_flake8s_worker_processes():
     save("a.py"), save("b.py")
     assert python("-m", "flake8", "--jobs=2", "--format=%(code)s").stdout.split() == [b"AGL204", b"AGL204"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reported"),
+    [
+        (["--select=AGL"], ["E999"]),
+        (["--select=F", "--extend-select=AGL2"], ["E999"]),
+        (["--select=AGL", "--extend-ignore=E9"], []),
+        (["--select=AGL", "--ignore=AGL001"], []),
+        (["--select=F"], []),
+    ],
+)
+def test_selecting_our_rules_keeps_syntax_errors(flake8, flags, reported):
+    save("ops.py", BROKEN)
+    assert flake8("--format=%(code)s", *flags).out.split() == reported
+
+
+def test_a_style_guide_can_be_used_again_and_without_paths(capsysbinary):
+    def reported():
+        guide.check_files()
+        return capsysbinary.readouterr().out.decode().split()
+
+    save("ops.py", GOOD), save("use.py", "from ops import Exp\n\nExp.apply(1, 2)\n")
+    guide = get_style_guide(select=["AGL"], format="%(code)s", jobs=JobsArgument("1"))
+    assert reported() == ["AGL305"]
+    save("ops.py", GOOD.replace("ctx, x", "ctx, x, y").replace("grad * result", "grad * result, None"))
+    assert "AGL305" not in reported()

@@ -64,3 +64,12 @@ def test_every_line_is_silenced_as_flake8_would(parts, ending, final_newline):
 def test_a_file_that_does_not_tokenize_keeps_its_comments():
     noqa = Noqa('x = 1  # noqa: AGL001\n"""')
     assert [noqa.silences("AGL001", line) for line in (1, 2, 3)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("codes_listed", "silenced"),
+    [(": E501", False), (":E501,F401", False), (": AGL201", False), (": E501, AGL2", True), (": generated", True)],
+)
+def test_a_comment_for_the_file_keeps_to_its_codes(codes, codes_listed, silenced):
+    save("ops.py", commented(f"\n# flake8: noqa{codes_listed}"))
+    assert codes() == ([] if silenced else ["AGL204"])

@@ -1,9 +1,14 @@
+import ast
 import json
 
 import pytest
 from cli.samples import BAD, BROKEN, GOOD, commented, notebook, save
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from IPython.core.inputtransformer2 import TransformerManager
 
 from autograd_lint.cli import notebooks
+from autograd_lint.findings import Edit
 
 IMPORT, _, CLASS = BAD.partition("\n\n\n")
 
@@ -30,12 +35,18 @@ def test_findings_go_by_cell_and_line(command, findings):
         "torch.exp?\n??torch.exp",
         "pip install torch",
         "x = (5\n% 2)\ntext = '''\n!not a command'''",
+        "d['k'] = %env X\nd[f(a=1)].b = !ls",
+        "x[0].shape?\ntorch.*norm*?",
         "%%time",
         "%%capture output",
         "await ready()",
     ],
 )
 def test_magics_are_tolerated(findings, magic):
+    if not magic.startswith("pip"):
+        # IPython is the oracle. It decides on a bare `pip` only as it runs the line.
+        python = TransformerManager().transform_cell(f"{magic}\n{BAD}")
+        compile(python, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     save("demo.ipynb", notebook(f"{magic}\n{BAD}"))
     assert [(finding["code"], finding["line"]) for finding in findings()] == [("AGL204", 14 + magic.count("\n"))]
 
@@ -72,7 +83,6 @@ def test_a_broken_cell_costs_no_other_finding(findings):
         (json.dumps({"worksheets": [BAD]}), "format 4"),
         (json.dumps({"cells": [BAD]}), "format 4"),
         (json.dumps([BAD]), "format 4"),
-        (notebook(("Code", BAD)), "cell 1 has the unknown type"),
     ],
 )
 def test_a_damaged_notebook_is_reported(findings, content, cause):
@@ -96,6 +106,7 @@ def with_outputs_and_plain_sources(*cells):
         with_outputs_and_plain_sources,
         lambda *cells: notebook(*cells, indent=None, separators=(",", ":"), ensure_ascii=True),
         lambda *cells: notebook(*cells, indent="\t").replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda *cells: notebook(*cells).replace(':\\n",\n', ':\\n",\r\n'),
         lambda *cells: notebook(*cells).replace("<", "\\u003c"),
     ],
 )
@@ -106,3 +117,36 @@ def test_a_fix_changes_nothing_else_in_a_notebook(command, write):
     path = save("demo.ipynb", write(*cells(BAD)))
     assert command("--fix").status == 0
     assert path.read_bytes() == save("expected", write(*cells(GOOD))).read_bytes()
+
+
+@pytest.mark.parametrize(("first", "other"), [(">>> ", "... "), ("In [12]: ", "    ...: ")])
+def test_pasted_prompts_are_passed_over(findings, first, other):
+    cell = first + CLASS.rstrip().replace("\n", "\n" + other)
+    assert ast.dump(ast.parse(TransformerManager().transform_cell(cell))) == ast.dump(ast.parse(CLASS))
+    save("demo.ipynb", notebook(IMPORT, cell))
+    assert [(f["code"], f["line"], f["column"]) for f in findings()] == [("AGL204", 10, 21 + len(other))]
+
+
+def test_a_python_kernel_of_another_name_is_checked(codes):
+    save("demo.ipynb", notebook(BAD, language="pyspark"))
+    assert codes() == ["AGL204"]
+
+
+def test_cells_that_were_passed_over_are_counted(command):
+    save("demo.ipynb", notebook(("widget", "?"), f"%%writefile ops.py\n{BAD}", "%%bash\nls", BAD))
+    assert command().out.endswith("1 error, 1 fixable. Not checked: 2 cells that could not be read as Python.\n")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(st.integers(0, 2), st.integers(0, 2), st.sampled_from(["", "x", 'é"\ny', "\n"]), st.booleans())
+def test_an_edit_gives_the_notebook_that_jupyter_would_save(first, span, text, ascii_only):
+    lines = ['a = "😀"\n', "b = '\\\\'\n", "c = 1\n", "d = 2\n", "e = 3"]
+    expected = "".join(lines[:first]) + text + "".join(lines[first + span :])
+    document = notebooks.Notebook(notebook("".join(lines), ensure_ascii=ascii_only).encode())
+    edited = document.edited([Edit(first + 2, 1, first + span + 2, 1, text)])
+    assert edited.decode() == notebook(expected, ensure_ascii=ascii_only)
+
+
+def test_the_suffix_may_be_in_capitals(codes):
+    save("DEMO.IPYNB", notebook(BAD))
+    assert codes() == ["AGL204"]

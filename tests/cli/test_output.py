@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from cli.samples import BAD, GOOD, commented, notebook, save
+from cli.samples import BAD, GOOD, commented, git, notebook, save
 
 from autograd_lint.cli import formats, readable
 from autograd_lint.cli.checking import Report
@@ -27,7 +27,7 @@ FULL = replace(
 
 
 def reports(finding, source="def f():\n    return (dq, None)\n"):
-    return [Report(finding.path, [finding], 1, Script(source.encode()))]
+    return [Report(finding.path, [finding], 1, document=Script(source.encode()))]
 
 
 def shown(*arguments):
@@ -131,3 +131,19 @@ def test_names_patches_and_errors_stay_text(command):
         outcome = command(*arguments)
         assert "x1b" in outcome.out + outcome.err
         assert_inert(outcome.out + outcome.err)
+
+
+def test_sarif_links_its_related_places_and_doubles_braces():
+    finding = replace(FULL, message="`{0}`", help="", related=(Place("ops.py", 3, "in `d[{k}]`"),))
+    (result,) = json.loads(formats.RENDERERS["sarif"](reports(finding)))["runs"][0]["results"]
+    assert result["message"]["text"] == "`{{0}}`\n[in `d\\[{{k}}\\]`](1)"
+    assert [(place["id"], place["message"]["text"]) for place in result["relatedLocations"]] == [(1, "in `d[{{k}}]`")]
+
+
+def test_paths_for_github_start_at_the_workspace(command, monkeypatch, tmp_path):
+    save("clone/pkg/ops.py"), git("init", "clone")
+    monkeypatch.chdir("clone/pkg")
+    assert ",file=pkg/ops.py," in command("--format=github").out
+    assert '"uri": "pkg/ops.py"' in command("--format=sarif").out
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    assert ",file=clone/pkg/ops.py," in command("--format=github").out

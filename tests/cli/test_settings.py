@@ -133,6 +133,10 @@ def test_a_file_outside_any_project_gets_the_working_directorys_settings(monkeyp
         ("**/tests/**", "tests/a.py", True),
         ("**/tests/**", "a/b/tests/c/d.py", True),
         ("src/**/a.py", "src/a.py", True),
+        ("/vendor", "vendor/a.py", True),
+        ("/vendor/", "src/vendor/a.py", False),
+        ("/*/project/old", "old/a.py", True),
+        ("src/*.py", "src/deep/a.py", True),
         ("project", "a.py", False),
         (".*", "a.py", False),
         ("test", "tests/a.py", False),
@@ -149,3 +153,10 @@ def test_a_named_path_is_checked_unless_exclusion_is_forced(flagged, codes):
     assert flagged("old") == flagged("old/a.py") == ["old/a.py"]
     assert flagged("--force-exclude", "old", "old/a.py") == []
     assert codes("--force-exclude", "--stdin-filename=old/a.py", stdin=BAD) == []
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "setup.cfg"])
+def test_a_template_that_only_names_the_package_is_not_ours_to_judge(codes, name):
+    save(f"template/{name}", '{% if lint %}\ndependencies = [\n  "autograd-lint",\n]\n{% endif %}\n')
+    save("template/ops.py")
+    assert codes() == ["AGL204"]
