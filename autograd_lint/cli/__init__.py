@@ -11,7 +11,7 @@ def main(argv: list[str] | None = None) -> int:
     """Without `argv`, the process is ours."""
     arguments = sys.argv[1:] if argv is None else argv
     if arguments[:1] == ["run"]:
-        from autograd_lint.runtime.run import main as run
+        from autograd_lint.cli.run import main as run
 
         return run(arguments[1:])
     if argv is None:

@@ -4,11 +4,11 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from contextlib import suppress
 from types import BuiltinFunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from autograd_lint.errors import AutogradError
+from autograd_lint.errors import autograd_error
 from autograd_lint.findings import Finding, Place, Severity
 from autograd_lint.rules import RULES
 from autograd_lint.runtime.paths import is_plumbing, shown
@@ -94,7 +94,7 @@ def render(found: Finding) -> str:
 
 def as_error(found: Finding, original: Exception) -> Exception:
     """An AutogradError that is also of the original's type, and quotes it, so that handlers keep working."""
-    error = _rebuilt(type(original), f"{render(found)}\n  torch said: {original}")
+    error = autograd_error(type(original), f"{render(found)}\n  torch said: {original}")
     vars(error).update(vars(original))
     for name in {"name", "obj"} & set(dir(original)):
         setattr(error, name, getattr(original, name))
@@ -102,26 +102,16 @@ def as_error(found: Finding, original: Exception) -> Exception:
     return error
 
 
-def _rebuilt(kind: Any, text: str) -> Exception:
-    # The original's constructor may take anything, so it is not called.
-    error: Exception = kind.__new__(_also_autograd_error(kind))
-    error.args = (text,)
-    return error
-
-
-@cache
-def _also_autograd_error(kind: type[Exception]) -> Any:
-    members = {
-        "__module__": "autograd_lint",
-        "__init__": Exception.__init__,
-        "__str__": lambda self: str(self.args[0]),
-        "__reduce__": lambda self: (_rebuilt, (kind, str(self))),
-    }
-    return type("AutogradError", (AutogradError, kind), members)
-
-
 def add_note(error: BaseException, note: str) -> None:
     # As BaseException.add_note does from Python 3.11.
     notes = vars(error).setdefault("__notes__", [])
     if (note := inert(note)) not in notes:
         notes.append(note)
+
+
+def say(text: str) -> None:
+    """Write to the real standard error. The program may have pointed `sys.stderr` at a log of its own."""
+    if sys.__stderr__ is not None:
+        with suppress(OSError, ValueError):
+            sys.__stderr__.write(f"{text}\n")
+            sys.__stderr__.flush()

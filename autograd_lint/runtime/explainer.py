@@ -22,7 +22,6 @@ from autograd_lint.runtime.checks import (
     subclasses,
 )
 from autograd_lint.runtime.checks.non_leaf import NonLeafInputs
-from autograd_lint.runtime.diagnosis import add_note
 from autograd_lint.runtime.evidence import Escaped, Raised
 from autograd_lint.runtime.graph import Pass
 from autograd_lint.runtime.inspector import Inspector
@@ -115,14 +114,14 @@ class Explainer:
         # Checkpointing ends a recomputation by raising, in a program that is quite correct.
         if isinstance(error, AutogradError | AutogradWarning) or type(error).__name__ == "_StopRecomputationError":
             return None
-        if any(str(note).startswith("autograd_lint: ") for note in getattr(error, "__notes__", ())):
+        if self._reporter.has_met(error):
             # It comes from a Function within this one, and was no fault of that, unless in what it was given.
             checks = [saved_errors.not_unpacked]
         raised = Raised(error, call, ctx, method, tuple(given))
         if diagnosis := self._reporter.error(next(filter(None, (check(raised) for check in checks)), None), error):
             return diagnosis
         where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))
-        add_note(error, f"autograd_lint: raised in {method.title}{where}")
+        self._reporter.note(error, f"autograd_lint: raised in {method.title}{where}")
         return None
 
     def escaped(self, error: Exception) -> Exception | None:

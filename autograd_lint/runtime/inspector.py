@@ -78,8 +78,9 @@ class Inspector:
             return None
         outputs = output if isinstance(output, tuple) else (output,)
         if suspicion := rejections.suspect(call, ctx, outputs):
-            if error := rejections.rehearse(suspicion, call.recording):
-                return self._reporter.error(suspicion.explain(), error)
+            error = rejections.rehearse(suspicion, call.recording)
+            if error and (diagnosis := self._reporter.error(suspicion.explain(), error)):
+                return diagnosis
             self.suspicions.append(suspicion._replace(mistake=None))
             return None
         if subject.kind == "vmapped" and _leaks_a_batched_tensor(outputs):

@@ -11,17 +11,18 @@ from autograd_lint.runtime.guard import Guard
 from autograd_lint.runtime.hooks import is_suspended
 from autograd_lint.runtime.like_importlib_bootstrap import Hooks
 from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.runtime.watcher import Watcher
-from autograd_lint.settings import Settings
 
 if TYPE_CHECKING:
     from autograd_lint.runtime.verify import Verifier
 
 
 class Installation:
-    def __init__(self, settings: Settings) -> None:
-        self._reporter = Reporter(settings)
+    def __init__(self, selection: Selection) -> None:
+        self._reporter = Reporter(selection)
+        self.remarks = self._reporter.remarks
         self._guard = Guard(self._reporter)
         self._watcher = Watcher(self._reporter, self._guard)
         self._explainer = Explainer(self._watcher)

@@ -1,12 +1,30 @@
 """Whose code a file is: torch's, this package's, an installed library's, or the user's own."""
 
+import filecmp
+import json
 import os
 import sys
 import sysconfig
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_SITE_FOLDERS = ("site-packages", "dist-packages")
+_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+# The folders at and above where the user works that hold a project.
+_projects: list[Path] = []
+
+
+def work_in(*places: str) -> None:
+    """Take the projects that these files and folders lie in for the user's own, wherever they are installed."""
+    folders = dict.fromkeys(folder for place in places for folder in (Path(place), *Path(place).parents))
+    _projects[:] = [folder for folder in folders if any(os.path.isfile(folder / name) for name in _BUILD_FILES)]
+    for remembered in (is_library, source_of, _source_folders):
+        remembered.cache_clear()
 
 
 def is_ours(path: str) -> bool:
@@ -22,11 +40,48 @@ def is_plumbing(path: str) -> bool:
 
 @cache
 def is_library(path: str) -> bool:
-    return _is_installed(path) or is_plumbing(path)
+    return is_plumbing(path) or _is_installed(source_of(path))
+
+
+@cache
+def source_of(path: str) -> str:
+    """The file of the user's project that an installed one is a copy of, as under tox. Otherwise, the path itself."""
+    installed = Path(path)
+    site = next((folder for folder in installed.parents if folder.name in _SITE_FOLDERS), None)
+    if site is None:
+        return path
+    module = installed.relative_to(site)
+    for folder in _source_folders(site):
+        with suppress(OSError):
+            # A lone `utils.py` is too common a name to go by.
+            if (folder / module).is_file() and (len(module.parts) > 1 or filecmp.cmp(path, folder / module)):
+                return str(folder / module)
+    return path
+
+
+@cache
+def _source_folders(site: Path) -> list[Path]:
+    """Where the user's packages may lie: in a project, or in a folder of it such as `src`."""
+    folders = []
+    for project in [*_projects, *_subprojects_installed_in(site)]:
+        with suppress(OSError):
+            folders += [project, *sorted(filter(os.path.isdir, project.iterdir()))]
+    return [folder for folder in folders if not _is_installed(str(folder))]
+
+
+def _subprojects_installed_in(site: Path) -> list[Path]:
+    """An installer notes the folder that it was given, as for `pip install packages/kernels`."""
+    found = []
+    for record in site.glob("*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, KeyError):
+            origin = Path(unquote(urlparse(json.loads(record.read_bytes())["url"]).path))
+            if any(project in origin.parents for project in _projects):
+                found.append(origin)
+    return found
 
 
 def _is_installed(path: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return any(part in _SITE_FOLDERS for part in path.split(os.sep))
 
 
 def shown(path: str) -> str:

@@ -1,9 +1,10 @@
-"""Deciding who hears of a finding: settings, `# noqa`, the user's own code, and once for each place."""
+"""Deciding who hears of a finding, and how: settings, `# noqa`, the user's own code, and once for each place."""
 
 import sys
 import traceback
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,23 +12,39 @@ from autograd_lint.errors import AutogradWarning
 from autograd_lint.findings import Finding
 from autograd_lint.noqa import Noqa
 from autograd_lint.runtime import source
-from autograd_lint.runtime.diagnosis import Hazard, as_error, rank, render
-from autograd_lint.runtime.paths import is_ours
-from autograd_lint.runtime.watch import Watch
-from autograd_lint.settings import Settings
+from autograd_lint.runtime.diagnosis import Hazard, add_note, as_error, rank, render, say
+from autograd_lint.runtime.paths import is_library, is_ours, is_plumbing
+from autograd_lint.runtime.remarks import Remarks
+from autograd_lint.runtime.selection import Selection
+from autograd_lint.runtime.watch import Standing, Watch
+from autograd_lint.settings import UNCHECKED
+from autograd_lint.text import inert
 
 _noqa = lru_cache(maxsize=32)(Noqa)
 
 
 class Reporter:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, selection: Selection) -> None:
+        self.settings = selection.default
         # Replaced, never edited, so that other threads can iterate over it.
         self.watches: tuple[Watch, ...] = ()
+        self.remarks = Remarks()
+        self._selection = selection
         self._explained: dict[Hashable, Finding | None] = {}
 
     def wants(self, code: str, path: str) -> bool:
-        return code in self.settings.codes_for(path) and not self.settings.excludes(path)
+        return code in self._codes_for(path)
+
+    def count(self, identity: Hashable, paths: Collection[str]) -> None:
+        """A Function has been seen, whose forward and backward are in these files."""
+        heard = [path for path in paths if not is_plumbing(path) and not self._is_silenced(path)]
+        for watch in self.watches:
+            standing: Standing = "checked"
+            if not heard and not all(map(is_plumbing, paths)):
+                standing = "silenced"
+            elif all(map(is_library, heard)) and not watch.libraries:
+                standing = "library"
+            watch.functions[identity] = standing
 
     def hazards(self, hazards: Iterable[Hazard]) -> None:
         for key, explain in hazards:
@@ -46,11 +63,28 @@ class Reporter:
 
     def error(self, finding: Finding | None, original: Exception) -> Exception | None:
         """The exception to raise in place of one that has been explained. None: let the original pass."""
+        remark = self.remarks.on(original)
+        # The nearest hook knows best, and those further out meet the same exception.
+        if remark and remark.finding and not self._raises():
+            return None
         if (admitted := self._admitted(finding)) is None:
             return None
+        self.remarks.open(original).finding = admitted
         for watch in self.watches:
             watch.add(admitted, raised=True)
-        return as_error(admitted, original)
+        return as_error(admitted, original) if self._raises() else None
+
+    def note(self, error: Exception, text: str) -> None:
+        """Say where an exception that is no finding came from."""
+        remark = self.remarks.open(error)
+        if self._raises():
+            add_note(error, text)
+        elif not remark.note:
+            remark.note = inert(text)
+
+    def has_met(self, error: Exception) -> bool:
+        """Whether an exception has passed through a Function already."""
+        return self.remarks.on(error) is not None
 
     def fault(self, error: Exception) -> None:
         """Own up to a fault in the debug mode, once for each place, without ever raising."""
@@ -63,22 +97,45 @@ class Reporter:
         fresh = [watch for watch in self.watches if not any(fault.startswith(text) for fault in watch.faults)]
         for watch in fresh:
             watch.faults.append(f"{text} ({error})")
-        if any(watch.warns for watch in fresh):
-            try:
-                warnings.warn(f"{text} ({error})", AutogradWarning, stacklevel=1)
-            except AutogradWarning as warning:
-                print(warning, file=sys.stderr)
+        try:
+            _announce(fresh, f"{text} ({error})", __file__, 1)
+        except AutogradWarning as warning:
+            print(warning, file=sys.stderr)
+
+    def _raises(self) -> bool:
+        return any(watch.voice == "raises" for watch in self.watches)
+
+    def _codes_for(self, path: str) -> frozenset[str]:
+        codes = self._selection.codes_for(path)
+        with suppress(IndexError):
+            while problem := self._selection.unreadable.pop():
+                say(f"autograd_lint: these settings are not used: {inert(problem)}")
+        return codes
+
+    def _is_silenced(self, path: str) -> bool:
+        return all(map(_noqa(source.text_of(path)).silences_file, self._codes_for(path) - UNCHECKED))
 
     def _warn(self, finding: Finding) -> None:
-        told = [watch for watch in self.watches if watch.add(finding, raised=False)]
-        if any(watch.warns for watch in told):
-            warnings.warn_explicit(render(finding), AutogradWarning, finding.path, finding.line)
+        if told := [watch for watch in self.watches if watch.add(finding, raised=False)]:
+            _announce(told, render(finding), finding.path, finding.line)
 
     def _admitted(self, finding: Finding | None) -> Finding | None:
         if finding is None or not self.wants(finding.code, finding.path):
             return None
-        for path, line in [(finding.path, finding.line), *((place.path, place.line) for place in finding.related)]:
-            if _noqa(source.text_of(path)).silences(finding.code, line):
-                return None
+        if _noqa(source.text_of(finding.path)).silences(finding.code, finding.line):
+            return None
+        # A bare `# noqa` on another line was written for something else.
+        if any(_noqa(source.text_of(place.path)).names(finding.code, place.line) for place in finding.related):
+            return None
         number = rank()
         return finding if number is None else replace(finding, message=f"{finding.message} (rank {number})")
+
+
+def _announce(watches: Sequence[Watch], text: str, path: str, line: int) -> None:
+    """A warning would meet the program's filters and recorders, so it is issued only to one that knows of us."""
+    voices = {watch.voice for watch in watches}
+    expected = any(category is AutogradWarning for _, _, category, _, _ in warnings.filters)
+    if "raises" in voices or ("prints" in voices and expected):
+        warnings.warn_explicit(text, AutogradWarning, path, line)
+    elif "prints" in voices:
+        say(f"AutogradWarning: {text}")

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autograd_lint import settings
+from autograd_lint.runtime import paths
+from autograd_lint.runtime.remarks import chain_of
+from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.uncaught import diagnosing_uncaught
 from autograd_lint.runtime.watch import Watch
 
@@ -67,7 +68,7 @@ def disable() -> None:
 
 
 @contextmanager
-def watching(watch: Watch, chosen: settings.Settings | None = None) -> Iterator[Watch]:
+def watching(watch: Watch, selection: Selection | None = None) -> Iterator[Watch]:
     """Watches may overlap. The first installs the hooks, with its settings, and the last removes them."""
     global _installation
     # Under `run`, this import can itself begin a watch.
@@ -75,7 +76,9 @@ def watching(watch: Watch, chosen: settings.Settings | None = None) -> Iterator[
 
     with _lock:
         if _installation is None:
-            _installation = Installation(chosen or settings.load(Path.cwd()))
+            selection = selection or Selection()
+            paths.work_in(selection.start, selection.working_directory)
+            _installation = Installation(selection)
         installation = _installation
         installation.add(watch)
     try:
@@ -90,3 +93,15 @@ def diagnose(error: BaseException) -> Exception | None:
     """The exception to show in place of one that torch raised outside a Function, if it can be explained."""
     installation = _installation
     return installation.diagnose(error) if installation and isinstance(error, Exception) else None
+
+
+def explain(error: BaseException) -> str:
+    """What to show after an exception that has escaped unchanged. It covers those that its traceback shows with it."""
+    if (installation := _installation) is None:
+        return ""
+    texts = []
+    for link in reversed(chain_of(error)):
+        diagnose(link)
+        if remark := installation.remarks.on(link):
+            texts.append(remark.text())
+    return "\n".join(dict.fromkeys(filter(None, texts)))

@@ -52,8 +52,8 @@ class Watcher:
         subject = subject_of(cls)
         self._subjects[id(cls)] = subject, ref(cls, partial(self._subjects.pop, id(cls)))
         if subject is not None:
-            for watch in self.reporter.watches if subject.counts else ():
-                watch.functions.add(subject.identity)
+            if subject.counts:
+                self.reporter.count(subject.identity, {subject.forward.path, subject.backward.path})
             self.inspector.first_sight(cls, subject)
         return subject
 

@@ -7,9 +7,9 @@ from programs import failure_of
 from runtime.support import codes
 
 from autograd_lint.rules import RULES
+from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import diagnose, watching
 from autograd_lint.runtime.watch import Watch
-from autograd_lint.settings import Settings
 
 RUNTIME_RULES = [code for code, rule in RULES.items() if "R" in rule.engines]
 BAD = [fixture for fixture in FIXTURES if fixture.is_bad and fixture.code in RUNTIME_RULES]
@@ -17,7 +17,7 @@ LEGAL = [fixture for fixture in FIXTURES if not fixture.is_bad or reports_legal_
 
 
 def watched(fixture):
-    with watching(Watch(warns=False), Settings(fixture.selected)) as watch:
+    with watching(Watch(voice="silent"), Selection(flags={"select": list(fixture.selected)})) as watch:
         if error := failure_of(fixture.script):
             diagnose(error)
     return watch, error

@@ -1,6 +1,8 @@
 """`pytest --autograd-lint`."""
 
+import json
 import sys
+from pathlib import Path
 
 import pytest
 from runtime.support import python
@@ -29,7 +31,7 @@ def session(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(tests, *flags, settings=""):
-        (tmp_path / "pyproject.toml").write_text(f"[tool.pytest.ini_options]\nminversion = '7'\n{settings}")
+        (tmp_path / "pyproject.toml").write_text(f"[tool.pytest.ini_options]\nminversion = '6'\n{settings}")
         (tmp_path / "test_ops.py").write_text(OPS + tests)
         try:
             status = pytest.main(["--import-mode=importlib", "--capture=sys", "-p", "no:cacheprovider", *flags])
@@ -83,12 +85,17 @@ def test_fail_counts_a_hazard_outside_any_test(session):
         "def test_keyword():\n    Shift.apply(leaf(), wrong=1)\n",
         "import pytest\n@pytest.fixture\ndef y():\n    Shift.apply(leaf(), wrong=1)\ndef test_keyword(y): pass\n",
         "import unittest\nclass T(unittest.TestCase):\n    def test_keyword(self): Shift.apply(leaf(), wrong=1)\n",
+        "import unittest\nclass T(unittest.TestCase):\n    def test_keyword(self):\n"
+        "        with self.subTest(): Shift.apply(leaf(), wrong=1)\n",
+        "def test_keyword():\n    try: Shift.apply(leaf(), wrong=1)\n"
+        "    except Exception as error: raise KeyError from error\n",
+        "Shift.apply(leaf(), wrong=1)\n",
     ],
-    ids=["test", "fixture", "unittest"],
+    ids=["test", "fixture", "unittest", "subtest", "cause", "collection"],
 )
 def test_an_error_is_diagnosed_as_it_leaves(session, test):
     status, output = session(test, "--autograd-lint")
-    assert status == 1
+    assert status == session(test)[0] != 0
     assert "AutogradError: AGL307 Shift.apply" in output
 
 
@@ -118,3 +125,97 @@ def test_a_wrong_setting_is_a_usage_error(session):
     status, output = session(CLEAN, "--autograd-lint", settings="[tool.autograd-lint]\nignore = ['AGL999']\n")
     assert status == pytest.ExitCode.USAGE_ERROR
     assert "unknown rule `AGL999`" in output
+
+
+def test_a_test_gets_the_very_exception_and_no_warning(session):
+    test = """
+import pytest, warnings
+class Picky(Shift):
+    @staticmethod
+    def forward(ctx, x): raise ValueError("x must be 2-D")
+def test_own_error():
+    with pytest.raises(ValueError, match="^x must be 2-D$"): Picky.apply(leaf())
+def test_torchs_error():
+    with pytest.raises(TypeError) as caught: Shift.apply(leaf())
+    assert (caught.type, vars(caught.value), caught.value.__cause__) == (TypeError, {}, None)
+def test_no_warning():
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        Shift.apply(leaf(), leaf()).sum().backward()
+    assert not seen
+"""
+    status, output = session(test, "--autograd-lint")
+    assert status == 0, output
+    assert "1 error, 1 warning." in output
+
+
+def test_an_error_that_is_no_finding_is_traced_to_its_call(session):
+    _, output = session("def test_it():\n    Shift.apply(leaf(), torch.ones(2))\n", "--autograd-lint")
+    assert "autograd_lint: raised in Shift.forward; apply was called at test_ops.py:14" in output
+
+
+def test_fail_fails_every_rerun(session):
+    pytest.importorskip("pytest_rerunfailures")
+    status, output = session(HAZARD.format("it"), "--autograd-lint-fail", "--reruns", "1")
+    assert status == 1
+    assert "1 failed, 1 rerun" in output
+
+
+@pytest.mark.parametrize(
+    ("mark", "ending", "status", "words"),
+    [
+        ("xfail(strict=True)", "pass", 1, "[XPASS(strict)]"),
+        ("xfail", "pass", 1, "1 failed"),
+        ("xfail", "assert False", 0, "1 xfailed"),
+        ("filterwarnings('default')", "pytest.skip()", 1, "1 skipped"),
+    ],
+)
+def test_fail_keeps_the_meaning_of_marks(session, mark, ending, status, words):
+    test = f"import pytest\n@pytest.mark.{mark}\n{HAZARD.format('it')}    {ending}\n"
+    result, output = session(test, "--autograd-lint-fail")
+    assert result == status
+    assert words in output
+
+
+def running(path, source=OPS):
+    """A test that draws the hazard from a copy of the Function in another file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source)
+    return f"import runpy\nShift = runpy.run_path({str(path)!r})['Shift']\n" + HAZARD.format("it")
+
+
+@pytest.mark.parametrize("layout", ["", "src", "packages/kernels/python"])
+def test_the_project_is_the_users_own_even_where_it_is_installed(session, tmp_path, layout):
+    site = tmp_path / ".tox/py/lib/site-packages"
+    test = running(site / "kernels/ops.py")
+    status, output = session(test, "--autograd-lint-fail")
+    assert status == 0
+    assert "Watched 1 Function (1 in installed libraries, so checked only for errors)" in output
+    running(tmp_path / layout / "kernels/ops.py")
+    if layout.startswith("packages"):
+        (record := site / "kernels-1.dist-info/direct_url.json").parent.mkdir()
+        record.write_text(json.dumps({"url": (tmp_path / "packages/kernels").as_uri()}))
+    assert session(test, "--autograd-lint-fail")[0] == 1
+    ignored = f"[tool.autograd-lint.per-file-ignores]\n'./{Path(layout, 'kernels').as_posix()}' = ['AGL112']\n"
+    assert session(test, "--autograd-lint-fail", settings=ignored)[0] == 0
+
+
+def test_each_file_gets_the_nearest_settings(session, tmp_path):
+    test = running(tmp_path / "legacy/ops.py")
+    (settings := tmp_path / "legacy/setup.cfg").write_text("[autograd-lint]\nignore = AGL112\n")
+    assert session(test, "--autograd-lint-fail")[0] == 0
+    settings.write_text("[autograd-lint]\n")
+    assert session(test, "--autograd-lint-fail", settings="[tool.autograd-lint]\nignore = ['AGL112']\n")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "settings"), [("# flake8: noqa\n", ""), ("", "[tool.autograd-lint]\nexclude = ['vendor']\n")]
+)
+def test_what_is_silenced_as_a_whole_is_not_called_clean(session, tmp_path, header, settings):
+    _, output = session(running(tmp_path / "vendor/ops.py", header + OPS), "--autograd-lint", settings=settings)
+    assert "Watched 1 Function (1 excluded or silenced, so not checked) in 1 call: no findings." in output
+
+
+@pytest.mark.parametrize(("comment", "status"), [("# noqa", 1), ("# noqa: E501", 1), ("# noqa: AGL112", 0)])
+def test_at_the_call_only_a_comment_that_names_the_rule_silences_it(session, comment, status):
+    assert session(f"{HAZARD.format('it').rstrip()}  {comment}\n", "--autograd-lint-fail")[0] == status

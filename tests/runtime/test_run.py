@@ -23,7 +23,8 @@ x = torch.ones(3, requires_grad=True)
 FACTS = """\
 import sys, __main__
 print(sys.argv, __name__, __file__, sys.path[0], __main__.__dict__ is globals(), __spec__ and __spec__.name)
-print("torch" in sys.modules)
+print("torch" in sys.modules, sys.path[1:], sorted(globals()), type(__loader__), __package__, sys.orig_argv[1:])
+print(sys.excepthook is sys.__excepthook__)
 """
 
 
@@ -35,7 +36,7 @@ def reported(path):
     return [(found["code"], found["line"]) for found in json.loads(path.read_text())]
 
 
-@pytest.mark.parametrize("program", [["tools/facts.py"], ["-m", "tools.facts"], ["-m", "tools"]])
+@pytest.mark.parametrize("program", [["tools/facts.py"], ["-m", "tools.facts"], ["-m", "tools"], ["tools"]])
 def test_a_program_sees_what_it_would_under_python(tmp_path, program):
     (tmp_path / "tools").mkdir()
     for name in ("facts.py", "__main__.py"):
@@ -46,7 +47,7 @@ def test_a_program_sees_what_it_would_under_python(tmp_path, program):
     assert result.stderr == "autograd_lint: Watched 0 Functions in 0 calls: no findings.\n"
 
 
-@pytest.mark.parametrize("ending", ["pass", "sys.exit(7)", "sys.exit('no data')", "raise KeyError(3)", "def ("])
+@pytest.mark.parametrize("ending", ["pass", "sys.exit(7)", "sys.exit('no data')", "raise KeyboardInterrupt", "def ("])
 def test_the_exit_status_and_the_traceback_are_kept(tmp_path, ending):
     (tmp_path / "train.py").write_text(f"import sys\n{ending}\n")
     plain, result = python("train.py", cwd=tmp_path), run(tmp_path, "--report", "out/found.json", "train.py")
@@ -55,10 +56,33 @@ def test_the_exit_status_and_the_traceback_are_kept(tmp_path, ending):
     assert reported(tmp_path / "out/found.json") == []
 
 
-def test_a_folder_runs_and_an_interrupt_keeps_its_status(tmp_path):
-    (tmp_path / "__main__.py").write_text("print(__name__)\nraise KeyboardInterrupt\n")
-    result = run(tmp_path, ".")
-    assert (result.stdout, result.returncode) == ("__main__\n", python(".", cwd=tmp_path).returncode)
+@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]])
+def test_a_crash_looks_the_same_to_exit_handlers_and_in_the_terminal(tmp_path, program):
+    (tmp_path / "train.py").write_text(
+        "import atexit, pickle, sys, traceback\nclass Net: pass\n"
+        "@atexit.register\ndef save():\n"
+        "    print(pickle.dumps(Net()), repr(sys.last_value), traceback.format_tb(sys.last_traceback))\n"
+        "raise KeyError(3)\n"
+    )
+    plain, result = python(*program, cwd=tmp_path), run(tmp_path, *program)
+    assert "KeyError(3)" in plain.stdout
+    assert (result.stdout, result.returncode) == (plain.stdout, plain.returncode)
+    assert result.stderr.splitlines()[:-1] == plain.stderr.splitlines()
+
+
+def test_errors_that_do_not_end_the_program_are_diagnosed_too(tmp_path):
+    (tmp_path / "train.py").write_text(
+        FUNCTIONS + "import threading, warnings, autograd_lint\n"
+        "try: Shift.apply()\nexcept TypeError: pass\n"
+        "(thread := threading.Thread(target=lambda: Shift.apply(x, wrong=1))).start(); thread.join()\n"
+        "warnings.simplefilter('error', autograd_lint.AutogradWarning)\n"
+        "try: Shift.apply(x, x * 2).sum().backward()\nexcept autograd_lint.AutogradWarning: print('as asked')\n"
+    )
+    result = run(tmp_path, "train.py")
+    assert (result.returncode, result.stdout) == (0, "as asked\n")
+    assert "autograd_lint: the program caught this error: AGL305 Shift.apply" in result.stderr
+    assert "\nautograd_lint.AutogradError: AGL307 Shift.apply" in result.stderr
+    assert "autograd_lint: train.py:15: AGL307 Shift.apply" in result.stderr
 
 
 def test_a_crash_is_diagnosed_reported_and_counted(tmp_path):

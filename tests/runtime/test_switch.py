@@ -1,7 +1,12 @@
 """debug(), enable() and disable(), and faults in the debug mode itself."""
 
+import abc
+import contextlib
+import multiprocessing
+import pickle
 import sys
 import threading
+import weakref
 
 import pytest
 import torch
@@ -9,12 +14,16 @@ from runtime.functions import Dropout, Shift, Short, Sine, Square, square
 from runtime.support import codes, leaf
 from torch.autograd import Function, Variable
 from torch.autograd.function import BackwardCFunction, FunctionMeta
+from torch.utils.data import DataLoader
 
 import autograd_lint
 from autograd_lint import AutogradError, AutogradWarning
+from autograd_lint.errors import autograd_error
 from autograd_lint.runtime import like_importlib_bootstrap as hooks
 from autograd_lint.runtime.checks import returns
 from autograd_lint.runtime.inspector import Inspector
+from autograd_lint.runtime.session import watching
+from autograd_lint.runtime.watch import Watch
 from autograd_lint.runtime.watcher import Watcher
 
 
@@ -214,3 +223,43 @@ def test_debug_as_a_decorator_needs_its_parentheses():
     train = autograd_lint.debug()(lambda: Short.apply(leaf(), 2).sum().backward())
     with pytest.raises(AutogradError, match="AGL101"):
         train()
+
+
+class Abstract(ValueError, metaclass=abc.ABCMeta):
+    pass
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, Abstract])
+def test_the_class_of_a_diagnosed_error_pickles_as_a_loaders_worker_needs(kind):
+    error = autograd_error(kind, "text")
+    assert pickle.loads(pickle.dumps(type(error))) is type(error)
+    again = type(error)("again")
+    assert isinstance(again, kind) and isinstance(again, AutogradError)
+
+
+def test_an_error_in_a_loaders_worker_arrives_diagnosed():
+    def collate(batch):
+        Shift.apply()
+
+    context = multiprocessing.get_context("fork")
+    loader = DataLoader([0], num_workers=1, collate_fn=collate, multiprocessing_context=context, timeout=60)
+    with pytest.raises(TypeError, match="AGL305") as caught, autograd_lint.debug():
+        list(loader)
+    assert isinstance(caught.value, AutogradError)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_watch_shows_what_it_saw_as_a_notebooks_result():
+    with autograd_lint.debug() as watch:
+        Shift.apply(leaf(), leaf()).sum().backward()
+    assert repr(watch).startswith("AGL112 Shift.backward")
+    assert repr(watch).endswith("\nWatched 1 Function in 1 call: 1 warning.")
+
+
+def test_a_caught_error_keeps_no_tensor_alive():
+    with watching(Watch(voice="silent")) as watch:
+        gone = weakref.ref(x := leaf())
+        with contextlib.suppress(TypeError):
+            Shift.apply(x, x, x, x)
+        del x
+        assert (codes(watch), gone()) == (["AGL305"], None)

@@ -1,4 +1,6 @@
-"""`pytest --autograd-lint`. Without the flag it adds its options, and does nothing else."""
+"""`pytest --autograd-lint`. Without a flag it adds its options, and does nothing else, on any version of pytest."""
+
+from __future__ import annotations
 
 import pytest
 
@@ -17,6 +19,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if any(config.getoption(f"autograd_lint{suffix}") for suffix in ("", "_fail", "_verify", "_libraries")):
-        from autograd_lint.runtime.pytest_session import PytestSession
+        from autograd_lint.pytest_plugin.session import PytestSession
 
         config.pluginmanager.register(PytestSession(config), "autograd-lint-session")

@@ -1,0 +1,70 @@
+"""What is known of exceptions that the program must get unchanged, kept beside them until one escapes."""
+
+import builtins
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from autograd_lint.errors import AutogradError
+from autograd_lint.findings import Finding
+from autograd_lint.runtime.diagnosis import render
+
+_MOST_KEPT = 64
+# Python 3.10 has none.
+_GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
+
+
+@dataclass
+class Remark:
+    identity: tuple[int, type]
+    arguments: tuple[object, ...] | None
+    finding: Finding | None = None
+    note: str = ""
+
+    def text(self) -> str:
+        return f"autograd_lint.AutogradError: {render(self.finding)}" if self.finding else self.note
+
+
+class Remarks:
+    """An exception takes no weak reference, and a strong one would keep the tensors in its frames alive.
+
+    So it is known by its address and, since that is soon used again, by the very tuple of its arguments.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[Remark] = deque(maxlen=_MOST_KEPT)
+
+    def on(self, error: BaseException) -> Remark | None:
+        identity, arguments = (id(error), type(error)), _plain_arguments(error)
+        for remark in list(self._recent):
+            if remark.identity == identity and remark.arguments is arguments:
+                return remark
+        return None
+
+    def open(self, error: BaseException) -> Remark:
+        if (remark := self.on(error)) is None:
+            remark = Remark((id(error), type(error)), _plain_arguments(error))
+            self._recent.appendleft(remark)
+        return remark
+
+
+def _plain_arguments(error: BaseException) -> tuple[object, ...] | None:
+    return error.args if all(isinstance(argument, str | int) for argument in error.args) else None
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """An exception and those that its traceback shows with it, as far as they carry no diagnosis of their own."""
+    chain = {id(error): error}
+    waiting = [error]
+    while waiting:
+        link = waiting.pop()
+        if isinstance(link, AutogradError):
+            continue
+        related = [link.__cause__ if link.__suppress_context__ else link.__context__]
+        if isinstance(link, _GROUP):
+            related += link.exceptions
+        for other in related:
+            if other is not None and id(other) not in chain:
+                chain[id(other)] = other
+                waiting.append(other)
+    return list(chain.values())
