@@ -1,11 +1,15 @@
 """`pytest --autograd-lint`."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from runtime.support import python
+
+from autograd_lint import pytest_plugin
 
 OPS = """\
 import torch
@@ -219,3 +223,9 @@ def test_what_is_silenced_as_a_whole_is_not_called_clean(session, tmp_path, head
 @pytest.mark.parametrize(("comment", "status"), [("# noqa", 1), ("# noqa: E501", 1), ("# noqa: AGL112", 0)])
 def test_at_the_call_only_a_comment_that_names_the_rule_silences_it(session, comment, status):
     assert session(f"{HAZARD.format('it').rstrip()}  {comment}\n", "--autograd-lint-fail")[0] == status
+
+
+def test_it_loads_on_a_pytest_that_exports_no_types(monkeypatch):
+    """As pytest 6 does not."""
+    monkeypatch.setitem(sys.modules, "pytest", ModuleType("pytest"))
+    assert "pytest_addoption" in runpy.run_path(pytest_plugin.__file__)
