@@ -3,12 +3,12 @@
 import torch
 
 
-class Softcap(torch.autograd.Function):
+class Squash(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, x, cap: float):
-        squashed = torch.tanh(x / cap)
+    def forward(ctx, x, single_precision: bool):
+        squashed = torch.tanh(x.float() if single_precision else x)
         ctx.save_for_backward(squashed)
-        return cap * squashed
+        return squashed
 
     @staticmethod
     def backward(ctx, grad):
@@ -31,5 +31,5 @@ class Exp(torch.autograd.Function):
 
 if __name__ == "__main__":
     logits = torch.zeros(3, requires_grad=True)
-    Exp.apply(Softcap.apply(logits, 30.0)).sum().backward()
+    Exp.apply(Squash.apply(logits, True)).sum().backward()
     print(logits.grad)

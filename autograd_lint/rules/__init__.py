@@ -81,7 +81,7 @@ _CATALOGUE = (
     Rule("AGL507", "non-leaf-inputs", "warning", "R"),
     Rule("AGL601", "wrong-gradient", "warning", "V"),
     Rule("AGL901", "unpassed-default", "warning", "S", fixable=True, default=False),
-    Rule("AGL902", "surplus-none", "warning", "S", fixable=True, default=False),
+    Rule("AGL902", "surplus-none", "warning", "S", default=False),
     Rule("AGL903", "tensor-on-ctx", "warning", "S", default=False),
     Rule("AGL904", "apply-keyword-portability", "warning", "S", default=False),
 )

@@ -3,17 +3,18 @@
 from typing import TYPE_CHECKING
 
 from autograd_lint.static.gate import may_hold_autograd
+from autograd_lint.static.outcome import Checked, Unchecked
 
 if TYPE_CHECKING:
-    from autograd_lint.static.project import Checked, Project
+    from autograd_lint.static.project import Project
 
-__all__ = ["Checked", "Project", "may_hold_autograd"]
+__all__ = ["Checked", "Project", "Unchecked", "may_hold_autograd"]
 
 
 def __getattr__(name: str) -> object:
     """flake8 on a project without autograd code needs the gate alone."""
-    if name not in __all__:
+    if name != "Project":
         raise AttributeError(name)
-    from autograd_lint.static import project
+    from autograd_lint.static.project import Project
 
-    return getattr(project, name)
+    return Project

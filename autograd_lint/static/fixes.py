@@ -1,7 +1,5 @@
 """Repairs, as edits to the original text: printing a libcst tree would lose bytes."""
 
-import re
-
 import libcst as cst
 
 from autograd_lint.findings import Edit
@@ -35,16 +33,6 @@ def append_entries(site: Site, count: int) -> list[Edit]:
         if lines[last.end[0] - 1][last.end[1] - 1 :].lstrip().startswith(","):
             return [between(end_of_line, end_of_line, f"\n{indent}None," * count)]
     return surround(last, "", ", None" * count)
-
-
-def drop_entries(site: Site, kept: int) -> list[Edit]:
-    """Cut a tuple down to its first entries, unless a comment would go with the rest."""
-    elements, lines = cst.ensure_type(site.node, cst.Tuple).elements, site.unit.module.lines
-    start, end = site.at(elements[kept - 1].value).end, site.at(elements[-1].value).end
-    first = site.at(elements[kept].value).start[0]
-    if first > start[0] and all(re.fullmatch(r"(?:\s*None,?)+\s*", line) for line in lines[first - 1 : end[0]]):
-        return [Edit(first, 1, end[0] + 1, 1, "")]
-    return [] if any("#" in line for line in lines[start[0] - 1 : end[0] - 1]) else [between(start, end, "")]
 
 
 def list_to_tuple(site: Site) -> list[Edit]:

@@ -15,7 +15,6 @@ RESULTS = {
     "short": ["grad_x", "grad_y", "None"],
     "shorter": ["grad_x", "grad_y"],
     "zero": ["grad_x", "grad_y", "0", "None"],
-    "surplus": ["grad_x", "grad_y", "None", "None", "None"],
 }
 READS = {
     "correct": ["(x,) = ctx.saved_tensors"],
@@ -69,7 +68,7 @@ def test_fixes_parse_and_converge(tmp_path, monkeypatch, data, program):
     original = data.draw(as_saved(source))
     file = tmp_path / "generated.py"
     file.write_bytes(original)
-    command = ["--fix", "--extend-select", "AGL902", str(file)]
+    command = ["--fix", str(file)]
 
     status = cli.main(command)
     repaired = file.read_bytes()

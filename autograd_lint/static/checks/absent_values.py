@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
 from autograd_lint.static.flow.predicates import none_when
@@ -10,6 +11,7 @@ from autograd_lint.static.model import Model
 from autograd_lint.static.problems import Problem
 
 
+@of_model("AGL109")
 def unbound(model: Model) -> Iterator[Problem]:
     for name, trace in (("backward", model.backward), ("jvp", model.jvp)):
         reported = set()
@@ -26,6 +28,8 @@ def unbound(model: Model) -> Iterator[Problem]:
                 )
 
 
+@of_model("AGL110")
+@of_call("AGL110")
 def none_dereference(model: Model) -> Iterator[Problem]:
     conds = model.conds
     switch = next((e for _, t in model.traces for e in t.of(CtxCalled) if e.method == "set_materialize_grads"), None)

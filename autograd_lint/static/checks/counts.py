@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from autograd_lint.findings import Severity
-from autograd_lint.static.checks.count_fixes import looks_shifted, padding, trimming
 from autograd_lint.static.checks.entries import quoted_entry, slot_table
+from autograd_lint.static.checks.registry import of_call, of_function, of_model
+from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
@@ -13,13 +14,17 @@ from autograd_lint.static.model import Model, Result
 from autograd_lint.static.problems import Problem, listing, plural
 
 
+def _is_nested(model: Model, result: Result) -> bool:
+    return bool(collection_label(model, result.value)) or spread_entry(model, result) is not None
+
+
 def _counted(model: Model) -> Iterator[tuple[Result, int]]:
     """Results of known length, without those that another rule explains better."""
     if model.definition.library and model.has_tensor_lists is None:
         return
-    for result in model.results:
-        plain = not collection_label(model, result.value) and spread_entry(model, result) is None
-        if result.count is not None and result.event.explicit and plain:
+    nested = {result.event for result in model.results if _is_nested(model, result)}
+    for result in model.results_for_torch:
+        if result.count is not None and result.event.explicit and result.event not in nested:
             yield result, result.count
 
 
@@ -29,20 +34,22 @@ def _is_certain(model: Model, result: Result, wrong: list[Result]) -> bool:
     return model.paths.settles(bad, result.event.when)
 
 
+@of_function("AGL101")
 def too_few(subject: Subject) -> Iterator[Problem]:
     model = subject.model
     short = [result for result, count in _counted(model) if count < model.least]
     for result in short:
         if _is_certain(model, result, short):
-            yield _too_few(subject, model, result, model.least)
+            yield _too_few(model, result, model.least)
     for result, count in _counted(model):
         if model.least <= count < len(model.m.inputs) and subject.signature and not model.definition.library:
             # It is right if the remaining parameters are left out, unless their defaults cannot lead here.
             defaulted = subject.model_for([Opaque() for _ in range(count)])
             if not any(other.event.site.node is result.event.site.node for other in defaulted.results):
-                yield _too_few(subject, model, result, count + 1)
+                yield _too_few(model, result, count + 1)
 
 
+@of_function("AGL101")
 def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
     """With `*args`: the result grows with their number, and is as much too short for two as for three."""
     model = subject.model
@@ -64,9 +71,10 @@ def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
             yield Problem("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
 
 
-def too_few_for_call(subject: Subject, model: Model) -> Iterator[Problem]:
+@of_call("AGL101")
+def too_few_for_call(model: Model) -> Iterator[Problem]:
     short = [result for result, count in _counted(model) if count < model.least]
-    optional = set(range(subject.model.least, model.least))
+    optional = set(range(model.general.least, model.least))
 
     def is_free(_: int, atom: Atom) -> bool:
         # What the call passes for an optional parameter may be just what keeps it off this path.
@@ -76,7 +84,7 @@ def too_few_for_call(subject: Subject, model: Model) -> Iterator[Problem]:
         if _is_certain(model, result, short) and model.paths.forced(
             result.when, model.completes(model.backward), is_free
         ):
-            yield _too_few(subject, model, result, model.least)
+            yield _too_few(model, result, model.least)
 
 
 def _given(model: Model, count: int, bound: str = "") -> str:
@@ -85,7 +93,7 @@ def _given(model: Model, count: int, bound: str = "") -> str:
     )
 
 
-def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Problem:
+def _too_few(model: Model, result: Result, needed: int) -> Problem:
     count = result.count or 0
     missing = [model.input_name(index) for index in range(count, needed)]
     least = "" if needed == model.most else "at least "
@@ -94,10 +102,10 @@ def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Pro
         message = f"{model.title('backward')} can return a lone None, but {_given(model, needed, least)}"
         advice = "make the function that it calls return the gradients on every path"
         return Problem("AGL101", result.event.site, message, advice, [(origin, "it can end here with None")])
-    fix = padding(subject, model, result, needed)
+    fix = padding(model, result, needed)
     advice = f"add `None` for {listing(missing)}"
     related = [(model.node_of("forward"), f"forward takes {listing(missing)}")]
-    if looks_shifted(subject, model, result):
+    if looks_shifted(model, result):
         advice = "return one entry for each argument, in their order, with `None` where there is no gradient"
         related = [(model.node_of("forward"), "the inputs")]
     else:
@@ -106,11 +114,13 @@ def _too_few(subject: Subject, model: Model, result: Result, needed: int) -> Pro
     return Problem("AGL101", result.event.site, message, advice, related, slot_table(model, result, needed), fix)
 
 
+@of_model("AGL102")
+@of_call("AGL102")
 def too_many(model: Model) -> Iterator[Problem]:
     most = model.most
     if most is None or (model.definition.library and model.has_tensor_lists is None):
         return
-    long = [result for result in model.results if result.entries and result.entries.least > most]
+    long = [result for result in model.results_for_torch if result.entries and result.entries.least > most]
     for result in long:
         if result.entries and spread_entry(model, result) is None and _is_certain(model, result, long):
             yield from _surplus(model, result, most, result.entries.head[most:])
@@ -137,32 +147,33 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> I
         yield Problem("AGL102", site, message, advice, table=slot_table(model, result, most), severity=severity)
 
 
+@of_model("AGL101", "AGL102")
 def jvp_count(model: Model) -> Iterator[Problem]:
     forms = [entries_of(output) for _, output in options(model.outputs)]
     counts = {entries.least if entries and entries.closed else None for entries in forms}
     outputs = counts.pop() if len(counts) == 1 else None
     for result in model.results_of(model.jvp) if not model.definition.nested else ():
         count, always = result.count, result.event.explicit and result.value is result.event.value
-        if outputs and count is not None and count != outputs and always:
+        if outputs and count is not None and count != outputs and always and not _is_nested(model, result):
             tangents = plural(count, "tangent")
             message = f"{model.title('jvp')} returns {tangents}, but forward has {plural(outputs, 'output')}"
             code = "AGL102" if count > outputs else "AGL101"
             yield Problem(code, result.event.site, message, "return exactly one tangent for each output of forward")
 
 
-def strict_counts(subject: Subject) -> Iterator[Problem]:
-    model, signature, most = subject.model, subject.signature, subject.model.most
+@of_model("AGL901", "AGL902")
+def strict_counts(model: Model) -> Iterator[Problem]:
+    most = model.most
     if most is None or model.definition.library:
         return
-    passed = [len(call.arguments(signature) or []) for call in subject.calls] if signature else []
     for result, count in _counted(model):
         title, site = model.title("backward"), result.event.site
-        if max((model.least, *passed)) <= count < most:
+        if max((model.least, *map(len, model.calls.rows))) <= count < most:
             missing = listing([model.input_name(index) for index in range(count, most)])
             message = f"{title} returns no entry for {missing}, so it fails once a caller passes that"
-            table, fix = slot_table(model, result, most), padding(subject, model, result, most)
+            table, fix = slot_table(model, result, most), padding(model, result, most)
             yield Problem("AGL901", site, message, f"add an entry for {missing}", table=table, fix=fix)
         elif result.entries and count > most > 0 and all(map(is_none, result.entries.head[most:])):
             message = f"{title} returns {plural(count - most, 'surplus None')}, which can hide a shifted gradient"
-            table, fix = slot_table(model, result, most), trimming(subject, result, most)
-            yield Problem("AGL902", site, message, f"return exactly {plural(most, 'value')}", table=table, fix=fix)
+            table = slot_table(model, result, most)
+            yield Problem("AGL902", site, message, f"return exactly {plural(most, 'value')}", table=table)

@@ -10,7 +10,9 @@ from autograd_lint.static.flow.signatures import Signature
 from autograd_lint.static.flow.syntax import Parser
 from autograd_lint.static.flow.values import Const, Opaque, Value, is_none, options
 from autograd_lint.static.model import Interface, Model
+from autograd_lint.static.model.function import KnownCalls
 from autograd_lint.static.problems import Problem
+from autograd_lint.static.source.borrowing import is_borrowed
 from autograd_lint.static.source.definitions import Definition
 from autograd_lint.static.source.symbols import Resolver
 
@@ -32,11 +34,10 @@ class Subject:
 
     @cached_property
     def model(self) -> Model:
-        model = Model(self.resolver, self.parser, self.definition)
-        if self.calls and model.signature and self._applies_directly:
-            rows = [[call.is_present(v) for v in call.arguments(model.signature) or []] for call in self.calls]
-            model.always_passed = {index for index, column in enumerate(zip(*rows, strict=False)) if all(column)}
-        return model
+        rows = [(call, call.arguments(signature) or []) for call in self.calls if (signature := self.signature)]
+        present = zip(*([call.is_present(value) for value in row] for call, row in rows), strict=False)
+        known = KnownCalls([row for _, row in rows], {index for index, column in enumerate(present) if all(column)})
+        return Model(self.resolver, self.parser, self.definition, known)
 
     @property
     def _applies_directly(self) -> bool:
@@ -53,6 +54,14 @@ class Subject:
             delegated = self.subclassed or ".forward(" in self.definition.scope.module.text
             return not self.calls and (delegated or self.definition.is_abstract)
         return parameters[:2] == ["cls", "ctx"] or not (used or parameters[:1] in (["ctx"], ["self"]))
+
+    @property
+    def is_repairable(self) -> bool:
+        """Whether only torch runs its methods, and gets what they return as it is."""
+        definition = self.definition
+        if self.subclassed or not definition.complete or definition.unknown_decorators:
+            return False
+        return not is_borrowed(self.resolver, definition)
 
     @property
     def signature(self) -> Signature | None:
@@ -80,7 +89,7 @@ class Subject:
     def model_for(self, arguments: list[Value | None]) -> Model:
         key = tuple(map(_key, arguments))
         if key not in self._models:
-            self._models[key] = Model(self.resolver, self.parser, self.definition, arguments)
+            self._models[key] = Model(self.resolver, self.parser, self.definition, KnownCalls(), arguments, self.model)
         return self._models[key]
 
     def models_of_calls(self) -> Iterator[tuple[Application, Model]]:

@@ -53,6 +53,13 @@ TAKE_NO_SEQUENCE = _names(
     "masked_fill masked_select gather scatter scatter_add index_select index_add type_as view_as expand_as reshape_as "
     "linear clamp"
 )
+# Whatever these take after their first argument is a dimension, a size or a flag.
+ONE_OPERAND = _names(
+    "sum mean prod amax amin cumsum cumprod logsumexp softmax log_softmax view reshape flatten unflatten squeeze "
+    "unsqueeze transpose permute movedim expand repeat flip roll tril triu chunk split unbind sort topk cat stack"
+)
+# No keyword of these names takes a tensor that could be trained.
+SETTINGS = _names("dim dims keepdim dtype device memory_format non_blocking requires_grad")
 NAMESPACES = ("torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.special", "torch.nn.parameter")
 # Attributes and methods that describe a tensor without reading its values.
 METADATA = {
@@ -67,6 +74,11 @@ METADATA = {
 }
 METADATA_METHODS = _names("size stride dim ndimension numel nelement element_size is_contiguous is_floating_point")
 DTYPES = _names("float16 float32 float64 bfloat16 half float double int8 int16 int32 int64 uint8 long bool strided")
+
+
+def is_tensor_member(name: str) -> bool:
+    known = (ONE_TENSOR, METADATA, METADATA_METHODS, VIEW_ATTRIBUTES, PAIRS, PAIR_WITH_DIMENSION, TENSOR_TUPLES)
+    return name == "item" or any(name.removesuffix("_") in names for names in known)
 
 
 def is_in_place(name: str) -> bool:

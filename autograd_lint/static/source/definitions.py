@@ -52,6 +52,25 @@ class Definition:
         return self.methods.get("backward") or self.methods.get("vjp")
 
     @property
+    def unread(self) -> str:
+        """Why it cannot be checked in full; else empty."""
+        for name, method in self.methods.items():
+            if method.scope is None and name != "apply" and not (self.library and name == "forward"):
+                return f"its {name} cannot be read"
+        return ""
+
+    @property
+    def unknown_decorators(self) -> list[Decorator]:
+        return [d for method in self.methods.values() for d in method.decorators if d.passes_through is None]
+
+    def result_may_be_changed(self) -> bool:
+        """Whether backward has a decorator that cannot be read. One that forward has too cannot be for gradients."""
+        forward = self.methods.get("forward")
+        shared = {decorator.name for decorator in forward.decorators} if forward else set()
+        decorators = self.backward.decorators if self.backward else []
+        return any(decorator.passes_through is None and decorator.name not in shared for decorator in decorators)
+
+    @property
     def is_legacy(self) -> bool:
         """Written for old torch, where the instance was the ctx. The fault is at the call."""
         forward = self.methods.get("forward")

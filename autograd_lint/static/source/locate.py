@@ -4,7 +4,6 @@ import ast
 import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 
 from autograd_lint.static.gate import may_read_non_leaf_grad
 from autograd_lint.static.source.definitions import (
@@ -17,7 +16,6 @@ from autograd_lint.static.source.definitions import (
     library_definition,
 )
 from autograd_lint.static.source.excerpts import Excerpt, around, whole
-from autograd_lint.static.source.modules import Module
 from autograd_lint.static.source.scopes import Import, Scope
 from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
 
@@ -52,7 +50,7 @@ def locate(resolver: Resolver) -> Located:
         elif scope.is_class and "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
             located.wrapper_subclasses.append(scope)
         words |= _telling_names(resolver, scope)
-    mentions = _lines_with(resolver.root.module, words)
+    mentions = resolver.root.module.lines_with(words)
     reads_grad = may_read_non_leaf_grad(resolver.root.module.text.encode(errors="replace"))
     for scope in scopes:
         if "register_autograd" in scope.text:
@@ -122,15 +120,6 @@ def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
 def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
     is_class = is_function_class(resolver, symbol) or subclass_constructor(resolver, symbol) is not None
     return is_class or _is_function_part(resolver, symbol)
-
-
-def _lines_with(module: Module, words: set[str]) -> list[int]:
-    text, starts = module.text, [0]
-    for word in words:
-        start = -1
-        while (start := text.find(word, start + 1)) >= 0:
-            starts.append(start)
-    return list(accumulate((text.count("\n", *span) for span in pairwise(sorted(starts))), initial=1))[1:]
 
 
 def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> Excerpt | None:

@@ -1,0 +1,29 @@
+"""What the check of one file gives."""
+
+from dataclasses import dataclass, field
+
+from autograd_lint.findings import Finding
+from autograd_lint.rules import RULES
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A Function that was not checked in full."""
+
+    name: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[Finding] = field(default_factory=list)
+    # How many were checked in full.
+    functions: int = 0
+    unchecked: tuple[Unchecked, ...] = ()
+    # Other files whose backward this one calls or inherits. A repair there would change what this file gets.
+    borrowed: frozenset[str] = frozenset()
+
+
+def about_file(code: str, path: str, line: int, column: int, message: str) -> Finding:
+    return Finding(code, RULES[code].name, RULES[code].severity, path, line, column, message)
