@@ -126,7 +126,7 @@ def _check(project: static.Project, target: Target, data: bytes) -> Report:
         gaps[Gap.UNREADABLE] += 1
     elif all(noqa.silences_file(code) for code in codes - UNCHECKED if "S" in RULES[code].engines):
         functions, gaps = 0, Counter([Gap.SILENCED])
-    elif not_analysed := len(getattr(checked, "unchecked", ())):
+    elif not_analysed := len(checked.unchecked):
         gaps[Gap.NOT_ANALYSED] += not_analysed
     elif "AGL002" in found and not functions:
         gaps[Gap.TOO_HARD] += 1
@@ -136,7 +136,7 @@ def _check(project: static.Project, target: Target, data: bytes) -> Report:
         functions,
         gaps,
         document if findings else None,
-        getattr(checked, "borrowed", frozenset()),
+        checked.borrowed,
     )
 
 

@@ -31,7 +31,8 @@ def summary(reports: list[Report], files: int, skipped: Counter[Gap], mode: Mode
     fixable = sum(bool(finding.fix) for finding in remaining)
     parts = [paint(plural(severities[level], level), level) for level in ("error", "warning") if severities[level]]
     if not parts and not fixed:
-        parts.append(paint("no findings", "good") if functions else paint("no Function was found", "warning"))
+        found = functions or gaps[Gap.NOT_ANALYSED]
+        parts.append(paint("no findings", "good") if found else paint("no Function was found", "warning"))
     if mode == "fix" and fixed:
         parts = [paint(f"{fixed} fixed", "good"), *(parts or ["no findings left"])]
     if fixable:

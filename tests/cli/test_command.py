@@ -254,3 +254,10 @@ def test_a_crash_is_shown_as_ours(command, monkeypatch):
     monkeypatch.setattr(static.Project, "check", lambda *arguments: 1 / 0)
     outcome = command("--exit-zero")
     assert (outcome.status, "a bug in autograd-lint" in outcome.err) == (2, True)
+
+
+def test_a_function_that_was_not_analysed_is_not_counted_as_checked(command):
+    save("ops.py", GOOD.replace("x.exp()", "x" + " + x" * 200))
+    summary = command("--ignore=AGL002").out
+    assert summary.startswith("Checked 0 Functions in 1 file: no findings.")
+    assert summary.endswith(" Not checked: 1 Function that could not be analysed in full.\n")
