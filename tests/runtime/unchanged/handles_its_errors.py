@@ -37,7 +37,9 @@ class Exp(torch.autograd.Function):
 
 def describe(error):
     print(type(error), error.args, vars(error), error.__cause__, error.__context__, pickle.dumps(error))
-    print([(frame.name, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)])
+    # Python 3.10 raises an exception again with the traceback that it was caught with, the hooks' frames included.
+    if sys.version_info >= (3, 11):
+        print([(frame.name, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)])
 
 
 def collate(batch):
@@ -49,7 +51,7 @@ if __name__ == "__main__":
     try:
         list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate, timeout=120))
     except TypeError as error:
-        print(type(error), error)
+        print(type(error), error if sys.version_info >= (3, 11) else str(error).splitlines()[-1])
     for attempt in (
         lambda: Scale.apply(x[None], 2),
         lambda: Scale.apply(x, 2).sum().backward(),
