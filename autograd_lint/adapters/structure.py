@@ -5,17 +5,17 @@ hold no tensor, so that what forward appends to a list of its caller's would be 
 """
 
 import dataclasses
-from collections import OrderedDict, UserDict, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 Kind = Literal["sequence", "mapping", "record"]
 Entries = dict[Any, Any]
-_SEQUENCES = (list, tuple, deque)
+_SEQUENCES = (list, tuple, deque, UserList)
 _MAPPINGS = (dict, UserDict, MappingProxyType)
 _PARAMETERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
@@ -121,7 +121,7 @@ def _open_own_dict(value: dict[Any, Any]) -> Opened:
 
 def is_openable(cls: type) -> bool:
     """Whether `open_container` takes its instances."""
-    return dataclasses.is_dataclass(cls) or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_PARAMETERS))
+    return dataclasses.is_dataclass(cls) or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_PARAMETERS, SimpleNamespace))
 
 
 def open_container(value: object) -> Opened | None:
@@ -136,6 +136,8 @@ def open_container(value: object) -> Opened | None:
         if isinstance(value, dict):  # Only its constructor keeps the items and the fields in step.
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
             return Opened("record", fields, lambda entries: cls(**entries))
+        return open_object(value)
+    if isinstance(value, SimpleNamespace):
         return open_object(value)
     if isinstance(value, dict) and isinstance(cls.__init__, FunctionType):
         return _open_own_dict(value)

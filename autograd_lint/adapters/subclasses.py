@@ -116,21 +116,25 @@ class Unwrap(Function):
         described = f"{type(wrapper).__name__}.{attribute}"
         if not isinstance(inner, Tensor):
             raise TypeError(f"unwrap needs a tensor, but {described} is a {type(inner).__name__}")
-        if inner.shape != wrapper.shape:
+        # matmul ends with `squeeze_`, which __torch_dispatch__ commonly passes on to the inner tensor alone.
+        if [size for size in inner.shape if size != 1] != [size for size in wrapper.shape if size != 1]:
             raise ValueError(
                 f"unwrap cannot differentiate {described}: it has shape {list(inner.shape)} and the wrapper has "
-                f"{list(wrapper.shape)}; write a Function with its own backward"
+                f"{list(wrapper.shape)}. If an in-place operator has reshaped only the inner tensor, let "
+                "__torch_dispatch__ end with `return_and_correct_aliasing`; otherwise write a Function with its own "
+                "backward"
             )
         # A fresh alias: apply would stamp its grad_fn on the stored tensor itself.
         return inner.detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, str | None, type | None], output: Tensor) -> None:
-        _, ctx.attribute, ctx.only = inputs
+        wrapper, ctx.attribute, ctx.only = inputs
+        ctx.shape = wrapper.shape
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad, None, None
+        return grad if grad.shape == ctx.shape else grad.reshape(ctx.shape), None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:

@@ -60,8 +60,8 @@ class Call:
     kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
     # Whether ctx has an attribute that may hold a tensor, or be called.
     keeps_objects = False
-    # Which outputs the current backward pass has a gradient for, where that was worth finding out.
-    used_outputs: tuple[bool, ...] | None = None
+    # Of each gradient that the current backward was given: None, or whether it has a history.
+    incoming: Sequence[bool | None] = ()
 
     # While backward or jvp runs: its frame, where it read saved_tensors, and what it got each time.
     frame: FrameType | None = None
@@ -72,6 +72,9 @@ class Call:
     # Afterwards: the fields of a Returned.
     _returned: tuple[Any, ...] | None = None
     complex_slots: tuple[int, ...] = ()
+    # The shape and device of each plain tensor.
+    argument_placements: Sequence[object] = ()
+    result_placements: Sequence[object] = ()
     edited_saved = False
     input_count = 0
 

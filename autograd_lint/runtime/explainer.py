@@ -24,6 +24,7 @@ from autograd_lint.runtime.checks import (
 from autograd_lint.runtime.checks.non_leaf import NonLeafInputs
 from autograd_lint.runtime.evidence import Escaped, Raised
 from autograd_lint.runtime.graph import Pass
+from autograd_lint.runtime.guard import Guard
 from autograd_lint.runtime.inspector import Inspector
 from autograd_lint.runtime.paths import is_library, shown
 from autograd_lint.runtime.subject import Method
@@ -88,7 +89,8 @@ _IN_BACKWARD = (*_IN_JVP, _operator_result, method_errors.autocast, method_error
 class Explainer:
     """Each method that takes an error returns the exception to raise in its place, or None."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher, guard: Guard) -> None:
+        self._guarded = guard.run
         self._watcher = watcher
         self._reporter = watcher.reporter
         self._inspector: Inspector = watcher.inspector
@@ -118,7 +120,9 @@ class Explainer:
             # It comes from a Function within this one, and was no fault of that, unless in what it was given.
             checks = [saved_errors.not_unpacked]
         raised = Raised(error, call, ctx, method, tuple(given))
-        if diagnosis := self._reporter.error(next(filter(None, (check(raised) for check in checks)), None), error):
+        if diagnosis := self._reporter.error(
+            next(filter(None, (self._guarded(check, raised) for check in checks)), None), error
+        ):
             return diagnosis
         where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))
         self._reporter.note(error, f"autograd_lint: raised in {method.title}{where}")
@@ -166,19 +170,27 @@ class Explainer:
         if second_order.pending and run.creates_graph:
             second_order.after_pass(run, result)
 
+    def pass_ended(self) -> None:
+        """Without an error, so that nothing which led up to it is to blame for a later one."""
+        self._watcher.returning.pop(threading.get_ident(), None)
+        self._inspector.graphless = None
+
     def pass_raised(self, error: Exception, run: Pass | None) -> Exception | None:
         if isinstance(error, AutogradError | AutogradWarning):
             return None
         escaped = Escaped(error)
         found = self._rejected(escaped) or self._suspected(escaped)
+        if escaped.deepest is None and escaped.says("does not require grad and does not have a grad_fn"):
+            graphless, self._inspector.graphless = self._inspector.graphless, None
+            found = found or (graphless() if graphless else None)
         if run is not None:
             found = found or self._non_leaf.freed(escaped, run) or self._inspector.second_order.refused(escaped, run)
         return self._reporter.error(found, error)
 
     def _rejected(self, escaped: Escaped) -> Finding | None:
         """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
-        returning = self._watcher.returning
-        for thread in sorted(returning, key=lambda other: other != threading.get_ident()):
+        returning = self._watcher.returning.copy()
+        for thread in sorted([*returning][::-1], key=lambda other: other != threading.get_ident()):
             call = returning[thread]
             if escaped.deepest is not None or call.returned is None:
                 continue
@@ -189,7 +201,7 @@ class Explainer:
             if escaped.says(returns.MALFORMED):
                 found = _tuple_came_of_saved(call) or returns.malformed(call, call.input_count - call.subject.hidden)
             if found:
-                del returning[thread]
+                self._watcher.returning.pop(thread, None)
                 return found
         return None
 

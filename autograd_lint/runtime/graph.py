@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.tensors import is_tensor
 
@@ -36,6 +38,15 @@ def is_complex(node: Any, output: int) -> bool:
     return any(leaf.is_complex() for leaf in leaves([node]))
 
 
+def is_wanted(node: Any) -> bool:
+    """Whether the pass under way has a use for the gradient that flows into a node."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It refuses a leaf that autograd.grad was asked for, and a backward that is called by hand.
+        return True
+
+
 def reachable(starts: Iterable[Any], stop: object = None) -> set[Any]:
     """The nodes from these towards the leaves, going no further than `stop`."""
     found: set[Any] = set()
@@ -50,9 +61,3 @@ def reachable(starts: Iterable[Any], stop: object = None) -> set[Any]:
 
 def leaves(nodes: Iterable[Any]) -> list[Any]:
     return [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
-
-
-def leaf_ids(value: Any) -> set[int]:
-    """The identities of the leaves that a tensor was computed from."""
-    node = node_of(value)
-    return {id(value)} if node is None else set(map(id, leaves(reachable([node]))))

@@ -2,13 +2,14 @@
 
 import linecache
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autograd_lint.findings import Finding
 from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.call import Call
 from autograd_lint.runtime.checks import (
@@ -24,6 +25,7 @@ from autograd_lint.runtime.checks import (
 from autograd_lint.runtime.checks.rejections import Suspicion
 from autograd_lint.runtime.checks.second_order import SecondOrder
 from autograd_lint.runtime.diagnosis import Hazard
+from autograd_lint.runtime.guard import Guard
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.subject import Subject
 from autograd_lint.runtime.tensors import (
@@ -45,16 +47,20 @@ BeforeBackward = tuple[list[int | None], Sequence[Tracked]]
 
 
 class Inspector:
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, guard: Guard) -> None:
         self._reporter = reporter
-        self._report = reporter.hazards
+        # A check does its work as its hazards are drawn, so each has the guard to itself.
+        self._report = partial(guard.run, reporter.hazards)
+        self._guarded = guard.run
+        # The last call that hid trainable tensors from autograd, and so made no graph.
+        self.graphless: Callable[[], Finding] | None = None
         self.second_order = SecondOrder()
         self.suspicions: deque[Suspicion] = deque(maxlen=8)
-        self.finds_nan = "AGL113" in reporter.settings.codes
 
     def first_sight(self, cls: Any, subject: Subject) -> None:
         # The class may come of a file that was edited and loaded again.
         linecache.checkcache(subject.backward.path)
+        subject.finds_nan = self._reporter.wants("AGL113", subject.backward.path)
         if subject.kind == "plain" and not subject.nested:
             self._report([Hazard(("apply", subject.key), partial(gradients.apply_returns_nothing, cls))])
 
@@ -90,8 +96,6 @@ class Inspector:
             _note_saved_attributes(call, ctx.to_save or ())
             if "apply" in call.ctx_attributes:
                 self.suspicions.append(Suspicion("not callable", partial(rejections.reserved_name, call, "apply")))
-            if len(outputs) > 1 and subject.ignores_a_gradient and subject.mapped and not call.quiet:
-                ctx.register_prehook(partial(_note_used_outputs, call))
         if subject.direct and not call.quiet:
             self._forward_hazards(call, ctx, args, output, held, edited)
         return None
@@ -104,6 +108,7 @@ class Inspector:
         if held is not None:
             self._report(containers.hidden_inputs(call, args[: len(args) - subject.hidden], held, outputs))
         if not call.recording:
+            self.graphless = containers.first_hidden(call, args, held or []) or self.graphless
             return
         self._report(edits.undeclared_edits(call, ctx, args, edited, outputs))
         constant = set(map(id, ctx.non_differentiable or ()))
@@ -124,7 +129,7 @@ class Inspector:
         if before is not None and call.subject.mapped:
             self._edits_in_backward(call, ctx, grads, results, before)
             if torch.is_grad_enabled() and call.subject.direct and call.argument_ids:
-                self.second_order.after_backward(call, ctx, grads, results)
+                self._guarded(self.second_order.after_backward, call, ctx, results)
         if not usual:
             self._results(call, ctx, grads, results)
 
@@ -147,17 +152,17 @@ class Inspector:
             explain = partial(returns.too_many, call, tuple(map(type, results)), count, tolerated=True)
             self._report([Hazard(("AGL102", subject.key), explain)])
         if absent := [index for index, entry in given.items() if entry is None]:
-            self._report(dropped.missing(call, ctx, absent, grads, results))
+            self._report(dropped.missing(call, ctx, absent, results))
         if subject.ignores_a_gradient:
             self._report(gradients.ignored(call, grads, results))
-        if self.finds_nan and subject.direct:
+        if subject.finds_nan and subject.direct:
             self._report(gradients.not_finite(call, grads, results))
 
     def _edits_in_backward(
         self, call: Call, ctx: Any, grads: tuple[Any, ...], results: tuple[Any, ...], before: BeforeBackward
     ) -> None:
         earlier, kept = before
-        changed = [output for output, now in enumerate(versions(grads)) if now != earlier[output]]
+        changed = [output for output, now in enumerate(versions(grads)) if now not in (None, earlier[output])]
         self._report(edits.edited_gradients(call, grads, changed))
         self._report(edits.through_data(call, call.subject.backward, ("AGL209", "AGL405")))
         # What backward has taken off ctx is its own, unless the caller lent it.
@@ -185,8 +190,3 @@ def _note_saved_attributes(call: Call, saved: tuple[Any, ...]) -> None:
         if tensor is not None and (tensor.__dict__ or type(tensor) not in PLAIN):
             classes = [base for base in type(tensor).__mro__ if base not in Tensor.__mro__]
             call.saved_attributes = (*call.saved_attributes, tuple(vars(tensor)), *map(vars, classes))
-
-
-def _note_used_outputs(call: Call, grads: tuple[Any, ...]) -> None:
-    """A node's pre-hook sees None for an unused output, where backward is given zeros."""
-    call.used_outputs = tuple(grad is not None for grad in grads)

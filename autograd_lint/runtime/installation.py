@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from autograd_lint.errors import AutogradError
+from autograd_lint.runtime import source
 from autograd_lint.runtime.call import record_of
 from autograd_lint.runtime.explainer import Explainer
 from autograd_lint.runtime.guard import Guard
@@ -24,8 +25,9 @@ class Installation:
         self._reporter = Reporter(selection)
         self.remarks = self._reporter.remarks
         self._guard = Guard(self._reporter)
+        source.report_crash = self._reporter.fault
         self._watcher = Watcher(self._reporter, self._guard)
-        self._explainer = Explainer(self._watcher)
+        self._explainer = Explainer(self._watcher, self._guard)
         self._hooks = Hooks(self._watcher, self._explainer, self._guard)
         self._verifier: Verifier | None = None
         try:

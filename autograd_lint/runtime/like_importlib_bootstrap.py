@@ -27,7 +27,20 @@ from autograd_lint.runtime.guard import Guard, hide_from_dynamo
 from autograd_lint.runtime.hooks import ABSENT, class_attribute, thread
 from autograd_lint.runtime.paths import is_library, is_ours, is_plumbing
 from autograd_lint.runtime.subject import backward_entry
-from autograd_lint.runtime.tensors import Hold, WeakrefWithoutHolds, any_edited, revive, track_each, version, versions
+from autograd_lint.runtime.tensors import (
+    Hold,
+    WeakrefWithoutHolds,
+    any_edited,
+    histories,
+    holds,
+    is_tensor,
+    placements,
+    revive,
+    revived,
+    track_each,
+    version,
+    versions,
+)
 from autograd_lint.runtime.watcher import Watcher
 
 # pytest leaves these frames out of tracebacks.
@@ -65,6 +78,7 @@ class Hooks:
             users_site,
         )
         hide_from_dynamo(is_ours, is_plumbing.__wrapped__, is_library.__wrapped__)
+        hide_from_dynamo(histories, holds, is_tensor, revived, placements)
         hide_from_dynamo(Hold, any_edited, revive, track_each, version, versions)
         patch = self._patch
         patch(BackwardCFunction, "__init__", _starting)
@@ -186,9 +200,10 @@ class Hooks:
 
         def apply(ctx: Any, *grads: Any) -> Any:
             # A boxed backward frees its gradients as it goes, so they are not held here.
-            shown, started = () if boxed else grads, None
+            held, started = [], None
             try:
-                started = watcher.before_backward(ctx, shown)
+                held = holds(grads[0]) if boxed else []
+                started = watcher.before_backward(ctx, tuple(grads[0]) if boxed else grads)
             except Exception as fault:
                 absorb(fault)
             if started is None:
@@ -197,11 +212,11 @@ class Hooks:
             try:
                 result = real(ctx, *grads)
             except Exception as error:
-                self._explain(self._explainer.backward_raised, error, call, ctx, grads)
+                self._explain(self._explainer.backward_raised, error, call, ctx, revived(held) if boxed else grads)
                 raise
             else:
                 try:
-                    watcher.after_backward(call, ctx, shown, result, before)
+                    watcher.after_backward(call, ctx, revived(held) if boxed else grads, result, before)
                 except Exception as fault:
                     absorb(fault)
                 return result
@@ -283,6 +298,7 @@ class Hooks:
                 raise
             finally:
                 thread.passing = False
+            explainer.pass_ended()
             if run is not None:
                 self._guard.run(explainer.after_pass, run, result)
             return result

@@ -1,5 +1,6 @@
 """The lines that a diagnosis points to."""
 
+import builtins
 import linecache
 import re
 from collections.abc import Iterable, Sequence
@@ -104,7 +105,23 @@ def edits(method: Method, names: Sequence[str], note: str = "") -> list[Spot]:
     every = all_edits(method, note)
     named = [spot for name, spot in every if name in names]
     aliased = [spot for name, spot in every if name not in method.parameters]
-    return named or [*aliased[:2], *(spot for name in names for spot in uses(method, name, "used here"))]
+    handed = [spot for name in names for spot in _handed_on(method, name)]
+    return named or [*aliased[:2], *(handed or (spot for name in names for spot in uses(method, name, "used here")))]
+
+
+def _handed_on(method: Method, name: str) -> list[Spot]:
+    """Where a name is given to code that may edit it. A callable that came as an argument is likeliest."""
+    every, found = bytecode.steps(method.code), []
+    for step in every:
+        if step.kind.startswith("CALL") and (operands := bytecode.operands((method.code, step.offset))):
+            callee, *arguments = (operand.chain for operand in operands)
+            if (
+                (name,) in arguments
+                and callee[0] not in ("torch", method.ctx_name)
+                and not hasattr(builtins, callee[0])
+            ):
+                found.append((callee[0] not in method.parameters, step.line, ".".join(callee)))
+    return [Spot(method.path, line, f"`{callee}` may edit it") for _, line, callee in sorted(found)]
 
 
 def class_line(method: Method, note: str = "") -> list[Spot]:

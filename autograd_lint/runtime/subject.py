@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any, Literal
@@ -34,6 +34,8 @@ class Method:
     defaults: int
     # Whether its code shows that it edits no tensor in place, as long as it is given nothing that it could call.
     only_computes: bool = False
+    # Whether its one parameter is a list that stands for `*args`.
+    boxed: bool = False
 
     @property
     def path(self) -> str:
@@ -46,10 +48,12 @@ class Method:
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
-        return self.code.co_varnames[: self.code.co_argcount][self.skipped :]
+        return () if self.boxed else self.code.co_varnames[: self.code.co_argcount][self.skipped :]
 
     @cached_property
     def rest(self) -> str | None:
+        if self.boxed:
+            return self.code.co_varnames[self.skipped]
         if self.code.co_flags & inspect.CO_VARARGS:
             return self.code.co_varnames[self.code.co_argcount + self.code.co_kwonlyargcount]
         return None
@@ -119,6 +123,11 @@ class Subject:
         self.backward_entry = backward_entry(cls, kind)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
+        self.finds_nan = False
+        # Whether backward is given its gradients in one list, which it may empty as it goes.
+        self.boxed = getattr(cls, "boxed_grads_call", False) and hasattr(Function, "boxed_grads_call")
+        if self.boxed and len(self.backward.parameters) == 1:
+            self.backward = replace(self.backward, boxed=True)
         # Whether backward has a parameter whose value it never reads.
         backward = self.backward
         picks = backward.defined and backward.rest and usage.parts_read(backward.code, backward.rest) is not None
@@ -126,7 +135,7 @@ class Subject:
         # Whether a call can be at fault although nothing about it looks unusual.
         binds_saved = bool(bytecode.bound_whole(self.backward.code, "saved_tensors"))
         uses_data = "data" in self.forward.names | backward.names
-        self.always_inspected = self.ignores_a_gradient or binds_saved or uses_data or self.is_operator
+        self.always_inspected = self.ignores_a_gradient or binds_saved or uses_data or self.is_operator or self.boxed
 
     def _method(self, name: str, functions: dict[str, Any], takes_ctx: bool = True) -> Method:
         given = functions.get(name)

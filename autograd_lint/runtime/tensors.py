@@ -1,12 +1,13 @@
 """Looking at tensors without disturbing them."""
 
 import dataclasses
+import gc
 import weakref
 from collections import UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ PLAIN_OR_ATOM = ATOMS | PLAIN
 _SEQUENCES: tuple[type, ...] = (list, tuple, deque, set, frozenset, type({}.values()))
 # How far a search of one container goes, so that a huge or cyclic one costs little.
 _DEPTH, _WIDTH, _TOTAL = 6, 512, 2048
+# It also ends once it has met this many rows of numbers.
+_FRUITLESS = 4
 # Before 2.10, torch must be told that Python owns a tensor again when it comes out of a weak reference.
 _FIXES_WEAK_REFERENCES = torch.__version__ < "2.10"
 
@@ -85,6 +88,28 @@ def versions(values: Iterable[Any]) -> list[int | None]:
     return found
 
 
+def histories(values: Iterable[Any]) -> list[bool | None]:
+    with _unseen():
+        return [value.requires_grad if is_tensor(value) else None for value in values]
+
+
+def placements(values: Iterable[Any]) -> list[object]:
+    with _unseen():
+        return [
+            (value.shape, value.device) if type(value) in PLAIN and not value.is_nested else None for value in values
+        ]
+
+
+def holds(values: Iterable[Any]) -> list[Hold | None]:
+    with _unseen():
+        return [Hold(value) if is_tensor(value) else None for value in values]
+
+
+def revived(references: Iterable[Hold | None]) -> tuple[Tensor | None, ...]:
+    with _unseen():
+        return tuple(None if reference is None else revive(reference) for reference in references)
+
+
 def track_each(tensors: Iterable[Tensor | None], tracked: list[Tracked]) -> None:
     """Labelled by position."""
     with _unseen():
@@ -142,7 +167,16 @@ def is_transformed(tensor: Tensor) -> bool:
 
 def is_container(value: object) -> bool:
     kind = type(value)
-    containers = (*_SEQUENCES, dict, UserDict, UserList, SimpleNamespace, ParameterList, ParameterDict)
+    containers = (
+        *_SEQUENCES,
+        dict,
+        MappingProxyType,
+        UserDict,
+        UserList,
+        SimpleNamespace,
+        ParameterList,
+        ParameterDict,
+    )
     is_record = dataclasses.is_dataclass(kind) and not issubclass(kind, Module | Tensor)
     return issubclass(kind, containers) or is_record or _is_parameters(value)
 
@@ -161,6 +195,8 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)
     if issubclass(kind, UserDict | UserList):
         yield from members(value.data)
+    elif kind is MappingProxyType:
+        yield from members(gc.get_referents(value)[0])
     elif _is_parameters(value):
         yield from members(list(Module.parameters(value.gi_frame.f_locals["self"])) if value.gi_frame else [])
     elif issubclass(kind, dict):
@@ -185,15 +221,25 @@ def members(value: Any) -> Iterator[tuple[str, Any]]:
                 yield (f"[{name}]" if name.isdecimal() else f".{name}"), entry
 
 
-def contents(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
+def contents(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves below a container or a Tensor-like, with their paths. Anything else is its own leaf."""
-    waiting, seen = [(path, value, 0)], 0
-    while waiting and (seen := seen + 1) <= _TOTAL:
-        path, value, depth = waiting.pop()
+    waiting, seen, fruitless = [iter([(path, value)])], 0, 0
+    while waiting and seen < _TOTAL and fruitless < _FRUITLESS:
+        if (entry := next(waiting[-1], None)) is None:
+            waiting.pop()
+            continue
+        path, value = entry
+        seen += 1
         if type(value) in PLAIN_OR_ATOM or not (is_container(value) or is_tensor_like(value)):
             yield path, value
-        elif depth < _DEPTH:
-            waiting += reversed([(path + step, entry, depth + 1) for step, entry in members(value)])
+        elif type(value) in (list, tuple) and len(value) > 8 and ATOMS.issuperset(map(type, value[:_WIDTH])):
+            fruitless += 1
+        elif len(waiting) <= _DEPTH:
+            waiting.append(_below(path, value))
+
+
+def _below(path: str, value: object) -> Iterator[tuple[str, Any]]:
+    return ((path + step, entry) for step, entry in members(value))
 
 
 def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:

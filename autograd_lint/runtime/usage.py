@@ -10,6 +10,7 @@ from autograd_lint.runtime.bytecode import Site, Step, steps
 # Attributes of a tensor that say nothing of its values.
 _METADATA = frozenset(
     {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "is_cuda", "requires_grad"}
+    | {"layout", "is_sparse", "stride", "ndimension", "nelement", "element_size", "is_contiguous", "is_floating_point"}
     | {"new_empty", "new_full", "new_ones", "new_tensor", "new_zeros"}
 )
 # Calls whose first argument lends only its shape, dtype or device.

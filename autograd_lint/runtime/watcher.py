@@ -20,19 +20,34 @@ from autograd_lint.runtime.inspector import BeforeBackward, BeforeForward, Inspe
 from autograd_lint.runtime.paths import is_library
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.subject import Subject, backward_entry, subject_of
-from autograd_lint.runtime.tensors import ATOMS, PLAIN, PLAIN_OR_ATOM, any_edited, track_each, versions
+from autograd_lint.runtime.tensors import (
+    ATOMS,
+    PLAIN,
+    PLAIN_OR_ATOM,
+    any_edited,
+    histories,
+    placements,
+    track_each,
+    versions,
+)
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
 _autocasting: Callable[[], bool] = torch._C._is_any_autocast_enabled
+_HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"
 _mode_is_active: Callable[[], bool] = torch._C._is_torch_function_mode_enabled
+
+
+def _autocasting_on_mps() -> bool:
+    """torch's own test leaves this device out."""
+    return _HAS_MPS_AUTOCAST and torch.is_autocast_enabled("mps")
 
 
 class Watcher:
     def __init__(self, reporter: Reporter, guard: Guard) -> None:
         self.reporter = reporter
-        self.inspector = Inspector(reporter)
+        self.inspector = Inspector(reporter, guard)
         # On each thread, the call whose backward returned last: the one that torch is about to judge.
         self.returning: dict[int, Call] = {}
         # Given the class, the record and forward's arguments before each call, when --verify is on.
@@ -84,7 +99,8 @@ class Watcher:
         before = None
         if grad_mode:
             if True in ctx.needs_input_grad:
-                call.recording, call.autocast = True, _autocasting()
+                call.argument_placements = placements(args)
+                call.recording, call.autocast = True, _autocasting() or _autocasting_on_mps()
             if not (call.quiet or (plain and subject.forward.only_computes)):
                 before = versions(args), None if plain else self._guarded(self.inspector.held, call, args)
         if self.verify is not None:
@@ -133,6 +149,7 @@ class Watcher:
         elif call.subject.backward_entry is not backward_entry(cls, call.subject.kind):
             call.subject = self._guarded(self._subject, cls) or call.subject
         call.reads, call.unpacked_ids = [], None
+        call.incoming = histories(grads)
         if call.quiet or (call.subject.backward.only_computes and not call.keeps_objects and not is_grad_enabled()):
             return call, None
         call.unpacked = []
@@ -154,8 +171,11 @@ class Watcher:
         subject, flags = call.subject, ctx.needs_input_grad
         results = call.note_result(result, subject.kind == "operator")
         call.input_count = count = len(flags)
+        call.result_placements = placements(results)
+        # The latest goes last.
+        self.returning.pop(get_ident(), None)
         self.returning[get_ident()] = call
-        usual = not (subject.always_inspected or self.inspector.finds_nan or _mode_is_active())
+        usual = not (subject.always_inspected or subject.finds_nan or _mode_is_active())
         index = 0
         for entry in results:
             if usual and index < count and flags[index]:

@@ -10,7 +10,7 @@ from enum import IntEnum
 _FLAT = frozenset(
     """sign sgn signbit heaviside gt ge lt le eq ne round floor ceil trunc argmax argmin argsort indices nonzero one_hot
     bool int long short byte char isnan isinf isfinite bernoulli bernoulli_ normal_ uniform_ zero_ logical_and
-    logical_or logical_not shape size dtype device ndim dim numel len""".split()  # noqa: SIM905
+    logical_or logical_not shape size dtype device ndim dim numel nelement ndimension element_size stride len""".split()  # noqa: SIM905
 )
 
 

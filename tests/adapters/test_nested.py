@@ -1,7 +1,8 @@
 import dataclasses
 import gc
 import weakref
-from collections import OrderedDict, defaultdict, namedtuple
+from collections import OrderedDict, UserList, defaultdict, namedtuple
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -319,3 +320,10 @@ def test_misuse_is_explained():
         nested(polar)
     with pytest.raises(TypeError, match=r"Products\.apply: .*'weights'"):
         Products.apply(x=leaf(1))
+
+
+def test_a_user_list_and_a_namespace_are_opened():
+    x, a, b = leaf(1), leaf(2), leaf(3)
+    total = returning(lambda grad: (grad, SimpleNamespace(first=grad * 2, rest=UserList([grad * 3]))))
+    total.apply(x, SimpleNamespace(first=a, rest=UserList([b]))).sum().backward()
+    assert (a.grad.item(), b.grad.item()) == (2, 3)

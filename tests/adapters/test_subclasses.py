@@ -101,3 +101,10 @@ def test_a_plain_tensor_unwraps_to_itself(x):
 def test_misuse_is_explained(call, error, message, x):
     with pytest.raises(error, match=message):
         call(x)
+
+
+def test_a_vector_times_a_matrix(x):
+    """matmul squeezes its result in place, which reaches only the inner tensor."""
+    vector = x[:, 0].detach().requires_grad_()
+    assert torch.equal(unwrap(wrap(Shell, vector) @ x, "core"), vector @ x)
+    assert torch.autograd.gradcheck(lambda vector: unwrap(wrap(Shell, vector) @ x.detach(), "core"), (vector,))

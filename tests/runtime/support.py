@@ -41,3 +41,8 @@ def load(path, source):
 def codes(watch):
     assert not watch.faults
     return [found.code for found in watch.findings]
+
+
+def needs_boxing():
+    if not hasattr(torch.autograd.Function, "boxed_grads_call"):
+        pytest.skip("needs boxed_grads_call")

@@ -8,9 +8,11 @@ import functools
 import importlib
 import inspect
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import torch
 
 import autograd_lint
 from autograd_lint import AutogradError
@@ -20,6 +22,23 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 MODULES = [importlib.import_module(f"runtime.cases.{p.stem}") for p in sorted(Path(__file__).parent.glob("cases/*.py"))]
 BAD, OK = ([f for m in MODULES for name, f in vars(m).items() if name.startswith(kind)] for kind in ("bad_", "ok_"))
+
+# These are found by reading a value, which is not done on a device.
+NEED_VALUES = {
+    "bad_loss_on_an_ignored_output",
+    "bad_loss_on_an_output_ignored_among_starred",
+    "bad_second_derivative_of_a_backward_in_a_kernel",
+}
+# What is left of a diagnosis that only the source can give.
+WITHOUT_SOURCE = {"bad_tuple_ends_up_in_a_slot": "AGL104"}
+
+
+@pytest.fixture
+def default_device(device, case):
+    if device != "cpu" and re.search(r"\.numpy\(|autocast\(", inspect.getsource(case)):
+        pytest.skip("it is written for the CPU")
+    with nullcontext() if device == "cpu" else torch.device(device):
+        yield device
 
 
 def mark_of(case):
@@ -59,11 +78,14 @@ def compiled(text):
 
 
 @pytest.mark.parametrize("case", BAD)
-def test_a_fault_is_diagnosed_at_the_line_to_change(case):
+def test_a_fault_is_diagnosed_at_the_line_to_change(case, default_device):
     line, code, words = mark_of(case)
     original = plainly(case)
     watch, error = watched(case)
     assert not watch.faults
+    if default_device != "cpu" and case.__name__ in NEED_VALUES:
+        assert (error, watch.findings) == (None, [])
+        return
     assert [(found.code, found.line) for found in watch.findings] == [(code, line)], (
         error,
         *map(render, watch.findings),
@@ -79,13 +101,18 @@ def test_a_fault_is_diagnosed_at_the_line_to_change(case):
 
 
 @pytest.mark.parametrize("case", OK)
-def test_a_look_alike_is_left_alone(case):
+def test_a_look_alike_is_left_alone(case, default_device):
     watch, error = watched(case)
     assert (error, list(map(render, watch.findings)), watch.faults) == (None, [], [])
 
 
 @pytest.mark.parametrize("case", BAD)
 def test_an_error_is_diagnosed_without_the_source_too(case):
+    original = plainly(case)
     watch, error = watched(without_source(case))
     assert not watch.faults
-    assert error is None or isinstance(error, AutogradError)
+    if original is None:
+        assert error is None
+    else:
+        assert isinstance(error, AutogradError)
+        assert [found.code for found in watch.findings] == [WITHOUT_SOURCE.get(case.__name__, mark_of(case)[1])]

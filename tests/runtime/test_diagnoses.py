@@ -325,3 +325,26 @@ def test_each_line_of_a_silent_tuple_says_what_happens_there():
         Relu.apply(leaf()).sum().backward()
     assert "ctx.save_for_backward(x > 0)  <- saved here" in str(caught[0].message)
     assert "grad[mask == 0] = 0  <- used as a tensor in `mask == 0`" in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_true_failure_of_gradcheck_with_a_long_step_stays_torchs_own():
+    class Wrong(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 3
+
+    error, watch = raised(lambda: torch.autograd.gradcheck(Wrong.apply, (leaf(),), eps=1e-2, atol=1e-2))
+    assert (isinstance(error, AutogradError), codes(watch)) == (False, [])
+
+
+def test_naming_a_non_leaf_again_and_again_leaves_one_note():
+    hidden = leaf() + 1
+    with autograd_lint.debug():
+        for _ in range(3):
+            (hidden + 1).sum().backward(inputs=[hidden])
+    assert list(map(len, hidden.grad_fn.metadata.values())) == [1]

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import inspect
 import multiprocessing
 import pickle
 import sys
@@ -11,7 +12,7 @@ import weakref
 import pytest
 import torch
 from runtime.functions import Dropout, Shift, Short, Sine, Square, square
-from runtime.support import codes, leaf
+from runtime.support import codes, leaf, load
 from torch.autograd import Function, Variable
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 from torch.utils.data import DataLoader
@@ -20,7 +21,7 @@ import autograd_lint
 from autograd_lint import AutogradError, AutogradWarning
 from autograd_lint.errors import autograd_error
 from autograd_lint.runtime import like_importlib_bootstrap as hooks
-from autograd_lint.runtime.checks import returns
+from autograd_lint.runtime.checks import edits, returns
 from autograd_lint.runtime.inspector import Inspector
 from autograd_lint.runtime.session import watching
 from autograd_lint.runtime.watch import Watch
@@ -215,6 +216,23 @@ def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_err
         Short.apply(leaf(), 2).sum().backward()
     assert type(caught.value) is RuntimeError
     assert "internal fault in autograd_lint" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_check_that_crashes_costs_no_other(monkeypatch):
+    monkeypatch.setattr(edits, "edited_gradients", lambda *args: map(broken, [1]))
+    with autograd_lint.debug() as watch:
+        Dropout.apply(Shift.apply(leaf(), leaf()), {"rate": 0.3})[0].sum().backward()
+    assert ([found.code for found in watch.findings], len(watch.faults)) == (["AGL112"], 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_crash_of_the_evaluator_is_shown_and_the_diagnosis_is_still_made(monkeypatch, tmp_path):
+    monkeypatch.setattr("autograd_lint.static.outline.outline_method", broken)
+    functions = load(tmp_path / "model.py", inspect.getsource(inspect.getmodule(Short)) + f"# {tmp_path}")
+    with pytest.raises(AutogradError, match="AGL101"), autograd_lint.debug() as watch:
+        functions.Short.apply(leaf(), 2).sum().backward()
+    assert ["planted" in fault for fault in watch.faults] == [True]
 
 
 def test_debug_as_a_decorator_needs_its_parentheses():

@@ -165,10 +165,10 @@ def test_no_value_on_a_device_is_waited_for():
             return grad * 2
 
     x, weight = (torch.ones(3, 3, device="meta", requires_grad=True) for _ in range(2))
-    with autograd_lint.debug() as watch, pytest.warns(autograd_lint.AutogradWarning):
+    with autograd_lint.debug() as watch:
         output, total = Attend.apply(network(x, weight))
         (output.sum() + total).backward()
-    assert codes(watch) == ["AGL406"]
+    assert codes(watch) == []
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Tensors that autograd cannot see, because they go in or come out inside something else."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import GeneratorType, MethodType
 from typing import Any, NamedTuple
@@ -70,6 +70,8 @@ def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Se
         paths = [entry.path for entry in held if entry.position == position and entry.trainable]
         named = [path for path in paths if any(_leads_to(part, path) for part in parts or ())]
         if not _may_use_any(argument, parts):
+            if paths and not named and is_container(argument):
+                yield Hazard(("AGL401", key), partial(_unread_container, call, position, paths))
             paths = named
         # Any other object, a Module above all, holds much that forward has no use for.
         plain = not (is_tensor(argument) or is_tensor_like(argument) or issubclass(type(argument), Module))
@@ -79,6 +81,22 @@ def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Se
             yield Hazard(("AGL501", key), partial(_tensor_like_input, call, position, paths))
         elif not call.recording and (path := _trainable_module(argument, parts)) is not None:
             yield Hazard(("AGL403", key), partial(_hidden_parameters, call, position, path))
+
+
+def _unread_container(call: Call, position: int, paths: list[str]) -> Finding | None:
+    """forward has no use for its values. Does backward mean to give it gradients all the same?"""
+    outline = source.outline(call.subject.backward)
+    slots = [entry.slots for entry in outline.returns if entry.slots] if outline else []
+    meant = any(position < len(entries) and not entries[position].is_none for entries in slots)
+    return _container_input(call, position, paths) if meant else None
+
+
+def first_hidden(call: Call, args: Sequence[Any], held: list[Held]) -> Callable[[], Finding] | None:
+    for position in {entry.position for entry in held if entry.trainable}:
+        if is_container(args[position]):
+            paths = [entry.path for entry in held if entry.position == position and entry.trainable]
+            return partial(_container_input, call, position, paths)
+    return None
 
 
 def _leads_to(part: str, path: str) -> bool:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from autograd_lint.static.outline import Slot
 
 
-def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+def missing(call: Call, ctx: Any, absent: list[int], results: Sequence[Any]) -> Iterator[Hazard]:
     """`absent` are the inputs that require a gradient and were given None."""
     subject, flags = call.subject, ctx.needs_input_grad
     assert call.returned is not None
@@ -30,7 +30,9 @@ def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], resul
     served = [index for index, result in enumerate(results[: len(call.argument_ids)]) if result is not None]
     # Where an output had no gradient, some inputs may rightly have none.
     unmaterialized = any(
-        grad is None for grad, kind in zip(grads, call.output_types, strict=False) if issubclass(kind, torch.Tensor)
+        grad is None
+        for grad, kind in zip(call.incoming, call.output_types, strict=False)
+        if issubclass(kind, torch.Tensor)
     )
     if not call.argument_ids or call.discarded or passes_gradients_itself(subject):
         return
@@ -39,7 +41,7 @@ def missing(call: Call, ctx: Any, absent: list[int], grads: Sequence[Any], resul
         return
     served_tensors = {call.argument_ids[index] for index in served}
     unwanted = [index for index in served if not flags[index]]
-    for index in absent:
+    for index in filter(partial(returns.is_wanted, call, ctx), absent):
         # An input whose value forward never reads is there for its shape, or to make backward run.
         if call.argument_ids[index] not in served_tensors and subject.forward.reads(call.slot_of(index)):
             explain = partial(_dropped, call, index, unwanted, returns.is_leaf(call, ctx, index))

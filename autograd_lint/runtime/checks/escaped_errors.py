@@ -155,6 +155,17 @@ def _transform(escaped: Escaped) -> Finding | None:
         return None
     for cls, subject in _subjects(escaped):
         forward, called = subject.forward, _called(escaped, subject)
+        if needs_setup and subject.is_operator:
+            message = (
+                f"{subject.name} is differentiated under a torch.func transform, which cannot use a formula that "
+                "was given to register_autograd, whatever its setup_context"
+            )
+            advice = (
+                "call the operator from the forward of an autograd.Function that has a setup_context and this "
+                "backward, and apply that; or use `torch.autograd.grad`"
+            )
+            places = [*spots.at(escaped.deepest_site), *spots.definition(subject.backward, "its formula")]
+            return finding("AGL312", message, places, advice)
         if needs_setup and not subject.has_setup:
             message = f"{subject.name} is used under a torch.func transform, which needs a setup_context"
             advice = "let forward take only the inputs, and fill ctx in `setup_context(ctx, inputs, output)`"

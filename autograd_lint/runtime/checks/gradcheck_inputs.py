@@ -11,8 +11,8 @@ from autograd_lint.runtime.bytecode import Site
 from autograd_lint.runtime.diagnosis import a, finding
 from autograd_lint.runtime.tensors import is_tensor, is_tensor_like, tensors_inside
 
-# Below this step, a difference in single precision is mostly rounding error.
-_SMALLEST_USEFUL_STEP = 1e-4
+# The relative rounding error of a finite difference, above which gradcheck's own tolerance cannot be met.
+_TOLERABLE_ROUNDING = 2e-3
 
 
 def unsound(given: Any, step: float, site: Site | None, error: Exception | None) -> Finding | None:
@@ -23,8 +23,8 @@ def unsound(given: Any, step: float, site: Site | None, error: Exception | None)
         hidden = any(t.requires_grad and not any(t is other for other in inputs) for _, t in held)
         if is_tensor(value):
             imprecise = value.requires_grad and value.dtype not in (torch.float64, torch.complex128)
-            in_doubt = step < _SMALLEST_USEFUL_STEP if error is None else isinstance(error, GradcheckError)
-            if not (imprecise and in_doubt):
+            compared = error is None or (isinstance(error, GradcheckError) and "Jacobian" in str(error))
+            if not (imprecise and compared and torch.finfo(value.dtype).eps / step > _TOLERABLE_ROUNDING):
                 continue
             problem, advice = f"is {value.dtype}, where rounding swamps the differences", "convert it with `.double()`"
         elif hidden and is_tensor_like(value):

@@ -1,7 +1,6 @@
 """Results of backward that torch accepts, and that are probably not what was meant."""
 
 import re
-import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -41,23 +40,15 @@ def ignored(call: Call, grads: Sequence[Any], results: Sequence[Any]) -> Iterato
     subject = call.subject
     unread = [not subject.backward.reads(call.parameter_for(output)) for output in range(len(grads))]
     given = [result for result in results if is_tensor(result)]
-    used = call.used_outputs or (True,) * (len(grads) == 1)
-    for output, grad in enumerate(grads[: len(used)]):
-        if not (given and unread[output] and used[output] and is_tensor(grad) and is_inexact(grad)):
+    for output, grad in enumerate(grads):
+        if not (given and unread[output] and is_tensor(grad) and is_inexact(grad)):
             continue
-        # Zeros are the right answer for a flat function; and checkpointing passes zeros for an unused output.
+        # Zeros are the right answer for a flat function, and what an output that the loss does not use is given.
         evidence = given if all(unread) else [grad]
-        if all(map(readable, evidence)):
-            if any(tensor.any() for tensor in evidence):
-                yield Hazard(("AGL406", subject.key, output), partial(_ignored, call, output, proven=True))
-        else:
-            explain = partial(_ignored, call, output, proven=not all(unread) and not _within_another_backward())
-            yield Hazard(("AGL406", subject.key, output, "unread"), explain)
-
-
-def _within_another_backward() -> bool:
-    """As under reentrant checkpointing."""
-    return sum(frame.f_code.co_name == "apply" for frame, _ in traceback.walk_stack(None)) > 1
+        if not all(map(readable, evidence)):
+            yield Hazard(("AGL406", subject.key, output, "unread"), partial(_ignored, call, output, proven=False))
+        elif any(tensor.any() for tensor in evidence):
+            yield Hazard(("AGL406", subject.key, output), partial(_ignored, call, output, proven=True))
 
 
 def _ignored(call: Call, output: int, proven: bool) -> Finding | None:

@@ -26,9 +26,9 @@ class _Named:
 
     site: Site | None
     # None if the user had already asked for its gradient to be retained.
-    tensor: Hold | None
+    tensor: Hold | None = None
     # If the pass freed the graph: the nodes between its roots and the tensor.
-    freed_above: set[int] | None
+    freed_above: set[int] | None = None
 
 
 class NonLeafInputs:
@@ -44,11 +44,13 @@ class NonLeafInputs:
         ]
         for target in run.targets if run.accumulates else ():
             if is_tensor(target) and (node := target.grad_fn) is not None:
-                notes = node.metadata.setdefault(_KEY, [])
-                freed = None if run.keeps_graph else _above(run, node)
-                if freed is not None or not target.retains_grad:
-                    notes.append(_Named(run.site, None if target.retains_grad else Hold(target), freed))
-                    self.notes.add(notes[-1])
+                # One note for each line, however often it runs.
+                note = node.metadata.setdefault(_KEY, {}).setdefault((run.site, target.output_nr), _Named(run.site))
+                if not target.retains_grad:
+                    note.tensor = Hold(target)
+                if not run.keeps_graph:
+                    note.freed_above = _above(run, node)
+                self.notes.add(note)
 
     def after(self, run: Pass) -> Iterator[Hazard]:
         for note, tensor, state in run.retained:
@@ -59,7 +61,7 @@ class NonLeafInputs:
         if not self.notes or not escaped.says("backward through the graph a second time"):
             return None
         for node in graph.reachable(map(graph.node_of, run.roots)):
-            for note in node.metadata.get(_KEY, ()):
+            for note in node.metadata.get(_KEY, {}).values():
                 # Had this pass met a node that the other one needed, it would have failed in any case.
                 if note.site != run.site and note.freed_above is not None and not note.freed_above & _above(run, node):
                     message = (

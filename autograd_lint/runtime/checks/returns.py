@@ -186,12 +186,22 @@ def too_many(call: Call, entries: Sequence[type], needed: int, tolerated: bool =
     subject = call.subject
     message = f"{subject.backward.title} returns {counted(len(entries), 'gradient')} for {counted(needed, 'argument')}"
     advice = "return exactly one entry for each argument, in order"
-    if tolerated:
+    if dropped := dropped_defaults(call, needed):
+        message += dropped
+        advice = "return None for it, unless `ctx.needs_input_grad` has a flag for it and that is set"
+    elif tolerated:
         message += ", which torch rejects from 2.14"
     elif entries[0] is _NONE and len(entries) == needed + 1 and not subject.is_operator:
         advice += "; ctx has none"
     where = [*places(call), *spots.definition(subject.forward, "the parameters")]
     return _with_table(finding("AGL102", message, where, advice, "warning" if tolerated else None), call, needed)
+
+
+def dropped_defaults(call: Call, count: int) -> str:
+    """The end of a sentence, if an operator has more arguments than the `count` that autograd was given."""
+    if not (names := call.subject.operator_arguments[count:]):
+        return ""
+    return f": the dispatcher has dropped {quoted(names)}, as it does a last argument that equals its default"
 
 
 def _with_table(found: Finding, call: Call, needed: int) -> Finding:
@@ -221,6 +231,12 @@ def is_leaf(call: Call, ctx: Any, index: int) -> bool:
     return index not in edges or bool(graph.leaves([edges[index][0]]))
 
 
+def is_wanted(call: Call, ctx: Any, index: int) -> bool:
+    """Of an input that requires a gradient, which a pass with `inputs=` may still have no use for."""
+    edges = dict(zip(_tensor_inputs(call), ctx.next_functions, strict=False))
+    return index not in edges or graph.is_wanted(edges[index][0])
+
+
 def complex_for_real(call: Call, ctx: Any, entries: dict[int, Any]) -> tuple[int, ...]:
     """The slots with a complex gradient, but for those whose input is known to be complex too."""
     slots = [index for index, entry in entries.items() if entry is not None and entry.dtype.is_complex]
@@ -234,13 +250,21 @@ def mismatch(call: Call, text: str) -> Finding | None:
         index, problem, advice = call.complex_slots[0], "a complex gradient", "return its `.real` part"
         detail = "which is real"
     elif (match := _MISMATCH.search(text)) and call.argument_types:
-        index = _tensor_inputs(call)[int(match[1])]
+        inputs = _tensor_inputs(call)
+        if int(match[1]) >= len(inputs) or not _misfits(call, index := inputs[int(match[1])]):
+            return None
         problem, detail, advice = _described(match[2])
     else:
         return None
     name = f"`{call.name_of(index)}`" if call.subject.mapped else "an input"
     message = f"{call.subject.backward.title} returns {problem} for {name}, {detail}"
     return finding("AGL111", message, places(call, call.slot_of(index)), advice)
+
+
+def _misfits(call: Call, index: int) -> bool:
+    """Another call of the same Function may have returned a sound gradient on another thread."""
+    given, returned = call.argument_placements[index : index + 1], call.result_placements[index : index + 1]
+    return given != returned or None in given
 
 
 def _described(complaint: str) -> tuple[str, str, str]:

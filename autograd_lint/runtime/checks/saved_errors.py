@@ -2,7 +2,7 @@
 
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import bytecode, source, spots
-from autograd_lint.runtime.checks import grad_mode
+from autograd_lint.runtime.checks import grad_mode, returns
 from autograd_lint.runtime.checks.context import replaced_call
 from autograd_lint.runtime.checks.edits import saved_mutation
 from autograd_lint.runtime.diagnosis import counted, finding, quoted
@@ -92,6 +92,9 @@ def _flag_index(raised: Raised) -> Finding | None:
     if isinstance(raised.error, IndexError):
         message = f"{raised.method.title} indexes past the {counted(count, 'flag')} of ctx.needs_input_grad"
     advice = f"there is one flag for each argument of this call, from 0 and without ctx: {names}"
+    if dropped := returns.dropped_defaults(call, count):
+        message += dropped
+        advice = "test `len(ctx.needs_input_grad)` before reading its flag, or remove the default"
     return finding("AGL215", message, [*raised.failed(), *spots.called(call)], advice)
 
 

@@ -81,7 +81,7 @@ class SecondOrder:
         self.constant: _Mark | None = None
         self._culprits: dict[Hashable, list[_Culprit]] = {}
 
-    def after_backward(self, call: Call, ctx: Any, grads: Sequence[Any], results: Sequence[Any]) -> None:
+    def after_backward(self, call: Call, ctx: Any, results: Sequence[Any]) -> None:
         """backward has run with gradients on."""
         once = _is_once_differentiable(ctx._forward_cls.backward) or call.subject.backward_entry is _ONCE
         if not once and _TAKES_CARE & call.subject.backward.names:
@@ -93,10 +93,10 @@ class SecondOrder:
         tracked = {label for label, tensor in held.items() if label not in made and tensor.requires_grad}
         culprit: _Culprit | None
         if once:
-            differentiable = any(is_tensor(grad) and grad.requires_grad for grad in grads)
+            differentiable = any(call.incoming)
             matters = differentiable or self._first_culprit(call, ctx, made, tracked) is not None
             culprit = _Whole.ONCE_DIFFERENTIABLE if matters else None
-        elif _drops_history(call, ctx.needs_input_grad, grads, results, tracked):
+        elif _drops_history(call, ctx.needs_input_grad, results, tracked):
             culprit = _Whole.NO_HISTORY
         else:
             culprit = self._first_culprit(call, ctx, made, set())
@@ -108,7 +108,13 @@ class SecondOrder:
     ) -> _Culprit | None:
         if not made and not tracked:
             return None
-        key = (call.subject.key, ctx.needs_input_grad, tuple(made), frozenset(tracked))
+        key = (
+            call.subject.key,
+            ctx.needs_input_grad,
+            tuple(made),
+            frozenset(tracked),
+            all(map(readable, made.values())),
+        )
         if key not in self._culprits:
             self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
         return next(iter(self._culprits[key]), None)
@@ -116,19 +122,25 @@ class SecondOrder:
     def after_pass(self, run: Pass, results: Any) -> None:
         """Mark the gradients that a pass with create_graph has made."""
         nodes = graph.reachable(map(graph.node_of, run.roots))
-        for entry in list(self.pending):
-            if (ctx := entry[0]()) is not None and ctx not in nodes:
-                continue
-            self.pending.remove(entry)
-            if ctx is None:
-                continue
-            below = graph.leaves(graph.reachable([ctx]))
-            mark = _Mark(entry[1], entry[2], set(map(id, below)), run.site)
+        # One mark stands for all the calls of a Function, so that the graph is walked once for each.
+        groups: dict[Hashable, list[tuple[Any, Call, _Culprit]]] = {}
+        pending, self.pending = self.pending, []
+        for reference, call, culprit in pending:
+            if (ctx := reference()) in nodes:
+                groups.setdefault((call.subject.key, culprit), []).append((ctx, call, culprit))
+            elif ctx is not None:
+                self.pending.append((reference, call, culprit))
+        for group in groups.values():
+            nodes_below = graph.reachable(ctx for ctx, _, _ in group)
+            below = graph.leaves(nodes_below)
+            mark = _Mark(group[0][1], group[0][2], set(map(id, below)), run.site)
             if run.accumulates:
                 made = [leaf.grad for leaf in below]
             else:
                 made = [
-                    r for target, r in zip(run.targets, results, strict=True) if graph.leaf_ids(target) & mark.leaves
+                    result
+                    for target, result in zip(run.targets, results, strict=True)
+                    if id(target) in mark.leaves or graph.node_of(target) in nodes_below
                 ]
             for gradient in made:
                 if is_tensor(gradient) and gradient.grad_fn is not None:
@@ -146,7 +158,8 @@ class SecondOrder:
         return met
 
     def taken(self, run: Pass) -> Iterator[Hazard]:
-        wanted = set().union(*map(graph.leaf_ids, run.targets))
+        below = graph.leaves(graph.reachable(map(graph.node_of, run.targets)))
+        wanted = {*map(id, run.targets), *map(id, below)}
         for mark in self._met(run):
             if not run.targets or wanted & mark.leaves:
                 yield Hazard(("AGL410", mark.call.subject.key, mark.culprit), mark.explain)
@@ -175,17 +188,16 @@ def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
     return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
 
 
-def _drops_history(
-    call: Call, flags: Sequence[bool], grads: Sequence[Any], results: Sequence[Any], tracked: set[int | str]
-) -> bool:
+def _drops_history(call: Call, flags: Sequence[bool], results: Sequence[Any], tracked: set[int | str]) -> bool:
     """Whether no result has a history, though they are made from tensors that have one."""
     given = [result for result, needed in zip(results, flags, strict=False) if needed and is_tensor(result)]
     # Zeros are the right answer for a flat function.
     if any(result.requires_grad for result in given) or all(readable(one) and not one.any() for one in given):
         return False
     backward = call.subject.backward
-    if all(is_tensor(grad) and grad.requires_grad for grad in grads):
-        return _result_varies(call, set(backward.parameters)) in (Varies.PERHAPS, Varies.YES)
+    if all(call.incoming):
+        varies = _result_varies(call, {*backward.parameters, *filter(None, [backward.rest])})
+        return varies is Varies.YES or (varies is Varies.PERHAPS and all(map(readable, given)))
     # The source also shows the gradients of frozen inputs, which this call did not compute.
     frozen = any(issubclass(kind, Tensor) and not flag for kind, flag in zip(call.argument_types, flags, strict=False))
     return not frozen and any(_result_varies(call, {_expression(call, label)}) is Varies.YES for label in tracked)
@@ -218,14 +230,14 @@ def _culprits(call: Call, flags: Sequence[bool], made: dict[int | str, Tensor], 
     varying = list(tracked)
     for label, tensor in made.items():
         verdict = Varies.PERHAPS if origin is None else origin.kept(filler.ctx_name, label)
-        if verdict is Varies.YES or (verdict is Varies.PERHAPS and not _looks_like_a_mask(tensor)):
+        if verdict is Varies.YES or (verdict is Varies.PERHAPS and not _may_be_a_mask(tensor)):
             varying.append(label)
     return [label for label in varying if _result_varies(call, {_expression(call, label)}) is not Varies.NO]
 
 
-def _looks_like_a_mask(tensor: Tensor) -> bool:
+def _may_be_a_mask(tensor: Tensor) -> bool:
     """Zeros and one other magnitude, as a mask, a sign or a dropout pattern has."""
     if not readable(tensor):
-        return False
+        return True
     sizes: list[float] = torch.unique(tensor.detach().abs().float()).tolist()
     return sizes == [1.0] or (len(sizes) <= 2 and 0.0 in sizes)

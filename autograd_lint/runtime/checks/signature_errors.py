@@ -96,6 +96,8 @@ def in_forward(raised: Raised) -> Finding | None:
 
 
 def _remove_self(method: Method) -> str:
+    if spots.decorator(method, "staticmethod"):
+        return f"remove `{method.ctx_name}`: a static method is given none"
     return f"remove `{method.ctx_name}`, and make it a `@staticmethod`"
 
 

@@ -624,3 +624,42 @@ def ok_class_made_from_closures():
 
     make(lambda ctx, x: x * 2, lambda ctx, grad: grad * 2).apply(leaf()).sum().backward()
     make(partial(lambda k, ctx, x: x * k, 2), partial(lambda k, ctx, g: g * k, 2)).apply(leaf()).sum().backward()
+
+
+def bad_self_left_under_staticmethod():
+    class Double(Function):
+        @staticmethod
+        def forward(self, ctx, x):  # finds: AGL302 remove `self`: a static method is given none
+            return x * 2
+
+    Double.apply(leaf())
+
+
+def shift_operator(name, backward):
+    needs_torch("2.4")
+
+    @torch.library.custom_op(f"cases::{name}", mutates_args=())
+    def shift(x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        return x + 1
+
+    shift.register_autograd(backward, setup_context=lambda ctx, inputs, output: None)
+    return shift
+
+
+def bad_gradient_for_a_dropped_default():
+    def backward(ctx, grad):
+        return grad, grad  # finds: AGL102 the dispatcher has dropped `bias`
+
+    shift_operator("surplus", backward)(leaf(), None).sum().backward()
+
+
+def bad_flag_of_a_dropped_default():
+    def backward(ctx, grad):
+        return grad, grad if ctx.needs_input_grad[1] else None  # finds: AGL215 the dispatcher has dropped `bias`
+
+    shift_operator("flag", backward)(leaf(), None).sum().backward()
+
+
+def bad_operator_under_a_transform():
+    shift = shift_operator("transformed", lambda ctx, grad: grad)
+    torch.func.grad(lambda x: shift(x).sum())(leaf())  # finds: AGL312 call the operator from the forward

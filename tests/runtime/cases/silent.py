@@ -2,10 +2,10 @@
 
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import MappingProxyType
 
 import torch
-from runtime.support import leaf
+from runtime.support import leaf, needs_boxing
 from torch import nn
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
@@ -988,7 +988,11 @@ def bad_weights_in_an_object_that_nested_does_not_open():
         def backward(ctx, grad):
             return grad, None
 
-    Shift.apply(leaf(), SimpleNamespace(bias=leaf()))  # finds: AGL401 keep them in a list, dict or dataclass, and
+    class Holder:
+        def __init__(self):
+            self.bias = leaf()
+
+    Shift.apply(leaf(), Holder())  # finds: AGL401 keep them in a list, dict or dataclass, and
 
 
 def bad_second_derivative_of_a_backward_under_no_grad():
@@ -1083,3 +1087,195 @@ def ok_second_derivative_of_a_choice():
             return torch.ops.aten.threshold_backward(grad, x.detach(), 0)
 
     second_derivative(lambda x: Relu.apply(x) + x**3)
+
+
+def bad_list_that_only_backward_knows():
+    class Table(Function):
+        @staticmethod
+        def forward(ctx, x, shards):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2, [grad]
+
+    Table.apply(leaf(), [leaf()])  # finds: AGL401 `shards[0]`
+
+
+def bad_only_a_list_requires_a_gradient():
+    class Table(Function):
+        @staticmethod
+        def forward(ctx, rows, shards):
+            return torch.zeros(len(rows))
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, None
+
+    Table.apply(torch.arange(3), [leaf()]).sum().backward()  # finds: AGL401 `shards[0]`
+
+
+def ok_list_that_lends_only_a_shape():
+    class Pad(Function):
+        @staticmethod
+        def forward(ctx, x, others):
+            return x.expand(others[0].shape) * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2, None
+
+    Pad.apply(leaf(), [leaf()]).sum().backward()
+
+
+def bad_read_only_mapping():
+    class Shift(Function):
+        @staticmethod
+        def forward(ctx, x, weights):
+            return x + weights["bias"]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, None
+
+    Shift.apply(leaf(), MappingProxyType({"bias": leaf()}))  # finds: AGL401 `weights['bias']`
+
+
+def bad_input_edited_by_a_module_that_came_as_an_argument():
+    class Activate(Function):
+        @staticmethod
+        def forward(ctx, x, activation):
+            ctx.total = float(x.sum() + torch.norm(x))
+            y = activation(x)  # finds: AGL404 edits its input `x`
+            ctx.save_for_backward(y > 0)
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0], None
+
+    Activate.apply(leaf() * 1, nn.ReLU(inplace=True))
+
+
+def ok_input_that_lends_only_its_size():
+    class Mean(Function):
+        @staticmethod
+        def forward(ctx, x, like):
+            ctx.n = like.nelement() * like.ndimension() * like.stride(0)
+            return x / ctx.n
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad / ctx.n, None
+
+    Mean.apply(leaf(), leaf()).sum().backward()
+
+
+def ok_gradient_that_this_pass_has_no_use_for():
+    class Product(Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            wanted = torch._C._will_engine_execute_node(ctx.next_functions[1][0])
+            return grad * weight, grad * x if wanted else None
+
+    x = leaf()
+    Product.apply(x, leaf() * 1).sum().backward(inputs=[x])
+
+
+def ok_unused_output_that_passes_through_another_function():
+    class Attend(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x.sum()
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 2
+
+    class Both(Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            return a * 1, b * 1
+
+        @staticmethod
+        def backward(ctx, grad_a, grad_b):
+            return grad_a, grad_b
+
+    Both.apply(*Attend.apply(leaf()))[0].sum().backward()
+    output, total = Attend.apply(leaf())
+    (output.sum() + 0 * total).backward()
+
+
+def ok_second_derivative_of_a_mask_from_a_helper():
+    class Relu(Function):
+        @staticmethod
+        def forward(ctx, x, positive):
+            ctx.save_for_backward(mask := positive(x))
+            return x * mask
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0], None
+
+    second_derivative(lambda x: Relu.apply(x, lambda t: (t > 0).float()) ** 2)
+
+
+def ok_boxed_gradients_in_a_second_derivative():
+    needs_boxing()
+
+    class Square(Function):
+        boxed_grads_call = True
+
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grads):
+            return grads.pop() * 2
+
+    second_derivative(lambda x: Square.apply(x) + x**3)
+
+
+def ok_boxed_gradient_of_an_unused_output():
+    needs_boxing()
+
+    class Pair(Function):
+        boxed_grads_call = True
+
+        @staticmethod
+        def forward(ctx, a, b):
+            ctx.set_materialize_grads(False)
+            return a * 1, b * 1
+
+        @staticmethod
+        def backward(ctx, grads):
+            first, second = grads
+            grads.clear()
+            return first, second
+
+    Pair.apply(leaf(), leaf())[0].sum().backward()
+
+
+def bad_boxed_gradient_edited():
+    needs_boxing()
+
+    class Double(Function):
+        boxed_grads_call = True
+
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grads):
+            grad = grads.pop()
+            return grad.mul_(2)  # finds: AGL405 `grads[0]`
+
+    Double.apply(leaf()).backward(torch.ones(3))
