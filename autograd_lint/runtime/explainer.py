@@ -190,9 +190,9 @@ class Explainer:
     def _rejected(self, escaped: Escaped) -> Finding | None:
         """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
         returning = self._watcher.returning.copy()
-        for thread in sorted([*returning][::-1], key=lambda other: other != threading.get_ident()):
-            call = returning[thread]
-            if escaped.deepest is not None or call.returned is None:
+        for thread in (threading.get_ident(), *reversed(returning)):
+            call = returning.get(thread)
+            if escaped.deepest is not None or call is None or call.returned is None:
                 continue
             named = re.search(r"[Ff]unction (\w+)", escaped.text)
             if named and named[1].endswith("Backward") and named[1] != call.subject.node_name:

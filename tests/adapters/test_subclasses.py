@@ -105,6 +105,6 @@ def test_misuse_is_explained(call, error, message, x):
 
 def test_a_vector_times_a_matrix(x):
     """matmul squeezes its result in place, which reaches only the inner tensor."""
-    vector = x[:, 0].detach().requires_grad_()
+    vector = x[:, 0].detach().clone().requires_grad_()
     assert torch.equal(unwrap(wrap(Shell, vector) @ x, "core"), vector @ x)
     assert torch.autograd.gradcheck(lambda vector: unwrap(wrap(Shell, vector) @ x.detach(), "core"), (vector,))
