@@ -154,7 +154,7 @@ class Inspector:
         if absent := [index for index, entry in given.items() if entry is None]:
             self._report(dropped.missing(call, ctx, absent, results))
         if subject.ignores_a_gradient:
-            self._report(gradients.ignored(call, grads, results))
+            self._report(gradients.ignored(call, ctx.needs_input_grad, grads, results))
         if subject.finds_nan and subject.direct:
             self._report(gradients.not_finite(call, grads, results))
 

@@ -30,7 +30,7 @@ def test_torch_agrees_with_the_name(fixture):
     error = failure_of(fixture.script)
     if fixture.is_bad and not reports_legal_code(fixture.code):
         assert error is not None
-        assert fixture.raises in (None, type(error).__name__)
+        assert fixture.raises == type(error).__name__
     elif error is not None:
         raise error
 

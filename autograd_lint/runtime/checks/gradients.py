@@ -35,12 +35,15 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     return finding("AGL111", message, returns.places(call, call.slot_of(index)), advice, "warning")
 
 
-def ignored(call: Call, grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
+def ignored(call: Call, flags: Sequence[bool], grads: Sequence[Any], results: Sequence[Any]) -> Iterator[Hazard]:
     """The loss depends on an output whose gradient backward never reads."""
     subject = call.subject
     unread = [not subject.backward.reads(call.parameter_for(output)) for output in range(len(grads))]
     given = [result for result in results if is_tensor(result)]
-    for output, grad in enumerate(grads):
+    frozen = {identity for identity, flag in zip(call.argument_ids, flags, strict=False) if not flag}
+    for output, (grad, identity) in enumerate(zip(grads, call.output_ids, strict=False)):
+        if identity in frozen and len(grads) > 1:
+            continue
         if not (given and unread[output] and is_tensor(grad) and is_inexact(grad)):
             continue
         # Zeros are the right answer for a flat function, and what an output that the loss does not use is given.

@@ -36,11 +36,12 @@ class NonLeafInputs:
         self.notes: weakref.WeakSet[_Named] = weakref.WeakSet()
 
     def before(self, run: Pass) -> None:
+        named = {(graph.node_of(target), target.output_nr) for target in run.targets}
         run.retained = [
             (note, tensor, _state(tensor))
             for note in list(self.notes)
             if note.tensor and (tensor := revive(note.tensor)) is not None
-            if tensor.grad is not None and not any(target is tensor for target in run.targets)
+            if tensor.grad is not None and (tensor.grad_fn, tensor.output_nr) not in named
         ]
         for target in run.targets if run.accumulates else ():
             if is_tensor(target) and (node := target.grad_fn) is not None:

@@ -1279,3 +1279,16 @@ def bad_boxed_gradient_edited():
             return grad.mul_(2)  # finds: AGL405 `grads[0]`
 
     Double.apply(leaf()).backward(torch.ones(3))
+
+
+def ok_frozen_input_handed_back():
+    class Tap(Function):
+        @staticmethod
+        def forward(ctx, x, mask):
+            return x * 2, mask
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 2, None
+
+    torch.mul(*Tap.apply(leaf(), torch.ones(3))).sum().backward()

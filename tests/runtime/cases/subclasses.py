@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from runtime.support import leaf
+from runtime.support import leaf, needs_torch
 from torch import nn
 from torch.autograd import Function, gradcheck
 from torch.utils._pytree import tree_map
@@ -229,3 +229,10 @@ def ok_leaves_named():
     x, y = leaf(), leaf()
     (x * y).sum().backward(inputs=[x])
     (x * y).sum().backward()
+
+
+def ok_non_leaf_named_again_by_its_edge():
+    needs_torch("2.4")
+    hidden = leaf() * 2
+    for named in (hidden, torch.autograd.graph.get_gradient_edge(hidden)):
+        torch.autograd.backward(hidden.sum(), inputs=[named], retain_graph=True)
