@@ -37,6 +37,8 @@ class Plugin:
             yield self._violation(1, 1, f"AGL002 the file was not analysed: internal error {error!r}")
 
     def _check(self, source: str) -> Iterator[Violation]:
+        from autograd_lint.linting.checking import check
+        from autograd_lint.linting.documents import Document
         from autograd_lint.rules import DEFAULT_CODES
         from autograd_lint.settings import Settings, SettingsError, load, switched_on
 
@@ -55,7 +57,8 @@ class Plugin:
         optional = {code for prefix in selected for code in switched_on(prefix)} - DEFAULT_CODES
         settings = replace(settings, codes=settings.codes | optional)
         # A new project for each file: nothing tells a plugin when one run ends, and files change between runs.
-        for finding in static.Project().check(path, source, settings.codes_for(path)).findings:
+        report = check(static.Project(), path, Document(source), settings.codes_for(path), noqa=False)
+        for finding in report.findings:
             yield self._violation(finding.line, finding.column, f"{finding.code} {finding.message}")
 
     def _violation(self, line: int, column: int, text: str) -> Violation:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from itertools import accumulate
 from pathlib import Path
 
 from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
@@ -25,7 +24,7 @@ class SettingsError(Exception):
 
 @dataclass(frozen=True)
 class _Pattern:
-    """A glob. Without a slash it matches a name at any depth; with one, a path from `root`."""
+    """An `fnmatch` glob. Without a slash it matches a name at any depth; with one, a path from `root`."""
 
     root: str
     glob: str
@@ -34,16 +33,16 @@ class _Pattern:
         """Whether it matches the path, or a folder between the root and the path."""
         full = os.path.abspath(path)
         same_drive = os.path.splitdrive(full)[0] == os.path.splitdrive(self.root)[0]
-        parts = (os.path.relpath(full, self.root) if same_drive else full).split(os.sep)
+        inner = (os.path.relpath(full, self.root) if same_drive else full).replace(os.sep, "/")
         glob = self.glob.replace("\\", "/").rstrip("/")
         if "/" not in glob:
-            return any(fnmatch(part, glob) for part in parts if part not in (".", ".."))
-        glob = glob.removeprefix("./")
-        folders = list(accumulate(parts, "{}/{}".format))
-        if os.path.isabs(glob) or glob.startswith("/"):
-            # A leading slash stands for the root, as in .gitignore, or starts an absolute path.
-            folders = [f"/{folder}" for folder in folders] + list(accumulate(full.split(os.sep), "{}/{}".format))
-        return any(fnmatch(folder, form) for form in {glob, glob.replace("**/", "")} for folder in folders)
+            return any(fnmatch(part, glob) for part in inner.split("/") if part not in (".", ".."))
+        # A leading slash stands for the root, as in .gitignore, or starts an absolute path.
+        spellings = [f"/{inner}", full] if glob.startswith("/") or os.path.isabs(glob) else [inner]
+        forms = {glob.removeprefix("./"), glob.removeprefix("./").replace("**/", "")}
+        return any(
+            fnmatch(spelling, form) or fnmatch(spelling, f"{form}/*") for spelling in spellings for form in forms
+        )
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from autograd_lint.cli import formats, readable, terminal
 from autograd_lint.cli.arguments import STDIN, UsageError, parse_explain, parse_lint
-from autograd_lint.cli.checking import Mode, Report, check_all
+from autograd_lint.cli.batch import Mode, check_all
 from autograd_lint.cli.discovery import Discovery
+from autograd_lint.linting.reports import Report
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand
 from autograd_lint.text import inert
@@ -42,7 +43,9 @@ def _explain(selectors: list[str]) -> int:
             continue
         rows = []
         for rule in rules:
-            notes = " [fix]" * rule.fixable + " [off unless selected]" * (not rule.default)
+            notes = " [fix]" if rule.fixable else ""
+            if not rule.default:
+                notes += " [off unless selected]"
             rows.append(f"{rule.code}  {rule.name:{width}}  {rule.severity:7}  {summary(rule)}{notes}\n")
         parts.append("".join(rows))
     terminal.write(sys.stdout, "\n".join(parts))
@@ -72,7 +75,7 @@ def _lint(arguments: argparse.Namespace) -> int:
         else:
             terminal.write(stream, formats.RENDERERS[arguments.format](reports))
             stream = sys.stderr
-    terminal.write(stream, readable.summary(reports, len(targets), discovery.gaps, mode, terminal.painter(stream)))
+    terminal.write(stream, readable.summary(reports, len(targets), discovery.gaps, terminal.painter(stream)))
     return _status(reports, arguments.exit_zero)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autograd_lint.cli import git
 from autograd_lint.cli.arguments import STDIN, UsageError
-from autograd_lint.cli.documents import Gap
+from autograd_lint.linting.reports import Gap
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 _SUFFIXES = (".py", ".ipynb")
@@ -24,6 +24,10 @@ class Target(NamedTuple):
     path: str
     settings: Settings
     from_stdin: bool = False
+
+    @property
+    def codes(self) -> frozenset[str]:
+        return self.settings.codes_for(self.path)
 
 
 class Discovery:

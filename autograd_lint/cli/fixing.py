@@ -1,4 +1,4 @@
-"""From the engine's edits to a file safely replaced, or to a patch."""
+"""A repaired file safely put in the place of the old one, or shown as a patch."""
 
 import difflib
 import errno
@@ -7,43 +7,12 @@ import os
 import shutil
 import signal
 import tempfile
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from autograd_lint.cli.documents import Document, open_document, parse_error, span
 from autograd_lint.cli.terminal import nearby
-from autograd_lint.findings import Edit
 from autograd_lint.text import inert, inert_patch_line
-
-Fix = tuple[Edit, ...]
-
-
-def compatible(fixes: Iterable[Fix]) -> list[Fix]:
-    """The fixes that touch no earlier one. The others are offered again after the next check, if they still apply."""
-    chosen: list[Fix] = []
-    taken: list[tuple[tuple[int, int], tuple[int, int]]] = []
-    for fix in fixes:
-        spans = [span(edit) for edit in fix]
-        if not any(
-            start <= other_end and other_start <= end
-            for start, end in spans
-            for index in [bisect_left(taken, (start, end))]
-            for other_start, other_end in taken[max(index - 1, 0) : index + 1]
-        ):
-            chosen.append(fix)
-            for each in spans:
-                insort(taken, each)
-    return chosen
-
-
-def repaired(path: str, document: Document, fixes: list[Fix]) -> bytes:
-    data = document.edited(edit for fix in fixes for edit in fix)
-    result = open_document(path, data)
-    if parse_error(result.text) or len(result.set_aside) > len(document.set_aside):
-        raise ValueError("the repaired code would not parse; please report this as a bug")
-    return data
 
 
 def replace_file(path: str, old: bytes, new: bytes) -> None:
@@ -93,7 +62,9 @@ def _swap(real: Path, status: os.stat_result, old: bytes, new: bytes) -> None:
 
 def patch(path: str, old: bytes, new: bytes) -> bytes:
     """A unified diff in the file's own encoding and line ends, which `patch -p0` applies."""
-    name = inert(nearby(path)).encode("utf-8") + b"\t" * (" " in path)
+    name = inert(nearby(path)).encode("utf-8")
+    if " " in path:
+        name += b"\t"
     sides = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
     lines = map(inert_patch_line, difflib.diff_bytes(difflib.unified_diff, *sides, name, name))
     return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lint.cli.checking import Report
 from autograd_lint.cli.git import workspace_path
 from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Finding
+from autograd_lint.linting.reports import Report
 from autograd_lint.text import inert, inert_json
 
 
@@ -26,13 +26,12 @@ def related_places(report: Report, finding: Finding) -> list[str]:
     return [f"{position(report, place.path, place.line)}: {place.message}" for place in finding.related]
 
 
+def _headline(report: Report, finding: Finding) -> str:
+    return f"{position(report, finding.path, finding.line)}:{finding.column}: {finding.code} {finding.message}"
+
+
 def _concise(reports: list[Report]) -> str:
-    return "".join(
-        inert(f"{position(report, finding.path, finding.line)}:{finding.column}: {finding.code} {finding.message}")
-        + "\n"
-        for report in reports
-        for finding in report.findings
-    )
+    return "".join(inert(_headline(report, finding)) + "\n" for report in reports for finding in report.findings)
 
 
 def _json(reports: list[Report]) -> str:
@@ -62,8 +61,9 @@ def _annotation(report: Report, finding: Finding) -> str:
         if last == finding.line:
             properties |= {"col": finding.column, "endColumn": end_column}
     # The log shows only the message, so it repeats the place.
-    lines = [f"{position(report, finding.path, finding.line)}:{finding.column}: {finding.code} {finding.message}"]
-    lines += related_places(report, finding) + [f"help: {finding.help}"] * bool(finding.help)
+    lines = [_headline(report, finding), *related_places(report, finding)]
+    if finding.help:
+        lines.append(f"help: {finding.help}")
     listed = ",".join(
         f"{key}={_for_github(str(value)).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
     )

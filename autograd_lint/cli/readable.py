@@ -2,11 +2,10 @@
 
 from collections import Counter
 
-from autograd_lint.cli.checking import Mode, Report
-from autograd_lint.cli.documents import Gap
 from autograd_lint.cli.formats import position, related_places
 from autograd_lint.cli.terminal import Painter
 from autograd_lint.findings import Finding
+from autograd_lint.linting.reports import Gap, Report
 from autograd_lint.text import inert, plural, table, width
 
 _INDENT = " " * 6
@@ -19,7 +18,7 @@ def findings(reports: list[Report], paint: Painter) -> str:
     return "".join(_block(report, finding, paint) for report in reports for finding in report.findings)
 
 
-def summary(reports: list[Report], files: int, skipped: Counter[Gap], mode: Mode, paint: Painter) -> str:
+def summary(reports: list[Report], files: int, skipped: Counter[Gap], paint: Painter) -> str:
     """It counts what was checked, so that checking nothing never looks like success."""
     gaps = sum((report.gaps for report in reports), skipped)
     files -= sum(gaps[gap] for gap in _WHOLE_FILES)
@@ -33,7 +32,7 @@ def summary(reports: list[Report], files: int, skipped: Counter[Gap], mode: Mode
     if not parts and not fixed:
         found = functions or gaps[Gap.NOT_ANALYSED]
         parts.append(paint("no findings", "good") if found else paint("no Function was found", "warning"))
-    if mode == "fix" and fixed:
+    if fixed:
         parts = [paint(f"{fixed} fixed", "good"), *(parts or ["no findings left"])]
     if fixable:
         parts.append(f"{fixable} fixable")
@@ -48,10 +47,10 @@ def summary(reports: list[Report], files: int, skipped: Counter[Gap], mode: Mode
 def _block(report: Report, finding: Finding, paint: Painter) -> str:
     place = inert(f"{position(report, finding.path, finding.line)}:{finding.column}:")
     notes = [inert(place) for place in related_places(report, finding)]
-    if finding.help or finding.fix:
-        advice = (
-            inert(finding.help) + " (--fix does this)" * bool(finding.fix) if finding.help else "--fix repairs this"
-        )
+    advice = inert(finding.help)
+    if finding.fix:
+        advice = f"{advice} (--fix does this)" if advice else "--fix repairs this"
+    if advice:
         notes.append(f"{paint('help:', 'help')} {advice}")
     heading = f"{paint(place, 'bold')} {paint(finding.code, finding.severity)} {inert(finding.message)}"
     return (
@@ -93,9 +92,11 @@ def _marked(line: str, start: int, end: int) -> tuple[str, int, int]:
     """The line as shown, cut if it is long, and the offset and width on screen of the characters from start to end."""
     first = max(start - _MOST_COLUMNS // 4, 0) if len(line) > _MOST_COLUMNS else 0
     last = first + _MOST_COLUMNS
+    before = "..." if first else ""
+    after = "..." if len(line) > last else ""
 
     def shown(stop: int) -> str:
-        return inert("..." * (first > 0) + line[first : min(stop, last)].expandtabs(4))
+        return inert(before + line[first : min(stop, last)].expandtabs(4))
 
     offset = width(shown(start))
-    return shown(last) + "..." * (len(line) > last), offset, width(shown(end)) - offset
+    return shown(last) + after, offset, width(shown(end)) - offset

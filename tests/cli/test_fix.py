@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autograd_lint import static
-from autograd_lint.cli import fixing
-from autograd_lint.cli.documents import Script
 from autograd_lint.findings import Edit, Finding
+from autograd_lint.linting import repairs
+from autograd_lint.linting.documents import decode
 
 SAVINGS = {
     "plain": str.encode,
@@ -125,14 +125,14 @@ def test_a_faulty_fix_is_never_written(command, monkeypatch, text, cause):
 def test_overlapping_fixes_wait_for_the_next_round():
     first, overlapping = (Edit(1, 1, 1, 5, "a"), Edit(3, 1, 3, 1, "b")), (Edit(2, 1, 2, 2, ""), Edit(1, 4, 1, 8, "c"))
     same_place, apart = (Edit(3, 1, 3, 1, "d"),), (Edit(2, 1, 2, 2, "e"),)
-    assert fixing.compatible([first, overlapping, same_place, apart]) == [first, apart]
+    assert repairs.compatible([first, overlapping, same_place, apart]) == [first, apart]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(st.sampled_from(["\n", "\r\n", "\r"]), min_size=3, max_size=3), st.integers(1, 4))
 def test_a_new_line_ends_as_its_neighbour_does(endings, line):
     lines = [f"é{number}{ending}" for number, ending in enumerate([*endings, ""])]
-    edited = Script("".join(lines).encode()).edited([Edit(line, 2, line, 2, "\nx")])
+    edited = decode("".join(lines).encode()).edited([Edit(line, 2, line, 2, "\nx")])
     lines[line - 1] = lines[line - 1].replace("é", f"é{endings[min(line, 3) - 1]}x")
     assert edited.decode() == "".join(lines)
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from IPython.core.inputtransformer2 import TransformerManager
 
-from autograd_lint.cli import notebooks
 from autograd_lint.findings import Edit
+from autograd_lint.linting import ipython, notebooks
 
 IMPORT, _, CLASS = BAD.partition("\n\n\n")
 
@@ -59,7 +59,7 @@ def test_timed_and_indented_code_is_checked(findings, cell, column):
 
 @pytest.mark.parametrize(("magics", "code"), [(3, "AGL204"), (5, "AGL001")])
 def test_a_cell_of_endless_magics_is_reported(codes, monkeypatch, magics, code):
-    monkeypatch.setattr(notebooks, "_MOST_MAGICS", 3)
+    monkeypatch.setattr(ipython, "_MOST_MAGICS", 3)
     save("demo.ipynb", notebook("!ls\n" * magics + BAD))
     assert codes() == [code]
 

@@ -4,40 +4,24 @@ import json
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from autograd_lint.cli.documents import (
-    Gap,
+from autograd_lint.findings import Edit, Finding
+from autograd_lint.linting.documents import (
+    Document,
     Splice,
-    UnreadableError,
-    parse_error,
     refuse_if_too_long,
     spliced,
     splices,
     split_lines,
 )
-from autograd_lint.findings import Edit, Finding
+from autograd_lint.linting.ipython import as_python, holds_python, prompt_widths
 from autograd_lint.static import may_hold_autograd
+from autograd_lint.static.source.modules import UnreadableError
 
-# Cell magics whose body is Python that runs in the notebook's own namespace.
-_PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "prun", "time", "timeit"})
-_CELL_MAGIC = re.compile(r"(?:\s*#.*\n)*\s*%%(\w+)")
-_IPYTHON_LINE = re.compile(
-    r"""(?P<kept>\s*(?:[^%!\s].*?=\s*(?=%[%\w]|!(?!=)))?)
-    (?: [%!?] | [/,;]\w | .*\?\s*$
-      | (?:cat|cd|conda|cp|env|ll|load_ext|ls|matplotlib|mkdir|mv|pip|rm|run|time|timeit|uv)\s+[^\s=(] )""",
-    re.VERBOSE,
-)
-# What starts a pasted session, and the prompts of its lines.
-_PROMPTS = (
-    (re.compile(r"\s*>>>( |$)"), re.compile(r"[ \t]*(>>>|\.\.\.)( |(?=\r?$))")),
-    (re.compile(r"(\[(nav|ins)\] )?In \[\d+\]: "), re.compile(r"(\[(nav|ins)\] )?In \[\d+\]: |[ \t]*\.{3,}: ?")),
-)
-# Each one costs another parse of its cell.
-_MOST_MAGICS = 500
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _JSON_CHARACTER = re.compile(r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.")
 
@@ -49,13 +33,11 @@ class _Cell(NamedTuple):
     lines: list[str]
 
 
-class Notebook:
+class Notebook(Document):
     def __init__(self, data: bytes) -> None:
-        self.data = data
+        super().__init__("", data)
         self._cells: list[_Cell] = []
-        self.lines: list[str] = []
-        self.set_aside: list[tuple[int, str]] = []
-        self.gaps: list[Gap] = []
+        self.lines = []
         # The width of the pasted prompt, for each line of a cell that has any.
         self._prompts: dict[int, int] = {}
         code: list[str] = []
@@ -65,10 +47,10 @@ class Notebook:
             lines = split_lines(source)
             # The line before each cell can open a block, since IPython allows a whole cell to be indented.
             cell = _Cell(number, len(self.lines) + 2, lines)
-            widths = _prompt_widths(lines)
+            widths = prompt_widths(lines)
             if any(widths):
                 self._prompts.update(enumerate(widths, cell.first_line))
-            python, parses = _as_python([line[width:] for line, width in zip(lines, widths, strict=True)])
+            python, parses = as_python([line[width:] for line, width in zip(lines, widths, strict=True)])
             if not parses:
                 self.set_aside.append((cell.first_line - 1, "".join(python)))
                 self._pass_over(source)
@@ -88,9 +70,8 @@ class Notebook:
         # A repair would have to write prompts.
         return replace(finding, column=finding.column + self._prompts[finding.line], end=end, fix=())
 
-    def edited(self, edits: Iterable[Edit]) -> bytes:
+    def edited(self, edits: Sequence[Edit]) -> bytes:
         """Only the changed code is written anew: outputs, metadata and the layout of the JSON stay as they are."""
-        edits = list(edits)
         if any(edit.line in self._prompts for edit in edits):
             raise ValueError("the repair reaches into a cell with pasted prompts")
         by_number: dict[int, list[Edit]] = defaultdict(list)
@@ -124,26 +105,25 @@ class Notebook:
         cells = []
         try:
             if not _is_python(notebook.get("metadata") or {}):
-                self.gaps.append(Gap.FOREIGN_NOTEBOOK)
+                self.is_python = False
                 return []
             for number, cell in enumerate(notebook["cells"], 1):
                 if cell["cell_type"] == "code":
                     source = "".join(cell["source"])
-                    magic = _CELL_MAGIC.match(source)
-                    if magic and magic[1] not in _PYTHON_CELL_MAGICS:
-                        self._pass_over(source)
-                    else:
+                    if holds_python(source):
                         cells.append((number, source))
+                    else:
+                        self._pass_over(source)
                 elif cell["cell_type"] not in ("markdown", "raw"):
                     # A later minor version of the format may add types.
-                    self.gaps.append(Gap.CELL)
+                    self.unread_cells += 1
         except (AttributeError, KeyError, TypeError) as error:
             raise UnreadableError("the file is not a notebook of format 4; open it in Jupyter and save it") from error
         return cells
 
     def _pass_over(self, source: str) -> None:
         if may_hold_autograd(source.encode(errors="replace")):
-            self.gaps.append(Gap.CELL)
+            self.unread_cells += 1
 
 
 def _is_python(metadata: dict[str, Any]) -> bool:
@@ -151,49 +131,6 @@ def _is_python(metadata: dict[str, Any]) -> bool:
     kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
     language = details.get("name") or kernel.get("language") or "python"
     return re.search(r"(?i)python|pyspark|\.py\b", f"{language} {details}") is not None
-
-
-def _prompt_widths(lines: list[str]) -> list[int]:
-    """As in IPython, one of the first two lines decides whether a cell is a pasted session."""
-    first_two = [line.rstrip("\r\n") for line in lines if line.strip()][:2]
-    for start, prompt in _PROMPTS:
-        if any(map(start.match, first_two)):
-            return [match.end() if match else 0 for match in map(prompt.match, lines)]
-    return [0] * len(lines)
-
-
-def _as_python(cell: list[str]) -> tuple[list[str], bool]:
-    """A heading line and one line of Python for each of the cell's, and whether they parse."""
-    lines = ["\n", *(line.rstrip("\r\n") + "\n" for line in cell)]
-    if magic := _CELL_MAGIC.match("".join(lines)):
-        lines[magic[0].count("\n")] = "\n"
-    if next((line for line in lines if line.strip()[:1] not in ("", "#")), "").startswith((" ", "\t")):
-        lines[0] = "if True:\n"
-    # Only a line that Python rejects is IPython's: `% 2` may continue an expression, and `!` may be in a string.
-    for _ in range(_MOST_MAGICS + 1):
-        if not (error := parse_error("".join(lines))):
-            return lines, True
-        index = (getattr(error, "lineno", None) or 0) - 1
-        if not 0 <= index < len(lines):
-            return lines, False
-        while lines[index - 1].endswith("\\\n") and index > 1:
-            index -= 1
-        if not (escape := _IPYTHON_LINE.match(lines[index])):
-            return lines, False
-        _replace_magic(lines, index, escape["kept"])
-    return lines, False
-
-
-def _replace_magic(lines: list[str], index: int, kept: str) -> None:
-    # `pass; ` is as wide as `%time `, so the timed statement keeps its columns.
-    timed = lines[index].replace("%time ", "pass; ", 1)
-    if timed.startswith(kept + "pass; ") and not kept.strip() and not parse_error(timed.lstrip()):
-        lines[index] = timed
-        return
-    last = index
-    while lines[last].endswith("\\\n") and last + 1 < len(lines):
-        last += 1
-    lines[index : last + 1] = [kept + "get_ipython()\n", *["\n"] * (last - index)]
 
 
 def _source_spans(raw: str, cells: list[dict[str, Any]]) -> dict[int, tuple[int, int]]:

@@ -1,0 +1,80 @@
+"""Reading, checking and repairing the files of one run."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from typing import Literal
+
+from autograd_lint import static
+from autograd_lint.cli.discovery import Target
+from autograd_lint.cli.terminal import Progress
+from autograd_lint.linting.checking import check_bytes, may_hold_autograd, unreadable
+from autograd_lint.linting.repairs import MOST_ROUNDS, repair
+from autograd_lint.linting.reports import Report
+from autograd_lint.static.source.modules import UnreadableError
+
+Mode = Literal["check", "fix", "diff"]
+
+# Far above the engine's limit for source, because a notebook also holds its outputs.
+MOST_BYTES = 200_000_000
+
+
+def check_all(targets: list[Target], standard_input: bytes, mode: Mode, progress: Progress) -> list[Report]:
+    """A report for each file that may hold autograd code."""
+    reports: dict[Target, Report] = {}
+    fixed: Counter[Target] = Counter()
+    for _ in range(MOST_ROUNDS):
+        project, written = static.Project(), False
+        for done, target in enumerate(targets):
+            progress.show(done, len(targets))
+            if report := _check(project, target, standard_input):
+                reports[target] = report
+        borrowed = {os.path.realpath(path) for report in reports.values() for path in report.borrowed}
+        for target, report in reports.items():
+            if not any(finding.fix for finding in report.findings):
+                continue
+            if os.path.realpath(target.path) in borrowed:
+                # Another file calls this one's backward, and a repair would change what it gets.
+                report.findings = [replace(finding, fix=()) for finding in report.findings]
+            elif mode != "check":
+                reports[target] = report = _repair(project, target, report, mode)
+                written |= mode == "fix" and report.fixed > 0 and not target.from_stdin
+                fixed[target] += report.fixed
+        if not written or len(reports) == 1:
+            break
+        # A repair in one file can settle, or reveal, a finding in another.
+        targets = list(reports)
+    return [replace(report, fixed=fixed[target]) for target, report in reports.items()]
+
+
+def _check(project: static.Project, target: Target, standard_input: bytes) -> Report | None:
+    try:
+        data = standard_input if target.from_stdin else _read(target.path)
+    except UnreadableError as error:
+        return unreadable(target.path, error, target.codes)
+    return check_bytes(project, target.path, data, target.codes) if may_hold_autograd(target.path, data) else None
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MOST_BYTES:
+                raise UnreadableError(f"it is larger than the limit of {MOST_BYTES // 1_000_000} MB")
+            return file.readall()
+    except OSError as error:
+        raise UnreadableError(error.strerror or str(error)) from error
+
+
+def _repair(project: static.Project, target: Target, before: Report, mode: Mode) -> Report:
+    """With --diff the file stays as it is, and so do its findings."""
+    from autograd_lint.cli.fixing import replace_file
+
+    try:
+        after = repair(project, before, target.codes)
+        if mode == "fix" and after.change and not target.from_stdin:
+            replace_file(target.path, *after.change)
+    except (OSError, ValueError, UnreadableError) as error:
+        return replace(before, fix_failure=getattr(error, "strerror", None) or str(error))
+    except MemoryError:
+        return replace(before, fix_failure="there is not enough memory")
+    return replace(before, change=after.change) if mode == "diff" else after

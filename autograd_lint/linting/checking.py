@@ -1,0 +1,72 @@
+"""From a file's bytes, or an editor's text, to its report."""
+
+from collections import Counter
+from dataclasses import replace
+
+from autograd_lint import static
+from autograd_lint.findings import Finding
+from autograd_lint.linting.documents import Document, decode
+from autograd_lint.linting.reports import Gap, Report
+from autograd_lint.noqa import Noqa
+from autograd_lint.rules import RULES
+from autograd_lint.settings import UNCHECKED
+from autograd_lint.static.source.modules import UnreadableError
+
+
+def may_hold_autograd(path: str, data: bytes) -> bool:
+    # Python rejects UTF-16, and so must we, not pass over it.
+    data = data.replace(b"\0", b"")
+    # In JSON, a word that starts a line follows the `n` of an escape.
+    return static.may_hold_autograd(data.replace(b"\\n", b"\n") if _is_notebook(path) else data)
+
+
+def open_document(path: str, data: bytes) -> Document:
+    if _is_notebook(path):
+        from autograd_lint.linting.notebooks import Notebook
+
+        return Notebook(data)
+    return decode(data)
+
+
+def _is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
+def check_bytes(project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> Report:
+    try:
+        return check(project, path, open_document(path, data), codes)
+    except UnreadableError as error:
+        return unreadable(path, error, codes)
+
+
+def unreadable(path: str, error: UnreadableError, codes: frozenset[str]) -> Report:
+    rule = RULES["AGL001"]
+    finding = Finding(rule.code, rule.name, rule.severity, path, error.line, 1, f"cannot read the file: {error}")
+    return Report(path, [finding] if rule.code in codes else [], gaps=Counter([Gap.UNREADABLE]))
+
+
+def check(project: static.Project, path: str, document: Document, codes: frozenset[str], noqa: bool = True) -> Report:
+    """`noqa` is False for a caller that reads the comments itself."""
+    checked = project.check(path, document.text, codes | UNCHECKED)
+    comments = Noqa(document.text if noqa else "")
+    findings = [finding for finding in checked.findings if not comments.silences(finding.code, finding.line)]
+    for first_line, code in document.set_aside:
+        for finding in project.check(path, code, codes).findings:
+            if not (comments.silences_file(finding.code) or Noqa(code).silences(finding.code, finding.line)):
+                findings.append(replace(finding, line=finding.line + first_line - 1, end=None, related=(), fix=()))
+    findings = [document.placed(finding) for finding in findings if finding.code in codes]
+    findings.sort(key=lambda finding: (finding.line, finding.column))
+    report = Report(path, findings, checked.functions, Counter(), document if findings else None, checked.borrowed)
+    report.gaps[Gap.CELL] = document.unread_cells
+    found = {finding.code for finding in checked.findings}
+    if not document.is_python:
+        report.gaps[Gap.FOREIGN_NOTEBOOK] = 1
+    elif "AGL001" in found:
+        report.gaps[Gap.UNREADABLE] = 1
+    elif all(comments.silences_file(code) for code in codes - UNCHECKED if "S" in RULES[code].engines):
+        report.functions, report.gaps = 0, Counter([Gap.SILENCED])
+    elif checked.unchecked:
+        report.gaps[Gap.NOT_ANALYSED] = len(checked.unchecked)
+    elif "AGL002" in found and not checked.functions:
+        report.gaps[Gap.TOO_HARD] = 1
+    return report

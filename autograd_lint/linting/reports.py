@@ -1,0 +1,41 @@
+"""The outcome of linting one file."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+
+from autograd_lint.findings import Finding
+from autograd_lint.linting.documents import Document
+
+
+class Gap(Enum):
+    """What was not checked, and why. The summary counts each."""
+
+    NOT_ANALYSED = "Function", "that could not be analysed in full"
+    TOO_HARD = "file", "that could not be analysed"
+    UNREADABLE = "file", "that could not be read"
+    SILENCED = "file", "with every rule silenced"
+    FOREIGN_NOTEBOOK = "notebook", "in another language"
+    CELL = "cell", "that could not be read as Python"
+    EXCLUDED = "path", "that the settings exclude"
+    IGNORED = "path", "that git ignores"
+
+
+@dataclass
+class Report:
+    path: str
+    findings: list[Finding] = field(default_factory=list)
+    functions: int = 0
+    gaps: Counter[Gap] = field(default_factory=Counter)
+    # Kept only where there are findings to show.
+    document: Document | None = None
+    # Other files whose backward this one calls or inherits.
+    borrowed: frozenset[str] = frozenset()
+    fixed: int = 0
+    # The bytes before and after the repairs.
+    change: tuple[bytes, bytes] | None = None
+    fix_failure: str = ""
+
+    def locate(self, line: int, path: str | None = None) -> tuple[int | None, int]:
+        """The cell, in a notebook, and the line that the user sees, for a place in this file or in `path`."""
+        return self.document.locate(line) if self.document and path in (None, self.path) else (None, line)
