@@ -6,9 +6,8 @@ from typing import Any, NoReturn
 
 from autograd_lint import __version__
 from autograd_lint.cli import terminal
+from autograd_lint.linting.discovery import STDIN
 from autograd_lint.settings import KEYS
-
-STDIN = "-"
 
 _USAGE = """\
 %(prog)s [OPTION ...] [PATH ...]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Literal
 
 from autograd_lint import static
-from autograd_lint.cli.discovery import Target
 from autograd_lint.cli.terminal import Progress
 from autograd_lint.linting.checking import check_bytes, may_hold_autograd, unreadable
+from autograd_lint.linting.discovery import Target
 from autograd_lint.linting.repairs import MOST_ROUNDS, repair
 from autograd_lint.linting.reports import Report
 from autograd_lint.static.source.modules import UnreadableError

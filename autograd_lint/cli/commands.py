@@ -5,9 +5,9 @@ import sys
 from contextlib import suppress
 
 from autograd_lint.cli import formats, readable, terminal
-from autograd_lint.cli.arguments import STDIN, UsageError, parse_explain, parse_lint
+from autograd_lint.cli.arguments import UsageError, parse_explain, parse_lint
 from autograd_lint.cli.batch import Mode, check_all
-from autograd_lint.cli.discovery import Discovery
+from autograd_lint.linting.discovery import STDIN, Discovery
 from autograd_lint.linting.reports import Report
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand

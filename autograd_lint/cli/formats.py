@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lint.cli.git import workspace_path
 from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Finding
+from autograd_lint.linting.git import workspace_path
 from autograd_lint.linting.reports import Report
 from autograd_lint.text import inert, inert_json
 

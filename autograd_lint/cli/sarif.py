@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from autograd_lint import __version__
-from autograd_lint.cli.git import workspace_path
 from autograd_lint.findings import Finding
+from autograd_lint.linting.git import workspace_path
 from autograd_lint.linting.reports import Report
 from autograd_lint.rules import RULES, Rule
 from autograd_lint.rules.explanation import explain, summary

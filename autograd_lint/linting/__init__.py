@@ -1,1 +1,1 @@
-"""One text or notebook to its findings and repairs, with `noqa` applied. Every front end of the linter calls this."""
+"""Which files to lint, and the findings and repairs of each. Every front end of the linter calls this."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from cli.samples import git, save
 
-from autograd_lint.cli.discovery import Discovery
+from autograd_lint.linting.discovery import Discovery
 
 
 def found(*paths):

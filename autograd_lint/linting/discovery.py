@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_lint.cli import git
-from autograd_lint.cli.arguments import STDIN, UsageError
+from autograd_lint.linting import git
 from autograd_lint.linting.reports import Gap
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
+STDIN = "-"
 _SUFFIXES = (".py", ".ipynb")
 _SKIPPED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", "node_modules"}
@@ -40,7 +40,7 @@ class Discovery:
     def targets(self, paths: list[str], stdin_name: str | None = None) -> list[Target]:
         """Each file once, in the order given, and by name within a folder."""
         if missing := [path for path in paths if path != STDIN and not os.path.exists(path)]:
-            raise UsageError(f"no such file or folder: {', '.join(missing)}")
+            raise FileNotFoundError(f"no such file or folder: {', '.join(missing)}")
         targets: dict[str, Target] = {}
         for given in paths:
             path = (stdin_name or "stdin") if given == STDIN else given
