@@ -7,10 +7,12 @@ import libcst as cst
 
 from autograd_lint.findings import Edit, Finding, Place, Severity
 from autograd_lint.rules import RULES
+from autograd_lint.rules.wording import Wording
 from autograd_lint.static.flow.syntax import Site
 from autograd_lint.static.source.modules import Module
 
 Related = Sequence[tuple[Site | None, str]]
+Table = tuple[tuple[str, ...], ...]
 # Positions are slow to work out, so a fix is made only for a problem that is reported.
 Fix = Callable[[], Sequence[Edit]]
 
@@ -22,18 +24,16 @@ class Problem:
     message: str
     help: str
     related: Related = ()
-    table: tuple[tuple[str, ...], ...] = ()
+    table: Table = ()
     fix: Fix | None = None
     severity: Severity | None = None
 
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def listing(names: Sequence[str]) -> str:
-    quoted = [f"`{name}`" for name in names]
-    return " and ".join(filter(None, (", ".join(quoted[:-1]), *quoted[-1:])))
+    @classmethod
+    def of(
+        cls, words: Wording, site: Site, related: Related = (), table: Table = (), fix: Fix | None = None
+    ) -> "Problem":
+        """For a fault that the debug mode reports too."""
+        return cls(words.code, site, words.message, words.help, related, table, fix, words.severity)
 
 
 class Placer:

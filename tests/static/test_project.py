@@ -77,7 +77,7 @@ def test_unsaved_text_neither_yields_to_the_file_nor_stands_in_for_it(tmp_path):
     project, unsaved = static.Project(), SCALE.replace("x, factor):", "x, factor, shift):")
     assert [finding.code for finding in check(tmp_path / "ops.py", project, unsaved)] == ["AGL101"]
     (finding,) = check(tmp_path / "main.py", project)
-    assert "forward needs 2" in finding.message
+    assert "forward takes 2" in finding.message
 
 
 def test_findings_do_not_depend_on_which_trees_are_still_in_memory(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autograd_lint.rules import wording
 from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
@@ -21,18 +22,15 @@ def unbound(model: Model) -> Iterator[Problem]:
             if model.paths.credible(model.conds.both(event.when, event.missing), model.completes(trace)):
                 reported.add(event.name)
                 bindings = [e.site for e in trace.of(Assigned) if e.name == event.name and not e.site.caller]
-                message = f"{model.title(name)} uses `{event.name}`, which has no value on some paths"
-                advice = f"set `{event.name} = None` before the branch, and use it only where it is not None"
-                yield Problem(
-                    "AGL109", event.site, message, advice, [(site, "it is set only here") for site in bindings[:1]]
-                )
+                related = [(site, "it is set only here") for site in bindings[:1]]
+                yield Problem.of(wording.unbound(model.title(name), event.name), event.site, related)
 
 
 @of_model("AGL110")
 @of_call("AGL110")
 def none_dereference(model: Model) -> Iterator[Problem]:
     conds = model.conds
-    switch = next((e for _, t in model.traces for e in t.of(CtxCalled) if e.method == "set_materialize_grads"), None)
+    switch = next((e for e in model.events(CtxCalled) if e.method == "set_materialize_grads"), None)
     # Where an earlier use has already raised, a later one is never reached.
     failed: Cond = NEVER
     for name, trace in model.traces:
@@ -51,10 +49,8 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             # If one call passes None, any test on the way may be what tells it from the others.
             happens = model.paths.inevitable if _is_passed_none(model, event) else model.paths.credible
             if _is_reportable(model, event, name) and happens(bad, model.completes(trace)):
-                text = event.site.text
-                message = f"{model.title(name)} uses `{text}`, but {cause}"
                 related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
-                yield Problem("AGL110", event.site, message, f"test `{text} is not None` first", related)
+                yield Problem.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
 
 
 def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
@@ -76,7 +72,7 @@ def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
         if _alone_is_differentiable(model)
         else model.conds.both(model.conds.any(switched_off), none_when(model.m, value))
     )
-    return absent, "it is None when its output is unused, since gradients are not materialized"
+    return absent, wording.UNMATERIALIZED
 
 
 def _alone_is_differentiable(model: Model) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from autograd_lint.findings import Severity
+from autograd_lint.rules import wording
 from autograd_lint.static.checks.entries import quoted_entry, slot_table
 from autograd_lint.static.checks.registry import of_call, of_function, of_model
 from autograd_lint.static.checks.repairs import looks_shifted, padding
@@ -11,7 +12,8 @@ from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
 from autograd_lint.static.flow.values import Opaque, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model, Result
-from autograd_lint.static.problems import Problem, listing, plural
+from autograd_lint.static.problems import Problem
+from autograd_lint.text import listing, plural
 
 
 def _is_nested(model: Model, result: Result) -> bool:
@@ -87,31 +89,26 @@ def too_few_for_call(model: Model) -> Iterator[Problem]:
             yield _too_few(model, result, model.least)
 
 
-def _given(model: Model, count: int, bound: str = "") -> str:
-    return (
-        f"{'the operator takes' if model.definition.library else 'apply is given'} {bound}{plural(count, 'argument')}"
-    )
+def _given(model: Model, count: int, *, at_least: bool = False) -> str:
+    return wording.arguments_given(count, operator=model.definition.library, at_least=at_least)
 
 
 def _too_few(model: Model, result: Result, needed: int) -> Problem:
-    count = result.count or 0
-    missing = [model.input_name(index) for index in range(count, needed)]
-    least = "" if needed == model.most else "at least "
-    message = f"{model.title('backward')} returns {plural(count, 'gradient')}, but {_given(model, needed, least)}"
+    title, count, given = (
+        model.title("backward"),
+        result.count or 0,
+        _given(model, needed, at_least=needed != model.most),
+    )
     if is_none(result.value) and (origin := site_of(result.value)) and origin.caller:
-        message = f"{model.title('backward')} can return a lone None, but {_given(model, needed, least)}"
+        message, related = f"{title} can return a lone None, but {given}", [(origin, "it can end here with None")]
         advice = "make the function that it calls return the gradients on every path"
-        return Problem("AGL101", result.event.site, message, advice, [(origin, "it can end here with None")])
-    fix = padding(model, result, needed)
-    advice = f"add `None` for {listing(missing)}"
-    related = [(model.node_of("forward"), f"forward takes {listing(missing)}")]
-    if looks_shifted(model, result):
-        advice = "return one entry for each argument, in their order, with `None` where there is no gradient"
-        related = [(model.node_of("forward"), "the inputs")]
-    else:
-        message += f"; none is returned for {listing(missing)}"
-        advice = advice if fix else f"return a gradient for {listing(missing)}, or `None` where none is needed"
-    return Problem("AGL101", result.event.site, message, advice, related, slot_table(model, result, needed), fix)
+        return Problem("AGL101", result.event.site, message, advice, related)
+    missing = [] if looks_shifted(model, result) else [model.input_name(index) for index in range(count, needed)]
+    words, fix = wording.too_few_gradients(title, count, given, missing), padding(model, result, needed)
+    if fix:
+        words = words._replace(help=f"add `None` for {listing(missing)}")
+    forward = (model.node_of("forward"), f"forward takes {listing(missing)}" if missing else "the inputs")
+    return Problem.of(words, result.event.site, [forward], slot_table(model, result, needed), fix)
 
 
 @of_model("AGL102")
@@ -133,32 +130,24 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> I
         left_out = model.m.inputs[index : index + 1]
         raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
         if model.paths.credible(model.conds.without(model.conds.any(present), raised_before), result.when):
-            message = (
-                f"{title} returns {quoted_entry(result, index)} in position {index + 1}, but {_given(model, most)}"
-            )
-            advice = "return one entry for each argument of apply, in their order; ctx does not count"
-            related = [(model.node_of("forward"), "the inputs")]
-            yield Problem("AGL102", site, message, advice, related, slot_table(model, result, most))
+            words = wording.too_many_gradients(title, quoted_entry(result, index), index, _given(model, most))
+            yield Problem.of(words, site, [(model.node_of("forward"), "the inputs")], slot_table(model, result, most))
             return
     if model.definition.library and surplus and all(map(is_none, surplus)):
-        message = f"{title} returns {plural(len(surplus), 'surplus None')}, but {_given(model, most)}"
-        advice = "remove the surplus: torch rejects it from 2.14 on; keyword-only arguments get no entry"
         severity: Severity = "error" if model.has_tensor_lists else "warning"
-        yield Problem("AGL102", site, message, advice, table=slot_table(model, result, most), severity=severity)
+        words = wording.surplus_nones(title, len(surplus), _given(model, most), severity)
+        yield Problem.of(words, site, table=slot_table(model, result, most))
 
 
 @of_model("AGL101", "AGL102")
 def jvp_count(model: Model) -> Iterator[Problem]:
     forms = [entries_of(output) for _, output in options(model.outputs)]
     counts = {entries.least if entries and entries.closed else None for entries in forms}
-    outputs = counts.pop() if len(counts) == 1 else None
-    for result in model.results_of(model.jvp) if not model.definition.nested else ():
+    outputs = counts.pop() if len(counts) == 1 and not model.definition.nested else None
+    for result in model.results_of(model.jvp):
         count, always = result.count, result.event.explicit and result.value is result.event.value
         if outputs and count is not None and count != outputs and always and not _is_nested(model, result):
-            tangents = plural(count, "tangent")
-            message = f"{model.title('jvp')} returns {tangents}, but forward has {plural(outputs, 'output')}"
-            code = "AGL102" if count > outputs else "AGL101"
-            yield Problem(code, result.event.site, message, "return exactly one tangent for each output of forward")
+            yield Problem.of(wording.tangent_count(model.title("jvp"), count, outputs), result.event.site)
 
 
 @of_model("AGL901", "AGL902")

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from autograd_lint.rules import torch_names
 from autograd_lint.static.call_sites import Application, may_be_no_tensor
-from autograd_lint.static.flow.context import SAVING_METHODS
 from autograd_lint.static.flow.signatures import Signature
 from autograd_lint.static.flow.syntax import Parser
 from autograd_lint.static.flow.values import Const, Opaque, Value, is_none, options
@@ -83,7 +83,7 @@ class Subject:
 
     @cached_property
     def _non_tensor_matters(self) -> set[int]:
-        saved = {leaf for method in SAVING_METHODS for _, leaf in self.model.marked(method)}
+        saved = {leaf for method in torch_names.SAVING_METHODS for _, leaf in self.model.marked(method)}
         return self._given_gradients | {index for index, value in enumerate(self.model.m.inputs) if value in saved}
 
     def model_for(self, arguments: list[Value | None]) -> Model:

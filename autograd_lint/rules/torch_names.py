@@ -1,8 +1,6 @@
-"""Names in torch, by what they return. The tests hold these lists to torch's own schemas."""
+"""Names in torch, by what they do, for both engines. A test holds each list to torch itself."""
 
 from pathlib import Path
-
-from autograd_lint.static.flow.values import Kind
 
 
 def _names(words: str) -> frozenset[str]:
@@ -62,22 +60,48 @@ ONE_OPERAND = _names(
 SETTINGS = _names("dim dims keepdim dtype device memory_format non_blocking requires_grad")
 NAMESPACES = ("torch", "torch.nn", "torch.nn.functional", "torch.linalg", "torch.special", "torch.nn.parameter")
 # Attributes and methods that describe a tensor without reading its values.
-METADATA = {
-    "shape": Kind.SHAPE,
-    "dtype": Kind.OTHER,
-    "device": Kind.OTHER,
-    "layout": Kind.OTHER,
-    "ndim": Kind.NUMBER,
-    "is_cuda": Kind.NUMBER,
-    "is_sparse": Kind.NUMBER,
-    "requires_grad": Kind.NUMBER,
-}
+METADATA_NUMBERS = _names("ndim is_cuda is_sparse requires_grad")
+METADATA_ATTRIBUTES = METADATA_NUMBERS | _names("shape dtype device layout")
 METADATA_METHODS = _names("size stride dim ndimension numel nelement element_size is_contiguous is_floating_point")
+METADATA = METADATA_ATTRIBUTES | METADATA_METHODS
+# The result takes only its shape or type from the second argument.
+CAST_LIKE = _names("type_as view_as reshape_as expand_as")
+# The result is a float, and yet constant almost everywhere.
+STEPS = _names("sign sgn round floor ceil trunc heaviside")
+# The values without their history.
+CUT_THE_GRAPH = _names("data detach item numpy tolist")
+# In place: these give the same content however often they run, and these change no value.
+OVERWRITES = _names("copy_ zero_ fill_ masked_fill_ clamp_ clamp_min_ clamp_max_ scatter_ resize_ set_")
+RESHAPES = _names("unsqueeze_ squeeze_ transpose_ t_ swapaxes_ swapdims_ as_strided_")
 DTYPES = _names("float16 float32 float64 bfloat16 half float double int8 int16 int32 int64 uint8 long bool strided")
 
 
+# ctx: each field that torch empties after forward, with the method that fills it.
+CTX_FIELDS = {
+    "to_save": "save_for_backward",
+    "saved_for_forward": "save_for_forward",
+    "dirty_tensors": "mark_dirty",
+    "non_differentiable": "mark_non_differentiable",
+    "materialize_grads": "set_materialize_grads",
+}
+CTX_METHODS = frozenset(CTX_FIELDS.values())
+SAVING_METHODS = ("save_for_backward", "save_for_forward")
+SAVED_NAMES = ("saved_tensors", "saved_variables")
+CTX_READ_ONLY = _names("metadata next_functions requires_grad") | set(SAVED_NAMES)
+CTX_RESERVED = CTX_READ_ONLY | {*CTX_FIELDS, "apply"}
+# Some of these are only in newer versions.
+CTX_NAMES = (
+    CTX_RESERVED
+    | CTX_METHODS
+    | _names(
+        "name register_hook register_prehook mark_shared_storage maybe_clear_saved_tensors apply_jvp apply_boxed "
+        "set_output_grad_dtype output_grad_dtypes"
+    )
+)
+
+
 def is_tensor_member(name: str) -> bool:
-    known = (ONE_TENSOR, METADATA, METADATA_METHODS, VIEW_ATTRIBUTES, PAIRS, PAIR_WITH_DIMENSION, TENSOR_TUPLES)
+    known = (ONE_TENSOR, METADATA, VIEW_ATTRIBUTES, PAIRS, PAIR_WITH_DIMENSION, TENSOR_TUPLES)
     return name == "item" or any(name.removesuffix("_") in names for names in known)
 
 
