@@ -68,7 +68,7 @@ _CATALOGUE = (
     Rule("AGL405", "grad-output-mutated", "warning", "SR"),
     Rule("AGL406", "grad-output-ignored", "warning", "SR"),
     Rule("AGL407", "grad-output-strides", "warning", "RV"),
-    Rule("AGL408", "grad-mode", "warning", "S"),
+    Rule("AGL408", "grad-mode", "warning", "SR"),
     Rule("AGL409", "inner-graph", "error", "SR"),
     Rule("AGL410", "double-backward", "warning", "R"),
     Rule("AGL411", "view-output-mutated", "error", "R"),

@@ -16,12 +16,12 @@ REPAIRABLE = [
 ]
 
 
-def lint(fixture):
+def lint(fixture, codes=None):
     project = static.Project()
     return [
         ((file, finding.line, finding.code), finding)
         for file in fixture.files
-        for finding in project.check(str(file), file.read_text(encoding="utf-8"), fixture.selected).findings
+        for finding in project.check(str(file), file.read_text(encoding="utf-8"), codes or fixture.selected).findings
     ]
 
 
@@ -88,3 +88,11 @@ def test_every_rule_has_fixtures(rule):
         elif "S" in rule.engines:
             assert rule.code in marked, fixture
     assert any("fix" in fixture.expected.values() for fixture in own) == rule.fixable
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES.values() if "S" in rule.engines], ids=lambda rule: rule.code)
+def test_a_rule_finds_the_same_when_it_is_selected_alone(rule):
+    for fixture in FIXTURES:
+        if fixture.code == rule.code and fixture.is_bad:
+            alone = {place for place, _ in lint(fixture, frozenset({rule.code}))}
+            assert alone == {place for place in fixture.expected if place[2] == rule.code}, fixture

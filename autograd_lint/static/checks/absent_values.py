@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from autograd_lint.rules import wording
+from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
-from autograd_lint.static.flow.predicates import none_when
 from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model
-from autograd_lint.static.problems import Problem
 
 
 @of_model("AGL109")
@@ -59,18 +58,16 @@ def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
     if not isinstance(value, Opaque) or not value.parameter or value.parameter.index is None:
         return NEVER, ""
     if value.parameter.role == "input" and model.allows_none(value.parameter):
-        return none_when(model.m, value), f"apply may be given None for `{value.parameter.name}`"
+        return model.none_when(value), f"apply may be given None for `{value.parameter.name}`"
     if not value.nullable or value not in model.gradients or method != "backward":
         return NEVER, ""
     if no_output := model.output_is_none_when(value):
-        return model.conds.both(
-            no_output, none_when(model.m, value)
-        ), "it is None when forward returns None in its place"
+        return model.conds.both(no_output, model.none_when(value)), "it is None when forward returns None in its place"
     switched_off = (w for w, v in model.marked("set_materialize_grads") if isinstance(v, Const) and not v.value)
     absent = (
         NEVER
         if _alone_is_differentiable(model)
-        else model.conds.both(model.conds.any(switched_off), none_when(model.m, value))
+        else model.conds.both(model.conds.any(switched_off), model.none_when(value))
     )
     return absent, wording.UNMATERIALIZED
 
@@ -87,7 +84,7 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
     if method in ("backward", "jvp"):
         return True
     parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Opaque) and o.parameter]
-    tested = (model.m.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
+    tested = (model.facts.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
     return _is_passed_none(model, event) or any(tested)
 
 
@@ -96,4 +93,4 @@ def _is_required(model: Model, parameter: Parameter) -> bool:
 
 
 def _is_passed_none(model: Model, event: Used) -> bool:
-    return any(is_none(option) and option in model.m.inputs for _, option in options(event.value))
+    return any(is_none(option) and option in model.inputs for _, option in options(event.value))

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from autograd_lint.findings import Severity
 from autograd_lint.rules import wording
 from autograd_lint.static.checks.entries import quoted_entry, slot_table
+from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_call, of_function, of_model
 from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
-from autograd_lint.static.checks.subject import Subject
 from autograd_lint.static.flow.conditions import Atom
 from autograd_lint.static.flow.values import Opaque, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model, Result
-from autograd_lint.static.problems import Problem
+from autograd_lint.static.model.function import Function
 from autograd_lint.text import listing, plural
 
 
@@ -37,28 +37,28 @@ def _is_certain(model: Model, result: Result, wrong: list[Result]) -> bool:
 
 
 @of_function("AGL101")
-def too_few(subject: Subject) -> Iterator[Problem]:
-    model = subject.model
+def too_few(function: Function) -> Iterator[Problem]:
+    model = function.model
     short = [result for result, count in _counted(model) if count < model.least]
     for result in short:
         if _is_certain(model, result, short):
             yield _too_few(model, result, model.least)
     for result, count in _counted(model):
-        if model.least <= count < len(model.m.inputs) and subject.signature and not model.definition.library:
+        if model.least <= count < len(model.inputs) and function.signature and not model.definition.library:
             # It is right if the remaining parameters are left out, unless their defaults cannot lead here.
-            defaulted = subject.model_for([Opaque() for _ in range(count)])
+            defaulted = function.model_for([Opaque() for _ in range(count)])
             if not any(other.event.site.node is result.event.site.node for other in defaulted.results):
                 yield _too_few(model, result, count + 1)
 
 
 @of_function("AGL101")
-def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
+def too_few_for_any_rest(function: Function) -> Iterator[Problem]:
     """With `*args`: the result grows with their number, and is as much too short for two as for three."""
-    model = subject.model
+    model = function.model
     growing = any(r.entries and not r.entries.closed and r.entries.least < model.least for r in model.results)
-    if not growing or not model.rest or not subject.signature:
+    if not growing or not model.rest or not function.signature:
         return
-    two, three = (subject.model_for([None] * (len(model.m.inputs) + extra)) for extra in (2, 3))
+    two, three = (function.model_for([None] * (len(model.inputs) + extra)) for extra in (2, 3))
     lacking = {(result.event.site.node, three.least - count) for result, count in _counted(three)}
     for result, count in _counted(two):
         if (
@@ -68,7 +68,7 @@ def too_few_for_any_rest(subject: Subject) -> Iterator[Problem]:
         ):
             fewer = plural(two.least - count, "gradient")
             message = f"{model.title('backward')} returns {fewer} too few, whatever the number of `*args`"
-            advice = f"return entries for {listing(subject.signature.names)}, and then one for each further argument"
+            advice = f"return entries for {listing(function.signature.names)}, and then one for each further argument"
             related = [(model.node_of("forward"), "the inputs")]
             yield Problem("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
 
@@ -127,7 +127,7 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> I
     title, site = model.title("backward"), result.event.site
     for index, entry in enumerate(surplus, most):
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))
-        left_out = model.m.inputs[index : index + 1]
+        left_out = model.inputs[index : index + 1]
         raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
         if model.paths.credible(model.conds.without(model.conds.any(present), raised_before), result.when):
             words = wording.too_many_gradients(title, quoted_entry(result, index), index, _given(model, most))

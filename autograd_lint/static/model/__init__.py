@@ -1,6 +1,5 @@
-"""What a Function takes, saves, reads and returns, path by path."""
+"""What checks read: a Function and the code that calls it, once the evaluator has run them."""
 
-from autograd_lint.static.model.function import Model, Result
-from autograd_lint.static.model.interface import Interface
+from autograd_lint.static.model.model import Model, Result
 
-__all__ = ["Interface", "Model", "Result"]
+__all__ = ["Model", "Result"]

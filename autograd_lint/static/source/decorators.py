@@ -84,7 +84,9 @@ def _passes_through(scope: Scope) -> bool:
         values = [b.value for b in scope.bindings.get(result.id, [])] if isinstance(result, ast.Name) else [result]
         if not values or any(value not in calls for value in values):
             return False
-    shape = [False] * len(scope.parameters) + [True] * bool(scope.node.args.vararg)
+    shape = [False] * len(scope.parameters)
+    if scope.node.args.vararg:
+        shape.append(True)
     same_shape = all([isinstance(argument, ast.Starred) for argument in call.args] == shape for call in calls)
     return bool(results) and same_shape and not _changes_count(scope)
 

@@ -15,7 +15,6 @@ from autograd_lint.static.source.definitions import (
     is_function_class,
     library_definition,
 )
-from autograd_lint.static.source.excerpts import Excerpt, around, whole
 from autograd_lint.static.source.scopes import Import, Scope
 from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
 
@@ -30,7 +29,7 @@ _TRAINABLE = re.compile(r"requires_grad(?: *= *True|_\()|Parameter\(|self\.\w+\(
 class Located:
     definitions: list[Definition] = field(default_factory=list)
     # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
-    users: dict[Scope, Excerpt] = field(default_factory=dict)
+    callers: dict[Scope, list[ast.stmt]] = field(default_factory=dict)
     modules_with_backward: list[Scope] = field(default_factory=list)
     wrapper_subclasses: list[Scope] = field(default_factory=list)
 
@@ -59,9 +58,9 @@ def locate(resolver: Resolver) -> Located:
         if decorated := decorated_definition(resolver, scope):
             located.definitions.append(decorated)
         if reads_grad and not scope.is_class and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
-            located.users[scope] = whole(scope)
+            located.callers[scope] = scope.node.body
         elif not scope.is_class and (excerpt := _excerpt(resolver, scope, mentions)):
-            located.users[scope] = excerpt
+            located.callers[scope] = excerpt
     return located
 
 
@@ -122,38 +121,37 @@ def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
     return is_class or _is_function_part(resolver, symbol)
 
 
-def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> Excerpt | None:
-    """None if it uses neither a Function nor a tensor subclass."""
+def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.stmt]:
+    """The statements up to its last use of a Function or a tensor subclass."""
     lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
     if not lines:
-        return None
-    this, calls, of_apply = self_symbol(resolver, scope), list[ast.Call](), True
+        return []
+    this, calls = self_symbol(resolver, scope), list[ast.Call]()
     delayed = False
     for node in scope.expressions(lines):
         match node:
             case ast.Call():
                 symbol = _resolve_in_method(resolver, scope, node.func, this)
                 if is_function_class(resolver, symbol):
-                    return whole(scope)
+                    return scope.node.body
                 if _is_function_part(resolver, symbol) or (
                     subclass_constructor(resolver, symbol) and _may_have_history(scope)
                 ):
                     calls.append(node)
-                    of_apply &= not isinstance(symbol, Scope)
             case ast.Lambda():
                 delayed = True
             case ast.Attribute(attr="apply") if all(node is not call.func for call in calls):
                 if _is_function_part(resolver, _resolve_in_method(resolver, scope, node, this)):
-                    return whole(scope)
+                    return scope.node.body
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
                 if _is_telling(resolver, resolver.expression(scope, chosen)):
-                    return whole(scope)
+                    return scope.node.body
     if not calls:
-        return None
+        return []
     # A lambda runs later than it is written, and a Function's own methods are parsed whole anyway.
     if delayed or is_function_class(resolver, scope.parent):
-        return whole(scope)
-    return around(scope, calls, of_apply=of_apply)
+        return scope.node.body
+    return [statement for statement in scope.node.body if statement.lineno <= max(call.lineno for call in calls)]
 
 
 def _may_have_history(scope: Scope) -> bool:

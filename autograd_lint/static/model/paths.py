@@ -17,7 +17,7 @@ class Paths:
         self.conds = m.conds
         self._assumed, self._doubtful = assumed, m.doubtful
         self._tensors = {
-            index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.tensor_evidence
+            index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.facts.tensor_evidence
         }
 
     @cached_property

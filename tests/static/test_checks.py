@@ -1,0 +1,26 @@
+"""What every static check keeps to."""
+
+import ast
+from pathlib import Path
+
+from autograd_lint.rules import RULES
+from autograd_lint.static import checks
+from autograd_lint.static.checks import registry
+
+# The analysis itself reports these.
+WITHOUT_CHECK = {"AGL001", "AGL002", "AGL302"}
+
+
+def test_the_checks_declare_just_the_rules_of_the_linter():
+    lists = [value for value in vars(registry).values() if isinstance(value, registry.Checks)]
+    declared = {code for registered in lists for check in registered for code in check.codes}
+    assert declared | WITHOUT_CHECK == {code for code, rule in RULES.items() if "S" in rule.engines}
+
+
+def test_no_check_reaches_into_the_evaluator():
+    for path in Path(checks.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                assert node.module.rpartition(".")[2] not in ("interpreter", "machine", "execution"), path.name
+            elif isinstance(node, ast.Attribute):
+                assert node.attr not in ("_m", "_execution"), path.name
