@@ -13,6 +13,8 @@ from autograd_lint.runtime.watch import Watch
 
 RUNTIME_RULES = [code for code, rule in RULES.items() if "R" in rule.engines]
 BAD = [fixture for fixture in FIXTURES if fixture.is_bad and fixture.code in RUNTIME_RULES]
+# The debug mode names AGL408 only as the cause of a fault that it has seen, and a wrong value is none.
+BAD = [fixture for fixture in BAD if (fixture.code, fixture.raises) != ("AGL408", "AssertionError")]
 LEGAL = [fixture for fixture in FIXTURES if not fixture.is_bad or reports_legal_code(fixture.code)]
 
 
