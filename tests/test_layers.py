@@ -1,0 +1,68 @@
+"""Imports point down the layers, and never in a circle. Those inside functions and for typing alone count too."""
+
+from graphlib import TopologicalSorter
+
+import grimp
+import pytest
+
+# From the top. The parts of one layer do not import one another.
+LAYERS = {
+    "autograd_lint": [
+        "__main__",
+        # `--lsp` starts the server.
+        "cli",
+        "lsp flake8_plugin pytest_plugin",
+        "runtime",
+        "trials numeric",
+        "adapters",
+        "evidence",
+        "linting",
+        "static",
+        "tensors",
+        "torch_compat",
+        "settings noqa",
+        "rules",
+        "json_file",
+        "findings text errors",
+    ],
+    "autograd_lint.runtime": ["checks", "capture"],
+    "autograd_lint.static": ["checks", "model", "flow", "kernels", "source"],
+}
+GRAPH = grimp.build_graph("autograd_lint", include_external_packages=True, cache_dir=None)
+IMPORTS = {
+    module: GRAPH.find_modules_directly_imported_by(module) for module in GRAPH.find_descendants("autograd_lint")
+}
+
+
+def depths(package):
+    return {part: depth for depth, layer in enumerate(LAYERS[package]) for part in layer.split()}
+
+
+def part_of(module, package):
+    return module.removeprefix(f"{package}.").partition(".")[0] if module.startswith(f"{package}.") else None
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_point_down(package):
+    depth, upward = depths(package), []
+    for module, imports in IMPORTS.items():
+        for imported in imports:
+            start, end = part_of(module, package), part_of(imported, package)
+            if start != end and start in depth and end in depth and depth[end] <= depth[start]:
+                upward.append(f"{module} -> {imported}")
+    assert not upward, "\n".join(sorted(upward))
+
+
+def test_every_part_has_a_layer():
+    assert {part_of(module, "autograd_lint") for module in IMPORTS} - depths("autograd_lint").keys() == set()
+
+
+def test_there_is_no_cycle():
+    TopologicalSorter(IMPORTS).prepare()
+
+
+@pytest.mark.parametrize("part", ["linting", "static", "rules", "settings"])
+def test_the_linter_never_imports_torch(part):
+    modules = [module for module in IMPORTS if part_of(module, "autograd_lint") == part]
+    assert modules
+    assert [module for module in modules if GRAPH.chain_exists(module, "torch")] == []
