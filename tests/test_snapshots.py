@@ -17,8 +17,8 @@ from programs import failure_of
 
 import autograd_lint
 from autograd_lint import cli
+from autograd_lint.evidence.diagnosis import render
 from autograd_lint.rules import RULES
-from autograd_lint.runtime.diagnosis import render
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 

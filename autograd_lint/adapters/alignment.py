@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from autograd_lint.adapters.structure import Entries, Structure, flatten, open_container
+from autograd_lint.tensors.structure import Entries, Structure, flatten, open_container
 
 
 class Misfit(Exception):
@@ -19,12 +19,12 @@ def align_slots(result: object, slots: list[Structure], names: list[str], what: 
         given = f"{len(entries)} values" if len(entries) != 1 else f"1 value ({_describe(entries[0])})"
         expected = ", ".join(f"`{name}`" for name in names)
         hint = ""
-        if len(slots) == 1 and slots[0].kind == "sequence":
+        if len(slots) == 1 and slots[0].form == "sequence":
             hint = "; return the entries as one list"
         raise Misfit(f"returns {given}, but must return {len(slots)}, one for each {what}: {expected}{hint}")
     leaves = []
     for entry, slot, name in zip(entries, slots, names, strict=False):
-        if slot.kind is None and not slot.holds_tensor and entry is not None:
+        if slot.form is None and not slot.holds_tensor and entry is not None:
             advice = "return None for it"
             if slot.type.__dictoffset__:  # An object with attributes, unlike a number or a string.
                 advice += ", or pass its tensors in a list, tuple, dict or dataclass"
@@ -41,7 +41,7 @@ def _align(value: object, structure: Structure, path: str) -> list[Any]:
         if flatten(value)[1].holds_tensor:
             raise Misfit(f"returns {_describe(value)} for `{path}`, which holds no tensor; return None for it")
         return [None]
-    if structure.kind is None:
+    if structure.form is None:
         if not isinstance(value, torch.Tensor):
             raise Misfit(f"returns {_describe(value)} for `{path}`, which is a tensor; return a tensor or None")
         return [value]
@@ -53,10 +53,10 @@ def _align(value: object, structure: Structure, path: str) -> list[Any]:
 def _entries(value: object, structure: Structure, path: str) -> Entries:
     """Lists and tuples stand for each other, and match by position. Dicts and dataclasses do too, and match by key."""
     opened = open_container(value)
-    by_position = structure.kind == "sequence"
+    by_position = structure.form == "sequence"
     if (
         opened is None
-        or (opened.kind == "sequence") != by_position
+        or (opened.form == "sequence") != by_position
         or (by_position and len(opened.entries) != len(structure.children))
     ):
         expected = _describe_container(structure.type, len(structure.children), by_position)
@@ -86,7 +86,7 @@ def _describe(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return "a tensor"
     if opened := open_container(value):
-        return _describe_container(type(value), len(opened.entries), opened.kind == "sequence")
+        return _describe_container(type(value), len(opened.entries), opened.form == "sequence")
     return f"a value of type {type(value).__name__}"
 
 

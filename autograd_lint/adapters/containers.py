@@ -4,7 +4,7 @@ torch never calls the decorated class. Its `apply` flattens the arguments and ca
 of the same name, whose methods rebuild the containers and call the user's. To the debug mode:
 
 - `issubclass(cls, FlatFunction)` recognises the twin, and `cls.declared` is the user's class, unchanged.
-- The twin's arguments are the leaves and then one `Call`. `call.layout.input_paths()` names the leaves, as in
+- The twin's arguments are the leaves and then one `Parcel`. `parcel.layout.input_paths()` names the leaves, as in
   `weights[0]`, and `input_slots()` gives the position of the argument that each came from. Likewise `output_slots()`.
 - The twin always returns a tuple of leaves from forward, and the right number of gradients from backward.
 """
@@ -20,11 +20,12 @@ from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
 from autograd_lint.adapters.alignment import Misfit, align_slots, spread_dims
-from autograd_lint.adapters.structure import Structure, flatten
 from autograd_lint.errors import AutogradError
+from autograd_lint.tensors.structure import Structure, flatten
+from autograd_lint.torch_compat.functions import ONCE_DIFFERENTIABLE, has_setup_context, is_boxed
+from autograd_lint.torch_compat.modes import uncompiled
 
 FunctionClass = TypeVar("FunctionClass", bound=type[Function])
-_ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
 
 
 def nested(cls: FunctionClass) -> FunctionClass:
@@ -40,10 +41,6 @@ def nested(cls: FunctionClass) -> FunctionClass:
         bases = [NestedFunction if base is Function else base for base in cls.__bases__]
         cls.__bases__ = tuple(bases) if NestedFunction in bases else (*bases, NestedFunction)
     return cls
-
-
-def has_setup_context(cls: Any) -> bool:
-    return cls.setup_context is not Function.setup_context
 
 
 def parameter_names(function: Callable[..., Any], count: int, skip: int = 0) -> list[str]:
@@ -87,7 +84,7 @@ class Layout:
         return [position for position, slot in enumerate(self.outputs) for _ in slot.paths("")]
 
 
-class Call:
+class Parcel:
     """Travels after the leaves, and brings the structure of the output back to `apply`."""
 
     def __init__(self, declared: Any, arguments: tuple[Any, ...]) -> None:
@@ -155,12 +152,12 @@ class FlatFunction(Function):
 def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if "_flat" not in vars(cls):
         cls._flat = _flat_twin(cls)
-    call = Call(cls, _positional(cls, args, kwargs))
-    leaves = cls._flat.apply(*call.leaves, call)
-    return call.layout.output.fill(iter(leaves))
+    parcel = Parcel(cls, _positional(cls, args, kwargs))
+    leaves = cls._flat.apply(*parcel.leaves, parcel)
+    return parcel.layout.output.fill(iter(leaves))
 
 
-_apply_uncompiled = torch._disable_dynamo(_apply)  # type: ignore[attr-defined]
+_apply_uncompiled = uncompiled(_apply)
 
 
 def _positional(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -182,18 +179,18 @@ def _positional(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
 
 def _flat_twin(cls: Any) -> type[FlatFunction]:
     def forward_with_ctx(ctx: Any, *flat: Any) -> tuple[Any, ...]:
-        call: Call = flat[-1]
-        ctx._nested_layout = call.layout
-        return call.flatten_output(cls.forward(_Context(ctx), *call.arguments(flat[:-1])))
+        parcel: Parcel = flat[-1]
+        ctx._nested_layout = parcel.layout
+        return parcel.flatten_output(cls.forward(_Context(ctx), *parcel.arguments(flat[:-1])))
 
     def forward(*flat: Any) -> tuple[Any, ...]:
-        call: Call = flat[-1]
-        return call.flatten_output(cls.forward(*call.arguments(flat[:-1])))
+        parcel: Parcel = flat[-1]
+        return parcel.flatten_output(cls.forward(*parcel.arguments(flat[:-1])))
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        call: Call = inputs[-1]
-        ctx._nested_layout = call.layout
-        cls.setup_context(_Context(ctx), call.arguments(inputs[:-1]), call.layout.output.fill(iter(output)))
+        parcel: Parcel = inputs[-1]
+        ctx._nested_layout = parcel.layout
+        cls.setup_context(_Context(ctx), parcel.arguments(inputs[:-1]), parcel.layout.output.fill(iter(output)))
 
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         layout: Layout = ctx._nested_layout
@@ -205,11 +202,11 @@ def _flat_twin(cls: Any) -> type[FlatFunction]:
             raise AutogradError(f"{cls.__name__}.jvp {misfit}") from None
 
     def vmap(info: Any, in_dims: tuple[Any, ...], *flat: Any) -> tuple[Any, Any]:
-        call: Call = flat[-1]
-        output, out_dims = cls.vmap(info, _mirror(call.layout.inputs, in_dims), *call.arguments(flat[:-1]))
-        leaves = call.flatten_output(output)
+        parcel: Parcel = flat[-1]
+        output, out_dims = cls.vmap(info, _mirror(parcel.layout.inputs, in_dims), *parcel.arguments(flat[:-1]))
+        leaves = parcel.flatten_output(output)
         try:
-            return leaves, tuple(spread_dims(out_dims, call.layout.output))
+            return leaves, tuple(spread_dims(out_dims, parcel.layout.output))
         except Misfit as misfit:
             raise AutogradError(f"{cls.__name__}.vmap {misfit}") from None
 
@@ -230,8 +227,8 @@ def _flat_twin(cls: Any) -> type[FlatFunction]:
 
 def _flat_backward(cls: Any, name: str) -> Callable[..., Any]:
     # once_differentiable handles only flat results, so it moves from the user's method to this one.
-    once = getattr(getattr(cls, name), "__code__", None) is _ONCE_DIFFERENTIABLE
-    boxed = getattr(cls, "boxed_grads_call", False) and hasattr(Function, "boxed_grads_call")
+    once = getattr(getattr(cls, name), "__code__", None) is ONCE_DIFFERENTIABLE
+    boxed = is_boxed(cls)
 
     def backward(ctx: Any, *flat_gradients: torch.Tensor | None) -> tuple[Any, ...]:
         layout: Layout = ctx._nested_layout

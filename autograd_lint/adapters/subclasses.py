@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from autograd_lint.adapters.structure import attributes_of
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.torch_compat.internals import without_subclass
 
 Wrapper = TypeVar("Wrapper", bound=Tensor)
 
@@ -110,8 +111,7 @@ class Unwrap(Function):
         if type(wrapper) in (Tensor, torch.nn.Parameter) or (only and not isinstance(wrapper, only)):
             return wrapper.detach()
         if attribute is None:
-            with torch._C._DisableTorchDispatch():
-                return Tensor._make_subclass(Tensor, wrapper)
+            return without_subclass(wrapper)
         inner = getattr(wrapper, attribute)
         described = f"{type(wrapper).__name__}.{attribute}"
         if not isinstance(inner, Tensor):

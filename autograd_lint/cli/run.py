@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from autograd_lint.cli.run_program import execute, show_as_python_would
+from autograd_lint.evidence.diagnosis import rank, render, say
+from autograd_lint.evidence.paths import shown
 from autograd_lint.findings import Finding
 from autograd_lint.json_file import JsonFile
 from autograd_lint.runtime.deferred import when_torch_loads
-from autograd_lint.runtime.diagnosis import rank, render, say
-from autograd_lint.runtime.paths import shown
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import explain, watching
 from autograd_lint.runtime.watch import Watch

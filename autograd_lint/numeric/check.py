@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.autograd import Function
 
-from autograd_lint.adapters.containers import has_setup_context, parameter_names
+from autograd_lint.adapters.containers import parameter_names
 from autograd_lint.errors import AutogradError
 from autograd_lint.numeric.causes import Cause, explain
 from autograd_lint.numeric.comparison import Comparison, Outcome, compare, compare_nearby
@@ -17,6 +17,7 @@ from autograd_lint.numeric.randomness import RandomState
 from autograd_lint.numeric.strides import differing, headline, stride_faults
 from autograd_lint.numeric.subject import BackwardFailed, Call, Subject, warm_up
 from autograd_lint.numeric.values import Unchecked, open_anything
+from autograd_lint.torch_compat.functions import has_setup_context
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
 _EXHAUSTIVE_WORK, _WORK_PER_TENSOR = 1_000_000, 2_000

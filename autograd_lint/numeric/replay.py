@@ -12,7 +12,6 @@ import torch
 from torch.autograd import Function
 
 from autograd_lint.adapters.containers import FlatFunction
-from autograd_lint.adapters.structure import flatten
 from autograd_lint.numeric import excuses
 from autograd_lint.numeric.causes import Cause, explain
 from autograd_lint.numeric.comparison import Comparison, Outcome, compare, compare_nearby
@@ -23,6 +22,7 @@ from autograd_lint.numeric.state import OuterState
 from autograd_lint.numeric.strides import differing, headline, stride_faults
 from autograd_lint.numeric.subject import BackwardFailed, Call, Subject, warm_up
 from autograd_lint.numeric.values import Unchecked, Uninformative, dispatches, is_tensor, open_tensor_holder
+from autograd_lint.tensors.structure import flatten
 
 _MOST_ELEMENTS = 2**24
 _SINGLE = torch.finfo(torch.float32).eps

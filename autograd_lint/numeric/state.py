@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from autograd_lint.adapters.structure import attributes_of
 from autograd_lint.numeric.values import Unchecked, is_tensor
+from autograd_lint.tensors.containers import attributes_of
 
 _MOST_OBJECTS = 20_000
 _ABSENT = object()

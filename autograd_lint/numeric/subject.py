@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import Opened, flatten
 from autograd_lint.numeric.copies import Copies
 from autograd_lint.numeric.values import Form, Unchecked, disguised, is_inexact, plain, vector
+from autograd_lint.tensors.structure import Opened, flatten
 
 _MOST_SEPARATE_OUTPUTS = 16
 Layout = Callable[[Tensor], Tensor]

@@ -7,8 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import Opened, attributes_of, open_container, open_object, with_attributes
 from autograd_lint.adapters.subclasses import holding_attribute
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.structure import Opened, open_container, open_object, with_attributes
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
+from autograd_lint.evidence.diagnosis import render
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.deferred import when_torch_loads
-from autograd_lint.runtime.diagnosis import render
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import explain, watching
 from autograd_lint.runtime.watch import Watch, summary

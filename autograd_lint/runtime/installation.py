@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from autograd_lint.errors import AutogradError
-from autograd_lint.runtime import source
-from autograd_lint.runtime.call import record_of
-from autograd_lint.runtime.explainer import Explainer
-from autograd_lint.runtime.guard import Guard
-from autograd_lint.runtime.hooks import is_suspended
-from autograd_lint.runtime.like_importlib_bootstrap import Hooks
+from autograd_lint.evidence import source
+from autograd_lint.runtime.capture.call import record_of
+from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
+from autograd_lint.runtime.capture.recording import Capture
+from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
-from autograd_lint.runtime.watcher import Watcher
+from autograd_lint.torch_compat.modes import is_in_transform, suspension
 
 if TYPE_CHECKING:
     from autograd_lint.runtime.verify import Verifier
@@ -24,11 +23,10 @@ class Installation:
     def __init__(self, selection: Selection) -> None:
         self._reporter = Reporter(selection)
         self.remarks = self._reporter.remarks
-        self._guard = Guard(self._reporter)
         source.report_crash = self._reporter.fault
-        self._watcher = Watcher(self._reporter, self._guard)
-        self._explainer = Explainer(self._watcher, self._guard)
-        self._hooks = Hooks(self._watcher, self._explainer, self._guard)
+        self._capture = Capture(self._reporter.fault)
+        self._checker = Checker(self._reporter, self._capture.absorb)
+        self._hooks = Hooks(self._capture)
         self._verifier: Verifier | None = None
         try:
             self._hooks.install()
@@ -57,22 +55,22 @@ class Installation:
         return not self._reporter.watches
 
     def diagnose(self, error: Exception) -> Exception | None:
-        diagnosis: Exception | None = self._guard.run(self._explainer.escaped, error)
+        diagnosis: Exception | None = self._hooks.guarded(self._checker.escaped, error)
         return diagnosis
 
     def _set(self, watches: tuple[Watch, ...]) -> None:
         self._reporter.watches = watches
         # A new watch has yet to count each Function.
-        self._watcher.forget_subjects()
+        self._capture.forget_functions()
         if not any(watch.verify for watch in watches):
             self._verifier = None
-        self._watcher.verify = self._verifier.before_forward if self._verifier else None
-        self._watcher.libraries = any(watch.libraries for watch in watches)
+        self._capture.observers = (self._checker, self._verifier) if self._verifier else (self._checker,)
+        self._capture.libraries = any(watch.libraries for watch in watches)
 
 
 def _test_hooks() -> None:
     """They rest on the order in which torch looks things up. No tensor is needed, so no device or mode is touched."""
-    if is_suspended() or torch._C._are_functorch_transforms_active():
+    if suspension.active or is_in_transform():
         return
     contexts: list[Any] = []
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autograd_lint.errors import AutogradError
+from autograd_lint.evidence.diagnosis import render
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.diagnosis import render
 
 _MOST_KEPT = 64
 # Python 3.10 has none.

@@ -3,17 +3,17 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
 from autograd_lint.errors import AutogradWarning
+from autograd_lint.evidence import source
+from autograd_lint.evidence.diagnosis import add_note, as_error, rank, render, say
+from autograd_lint.evidence.paths import is_library, is_ours, is_plumbing
 from autograd_lint.findings import Finding
 from autograd_lint.noqa import Noqa
-from autograd_lint.runtime import source
-from autograd_lint.runtime.diagnosis import Hazard, add_note, as_error, rank, render, say
-from autograd_lint.runtime.paths import is_library, is_ours, is_plumbing
 from autograd_lint.runtime.remarks import Remarks
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Standing, Watch
@@ -33,7 +33,7 @@ class Reporter:
         self._explained: dict[Hashable, Finding | None] = {}
 
     def wants(self, code: str, path: str) -> bool:
-        return code in self._codes_for(path)
+        return code in self.codes_for(path)
 
     def count(self, identity: Hashable, paths: Collection[str]) -> None:
         """A Function has been seen, whose forward and backward are in these files."""
@@ -46,14 +46,14 @@ class Reporter:
                 standing = "library"
             watch.functions[identity] = standing
 
-    def hazards(self, hazards: Iterable[Hazard]) -> None:
-        for key, explain in hazards:
-            if key not in self._explained:
-                # Should explaining fail, it is not tried again on every call.
-                self._explained[key] = None
-                self._explained[key] = self._admitted(explain())
-            if finding := self._explained[key]:
-                self._warn(finding)
+    def suspect(self, key: Hashable, explain: Callable[[], Finding | None]) -> None:
+        """Explaining may read source, so it is done once for each key."""
+        if key not in self._explained:
+            # Should explaining fail, it is not tried again on every call.
+            self._explained[key] = None
+            self._explained[key] = self._admitted(explain())
+        if finding := self._explained[key]:
+            self._warn(finding)
 
     def warn(self, finding: Finding) -> bool:
         """Report a silent hazard. False if the user has switched it off."""
@@ -105,7 +105,7 @@ class Reporter:
     def _raises(self) -> bool:
         return any(watch.voice == "raises" for watch in self.watches)
 
-    def _codes_for(self, path: str) -> frozenset[str]:
+    def codes_for(self, path: str) -> frozenset[str]:
         codes = self._selection.codes_for(path)
         with suppress(IndexError):
             while problem := self._selection.unreadable.pop():
@@ -113,7 +113,7 @@ class Reporter:
         return codes
 
     def _is_silenced(self, path: str) -> bool:
-        return all(map(_noqa(source.text_of(path)).silences_file, self._codes_for(path) - UNCHECKED))
+        return all(map(_noqa(source.text_of(path)).silences_file, self.codes_for(path) - UNCHECKED))
 
     def _warn(self, finding: Finding) -> None:
         if told := [watch for watch in self.watches if watch.add(finding, raised=False)]:

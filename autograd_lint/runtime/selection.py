@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autograd_lint import settings
-from autograd_lint.runtime.paths import source_of
+from autograd_lint.evidence.paths import source_of
 from autograd_lint.settings import Settings, SettingsError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from autograd_lint.runtime import paths
+from autograd_lint.evidence import paths
 from autograd_lint.runtime.remarks import chain_of
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.uncaught import diagnosing_uncaught

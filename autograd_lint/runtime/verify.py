@@ -10,16 +10,16 @@ from typing import Any
 import torch
 
 from autograd_lint.adapters.containers import FlatFunction
+from autograd_lint.evidence import source, spots
+from autograd_lint.evidence.diagnosis import Spot, finding
 from autograd_lint.findings import Finding
 from autograd_lint.numeric.causes import Cause
 from autograd_lint.numeric.isolation import in_distributed_job
 from autograd_lint.numeric.replay import Verdict, obstacle, verify_call
-from autograd_lint.runtime import source, spots
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import finding
-from autograd_lint.runtime.hooks import suspended
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import Forward, Moment, Observer
 from autograd_lint.runtime.reporter import Reporter
-from autograd_lint.runtime.spots import Spot
+from autograd_lint.torch_compat.modes import suspended
 
 # Uninformative inputs, such as a weight that starts at zero, are tried again on these later calls.
 _ATTEMPTS_AT = frozenset({1, 2, 4, 8, 16, 64, 256, 1024, 4096})
@@ -40,7 +40,7 @@ class _Progress:
         return f"{self.name}: {status}{separator + self.verdict.reason if self.verdict.reason else ''}"
 
 
-class Verifier:
+class Verifier(Observer):
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._progress: dict[Hashable, _Progress] = {}
@@ -50,8 +50,12 @@ class Verifier:
     def verdicts(self) -> list[str]:
         return [progress.line() for progress in list(self._progress.values())]
 
-    def before_forward(self, cls: Any, call: Call, arguments: tuple[Any, ...]) -> None:
-        subject = call.subject
+    def before(self, moment: Moment) -> None:
+        if isinstance(moment, Forward):
+            self._before_forward(moment.cls, moment.call, moment.args)
+
+    def _before_forward(self, cls: Any, call: Call, arguments: tuple[Any, ...]) -> None:
+        subject = call.function
         with self._lock:
             if (progress := self._progress.get(subject.key)) is None:
                 progress = self._progress[subject.key] = _Progress(subject.name, _skipped("no call needed a gradient"))
@@ -76,12 +80,12 @@ class Verifier:
             progress.silenced = not self._reporter.warn(_finding(call, verdict.cause, slot, verdict.error))
 
     def _obstacle(self, call: Call, arguments: tuple[Any, ...]) -> str | None:
-        subject = call.subject
+        subject = call.function
         if subject.in_library and not any(watch.libraries for watch in self._reporter.watches):
             return "it belongs to an installed library"
         if not any(self._reporter.wants(code, subject.backward.path) for code in ("AGL601", "AGL407")):
             return "AGL601 and AGL407 are switched off for its file"
-        if subject.kind in ("transformed", "vmapped"):
+        if subject.origin in ("transformed", "vmapped"):
             return "it ran only inside a torch.func transform"
         if subject.is_operator and in_distributed_job():
             return "its kernel may communicate with other processes"
@@ -98,13 +102,13 @@ def _names_and_slots(cls: Any, call: Call, arguments: tuple[Any, ...]) -> tuple[
         layout = arguments[-1].layout
         return [*layout.input_paths(), ""], layout.input_slots()
     positions = list(range(len(arguments)))
-    if call.subject.kind == "operator with lists":
+    if call.function.origin == "operator with lists":
         return [f"flattened argument {position + 1}" for position in positions], [-1] * len(arguments)
-    return [call.subject.parameter(position) for position in positions], positions
+    return [call.function.parameter(position) for position in positions], positions
 
 
 def _finding(call: Call, cause: Cause, slot: int | None, error: BaseException | None) -> Finding:
-    backward = call.subject.backward
+    backward = call.function.backward
     places = []
     if error is not None:
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
@@ -113,19 +117,19 @@ def _finding(call: Call, cause: Cause, slot: int | None, error: BaseException | 
     places += spots.on_lines(backward, made[:2], "the gradient is computed here")
     places += spots.on_lines(backward, returned[:1], "returned here") or spots.returns(backward, "returned here")
     if cause.kind == "swapped":
-        places += spots.saved(call)
+        places += call.saved()
     code, advice = "AGL601", f"{cause.help}; if it is deliberate, add `# noqa: AGL601`"
     if cause.kind == "strides":
         code, advice = "AGL407", cause.help
-        if len(backward.parameters) == 1 and not call.subject.nested:
+        if len(backward.parameters) == 1 and not call.function.nested:
             advice = advice.replace("grad", backward.parameters[0])
     text = cause.text.removeprefix("backward") if cause.text.startswith("backward ") else f": {cause.text}"
-    return finding(code, backward.title + text, [*places, *spots.called(call)], advice)
+    return finding(code, backward.title + text, [*places, *call.called()], advice)
 
 
 def _lines_of_gradient(call: Call, slot: int | None) -> tuple[list[int], list[int]]:
     """Where the values that can stand in a slot are made, and where they are returned; the last first."""
-    outline = source.outline(call.subject.backward)
+    outline = source.outline(call.function.backward)
     made: set[int] = set()
     returned = set()
     for entry in outline.returns if outline and slot is not None and slot >= 0 else ():

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Literal
 
+from autograd_lint.evidence.diagnosis import render
+from autograd_lint.evidence.paths import is_library
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.diagnosis import render
-from autograd_lint.runtime.paths import is_library
 from autograd_lint.text import plural
 
 # How the program hears of a finding. Only one that asked, by `debug()` or `enable()`, gets exceptions and warnings.

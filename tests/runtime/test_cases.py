@@ -16,7 +16,7 @@ import torch
 
 import autograd_lint
 from autograd_lint import AutogradError
-from autograd_lint.runtime.diagnosis import render
+from autograd_lint.evidence.diagnosis import render
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

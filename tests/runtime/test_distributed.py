@@ -8,7 +8,7 @@ import torch
 from runtime.support import python
 
 TRAIN = """\
-import autograd_lint.runtime.hooks, torch, torch.distributed as dist
+import autograd_lint.torch_compat.modes, torch, torch.distributed as dist
 
 class Square(torch.autograd.Function):
     @staticmethod
@@ -31,7 +31,7 @@ def gradients():
     return model.module.weight.grad
 
 dist.init_process_group("gloo")
-with autograd_lint.runtime.hooks.suspended():
+with autograd_lint.torch_compat.modes.suspended():
     expected = gradients()
 assert torch.equal(gradients(), expected)
 dist.barrier()

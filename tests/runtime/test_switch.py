@@ -20,12 +20,14 @@ from torch.utils.data import DataLoader
 import autograd_lint
 from autograd_lint import AutogradError, AutogradWarning
 from autograd_lint.errors import autograd_error
-from autograd_lint.runtime import like_importlib_bootstrap as hooks
+from autograd_lint.runtime import session
+from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
+from autograd_lint.runtime.capture.moments import Backward, Forward, Observer
+from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.runtime.checks import edits, returns
-from autograd_lint.runtime.inspector import Inspector
 from autograd_lint.runtime.session import watching
 from autograd_lint.runtime.watch import Watch
-from autograd_lint.runtime.watcher import Watcher
+from autograd_lint.torch_compat.patches import Patches
 
 
 @pytest.fixture(autouse=True)
@@ -174,11 +176,10 @@ def test_under_enable_an_uncaught_error_is_diagnosed(monkeypatch):
     assert str(shown[0]).startswith("AGL307 Short.apply")
 
 
-@pytest.mark.parametrize("blinded", ["_starting", "Hooks._backward"])
-def test_enable_refuses_a_torch_on_which_it_would_see_nothing(monkeypatch, blinded):
+@pytest.mark.parametrize(("owner", "name"), [(Patches, "wrap_forward"), (Hooks, "_derivative")])
+def test_enable_refuses_a_torch_on_which_it_would_see_nothing(monkeypatch, owner, name):
     before = state()
-    blind = (lambda ctx: None) if blinded == "_starting" else (lambda self, real, *_: real)
-    monkeypatch.setattr(f"{hooks.__name__}.{blinded}", blind)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: args[-1])
     with pytest.raises(AutogradError, match=r"cannot watch torch \d.* went unseen"):
         autograd_lint.enable()
     assert state() == before
@@ -189,20 +190,25 @@ def broken(*args, **kwargs):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"),
+    "name",
     [
-        *((Watcher, n) for n in ("before_forward", "after_forward", "before_backward", "saved_read", "after_backward")),
-        *((Inspector, n) for n in ("held", "after_forward", "kept")),
+        "before_forward",
+        "ctx_called",
+        "after_forward",
+        "before_backward",
+        "saved_read",
+        "after_derivative",
+        "before_pass",
     ],
 )
-def test_a_fault_in_the_watcher_is_owned_up_to_once_and_changes_nothing(monkeypatch, owner, name):
+def test_a_fault_in_the_capture_is_owned_up_to_once_and_changes_nothing(monkeypatch, name):
     def gradient():
         torch.manual_seed(0)
         return torch.autograd.grad(Dropout.apply(square(x := leaf()), {"rate": 0.3})[0].sum(), x)[0]
 
     expected = gradient()
     with autograd_lint.debug() as watch, pytest.warns(AutogradWarning, match="not in your code.*planted") as caught:
-        monkeypatch.setattr(owner, name, broken)
+        monkeypatch.setattr(Capture, name, broken)
         assert torch.equal(gradient(), expected)
         assert torch.equal(gradient(), expected)
     assert (len(caught), watch.findings) == (1, [])
@@ -211,7 +217,7 @@ def test_a_fault_in_the_watcher_is_owned_up_to_once_and_changes_nothing(monkeypa
 
 @pytest.mark.filterwarnings("error")
 def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_errors(monkeypatch, capsys):
-    monkeypatch.setattr(returns, "malformed", broken)
+    monkeypatch.setattr(returns, "_malformed", broken)
     with pytest.raises(RuntimeError, match="incorrect number") as caught, autograd_lint.debug():
         Short.apply(leaf(), 2).sum().backward()
     assert type(caught.value) is RuntimeError
@@ -220,10 +226,10 @@ def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_err
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_check_that_crashes_costs_no_other(monkeypatch):
-    monkeypatch.setattr(edits, "edited_gradients", lambda *args: map(broken, [1]))
+    monkeypatch.setattr(edits, "_changed", broken)
     with autograd_lint.debug() as watch:
         Dropout.apply(Shift.apply(leaf(), leaf()), {"rate": 0.3})[0].sum().backward()
-    assert ([found.code for found in watch.findings], len(watch.faults)) == (["AGL112"], 1)
+    assert ([found.code for found in watch.findings], len(watch.faults)) == (["AGL112"], 2)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -233,6 +239,40 @@ def test_a_crash_of_the_evaluator_is_shown_and_the_diagnosis_is_still_made(monke
     with pytest.raises(AutogradError, match="AGL101"), autograd_lint.debug() as watch:
         functions.Short.apply(leaf(), 2).sum().backward()
     assert ["planted" in fault for fault in watch.faults] == [True]
+
+
+def test_only_selected_checks_run(monkeypatch, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nignore = ["AGL404", "AGL405"]\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(edits, "_changed", broken)
+    with autograd_lint.debug() as watch:
+        square(leaf()).sum().backward()
+    assert codes(watch) == []
+
+
+def test_an_observer_is_told_of_each_step_of_a_call():
+    told = []
+
+    class Listener(Observer):
+        def before(self, moment):
+            told.append(("before", type(moment)))
+
+        def after(self, moment):
+            told.append(("after", type(moment)))
+
+        def raised(self, moment, error):
+            told.append((type(error), type(moment)))
+
+    with autograd_lint.debug():
+        session._installation._capture.observers += (Listener(),)
+        output = Sine.apply(leaf()).sum()
+        output.backward()
+        with pytest.raises(RuntimeError):
+            output.backward()
+    assert [(when, kind) for when, kind in told if kind in (Forward, Backward)] == [
+        *[("before", Forward), ("after", Forward), ("before", Backward), ("after", Backward)],
+        *[("before", Backward), (RuntimeError, Backward)],
+    ]
 
 
 def test_debug_as_a_decorator_needs_its_parentheses():

@@ -1,1 +1,1 @@
-"""Checks on a running Function, one file a topic. They look; they never change what they are shown."""
+"""The debug mode's checks, one file a topic. `registry.py` says how one declares itself."""

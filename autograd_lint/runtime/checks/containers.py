@@ -4,99 +4,97 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import GeneratorType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
 
-from autograd_lint.adapters.structure import attributes_of, is_openable
+from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence.diagnosis import a, worded
+from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots, usage
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import Hazard, a, finding, quoted
-from autograd_lint.runtime.subject import Subject
-from autograd_lint.runtime.tensors import (
-    PLAIN,
-    PLAIN_OR_ATOM,
-    closure_of,
+from autograd_lint.rules import wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.function import FunctionInfo
+from autograd_lint.runtime.capture.moments import Forward, Held, Pass
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, remembered
+from autograd_lint.tensors.containers import (
+    attributes_of,
     contents,
+    form_of,
     is_container,
-    is_inexact,
-    is_tensor,
-    is_tensor_like,
     tensors_in,
     tensors_inside,
 )
+from autograd_lint.tensors.predicates import (
+    PLAIN,
+    PLAIN_OR_ATOM,
+    is_inexact,
+    is_tensor,
+    is_tensor_like,
+)
+from autograd_lint.text import listing
+from autograd_lint.torch_compat import functions
 
 # In place of a path, for a Module that a callable reaches.
 _BEHIND = "()"
 
 
-class Held(NamedTuple):
-    """A tensor inside an argument, as it was before forward."""
-
-    position: int
-    path: str
-    identity: int
-    trainable: bool
+class _Graphless:
+    # Since the last pass, the last call that made no graph although a container held trainable tensors.
+    explain: Callable[[], Finding] | None = None
 
 
-def held_by(args: Sequence[Any]) -> list[Held]:
-    direct = set(map(id, args))
-    return [
-        Held(position, path, id(tensor), tensor.requires_grad)
-        for position, argument in enumerate(args)
-        if type(argument) not in PLAIN_OR_ATOM
-        for path, tensor in tensors_inside(argument)
-        if id(tensor) not in direct
-    ]
-
-
-def passes_gradients_itself(subject: Subject) -> bool:
+def passes_gradients_itself(function: FunctionInfo) -> bool:
     """Whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
-    return bool({"backward", "main_grad"} & subject.backward.names) or usage.touches_grad(subject.backward.code)
+    return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 
-def hidden_inputs(call: Call, args: Sequence[Any], held: list[Held], outputs: Sequence[Any]) -> Iterator[Hazard]:
-    subject = call.subject
-    differentiable = any(is_inexact(tensor) for output in outputs for _, tensor in tensors_in(output))
-    if not differentiable or not subject.backward.defined or (call.recording and passes_gradients_itself(subject)):
+@after(Forward, "AGL401", "AGL403", "AGL501")
+def hidden_inputs(forward: Forward) -> Iterator[Suspicion]:
+    call, function = forward.call, forward.call.function
+    if PLAIN_OR_ATOM.issuperset(call.argument_types) or function.origin != "plain" or not forward.grad_mode:
         return
-    for position, argument in enumerate(args):
-        if type(argument) in PLAIN_OR_ATOM:
-            continue
-        key, parts = (subject.key, call.site, position), subject.forward.parts_read(call.slot_of(position))
-        parts = None if call.layout else parts
-        paths = [entry.path for entry in held if entry.position == position and entry.trainable]
-        named = [path for path in paths if any(_leads_to(part, path) for part in parts or ())]
-        if not _may_use_any(argument, parts):
-            if paths and not named and is_container(argument):
-                yield Hazard(("AGL401", key), partial(_unread_container, call, position, paths))
-            paths = named
-        # Any other object, a Module above all, holds much that forward has no use for.
-        plain = not (is_tensor(argument) or is_tensor_like(argument) or issubclass(type(argument), Module))
-        if paths and (is_container(argument) or (plain and (paths := named))):
-            yield Hazard(("AGL401", key), partial(_container_input, call, position, paths))
-        elif paths and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
-            yield Hazard(("AGL501", key), partial(_tensor_like_input, call, position, paths))
-        elif not call.recording and (path := _trainable_module(argument, parts)) is not None:
-            yield Hazard(("AGL403", key), partial(_hidden_parameters, call, position, path))
+    differentiable = any(is_inexact(tensor) for _, tensor in tensors_in(forward.output))
+    if not differentiable or not function.backward.defined or (call.recording and passes_gradients_itself(function)):
+        return
+    for position, argument in enumerate(forward.args[: len(forward.args) - function.hidden]):
+        if type(argument) not in PLAIN_OR_ATOM and (explain := _hidden_in(forward, position)):
+            yield Suspicion(explain, (call.site, position, explain.func))
 
 
-def _unread_container(call: Call, position: int, paths: list[str]) -> Finding | None:
-    """forward has no use for its values. Does backward mean to give it gradients all the same?"""
-    outline = source.outline(call.subject.backward)
-    slots = [entry.slots for entry in outline.returns if entry.slots] if outline else []
-    meant = any(position < len(entries) and not entries[position].is_none for entries in slots)
-    return _container_input(call, position, paths) if meant else None
-
-
-def first_hidden(call: Call, args: Sequence[Any], held: list[Held]) -> Callable[[], Finding] | None:
-    for position in {entry.position for entry in held if entry.trainable}:
-        if is_container(args[position]):
-            paths = [entry.path for entry in held if entry.position == position and entry.trainable]
-            return partial(_container_input, call, position, paths)
+def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
+    call, argument = forward.call, forward.args[position]
+    parts = None if call.layout else call.function.forward.parts_read(position)
+    trainable = [entry.path for entry in forward.held if entry.position == position and entry.trainable]
+    named = [path for path in trainable if any(_leads_to(part, path) for part in parts or ())]
+    used = trainable if _may_use_any(argument, parts) else named
+    if trainable and is_container(argument):
+        if not call.recording:
+            remembered(_Graphless).explain = partial(_container_input, call, position, trainable)
+        return partial(_container_input if used else _unread_container, call, position, used or trainable)
+    if used and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
+        return partial(_tensor_like_input, call, position, used)
+    # Any other object, a Module above all, holds much that forward has no use for.
+    if named and not (is_tensor(argument) or issubclass(type(argument), Module)):
+        return partial(_container_input, call, position, named)
+    if not call.recording and (path := _trainable_module(argument, parts)) is not None:
+        return partial(_hidden_parameters, call, position, path)
     return None
+
+
+@after(Pass, "AGL401")
+def forget_graphless(run: Pass) -> None:
+    remembered(_Graphless).explain = None
+
+
+@error_of(Pass, "AGL401")
+def no_graph(run: Pass, escaped: Escaped) -> Finding | None:
+    explain = remembered(_Graphless).explain
+    forget_graphless(run)
+    fits = escaped.deepest is None and escaped.says("does not require grad and does not have a grad_fn")
+    return explain() if explain and fits else None
 
 
 def _leads_to(part: str, path: str) -> bool:
@@ -118,69 +116,75 @@ def _trainable_module(argument: object, parts: frozenset[str] | None) -> str | N
         return None
     for path, leaf in contents(argument):
         # A callable may have one as its owner, or in its closure.
-        modules: list[Any] = [leaf.__self__] if type(leaf) is MethodType else [leaf, *closure_of(leaf).values()]
+        modules: list[Any] = (
+            [leaf.__self__] if type(leaf) is MethodType else [leaf, *functions.closure_of(leaf).values()]
+        )
         for module in modules:
             if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
                 return path if module is leaf else _BEHIND
     return None
 
 
-def _at_the_call(call: Call, name: str) -> list[spots.Spot]:
-    return [*spots.called(call), *spots.definition(call.subject.forward, f"`{name}` is received here")]
+def _at_the_call(call: Call, name: str, words: Wording) -> Finding:
+    return worded(words, [*call.called(), *spots.definition(call.function.forward, f"`{name}` is received here")])
+
+
+def _unread_container(call: Call, position: int, paths: list[str]) -> Finding | None:
+    """forward has no use for its values. Does backward mean to give it gradients all the same?"""
+    results = [statement.slots or () for statement in source.returns(call.function.backward)]
+    meant = any(position < len(slots) and not slots[position].is_none for slots in results)
+    return _container_input(call, position, paths) if meant else None
 
 
 def _container_input(call: Call, position: int, paths: list[str]) -> Finding:
     name, kind = call.name_of(position), call.argument_types[position]
-    message = (
-        f"{call.subject.name}.apply is given trainable tensors inside `{name}`, {a(kind)}, where autograd does not "
-        f"look: no gradient reaches {quoted([name + path for path in paths])}"
-    )
+    words = wording.container_input(call.function.name, name, a(kind), [name + path for path in paths])
     spread = f"`*{name}`" if issubclass(kind, list | tuple | GeneratorType) else f"`{name}{paths[0]}`"
     advice = f"pass each tensor as an argument of its own, as in {spread}, and return a gradient for each"
-    return finding("AGL401", message, _at_the_call(call, name), advice + _or_nested(call, kind))
+    return _at_the_call(call, name, words._replace(help=advice + _or_nested(call, kind)))
 
 
 def _or_nested(call: Call, kind: type) -> str:
-    if call.subject.nested:
+    if call.function.nested:
         return "; or keep them in a list, tuple, dict or dataclass, which `@autograd_lint.nested` looks into"
-    container = "" if is_openable(kind) else "keep them in a list, dict or dataclass, and "
-    return f"; or {container}decorate {call.subject.name} with `@autograd_lint.nested`"
+    container = "" if form_of(kind) else "keep them in a list, dict or dataclass, and "
+    return f"; or {container}decorate {call.function.name} with `@autograd_lint.nested`"
 
 
 def _tensor_like_input(call: Call, position: int, paths: list[str]) -> Finding:
     name, kind = call.name_of(position), call.argument_types[position]
     reason = "which itself requires no gradient" if issubclass(kind, Tensor) else "and apply ignores __torch_function__"
     message = (
-        f"{call.subject.name}.apply is given {a(kind)} as `{name}`, {reason}: "
-        f"no gradient reaches {quoted([name + path for path in paths])}"
+        f"{call.function.name}.apply is given {a(kind)} as `{name}`, {reason}: "
+        f"no gradient reaches {listing([name + path for path in paths])}"
     )
     advice = f"pass `{name}{paths[0]}` itself to apply, and wrap the result afterwards"
-    return finding("AGL501", message, _at_the_call(call, name), advice)
+    return _at_the_call(call, name, Wording("AGL501", message, advice))
 
 
 def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
     name = call.name_of(position)
-    owner = f"that `{name}` uses" if path == _BEHIND else f"of `{name}{path}`"
+    owner, module = (f"that `{name}` uses", "module") if path == _BEHIND else (f"of `{name}{path}`", name + path)
     message = (
-        f"no input of {call.subject.name}.apply requires a gradient, so backward will not run, "
+        f"no input of {call.function.name}.apply requires a gradient, so backward will not run, "
         f"and the trainable parameters {owner} get none"
     )
-    module = "module" if path == _BEHIND else name + path
     advice = f"pass `*{module}.parameters()` to apply as well, and return their gradients from backward"
-    return finding("AGL403", message, _at_the_call(call, name), advice)
+    return _at_the_call(call, name, Wording("AGL403", message, advice))
 
 
-def stored_outputs(call: Call, args: Sequence[Any], held: list[Held], live: Sequence[Tensor]) -> Iterator[Hazard]:
-    """`live` are the outputs that are about to be given a grad_fn."""
-    by_identity = {entry.identity: entry for entry in held}
-    for output in live:
-        # An identity alone might be that of a tensor which forward has freed.
-        if (entry := by_identity.get(id(output))) and any(t is output for _, t in tensors_inside(args[entry.position])):
-            yield Hazard(("AGL505", call.subject.key, entry.position), partial(_stored_output, call, entry))
+@after(Forward, "AGL505")
+def stored_outputs(forward: Forward) -> Iterator[Suspicion]:
+    for entry in forward.held:
+        if forward.call.recording and entry.identity in forward.call.output_ids:
+            # An identity alone might be that of a tensor which forward has freed.
+            still_held = {id(tensor) for _, tensor in tensors_inside(forward.args[entry.position])}
+            if entry.identity in still_held & set(map(id, forward.differentiable)):
+                yield Suspicion(partial(_stored_output, forward.call, entry), entry.position)
 
 
 def _stored_output(call: Call, entry: Held) -> Finding:
-    forward, name = call.subject.forward, call.name_of(entry.position)
+    forward, name = call.function.forward, call.name_of(entry.position)
     message = (
         f"{forward.title} returns `{name}{entry.path}`, a tensor that its argument goes on holding; "
         "apply gives that very object a grad_fn, so later uses of it join this graph"
@@ -188,40 +192,39 @@ def _stored_output(call: Call, entry: Held) -> Finding:
     advice = f"return `{name}{entry.path}.detach()`"
     if issubclass(call.argument_types[entry.position], Tensor):
         advice += f'; or use `autograd_lint.unwrap({name}, "{entry.path[1:]}")`'
-    return finding("AGL505", message, [*spots.returns(forward, "returned here"), *spots.called(call)], advice)
+    return call.finding(Wording("AGL505", message, advice), *spots.returns(forward, "returned here"))
 
 
-def hidden_outputs(call: Call, output: object, outputs: Sequence[Any], live: Sequence[Tensor]) -> Iterator[Hazard]:
-    subject = call.subject
-    if not subject.backward.defined:
+@after(Forward, "AGL402")
+def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
+    call, function = forward.call, forward.call.function
+    if PLAIN_OR_ATOM.issuperset(call.output_types) or not call.recording:
         return
-    for position, entry in enumerate(outputs):
-        if type(entry) in PLAIN_OR_ATOM or not (is_container(entry) or is_tensor_like(entry)):
+    if function.origin != "plain" or not function.backward.defined:
+        return
+    for position, entry in enumerate(forward.outputs):
+        if not (is_container(entry) or is_tensor_like(entry)):
             continue
         inside = [tensor for _, tensor in tensors_in(entry) if is_inexact(tensor) and tensor.grad_fn is None]
         if any(id(tensor) not in call.argument_ids or tensor.requires_grad for tensor in inside):
-            where = None if entry is output else position
-            ignored = bool(live) and not subject.backward.reads(call.parameter_for(position))
-            if isinstance(entry, list | tuple) and _is_activation(inside[0], live):
+            real, where = forward.differentiable, None if entry is forward.output else position
+            ignored = bool(real) and not function.backward.reads(call.parameter_for(position))
+            if isinstance(entry, list | tuple) and _is_activation(inside[0], real):
                 ignored = False
-            yield Hazard(("AGL402", subject.key, where), partial(_container_output, call, type(entry), where, ignored))
+            yield Suspicion(partial(_container_output, call, type(entry), where, ignored), where)
 
 
-def _is_activation(tensor: Tensor, live: Sequence[Tensor]) -> bool:
+def _is_activation(tensor: Tensor, outputs: Sequence[Tensor]) -> bool:
     """Whether it is as large as a real output, as a recurrent state is and a statistic is not."""
-    plain = [output for output in (tensor, *live) if type(output) in PLAIN and not output.is_nested]
-    return tensor.dim() > 0 and len(plain) > len(live) and any(tensor.shape == output.shape for output in live)
+    plain = all(type(one) in PLAIN and not one.is_nested for one in (tensor, *outputs))
+    return plain and tensor.dim() > 0 and any(tensor.shape == output.shape for output in outputs)
 
 
 def _container_output(call: Call, kind: type, position: int | None, ignored: bool) -> Finding | None:
-    forward = call.subject.forward
+    forward = call.function.forward
     # Beside a real output, a container whose gradient backward ignores is likely a report of statistics.
     if ignored and source.static_finding(forward, "AGL402") is None:
         return None
-    place = "" if position is None else f" (output {position + 1})"
-    message = (
-        f"{forward.title} returns tensors inside {a(kind)}{place}, where autograd does not look: "
-        "they get no grad_fn, and no gradient flows back through them"
-    )
+    words = wording.container_output(forward.title, a(kind) + ("" if position is None else f" (output {position + 1})"))
     advice = "return every tensor at the top level of one tuple" + _or_nested(call, kind)
-    return finding("AGL402", message, [*spots.returns(forward, "returned here"), *spots.called(call)], advice)
+    return call.finding(words._replace(help=advice), *spots.returns(forward, "returned here"))

@@ -1,114 +1,105 @@
 """What forward leaves on ctx: calls that replace each other, and tensors kept outside save_for_backward."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any
 
-from torch import Tensor
-
+from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots, usage
-from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import Call, KeptInput
-from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.tensors import (
-    Tracked,
-    attribute_of,
-    is_tensor,
-    kept_on,
-    reached_from,
-    revive,
-    shares_memory,
-    version,
-)
+from autograd_lint.rules import wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import Backward, Forward
+from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.tensors.containers import attribute_of, is_container, kept_on, members
+from autograd_lint.tensors.predicates import PLAIN_OR_ATOM, is_tensor
+from autograd_lint.torch_compat import functions, internals
 
 
-def repeated_call(call: Call, name: str, earlier: object, tensors: Sequence[Any], site: Site) -> Iterator[Hazard]:
-    first = call.ctx_calls.get(name)
-    if first is None or not isinstance(earlier, tuple):
-        return
-    if {id(tensor) for tensor in earlier if tensor is not None} <= set(map(id, tensors)):
-        return
-    call.discarded = {**call.discarded, name: first}
-    if not call.quiet:
-        yield Hazard(("AGL207", call.subject.key, site), partial(_replaced_silently, call, name, first, site))
+@after(Forward, "AGL207")
+def repeated_calls(forward: Forward) -> Iterator[Suspicion]:
+    for name, sites in forward.call.discarded.items():
+        yield Suspicion(partial(_replaced_silently, forward.call, name), sites)
 
 
-def _replaced_silently(call: Call, name: str, first: Site, second: Site) -> Finding | None:
+def _replaced_silently(call: Call, name: str) -> Finding | None:
+    first, second = call.discarded[name]
     # A subclass may mean to replace what its parent's forward saved.
-    meant = first[0] is not second[0] and source.static_finding(call.subject.filler, "AGL207") is None
-    return None if meant else replaced_call(call, name, first, second)
+    meant = first[0] is not second[0] and source.static_finding(call.function.filler, "AGL207") is None
+    return None if meant else replaced_call(call, name)
 
 
-def replaced_call(call: Call, name: str, first: Site, second: Site, also: Sequence[spots.Spot] = ()) -> Finding:
-    message = f"{call.subject.filler.title} calls ctx.{name} twice, and the second call discards what the first gave"
-    places = [*spots.at(second), *spots.at(first, "discarded"), *also, *spots.called(call)]
-    return finding("AGL207", message, places, f"give all the tensors to one call of `ctx.{name}`")
+def replaced_call(call: Call, name: str, *also: Spot) -> Finding:
+    first, second = call.discarded[name]
+    words = wording.call_replaced(call.function.filler.title, name)
+    return call.finding(words, *spots.at(second), *spots.at(first, "discarded"), *also)
 
 
-def kept_tensors(call: Call, ctx: Any, args: Sequence[Any], live: Sequence[Tensor]) -> Iterator[Hazard]:
-    """Report outputs that are kept on ctx, and note the inputs that are."""
-    dirty = set(map(id, ctx.dirty_tensors or ()))
-    inputs = set(map(id, args)) - dirty
+@after(Forward, "AGL212")
+def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
+    call, ctx = forward.call, forward.ctx
+    if not (call.ctx_attributes and call.recording and call.function.direct):
+        return
     # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
-    outputs = set(map(id, live)) - inputs
-    kept = kept_on(ctx)
-    for path, tensor in [*kept, *reached_from(ctx)]:
-        if id(tensor) in outputs or id(tensor._base) in outputs:
-            yield Hazard(("AGL212", call.subject.key, attribute_of(path)), partial(_output_on_ctx, call, path))
-    lent = [(position, given) for position, given in enumerate(args) if id(given) in inputs and is_tensor(given)]
-    for path, tensor in kept:
-        same = [position for position, given in lent if given is tensor]
-        if sharing := same or [position for position, given in lent if shares_memory(given, tensor)]:
-            call.kept_inputs = {**call.kept_inputs, path: KeptInput(sharing[0], version(tensor), itself=bool(same))}
+    unchanged = set(call.argument_ids) - set(map(id, ctx.dirty_tensors or ()))
+    outputs = set(map(id, forward.differentiable)) - unchanged
+    for path, tensor in [*forward.kept.items(), *_reached_from(ctx)]:
+        if is_tensor(tensor) and (id(tensor) in outputs or id(internals.root_of(tensor)) in outputs):
+            yield Suspicion(partial(_output_on_ctx, call, path), attribute_of(path))
 
 
-def _kept_at(call: Call, path: str) -> list[spots.Spot]:
-    filler = call.subject.filler
+def _reached_from(ctx: Any) -> Iterator[tuple[str, Any]]:
+    """What the closures and the plain objects on ctx hold directly."""
+    for name, value in vars(ctx).items():
+        if type(value) is FunctionType:
+            yield from ((f"{name}.<closure>.{key}", entry) for key, entry in functions.closure_of(value).items())
+        elif type(value) not in PLAIN_OR_ATOM and not is_container(value):
+            yield from members(value, name)
+
+
+def _kept_at(call: Call, path: str) -> list[Spot]:
+    filler = call.function.filler
     return spots.stored(filler, attribute_of(path), "kept here") or spots.definition(filler)
 
 
 def _output_on_ctx(call: Call, path: str) -> Finding:
     holder, closure, name = path.partition(".<closure>.")
-    kept = f"the output `{name}` in the closure `ctx.{holder}`" if closure else f"an output as `ctx.{path}`"
-    message = (
-        f"{call.subject.filler.title} keeps {kept}; the output holds ctx in turn, "
-        "so its memory is not freed when it is dropped"
-    )
-    advice = "keep it with `ctx.save_for_backward(...)`, and read it from `ctx.saved_tensors`"
-    return finding("AGL212", message, [*_kept_at(call, path), *spots.called(call)], advice)
+    words = wording.output_on_ctx(call.function.filler.title, holder)
+    if closure:
+        words = words._replace(help=f"that closure holds `{name}`: {words.help}")
+    return call.finding(words, *_kept_at(call, path))
 
 
-def inputs_on_ctx(call: Call, ctx: Any, before: Sequence[Tracked], stale: set[str]) -> Iterator[Hazard]:
-    """After backward, when it is known what backward has edited or deleted."""
-    remaining = dict(kept_on(ctx))
-    for path, reference, seen in before:
-        if path not in call.kept_inputs:
+@after(Backward, "AGL213")
+def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
+    """Only now is it known what backward has edited or deleted."""
+    call = backward.call
+    if not call.kept_inputs or not call.function.mapped:
+        return
+    remaining = kept_on(backward.ctx)
+    for path, hold in backward.lent:
+        if not isinstance(path, str) or path not in call.kept_inputs:
             continue
-        key = (call.subject.key, attribute_of(path))
-        tensor = revive(reference)
+        kept, tensor, attribute = call.kept_inputs[path], hold.get(), attribute_of(path)
         # What backward edits too is an accumulator, which is meant to change between calls.
-        if path in stale and (tensor is None or version(tensor) == seen):
-            if usage.reads_attribute(call.subject.backward.code, attribute_of(path)):
-                yield Hazard(("AGL213", "edited", key), partial(_input_on_ctx, call, path, edited=True))
-        elif call.kept_inputs[path].itself and remaining.get(path) is tensor is not None and tensor.grad_fn is not None:
-            yield Hazard(("AGL213", key), partial(_input_on_ctx, call, path, edited=False))
-
-
-def edited_since_forward(call: Call, kept: Sequence[Tracked]) -> set[str]:
-    return {path for path, _, now in kept if path in call.kept_inputs and call.kept_inputs[path].version != now}
+        if kept.version != hold.version and hold.edited() is None:
+            if bytecode.reads_attribute(call.function.backward.code, attribute):
+                yield Suspicion(partial(_input_on_ctx, call, path, edited=True), (attribute, "edited"))
+        elif kept.itself and tensor is not None and remaining.get(path) is tensor and tensor.grad_fn is not None:
+            yield Suspicion(partial(_input_on_ctx, call, path, edited=False), attribute)
 
 
 def _input_on_ctx(call: Call, path: str, edited: bool) -> Finding:
     position, _, itself = call.kept_inputs[path]
-    name = call.name_of(position)
-    harm = (
-        "and it was edited in place before backward, which has used the new values"
-        if edited
-        else "an activation whose memory then outlives backward, for as long as the graph does"
+    name, harm = (
+        call.name_of(position),
+        "an activation whose memory then outlives backward, for as long as the graph does",
     )
-    message = (
-        f"{call.subject.filler.title} keeps {'' if itself else 'a view of '}the input `{name}` as `ctx.{path}`, {harm}"
-    )
+    if edited:
+        harm = "and it was edited in place before backward, which has used the new values"
+    what = "the input" if itself else "a view of the input"
+    message = f"{call.function.filler.title} keeps {what} `{name}` as `ctx.{path}`, {harm}"
     advice = f"keep it with `ctx.save_for_backward({name})`, which frees it after backward and detects edits"
-    return finding("AGL213", message, [*_kept_at(call, path), *spots.called(call)], advice)
+    return call.finding(Wording("AGL213", message, advice), *_kept_at(call, path))

@@ -5,57 +5,92 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor
-
+from autograd_lint.evidence import source, spots
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.method import Method
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.subject import Method
-from autograd_lint.runtime.tensors import Tracked, aliases, attribute_of, is_tensor, revive, version
+from autograd_lint.rules import torch_names, wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import (
+    Backward,
+    Forward,
+)
+from autograd_lint.runtime.capture.recording import versions
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_in
+from autograd_lint.tensors.containers import (
+    attribute_of,
+    kept_on,
+)
+from autograd_lint.tensors.predicates import (
+    aliases,
+)
 
 # An edit that replaces the old contents without reading them, as with a scratch buffer.
 _OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]")
 # It moves the version, and changes no value.
-_RESHAPE = re.compile(r"\.(as_strided|set|squeeze|t|transpose|unsqueeze)_\(")
+_RESHAPE = re.compile(rf"\.({'|'.join(torch_names.RESHAPES)}|set_)\(")
 
 
 def _only_reshapes(method: Method, name: str) -> bool:
     edits = [spot for spot in spots.edits(method, [attribute_of(name)], "edited") if spot.note == "edited"]
-    return bool(edits) and all(_RESHAPE.search(source.line_of(spot.path, spot.line)) for spot in edits)
+    return bool(edits) and all(_RESHAPE.search(source.code_on(spot.path, spot.line)) for spot in edits)
 
 
-def undeclared_edits(call: Call, ctx: Any, args: Sequence[Any], edited: list[int], outputs: Any) -> Iterator[Hazard]:
-    dirty = [tensor for tensor in ctx.dirty_tensors or () if is_tensor(tensor)]
-    for position in () if "mark_dirty" in call.discarded else edited:
-        tensor = args[position]
-        returned = any(is_tensor(output) and aliases(output, tensor) for output in outputs)
-        if returned and not any(aliases(marked, tensor) for marked in dirty):
-            yield Hazard(("AGL404", call.subject.key, position), partial(_not_marked_dirty, call, position))
+def _changed(earlier: Sequence[int | None], values: Sequence[Any]) -> list[int]:
+    now = versions(values)
+    if now == earlier:
+        return []
+    return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
+
+
+@after(Forward, "AGL404")
+def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
+    call, ctx = forward.call, forward.ctx
+    if not call.recording or not call.function.direct or "mark_dirty" in call.discarded:
+        return
+    if "data" in call.function.forward.names:
+        yield Suspicion(partial(_edited_data, call, call.function.forward, "AGL404"))
+    for position in _changed(forward.versions, forward.args):
+        tensor = forward.args[position]
+        marked = any(aliases(dirty, tensor) for dirty in ctx.dirty_tensors or ())
+        if ctx.needs_input_grad[position] and not marked and any(aliases(output, tensor) for output in forward.outputs):
+            yield Suspicion(partial(_not_marked_dirty, call, position), position)
 
 
 def _not_marked_dirty(call: Call, position: int) -> Finding | None:
-    forward, name = call.subject.forward, call.name_of(position)
+    forward, name = call.function.forward, call.name_of(position)
     if _only_reshapes(forward, name):
         return None
-    message = (
-        f"{forward.title} edits its input `{name}` in place and returns it without ctx.mark_dirty, "
-        "so later uses of the caller's tensor bypass backward"
-    )
     places = [*spots.edits(forward, [attribute_of(name)])[:2], *spots.returns(forward, "returned here")[:1]]
-    advice = f"call `ctx.mark_dirty({name})`, or edit a copy: `{name} = {name}.clone()`"
-    return finding("AGL404", message, [*places, *spots.called(call)], advice)
+    return call.finding(wording.not_marked_dirty(forward.title, name), *places)
 
 
-def edited_gradients(call: Call, grads: Sequence[Any], changed: list[int]) -> Iterator[Hazard]:
+def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
+    """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
+    proven = source.static_finding(method, code)
+    if proven is None or ".data" not in source.code_on(proven.path, proven.line):
+        return None
+    return call.finding(Wording(code, proven.message, proven.help), Spot(proven.path, proven.line))
+
+
+@after(Backward, "AGL405")
+def edited_gradients(backward: Backward) -> Iterator[Suspicion]:
+    call, grads = backward.call, backward.grads
+    if not call.function.mapped:
+        return
+    changed = _changed(backward.versions, grads)
     for output in changed:
         twins = [other for other in changed if other != output and aliases(grads[other], grads[output])]
-        yield Hazard(("AGL405", call.subject.key, output), partial(_edited_by_its_own_name, call, output, twins))
+        yield Suspicion(partial(_edited_by_its_own_name, call, output, twins), output)
+    if "data" in call.function.backward.names:
+        yield Suspicion(partial(_edited_data, call, call.function.backward, "AGL405"))
 
 
 def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
     """`twins` are the other outputs that were given the same tensor as their gradient."""
-    backward = call.subject.backward
+    backward = call.function.backward
     edited = {name for name, _ in spots.all_edits(backward)}
     own, *others = (backward.parameter(call.parameter_for(index)) for index in (output, *twins))
     if own not in edited and not edited.isdisjoint(others):
@@ -63,79 +98,64 @@ def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Findin
     return None if _only_reshapes(backward, own) else edited_gradient(call, output)
 
 
-def edited_gradient(call: Call, output: int, failed: Sequence[spots.Spot] = ()) -> Finding:
-    backward = call.subject.backward
+def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
+    backward = call.function.backward
     name = backward.parameter(call.parameter_for(output))
-    message = (
-        f"{backward.title} edits the incoming gradient `{name}` in place; "
-        "other branches of the graph may share it, and after a sum all its elements are one"
-    )
     places = [*failed, *spots.edits(backward, [attribute_of(name)], "edited here")[:3]] or spots.definition(backward)
-    advice = f"compute a new tensor, or start with `{name} = {name}.clone()`"
-    return finding("AGL405", message, [*places, *spots.called(call)], advice)
+    return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
-def edited_saved(call: Call, tracked: Sequence[Tracked], results: Sequence[Any]) -> Iterator[Hazard]:
-    """`tracked` are saved tensors, labelled by position, and tensors kept on ctx, labelled by path."""
-    for label, reference, seen in tracked:
-        if (tensor := revive(reference)) is None or version(tensor) == seen:
+@after(Backward, "AGL209")
+def edited_saved(backward: Backward) -> Iterator[Suspicion]:
+    call, method = backward.call, backward.call.function.backward
+    if not call.function.mapped:
+        return
+    if "data" in method.names:
+        yield Suspicion(partial(_edited_data, call, method, "AGL209"))
+    for label, hold in backward.lent:
+        if (tensor := hold.edited()) is None:
             continue
-        is_saved = isinstance(label, int)
-        call.edited_saved |= is_saved
-        returned = any(is_tensor(result) and aliases(result, tensor) for result in results)
-        # A trainable input, or an output, belongs to the caller.
-        harmful = returned or (is_saved and tensor.requires_grad)
-        names = _names_of(call, label, tensor)
-        yield Hazard(("AGL209", call.subject.key, label, harmful), partial(_edited_saved, call, label, names, harmful))
+        names = [name for name, value in backward.frame.f_locals.items() if value is tensor] if backward.frame else []
+        harmful = any(aliases(result, tensor) for result in backward.results)
+        if isinstance(label, int):
+            call.edited_saved = True
+            # A trainable input, or an output, belongs to the caller.
+            harmful |= tensor.requires_grad
+            names = names or [f"ctx.saved_tensors[{label}]"]
+        elif label in call.kept_inputs or label in kept_on(backward.ctx):
+            names = [f"{method.ctx_name}.{label}", *names]
+        else:
+            # What backward has taken off ctx is its own, unless the caller lent it.
+            continue
+        yield Suspicion(partial(_edited_saved, call, names, harmful), (label, harmful))
 
 
-def _names_of(call: Call, label: int | str, tensor: Tensor) -> list[str]:
-    local = [name for name, value in call.frame.f_locals.items() if value is tensor] if call.frame else []
-    return local if isinstance(label, int) else [f"{call.subject.backward.ctx_name}.{label}", *local]
-
-
-def _edited_saved(call: Call, label: int | str, names: list[str], harmful: bool) -> Finding | None:
-    backward = call.subject.backward
+def _edited_saved(call: Call, names: list[str], harmful: bool) -> Finding | None:
+    backward = call.function.backward
     places = spots.edits(backward, names, "edited here")
     if proven := source.static_finding(backward, "AGL209"):
         places = [*spots.on_lines(backward, [proven.line]), *places]
-    elif not harmful or (places and _only_overwrites(source.line_of(backward.path, places[0].line), names)):
+    elif not harmful or (places and _only_overwrites(source.code_on(backward.path, places[0].line), names)):
         return None
-    name = names[0] if names else f"ctx.saved_tensors[{label}]"
-    return saved_mutation(call, name, places[:3], is_saved=isinstance(label, int))
+    return _saved_mutation(call, names[0], places)
 
 
 def _only_overwrites(line: str, names: list[str]) -> bool:
-    mentions = sum(len(re.findall(rf"(?<![\w.]){re.escape(name)}\b", line.partition("#")[0])) for name in names)
+    mentions = sum(len(re.findall(rf"(?<![\w.]){re.escape(name)}\b", line)) for name in names)
     return bool(_OVERWRITE.search(line)) and mentions <= 1
 
 
-def through_data(call: Call, method: Method, codes: Sequence[str]) -> Iterator[Hazard]:
-    """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
-    if "data" in method.names:
-        for code in codes:
-            yield Hazard((code, call.subject.key, "data"), partial(_edited_data, call, method, code))
+@error_in(DERIVATIVES, "AGL209")
+def edited_by_an_earlier_backward(raised: Raised) -> Finding | None:
+    call = raised.call
+    fits = call.edited_saved and call.unpacked_ids is None and raised.says("modified by an inplace operation")
+    return _saved_mutation(call, "", []) if fits else None
 
 
-def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
-    proven = source.static_finding(method, code)
-    if proven is None or ".data" not in source.line_of(proven.path, proven.line):
-        return None
-    return finding(code, proven.message, [spots.Spot(proven.path, proven.line), *spots.called(call)], proven.help)
-
-
-def _any_edits(backward: Method) -> list[spots.Spot]:
-    return [spot for name, spot in spots.all_edits(backward, "edited here") if name not in backward.parameters]
-
-
-def saved_mutation(call: Call, name: str | None, places: list[spots.Spot], *, is_saved: bool) -> Finding:
-    backward = call.subject.backward
-    harm = "a second backward raises" if is_saved else "a second backward starts from the edited values"
-    what = f"`{name}`, which" if name else "a tensor that"
-    message = (
-        f"{backward.title} edits in place {what} forward {'saved' if is_saved else 'kept on ctx'}: "
-        f"{harm}, and whoever else holds the tensor sees it change"
-    )
-    places = places or _any_edits(backward)[:3] or spots.definition(backward)
-    advice = "compute a new tensor: `a * b` for `a.mul_(b)` or `a *= b`"
-    return finding("AGL209", message, [*places, *spots.saved(call), *spots.called(call)], advice)
+def _saved_mutation(call: Call, name: str, places: list[Spot]) -> Finding:
+    backward = call.function.backward
+    places = places or [
+        spot for name, spot in spots.all_edits(backward, "edited here") if name not in backward.parameters
+    ]
+    places = places[:3] or spots.definition(backward)
+    return call.finding(wording.saved_mutated(backward.title, name), *places, *call.saved())

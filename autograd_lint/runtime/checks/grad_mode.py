@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
+from autograd_lint.evidence import source
+from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import source, spots
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import finding
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
 
 
-def cause(call: Call, effect: str, places: Sequence[spots.Spot]) -> Finding | None:
+def cause(call: Call, effect: str, places: Sequence[Spot]) -> Finding | None:
     """`effect` and `places` say what was seen."""
-    for method in (call.subject.filler, call.subject.backward):
+    for method in (call.function.filler, call.function.backward):
         if {"is_grad_enabled", "requires_grad"} & method.names and (proven := source.static_finding(method, "AGL408")):
-            where = [spots.Spot(proven.path, proven.line), *places, *spots.called(call)]
-            return finding("AGL408", f"{proven.message}; so {effect}", where, proven.help)
+            words = Wording("AGL408", f"{proven.message}; so {effect}", proven.help)
+            return call.finding(words, Spot(proven.path, proven.line), *places)
     return None

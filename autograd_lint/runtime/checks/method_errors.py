@@ -1,115 +1,80 @@
 """Exceptions from the body of a method that are particular to autograd."""
 
-from typing import Any
-
 import torch
 
+from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.tracebacks import Failure
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
+from autograd_lint.rules import wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.checks.attribute_errors import LEAVE_IT
 from autograd_lint.runtime.checks.edits import edited_gradient
-from autograd_lint.runtime.checks.escaped_errors import UNBATCHABLE, generated_rule
-from autograd_lint.runtime.checks.signature_errors import custom_fwd_beside_setup
-from autograd_lint.runtime.diagnosis import finding
-from autograd_lint.runtime.evidence import Failure, Named, Raised
-from autograd_lint.runtime.tensors import aliases, is_tensor, is_transformed
-
-_DTYPE_CLASH = (
-    r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
-)
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import DERIVATIVES, error_in
+from autograd_lint.tensors.predicates import aliases, is_tensor
 
 
+@error_in(DERIVATIVES, "AGL109")
 def unbound_name(raised: Raised) -> Finding | None:
     match = raised.says(r"variable '(\w+)'", UnboundLocalError)
     if not match or raised.failure is None or raised.failure != raised.trace[-1]:
         return None
-    name = match[1]
-    message = f"{raised.method.title} uses `{name}`, which has no value on the path that this call took"
-    places = [
-        *raised.failed_within(),
-        *spots.bound(raised.method, name, "assigned only here")[:2],
-        *spots.called(raised.call),
-    ]
-    return finding("AGL109", message, places, f"start with `{name} = None`, and use it only where it is not None")
+    assigned = spots.bound(raised.method, match[1], "assigned only here")[:2]
+    return raised.call.finding(wording.unbound(raised.method.title, match[1]), *raised.failed_within(), *assigned)
 
 
+@error_in(["forward", *DERIVATIVES], "AGL110", "AGL210", fallback=True)
 def none_used(raised: Raised) -> Finding | None:
-    if not raised.says(r"\bNone(Type)?\b", (TypeError, AttributeError, RuntimeError)) or not raised.failure:
+    call, method, failure = raised.call, raised.method, raised.failure
+    if failure is None or not raised.says(r"\bNone(Type)?\b", (TypeError, AttributeError, RuntimeError)):
         return None
-    nones = [named.name for named in raised.failure.values() if named.value is None]
-    nones += _none_among_the_rest(raised, raised.failure)
+    nones = [named.name for named in failure.values() if named.value is None] + _none_among_the_rest(method, failure)
     # Where a helper failed, it must have been on a None too.
-    if (
-        not nones
-        or not raised.deepest
-        or not (raised.deepest == raised.failure or any(named.value is None for named in raised.deepest.values()))
-    ):
+    if not nones or not (raised.deepest == failure or any(named.value is None for named in raised.values())):
         return None
-    call, method, name = raised.call, raised.method, nones[0]
+    # In forward, a None is the caller's mistake unless forward itself means to allow it.
+    if method is call.function.forward and source.static_finding(method, "AGL110") is None:
+        return None
+    name = nones[0]
     holder, _, attribute = name.partition(".")
     if holder == method.ctx_name and call.returned and (cleared := spots.stored(method, attribute)):
         message = f"{method.title} uses `{name}`, which an earlier backward has set to None"
-        advice = "leave it on ctx, so that a retained graph can run again; `ctx.save_for_backward` frees tensors itself"
-        return finding("AGL210", message, [*cleared, *spots.at(raised.site, "read here"), *spots.called(call)], advice)
-    incoming = [method.parameter(index) for index, grad in enumerate(raised.given) if grad is None]
-    if name in incoming and method is call.subject.backward:
-        origin = spots.reads(call.subject.filler, "set_materialize_grads", "gradients are not materialized")
-        reason = (
-            "set_materialize_grads(False) leaves an unused output's gradient None"
-            if origin
-            else "its output is no tensor"
-        )
-    elif name in incoming:
-        reason, origin = "its input is no tensor, or has no tangent", []
-    else:
-        reason, origin = "", spots.bound(method, name, "assigned here")[:2]
-    message = f"{method.title} uses `{name}`, which is None in this call" + (f": {reason}" if reason else "")
-    return finding(
-        "AGL110", message, [*raised.failed_within(), *origin, *spots.called(call)], f"test `{name} is not None` first"
-    )
+        return call.finding(Wording("AGL210", message, LEAVE_IT), *cleared, *spots.at(raised.site, "read here"))
+    reason, origin = "it is None in this call", spots.bound(method, name, "assigned here")[:2]
+    if name in [method.parameter(index) for index, given in enumerate(raised.given) if given is None]:
+        origin = []
+        if method is call.function.jvp:
+            reason = "it is None: its input is no tensor, or has no tangent"
+        elif method is call.function.backward:
+            origin = spots.reads(call.function.filler, "set_materialize_grads", "gradients are not materialized")
+            reason = wording.UNMATERIALIZED if origin else "it is None: its output is no tensor"
+    return call.finding(wording.none_used(method.title, name, reason), *raised.failed_within(), *origin)
 
 
-def _none_among_the_rest(raised: Raised, failure: Failure) -> list[str]:
-    rest, frame = raised.method.rest, failure.frame
+def _none_among_the_rest(method: Method, failure: Failure) -> list[str]:
+    rest, frame = method.rest, failure.frame
     # From Python 3.12 a comprehension has no frame of its own, and its variable is gone by now.
     names = {operand.chain[0] for operand in bytecode.operands(failure.site)}
     vanished = (names & set(frame.f_code.co_varnames)) - set(frame.f_locals)
     entries = frame.f_locals.get(rest) if rest and (rest in names or vanished) else None
-    return (
-        [f"{rest}[{index}]" for index, entry in enumerate(entries) if entry is None] if type(entries) is tuple else []
-    )
+    if type(entries) is not tuple:
+        return []
+    return [f"{rest}[{index}]" for index, entry in enumerate(entries) if entry is None]
 
 
-def optional_input(raised: Raised) -> Finding | None:
-    """In forward, a None is the caller's mistake unless forward itself means to allow it."""
-    found = none_used(raised)
-    return found if found and source.static_finding(raised.method, "AGL110") else None
+def _incoming(raised: Raised) -> list[int]:
+    """The outputs whose gradients, or views of them, are in the failing expressions."""
+    values = [*(raised.failure.values() if raised.failure else ()), *raised.values()]
+    return [output for named in values for output, grad in enumerate(raised.given) if aliases(named.value, grad)]
 
 
-def _incoming(raised: Raised) -> list[tuple[int, Named]]:
-    """The incoming gradients, and views of them, in the failing expressions."""
-    entries = [entry for entry in (raised.failure, raised.deepest) if entry]
-    return [
-        (output, named)
-        for entry in entries
-        for named in entry.values()
-        for output, grad in enumerate(raised.given)
-        if is_tensor(named.value) and is_tensor(grad) and aliases(named.value, grad)
-    ]
-
-
-def unbatchable(raised: Raised) -> Finding | None:
-    call, method = raised.call, raised.method
-    if not raised.says(UNBATCHABLE, RuntimeError):
+@error_in(["backward"], "AGL405")
+def refused_edit(raised: Raised) -> Finding | None:
+    refused = raised.says("more than one element of the written-to tensor|leaf Variable .* in-place")
+    if not refused or not (edited := _incoming(raised)):
         return None
-    if call.subject.kind == "vmapped":
-        return generated_rule(call, raised.deepest_site)
-    if not raised.failure or method not in (call.subject.backward, call.subject.jvp):
-        return None
-    if not any(is_tensor(given) and is_transformed(given) for given in raised.given):
-        return None
-    message = f"{method.title} is given tensors that a transform has wrapped, and does what cannot work on those"
-    advice = "use torch operations only; or move this work into a Function of its own, with a vmap rule, and apply that"
-    return finding("AGL312", message, [*raised.failed_within(), *spots.called(call)], advice)
+    return edited_gradient(raised.call, edited[0], *raised.failed_within())
 
 
 def _tests_strides(raised: Raised) -> bool:
@@ -120,79 +85,38 @@ def _tests_strides(raised: Raised) -> bool:
     return any(step.value in ("is_contiguous", "stride") and step.line in lines for step in bytecode.steps(site[0]))
 
 
-def gradient_layout(raised: Raised) -> Finding | None:
-    if raised.says("more than one element of the written-to tensor|leaf Variable .* in-place") and (
-        edited := _incoming(raised)
-    ):
-        return edited_gradient(raised.call, edited[0][0], raised.failed_within())
+@error_in(["backward"], "AGL407", fallback=True)
+def strided_gradient(raised: Raised) -> Finding | None:
     asserted = _tests_strides(raised)
-    about_strides = asserted or raised.says(r"view size is not compatible|contiguous|[Ss]tride")
+    if not asserted and not raised.says(r"view size is not compatible|contiguous|[Ss]tride"):
+        return None
     strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]
-    if not about_strides or not strided:
-        return None
-    found = [output for output, _ in _incoming(raised) if output in strided]
+    found = [output for output in _incoming(raised) if output in strided]
     # An elementwise result has the strides of the gradient that it was made from.
-    values = raised.deepest.values() if raised.deepest else []
-    strides = [named.value.stride() for named in values if is_tensor(named.value)]
-    found += [output for output in strided if raised.given[output].stride() in strides]
-    if not found and not asserted:
+    strides = [named.value.stride() for named in raised.values() if is_tensor(named.value)]
+    found += [output for output in strided if asserted or raised.given[output].stride() in strides]
+    if not found:
         return None
-    output = (found or strided)[0]
-    name, grad = raised.method.parameter(raised.call.parameter_for(output)), raised.given[output]
+    name, grad = raised.method.parameter(raised.call.parameter_for(found[0])), raised.given[found[0]]
     message = (
         f"{raised.method.title} needs `{name}` to be contiguous, but an incoming gradient need not be: "
         f"this one has shape {list(grad.shape)} and strides {list(grad.stride())}"
     )
     advice = f"start with `{name} = {name}.contiguous()`, or use `reshape` for `view`"
-    return finding("AGL407", message, [*raised.failed_within(), *spots.called(raised.call)], advice)
+    return raised.call.finding(Wording("AGL407", message, advice), *raised.failed_within())
 
 
-def autocast(raised: Raised) -> Finding | None:
-    call, subject = raised.call, raised.call.subject
-    forward, backward = subject.forward, subject.backward
-    if raised.says("no attribute '(_fwd_used_autocast|_dtype)'", AttributeError) and not raised.failure:
-        if subject.has_setup:
-            return custom_fwd_beside_setup(raised)
-        message = f"{backward.title} has custom_bwd, but forward lacks the custom_fwd that it depends on"
-        places = [*spots.definition(forward), *spots.decorator(backward, "custom_bwd", "needs custom_fwd")]
-        advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)`, below `@staticmethod`"
-        return finding("AGL311", message, [*places, *spots.called(call)], advice)
-    decorated = any(entry.frame.f_code.co_name == "decorate_bwd" for entry in raised.trace)
-    if (
-        call.autocast
-        and not decorated
-        and raised.says(_DTYPE_CLASH, RuntimeError)
-        and raised.says("Half|BFloat16|float16")
-    ):
-        message = f"{backward.title} mixes dtypes, because forward ran under autocast and backward does not"
-        advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)` and backward with `custom_bwd`"
-        if subject.has_setup or subject.is_operator:
-            advice = "cast the saved tensors to the dtype of the incoming gradient"
-        places = [*raised.failed_within(), *spots.definition(backward), *spots.definition(forward), *spots.called(call)]
-        return finding("AGL311", message, places, advice)
-    return None
-
-
+@error_in(["forward", *DERIVATIVES], "AGL409")
 def inner_graph(raised: Raised) -> Finding | None:
-    match = raised.says(
-        r"(does not require grad and does not have a grad_fn)|differentiated Tensors?.* does not require grad",
-        RuntimeError,
-    )
+    pattern = r"(does not require grad and does not have a grad_fn)|differentiated Tensors?.* does not require grad"
     passes = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
-    engines = sum(entry.frame.f_code in passes for entry in raised.trace)
-    if not match or not raised.failure or engines > 1:
+    match, method = raised.says(pattern, RuntimeError), raised.method
+    if not match or not raised.failure or sum(entry.frame.f_code in passes for entry in raised.trace) > 1:
         return None
-    call, method = raised.call, raised.method
-    places: list[Any] = spots.at(raised.deepest_site)
-    for named in raised.deepest.values() if raised.deepest == raised.failure else []:
-        if is_tensor(named.value) and not named.value.requires_grad and named.name not in method.parameters:
-            places += spots.bound(method, named.name, f"`{named.name}` has no history")[-1:]
-    if match[1]:
-        message = f"{method.title} differentiates a result that has no graph; gradients are off inside a Function"
-        advice = "compute it under `with torch.enable_grad():`, from inputs made by `.detach().requires_grad_()`"
-    else:
-        message = f"{method.title} asks for the gradient of a tensor that requires none, such as a frozen parameter"
-        advice = "differentiate only the tensors that require a gradient, and return None for the rest"
-    return finding(
-        "AGL409", message, [*places[:3], *spots.at(raised.site, "called from here"), *spots.called(call)], advice
-    )
+    places = spots.at(raised.deepest_site)
+    if raised.deepest == raised.failure:
+        for name, value, _ in raised.values():
+            if is_tensor(value) and not value.requires_grad and name not in method.parameters:
+                places += spots.bound(method, name, f"`{name}` has no history")[-1:]
+    words = wording.no_inner_graph(method.title, "") if match[1] else wording.frozen_inner_input(method.title, "")
+    return raised.call.finding(words, *places[:3], *spots.at(raised.site, "called from here"))

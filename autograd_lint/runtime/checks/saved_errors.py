@@ -1,32 +1,33 @@
-"""Exceptions from backward or jvp that come of how it reads saved_tensors and needs_input_grad."""
+"""Faults in how backward or jvp reads saved_tensors and needs_input_grad."""
 
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.tracebacks import Failure, Named
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, source, spots
-from autograd_lint.runtime.checks import grad_mode, returns
+from autograd_lint.rules import torch_names, wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import (
+    Backward,
+)
+from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.context import replaced_call
-from autograd_lint.runtime.checks.edits import saved_mutation
-from autograd_lint.runtime.diagnosis import counted, finding, quoted
-from autograd_lint.runtime.evidence import Failure, Named, Raised
-from autograd_lint.runtime.tensors import is_tensor
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, Suspicion, after, error_in
+from autograd_lint.tensors.predicates import (
+    is_tensor,
+)
+from autograd_lint.text import listing, plural
 
 # How Python and torch say that they met a tuple in place of a tensor.
 TUPLE_FOR_TENSOR = (
     r"\b(tuple|list)\b|only integer tensors of a single element|can't multiply sequence|only one element tensors"
 )
 WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
-
-
-def explain(raised: Raised) -> Finding | None:
-    checks = (
-        _called,
-        _read_twice,
-        _edited_earlier,
-        _flag_index,
-        _read_too_early,
-        _count,
-        not_unpacked,
-    )
-    return next(filter(None, (check(raised) for check in checks)), None) if raised.deepest else None
 
 
 def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
@@ -43,144 +44,125 @@ def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
     return found + [Named(f"{operand.chain[0]}.saved_tensors", None, operand.indexed) for operand in direct]
 
 
-def _called(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
-    if raised.says("'tuple' object is not callable", TypeError):
-        ctx = raised.method.ctx_name
-        for name, advice in (("saved_tensors", ""), ("needs_input_grad", "[index]")):
-            if raised.deepest.mentions(name):
-                message = f"{raised.method.title} calls ctx.{name}, which is a tuple"
-                places = [*raised.failed(), *spots.called(raised.call)]
-                return finding("AGL204", message, places, f"write `{ctx}.{name}{advice}`, without parentheses")
+@error_in(METHODS, "AGL204")
+def tuple_called(raised: Raised) -> Finding | None:
+    for name, index in (("saved_tensors", ""), ("needs_input_grad", "[index]")):
+        if raised.says("'tuple' object is not callable", TypeError) and raised.mentions(name):
+            words = wording.tuple_called(raised.method.title, f"{raised.method.ctx_name}.{name}", index)
+            return raised.call.finding(words, *raised.failed())
     return None
 
 
-def _read_twice(raised: Raised) -> Finding | None:
-    reads = raised.call.reads or []
+@error_in(DERIVATIVES, "AGL208")
+def read_twice(raised: Raised) -> Finding | None:
+    reads = raised.call.running.reads
     match = raised.says(r"(already unpacked once)|can only be accessed once|clear_saved_tensors_on_access")
     if not match or len(reads) < 2:
         return None
-    rule = "non-reentrant checkpointing" if match[1] else "clear_saved_tensors_on_access"
-    how = "in a loop" if reads[0] == reads[-1] else "twice"
-    message = f"{raised.method.title} reads ctx.saved_tensors {how}, but {rule} allows one read"
-    places = [*spots.at(reads[-1]), *spots.at(reads[0], "first read here"), *spots.called(raised.call)]
-    return finding("AGL208", message, places, f"read it once: `saved = {raised.method.ctx_name}.saved_tensors`")
+    words = wording.saved_read_twice(raised.method.title, in_loop=reads[0] == reads[-1], clears_saved=not match[1])
+    return raised.call.finding(words, *spots.at(reads[-1]), *spots.at(reads[0], "first read here"))
 
 
-def _edited_earlier(raised: Raised) -> Finding | None:
-    if (
-        raised.call.edited_saved
-        and raised.says("modified by an inplace operation")
-        and raised.call.unpacked_ids is None
-    ):
-        return saved_mutation(raised.call, None, [], is_saved=True)
-    return None
-
-
-def _flag_index(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
+@error_in(METHODS, "AGL215")
+def flag_index(raised: Raised) -> Finding | None:
     failure, call = raised.deepest, raised.call
-    if not raised.says("tuple index out of range", IndexError) and not raised.says(WRONG_LENGTH, ValueError):
-        return None
-    flags = bytecode.bound_whole(failure.frame.f_code, "needs_input_grad")
-    chain = bytecode.subscripted(failure.site)
-    if not chain or not (chain[-1] == "needs_input_grad" or chain[-1] in flags):
-        return None
-    count = len(call.layout.inputs) if call.layout else len(raised.ctx.needs_input_grad) - call.subject.hidden
-    names = quoted([call.subject.parameter(index) for index in range(count)])
-    message = f"{raised.method.title} expects more or fewer than the {counted(count, 'flag')} of ctx.needs_input_grad"
-    if isinstance(raised.error, IndexError):
-        message = f"{raised.method.title} indexes past the {counted(count, 'flag')} of ctx.needs_input_grad"
-    advice = f"there is one flag for each argument of this call, from 0 and without ctx: {names}"
-    if dropped := returns.dropped_defaults(call, count):
-        message += dropped
-        advice = "test `len(ctx.needs_input_grad)` before reading its flag, or remove the default"
-    return finding("AGL215", message, [*raised.failed(), *spots.called(call)], advice)
-
-
-def _read_too_early(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
-    empty = raised.says(r"to unpack \(expected .*got 0\)|tuple index out of range", (ValueError, IndexError))
-    if raised.call.reads is not None or not empty or not raised.deepest.mentions("saved_tensors"):
-        return None
-    message = f"{raised.method.title} reads ctx.saved_tensors, which is empty until forward has returned"
-    return finding("AGL205", message, [*raised.failed(), *spots.called(raised.call)], "use the tensors themselves")
-
-
-def _count(raised: Raised) -> Finding | None:
-    assert raised.deepest is not None
-    call, failure = raised.call, raised.deepest
     unpacking = raised.says(WRONG_LENGTH, ValueError)
-    spread = raised.says(r"\(\) (takes .* positional|missing \d+ required positional)", TypeError) and _spreads(failure)
-    if call.unpacked_ids is None or not (unpacking or spread or raised.says("tuple index out of range", IndexError)):
+    if failure is None or not (unpacking or raised.says("tuple index out of range", IndexError)):
+        return None
+    chain = bytecode.subscripted(failure.site)
+    if not chain or chain[-1] not in (
+        "needs_input_grad",
+        *bytecode.bound_whole(failure.frame.f_code, "needs_input_grad"),
+    ):
+        return None
+    count = len(call.layout.inputs) if call.layout else len(raised.ctx.needs_input_grad) - call.function.hidden
+    words = wording.flag_count(raised.method.title, _demand(unpacking), count)
+    advice = f"{words.help}: {listing([call.function.parameter(index) for index in range(count)])}"
+    if dropped := dropped_defaults(call, count):
+        advice = "test `len(ctx.needs_input_grad)` before reading its flag, or remove the default"
+    return call.finding(Wording(words.code, words.message + dropped, advice), *raised.failed())
+
+
+def _demand(unpacking: re.Match[str] | None) -> str:
+    return f"unpacks {unpacking[1] or ''}{plural(int(unpacking[2]), 'value')}" if unpacking else "indexes past the end"
+
+
+def dropped_defaults(call: Call, count: int) -> str:
+    """The end of a sentence, if an operator has more arguments than the `count` that autograd was given."""
+    if not (names := call.function.operator_arguments[count:]):
+        return ""
+    return f": the dispatcher has dropped {listing(names)}, as it does a last argument that equals its default"
+
+
+@error_in(["forward", "setup"], "AGL205")
+def read_too_early(raised: Raised) -> Finding | None:
+    empty = raised.says(r"to unpack \(expected .*got 0\)|tuple index out of range", (ValueError, IndexError))
+    if not empty or not raised.mentions("saved_tensors"):
+        return None
+    return raised.call.finding(wording.saved_read_too_early(raised.method.title), *raised.failed())
+
+
+@error_in(DERIVATIVES, "AGL202", "AGL205", "AGL207", "AGL408")
+def wrong_count(raised: Raised) -> Finding | None:
+    call, failure = raised.call, raised.deepest
+    if call.unpacked_ids is None or failure is None:
+        return None
+    unpacking = raised.says(WRONG_LENGTH, ValueError)
+    unbindable = raised.says(r"\(\) (takes .* positional|missing \d+ required positional)", TypeError)
+    spread = unbindable and bytecode.step_at(failure.site).kind == "CALL_FUNCTION_EX"
+    if not (unpacking or spread or raised.says("tuple index out of range", IndexError)):
         return None
     target = ".".join(bytecode.subscripted(failure.site))
     if not any(named.name == target or not target for named in _saved_tuples(raised, failure)):
         return None
     if not call.unpacked_ids:
         return _never_saved(raised)
-    saving = "save_for_forward" if raised.method is call.subject.jvp else "save_for_backward"
+    saving = "save_for_forward" if raised.method is call.function.jvp else "save_for_backward"
     if saving in call.discarded:
-        failed = raised.failed("too few arrive here")
-        return replaced_call(call, saving, call.discarded[saving], call.ctx_calls[saving], failed)
-    use = f"unpacks {unpacking[1] or ''}{unpacking[2]} from" if unpacking else "indexes past the end of"
-    use = "calls a function that expects another number from" if spread else use
-    message = (
-        f"{raised.method.title} {use} ctx.saved_tensors, but ctx.{saving} was given "
-        f"{counted(len(call.unpacked_ids), 'tensor')}"
-    )
-    saved = spots.at(call.ctx_calls.get(saving), "saved here")
-    outline = source.outline(call.subject.filler)
-    names = [m.details for m in outline.ctx_calls if saved and m.line == saved[0].line] if outline else []
-    advice = "unpack exactly what was saved, in the same order"
+        return replaced_call(call, saving, *raised.failed("too few arrive here"))
+    demand = "calls a function that expects another number" if spread else _demand(unpacking)
+    supply = f"ctx.{saving} was given {plural(len(call.unpacked_ids), 'tensor')}"
+    words, saved = wording.saved_count(raised.method.title, demand, supply), call.saved(saving)
+    names = source.ctx_call_arguments(call.function.filler, saved[0].line) if saved else ()
     if spread:
-        advice = "unpack it by name, and pass what the function takes"
-    elif names and all(map(str.isidentifier, names[0])):
-        targets = ", ".join(names[0]) if len(names[0]) > 1 else f"({names[0][0]},)"
-        advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
+        words = words._replace(help="unpack it by name, and pass what the function takes")
+    elif names and all(map(str.isidentifier, names)):
+        targets = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
+        words = words._replace(
+            help=f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
+        )
     bound = spots.at(bytecode.bound_whole(raised.method.code, "saved_tensors").get(target), "the whole tuple")
-    return finding("AGL202", message, [*raised.failed(), *bound, *saved, *spots.called(call)], advice)
-
-
-def _spreads(failure: Failure) -> bool:
-    return bytecode.step_at(failure.site).kind == "CALL_FUNCTION_EX"
+    return call.finding(words, *raised.failed(), *bound, *saved)
 
 
 def _never_saved(raised: Raised) -> Finding:
-    call, filler = raised.call, raised.call.subject.filler
-    saving, other = "save_for_backward", "save_for_forward"
-    if raised.method is call.subject.jvp:
+    call, filler = raised.call, raised.call.function.filler
+    saving, other = torch_names.SAVING_METHODS
+    if raised.method is call.function.jvp:
         saving, other = other, saving
-    failed = raised.failed("read here")
-    skipped = spots.reads(filler, saving, "not reached")
-    advice = f"call `ctx.{saving}(...)` in {filler.title if filler.defined else 'a setup_context'}"
+    failed, skipped = raised.failed("read here"), spots.reads(filler, saving, "not reached")
     if assigned := spots.stored(filler, saving):
-        reason, places = f"ctx.{saving} was assigned to, not called", [*assigned, *failed]
-        advice = f"write `ctx.{saving}(...)`"
-    elif astray := [spot for spot in skipped if f"{call.subject.name}.{saving}" in source.line_of(*spot[:2])]:
-        reason, places = f"{saving} was called on the class", [*astray, *failed]
-        advice = f"write `{filler.ctx_name}.{saving}(...)`"
-    elif other in call.ctx_calls:
-        reason, places = f"only ctx.{other} was called", [*failed, *spots.at(call.ctx_calls[other], "saved here")]
-    elif skipped and (cause := grad_mode.cause(call, f"this call did not reach ctx.{saving}", failed)):
-        return cause
-    elif skipped:
-        reason, places = f"this call did not reach ctx.{saving}", [*failed, *skipped[:2]]
+        return call.finding(wording.save_assigned(call.function.name, saving), *assigned, *failed)
+    if astray := [spot for spot in skipped if f"{call.function.name}.{saving}" in source.code_on(*spot[:2])]:
+        message = f"{filler.title} calls {saving} on the class, so nothing is saved"
+        return call.finding(Wording("AGL205", message, f"write `{filler.ctx_name}.{saving}(...)`"), *astray, *failed)
+    where = filler.title if filler.defined else "setup_context"
+    words = wording.never_saved(raised.method.title, where, saving, on_some_paths=bool(skipped))
+    if skipped:
         advice = "save on every path that backward follows; test `ctx.needs_input_grad` to learn whether it will"
-    else:
-        reason, places = "nothing was saved", [*failed, *spots.definition(filler, "nothing is saved here")]
-    message = f"{raised.method.title} reads ctx.saved_tensors, which is empty: {reason}"
-    return finding("AGL205", message, [*places, *spots.called(call)], advice)
+        cause = grad_mode.cause(call, f"this call did not reach ctx.{saving}", failed)
+        return cause or call.finding(words._replace(help=advice), *failed, *skipped[:2])
+    return call.finding(words, *failed, *(call.saved(other) or spots.definition(filler, "nothing is saved here")))
 
 
+@error_in([*DERIVATIVES, "inner"], "AGL201", "AGL205", "AGL408")
 def not_unpacked(raised: Raised) -> Finding | None:
-    call = raised.call
+    call, method = raised.call, raised.method
     if call.unpacked_ids is None or raised.deepest is None:
         return None
-    if not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError, ValueError)):
-        return None
-    if raised.says(r"^\w*(cat|concat|concatenate|stack)\(\)"):
-        # It takes a tuple, so something else is wrong with the call.
+    # These take a tuple, so something else is wrong with a call of them.
+    joining = raised.says(r"^\w*(cat|concat|concatenate|stack)\(\)")
+    if joining or not raised.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError, RuntimeError, ValueError)):
         return None
     misused = [named for named in _saved_tuples(raised, raised.deepest) if not named.indexed]
     # A string or a tuple of indices shows that the tuple was taken for a tensor even where it is indexed.
@@ -190,22 +172,37 @@ def not_unpacked(raised: Raised) -> Finding | None:
         return None
     if not call.unpacked_ids:
         return _never_saved(raised)
-    name, count = misused[0].name, len(call.unpacked_ids)
-    bindings = bytecode.bound_whole(raised.method.code, "saved_tensors")
-    origin = name if name in bindings else next(iter(bindings), None) if "." not in name else None
-    # A helper knows it by another name.
-    own = raised.failure and [named.name for named in _saved_tuples(raised, raised.failure) if named.name in bindings]
-    if own and name not in bindings:
-        name = origin = own[0]
-    what = (
-        "it is" if "." in name else "it is ctx.saved_tensors," if origin == name else "it comes of ctx.saved_tensors,"
-    )
-    message = f"{raised.method.title} uses `{name}` as a tensor, but {what} a tuple of {counted(count, 'tensor')}"
+    name, failed = misused[0].name, raised.failed("used here")
     if type(misused[0].value) is list:
-        message = f"{raised.method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
-        places = [*spots.bound(raised.method, name)[:1], *raised.failed("used here"), *spots.called(call)]
-        return finding("AGL201", message, places, f"take the tensor out of it: `{name}[0]`")
-    targets = f"({origin or 'x'},)" if count == 1 else ", ".join([origin or "x", *["_"] * (count - 1)])
-    binding = spots.at(bindings[origin]) if origin else spots.bound(raised.method, name)[:1]
-    advice = f"write `{targets} = {raised.method.ctx_name}.saved_tensors`"
-    return finding("AGL201", message, [*binding, *raised.failed("used here"), *spots.called(call)], advice)
+        message = f"{method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
+        words = Wording("AGL201", message, f"take the tensor out of it: `{name}[0]`")
+        return call.finding(words, *spots.bound(method, name)[:1], *failed)
+    bindings = bytecode.bound_whole(method.code, "saved_tensors")
+    # A helper knows it by another name, and so does what is made from it.
+    own = [named.name for named in _saved_tuples(raised, raised.failure or raised.deepest) if named.name in bindings]
+    if "." not in name and name not in bindings:
+        name = next(iter([*own, *bindings]), name)
+    binding = spots.at(bindings.get(name)) or spots.bound(method, name)[:1]
+    saved = f"{method.ctx_name}.saved_tensors"
+    words = wording.saved_as_tensor(method.title, "" if "." in name else name, len(call.unpacked_ids), saved)
+    if "." not in name and name not in bindings:
+        words = words._replace(message=f"{method.title} uses `{name}` as a tensor, but it is a tuple cut from {saved}")
+    return call.finding(words, *binding, *failed)
+
+
+@after(Backward, "AGL201")
+def silent_tuple(backward: Backward) -> Iterator[Suspicion]:
+    """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
+    if backward.wanted and len(backward.call.unpacked_ids or ()) == 1 and backward.call.function.mapped:
+        yield Suspicion(partial(saved_as_tensor, backward.call))
+
+
+def saved_as_tensor(call: Call) -> Finding | None:
+    backward = call.function.backward
+    bindings = bytecode.bound_whole(backward.code, "saved_tensors")
+    if len(call.unpacked_ids or ()) != 1 or not bindings or not (proven := source.static_finding(backward, "AGL201")):
+        return None
+    name, site = next(iter(bindings.items()))
+    words = wording.saved_as_tensor(backward.title, name, 1, f"{backward.ctx_name}.saved_tensors")
+    related = [Spot(place.path, place.line, place.message) for place in proven.related]
+    return call.finding(words._replace(severity=proven.severity), *spots.at(site), *related[:3])

@@ -5,28 +5,28 @@ to make, and the finding comes when a later pass differentiates one of those wit
 """
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import graph, source, spots, usage
-from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.evidence import Escaped
-from autograd_lint.runtime.graph import Pass
-from autograd_lint.runtime.tensors import attribute_of, is_inexact, is_tensor, kept_on, readable, revive
-from autograd_lint.static.smoothness import Varies, trace
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import Backward, Pass
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, remembered
+from autograd_lint.tensors import graph
+from autograd_lint.tensors.containers import attribute_of
+from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
+from autograd_lint.torch_compat import functions
 
 _KEY = "autograd_lint.incomplete"
-_ONCE = once_differentiable(lambda ctx: None).__code__
 # A backward that names these makes arrangements of its own for a second derivative.
 _TAKES_CARE = frozenset({"apply", "is_grad_enabled", "enable_grad", "set_grad_enabled"})
 
@@ -38,8 +38,9 @@ class _Whole(Enum):
     NO_HISTORY = auto()
 
 
-# A position in saved_tensors, a path on ctx, or backward itself.
-_Culprit = int | str | _Whole
+# A position in saved_tensors, or a path on ctx.
+_Label = int | str
+_Culprit = _Label | _Whole
 
 
 @dataclass(eq=False)
@@ -51,136 +52,115 @@ class _Mark:
     site: Site | None
 
     def explain(self) -> Finding:
-        call, subject = self.call, self.call.subject
-        lead = f"a second derivative is taken through {subject.name}, and loses a term:"
+        call, function = self.call, self.call.function
         if self.culprit is _Whole.NO_HISTORY:
-            places = spots.returns(subject.backward, "returned here")[:3]
-            message = f"{lead} its backward works outside autograd, and returns gradients without history"
+            places = spots.returns(function.backward, "returned here")[:3]
+            reason = "its backward works outside autograd, and returns gradients without history"
             advice = "compute them without `no_grad`, `detach` or numpy; wrap a kernel in a second Function"
         elif self.culprit is _Whole.ONCE_DIFFERENTIABLE:
-            places = spots.decorator(subject.backward, "once_differentiable") or spots.definition(subject.backward)
-            message = f"{lead} its backward is once_differentiable"
+            places = spots.decorator(function.backward, "once_differentiable") or spots.definition(function.backward)
+            reason = "its backward is once_differentiable"
             advice = "remove the decorator, and write backward in differentiable operations on saved inputs and outputs"
         else:
-            kept = f"`ctx.{self.culprit}`" if isinstance(self.culprit, str) else f"`ctx.saved_tensors[{self.culprit}]`"
-            places = spots.saved(call)
+            kept, places = f"saved_tensors[{self.culprit}]", call.saved()
             if isinstance(self.culprit, str):
-                places = spots.stored(subject.filler, attribute_of(self.culprit))
-            places += spots.definition(subject.backward, "used in backward")
-            message = f"{lead} {kept} was computed in forward, where it has no history"
+                kept, places = self.culprit, spots.stored(function.filler, attribute_of(self.culprit))
+            places += spots.definition(function.backward, "used in backward")
+            reason = f"`ctx.{kept}` was computed in forward, where it has no history"
             advice = "save the inputs and compute it again in backward, or return it as an output too"
-        return finding("AGL410", message, [*places, *spots.called(call)], advice)
+        message = f"a second derivative is taken through {function.name}, and loses a term: {reason}"
+        return call.finding(Wording("AGL410", message, advice), *places)
 
 
-class SecondOrder:
+class _Marks:
     def __init__(self) -> None:
-        self.marks: weakref.WeakSet[_Mark] = weakref.WeakSet()
+        self.alive: weakref.WeakSet[_Mark] = weakref.WeakSet()
         # Backwards of the passes under way, which cannot be differentiated.
         self.pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = []
         # If the last pass made a gradient with no graph at all, there was nothing to leave this mark on.
         self.constant: _Mark | None = None
-        self._culprits: dict[Hashable, list[_Culprit]] = {}
+        self.culprits: dict[Hashable, _Label | None] = {}
 
-    def after_backward(self, call: Call, ctx: Any, results: Sequence[Any]) -> None:
-        """backward has run with gradients on."""
-        once = _is_once_differentiable(ctx._forward_cls.backward) or call.subject.backward_entry is _ONCE
-        if not once and _TAKES_CARE & call.subject.backward.names:
-            return
-        held: dict[int | str, Any] = {label: revive(reference) for label, reference, _ in call.unpacked or ()}
-        held |= dict(kept_on(ctx))
-        held = {label: tensor for label, tensor in held.items() if tensor is not None and is_inexact(tensor)}
-        made = {label: tensor for label, tensor in held.items() if _is_intermediate(call, label, tensor)}
-        tracked = {label for label, tensor in held.items() if label not in made and tensor.requires_grad}
-        culprit: _Culprit | None
-        if once:
-            differentiable = any(call.incoming)
-            matters = differentiable or self._first_culprit(call, ctx, made, tracked) is not None
-            culprit = _Whole.ONCE_DIFFERENTIABLE if matters else None
-        elif _drops_history(call, ctx.needs_input_grad, results, tracked):
-            culprit = _Whole.NO_HISTORY
+
+@after(Backward, "AGL410")
+def note_incomplete_backward(backward: Backward) -> None:
+    call, function, ctx = backward.call, backward.call.function, backward.ctx
+    # torch.func has gradients on for a first derivative too, and its passes are not seen.
+    if not (torch.is_grad_enabled() and function.direct and function.mapped and call.argument_ids):
+        return
+    once = functions.is_once_differentiable(functions.backward_of(functions.class_of(ctx), function.origin))
+    if not once and _TAKES_CARE & function.backward.names:
+        return
+    lent: dict[_Label, Any] = {label: hold.get() for label, hold in backward.lent}
+    lent = {label: tensor for label, tensor in lent.items() if is_inexact(tensor)}
+    made = {label: tensor for label, tensor in lent.items() if _is_intermediate(call, label, tensor)}
+    tracked = [label for label, tensor in lent.items() if label not in made and tensor.requires_grad]
+    culprit: _Culprit | None
+    if once:
+        matters = any(backward.histories) or _culprit(backward, made, tracked) is not None
+        culprit = _Whole.ONCE_DIFFERENTIABLE if matters else None
+    else:
+        culprit = _Whole.NO_HISTORY if _drops_history(backward, tracked) else _culprit(backward, made, [])
+    if culprit is not None:
+        remembered(_Marks).pending.append((weakref.ref(ctx), call, culprit))
+
+
+@after(Pass, "AGL410")
+def second_derivative(run: Pass) -> list[Suspicion]:
+    marks = remembered(_Marks)
+    met = _met(run) if marks.alive or marks.constant else []
+    marks.constant = None
+    if marks.pending and run.creates_graph:
+        _leave_marks(run, marks)
+    return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in met]
+
+
+@error_of(Pass, "AGL410")
+def refused_second_derivative(run: Pass, escaped: Escaped) -> Finding | None:
+    marks = remembered(_Marks)
+    if marks.constant and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
+        return marks.constant.explain()
+    if marks.alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):
+        return next((mark.explain() for mark in _met(run)), None)
+    return None
+
+
+def _leave_marks(run: Pass, marks: _Marks) -> None:
+    """One stands for all the calls of a Function, so that the graph is walked once for each."""
+    nodes, groups = graph.behind(run.roots), dict[Hashable, list[tuple[Any, Call, _Culprit]]]()
+    pending, marks.pending = marks.pending, []
+    for reference, call, culprit in pending:
+        if (ctx := reference()) in nodes:
+            groups.setdefault((call.function.key, culprit), []).append((ctx, call, culprit))
+        elif ctx is not None:
+            marks.pending.append((reference, call, culprit))
+    for group in groups.values():
+        below = graph.reachable(ctx for ctx, _, _ in group)
+        mark = _Mark(group[0][1], group[0][2], set(map(id, graph.leaves(below))), run.site)
+        if run.accumulates:
+            made = [leaf.grad for leaf in graph.leaves(below)]
         else:
-            culprit = self._first_culprit(call, ctx, made, set())
-        if culprit is not None:
-            self.pending.append((weakref.ref(ctx), call, culprit))
-
-    def _first_culprit(
-        self, call: Call, ctx: Any, made: dict[int | str, Tensor], tracked: set[int | str]
-    ) -> _Culprit | None:
-        if not made and not tracked:
-            return None
-        key = (
-            call.subject.key,
-            ctx.needs_input_grad,
-            tuple(made),
-            frozenset(tracked),
-            all(map(readable, made.values())),
-        )
-        if key not in self._culprits:
-            self._culprits[key] = _culprits(call, ctx.needs_input_grad, made, tracked)
-        return next(iter(self._culprits[key]), None)
-
-    def after_pass(self, run: Pass, results: Any) -> None:
-        """Mark the gradients that a pass with create_graph has made."""
-        nodes = graph.reachable(map(graph.node_of, run.roots))
-        # One mark stands for all the calls of a Function, so that the graph is walked once for each.
-        groups: dict[Hashable, list[tuple[Any, Call, _Culprit]]] = {}
-        pending, self.pending = self.pending, []
-        for reference, call, culprit in pending:
-            if (ctx := reference()) in nodes:
-                groups.setdefault((call.subject.key, culprit), []).append((ctx, call, culprit))
-            elif ctx is not None:
-                self.pending.append((reference, call, culprit))
-        for group in groups.values():
-            nodes_below = graph.reachable(ctx for ctx, _, _ in group)
-            below = graph.leaves(nodes_below)
-            mark = _Mark(group[0][1], group[0][2], set(map(id, below)), run.site)
-            if run.accumulates:
-                made = [leaf.grad for leaf in below]
+            pairs = zip(run.targets, run.result, strict=True)
+            made = [result for target, result in pairs if id(target) in mark.leaves or graph.node_of(target) in below]
+        for gradient in filter(is_tensor, made):
+            if gradient.grad_fn is None:
+                marks.constant = mark
             else:
-                made = [
-                    result
-                    for target, result in zip(run.targets, results, strict=True)
-                    if id(target) in mark.leaves or graph.node_of(target) in nodes_below
-                ]
-            for gradient in made:
-                if is_tensor(gradient) and gradient.grad_fn is not None:
-                    gradient.grad_fn.metadata.setdefault(_KEY, []).append(mark)
-                    self.marks.add(mark)
-                elif is_tensor(gradient):
-                    self.constant = mark
-
-    def _met(self, run: Pass) -> list[_Mark]:
-        nodes = graph.reachable(map(graph.node_of, run.roots))
-        met = [mark for node in nodes for mark in node.metadata.get(_KEY, ())]
-        # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
-        if (mark := self.constant) and mark.site and run.site and usage.flows(mark.site, run.site):
-            met.append(mark)
-        return met
-
-    def taken(self, run: Pass) -> Iterator[Hazard]:
-        below = graph.leaves(graph.reachable(map(graph.node_of, run.targets)))
-        wanted = {*map(id, run.targets), *map(id, below)}
-        for mark in self._met(run):
-            if not run.targets or wanted & mark.leaves:
-                yield Hazard(("AGL410", mark.call.subject.key, mark.culprit), mark.explain)
-
-    def refused(self, escaped: Escaped, run: Pass) -> Finding | None:
-        if self.constant and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
-            return self.constant.explain()
-        if escaped.says("marked with @once_differentiable|not have been used in the graph") and self.marks:
-            return next((hazard.explain() for hazard in self.taken(run)), None)
-        return None
+                gradient.grad_fn.metadata.setdefault(_KEY, []).append(mark)
+                marks.alive.add(mark)
 
 
-def _is_once_differentiable(function: Any) -> bool:
-    while function is not None:
-        if getattr(function, "__code__", None) is _ONCE:
-            return True
-        function = getattr(function, "__wrapped__", None)
-    return False
+def _met(run: Pass) -> list[_Mark]:
+    """The marks of the gradients that a pass differentiates, with respect to inputs of their Functions."""
+    met = [mark for node in graph.behind(run.roots) for mark in node.metadata.get(_KEY, ())]
+    # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
+    if (mark := remembered(_Marks).constant) and mark.site and run.site and bytecode.flows(mark.site, run.site):
+        met.append(mark)
+    wanted = set(map(id, (*run.targets, *graph.leaves(graph.behind(run.targets)))))
+    return [mark for mark in met if not run.targets or wanted & mark.leaves]
 
 
-def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
+def _is_intermediate(call: Call, label: _Label, tensor: Tensor) -> bool:
     if tensor.grad_fn is not None:
         return False
     if isinstance(label, str):
@@ -188,56 +168,50 @@ def _is_intermediate(call: Call, label: int | str, tensor: Tensor) -> bool:
     return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
 
 
-def _drops_history(call: Call, flags: Sequence[bool], results: Sequence[Any], tracked: set[int | str]) -> bool:
+def _drops_history(backward: Backward, tracked: list[_Label]) -> bool:
     """Whether no result has a history, though they are made from tensors that have one."""
-    given = [result for result, needed in zip(results, flags, strict=False) if needed and is_tensor(result)]
+    call, method = backward.call, backward.call.function.backward
+    given = [result for result in backward.wanted.values() if result is not None]
     # Zeros are the right answer for a flat function.
     if any(result.requires_grad for result in given) or all(readable(one) and not one.any() for one in given):
         return False
-    backward = call.subject.backward
-    if all(call.incoming):
-        varies = _result_varies(call, {*backward.parameters, *filter(None, [backward.rest])})
-        return varies is Varies.YES or (varies is Varies.PERHAPS and all(map(readable, given)))
+    if (result := source.dependence(method, saved=len(call.saved_ids))) is None:
+        return False
+    if all(backward.histories):
+        names = {*method.parameters, method.rest or ""}
+        return result.is_certain_of(names) or (result.on(names) and all(map(readable, given)))
     # The source also shows the gradients of frozen inputs, which this call did not compute.
-    frozen = any(issubclass(kind, Tensor) and not flag for kind, flag in zip(call.argument_types, flags, strict=False))
-    return not frozen and any(_result_varies(call, {_expression(call, label)}) is Varies.YES for label in tracked)
+    frozen = any(
+        issubclass(kind, Tensor) and index not in backward.wanted for index, kind in enumerate(call.argument_types)
+    )
+    return not frozen and result.is_certain_of({_expression(label) for label in tracked})
 
 
-def _expression(call: Call, label: int | str) -> str:
-    path = attribute_of(label) if isinstance(label, str) else f"saved_tensors[{label}]"
-    return f"{call.subject.backward.ctx_name}.{path}"
+def _expression(label: _Label) -> str:
+    return f"ctx.{attribute_of(label)}" if isinstance(label, str) else f"ctx.saved_tensors[{label}]"
 
 
-def _result_varies(call: Call, roots: set[str]) -> Varies | None:
-    """None without backward's source."""
-    backward = call.subject.backward
-    return _traced_result(source.text_of(backward.path), backward.code.co_firstlineno, frozenset(roots))
+def _culprit(backward: Backward, made: dict[_Label, Tensor], tracked: list[_Label]) -> _Label | None:
+    """The first of the tensors that varies smoothly with a trainable input, as the result of backward does with it."""
+    call, known = backward.call, remembered(_Marks).culprits
+    key = (call.function.key, tuple(backward.wanted), tuple(made), tuple(tracked), all(map(readable, made.values())))
+    if (made or tracked) and key not in known:
+        varying = [*tracked, *(label for label, tensor in made.items() if _varies(backward, label, tensor))]
+        result = source.dependence(call.function.backward, saved=len(call.saved_ids))
+        known[key] = next((label for label in varying if result is None or result.on({_expression(label)})), None)
+    return known.get(key)
 
 
-@lru_cache(maxsize=256)
-def _traced_result(text: str, line: int, roots: frozenset[str]) -> Varies | None:
-    use = trace(text, line, set(roots))
-    return None if use is None else use.result
-
-
-def _culprits(call: Call, flags: Sequence[bool], made: dict[int | str, Tensor], tracked: set[int | str]) -> list[Any]:
-    """Those of the tensors that vary smoothly with a trainable input, and on which the result of backward does too."""
-    subject = call.subject
-    filler = subject.filler
-    inputs = {attribute_of(call.name_of(index)) for index, needed in enumerate(flags) if needed}
-    roots = inputs if filler is subject.forward else set(filler.parameters)
-    origin = trace(source.text_of(filler.path), filler.code.co_firstlineno, roots)
-    varying = list(tracked)
-    for label, tensor in made.items():
-        verdict = Varies.PERHAPS if origin is None else origin.kept(filler.ctx_name, label)
-        if verdict is Varies.YES or (verdict is Varies.PERHAPS and not _may_be_a_mask(tensor)):
-            varying.append(label)
-    return [label for label in varying if _result_varies(call, {_expression(call, label)}) is not Varies.NO]
-
-
-def _may_be_a_mask(tensor: Tensor) -> bool:
-    """Zeros and one other magnitude, as a mask, a sign or a dropout pattern has."""
+def _varies(backward: Backward, label: _Label, tensor: Tensor) -> bool:
+    call, filler = backward.call, backward.call.function.filler
+    inputs = set(filler.parameters)
+    if filler is call.function.forward:
+        inputs = {attribute_of(call.name_of(index)) for index in backward.wanted}
+    origin = source.dependence(filler, attribute_of(label) if isinstance(label, str) else label)
+    if origin is not None and (origin.is_certain_of(inputs) or not origin.on(inputs)):
+        return origin.on(inputs)
     if not readable(tensor):
-        return True
+        return False
+    # A mask, a sign or a dropout pattern has zeros and one other magnitude.
     sizes: list[float] = torch.unique(tensor.detach().abs().float()).tolist()
-    return sizes == [1.0] or (len(sizes) <= 2 and 0.0 in sizes)
+    return not (sizes == [1.0] or (len(sizes) <= 2 and 0.0 in sizes))

@@ -2,14 +2,20 @@
 
 from difflib import get_close_matches
 from itertools import pairwise
-from typing import Any
 
+from autograd_lint.evidence import bytecode, spots
+from autograd_lint.evidence.diagnosis import Spot, finding, worded
+from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.tracebacks import Failure
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import bytecode, spots
+from autograd_lint.rules import wording
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.function import FunctionInfo
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import DERIVATIVES, error_in
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
-from autograd_lint.runtime.diagnosis import counted, finding, quoted
-from autograd_lint.runtime.evidence import Failure, Raised
-from autograd_lint.runtime.subject import Method, Subject
+from autograd_lint.text import plural
+from autograd_lint.torch_compat import functions
 
 _CTX_NAMES = frozenset({"self", "_", "context", "c", "cls", "state"})
 
@@ -21,84 +27,73 @@ def _first_is_ctx(forward: Method) -> bool:
     return bool(first) and ("ctx" in first[0].lower() or first[0] in _CTX_NAMES)
 
 
-def takes(method: Method, noun: str = "") -> str:
+def _takes(method: Method, noun: str) -> str:
     most = len(method.parameters)
-    least = max(most - method.defaults, 0)
-    lead, number = ("at least ", least) if method.rest else (f"{least} to " * (least < most), most)
-    return lead + (counted(number, noun) if noun else str(number))
+    return wording.capacity(max(most - method.defaults, 0), None if method.rest else most, noun)
 
 
-def ctx_beside_setup(subject: Subject, called: list[spots.Spot]) -> Finding | None:
-    if not subject.has_setup or not _first_is_ctx(subject.forward):
+def ctx_beside_setup(function: FunctionInfo, called: list[Spot]) -> Finding | None:
+    forward = function.forward
+    if not function.has_setup or not _first_is_ctx(forward):
         return None
-    name = subject.forward.parameters[0]
-    message = f"{subject.forward.title} takes `{name}`, but beside setup_context it is given only the inputs"
-    places = [*spots.definition(subject.forward), *spots.definition(subject.setup, "setup_context"), *called]
-    return finding("AGL302", message, places, f"remove `{name}` from forward, and fill it in setup_context")
+    places = [*spots.definition(forward), *spots.definition(function.setup, "setup_context"), *called]
+    return worded(wording.ctx_beside_setup(forward.title, forward.parameters[0]), places)
 
 
-def argument_count(subject: Subject, count: int | None, called: list[spots.Spot]) -> Finding:
-    forward = subject.forward
-    given = "another number of arguments" if count is None else counted(count, "argument")
-    message = f"{subject.name}.apply is given {given}, but forward takes {takes(forward)}"
+def argument_count(function: FunctionInfo, count: int | None, called: list[Spot]) -> Finding:
+    forward = function.forward
+    given = "another number of arguments" if count is None else plural(count, "argument")
     absent = () if count is None else forward.parameters[count : len(forward.parameters) - forward.defaults]
-    advice = (
-        f"pass {quoted(absent)} too" if absent else "remove the surplus, or add it to forward and to backward's result"
-    )
-    return finding("AGL305", message, [*called, *spots.definition(forward, "the parameters")], advice)
+    words = wording.argument_count(function.name, given, _takes(forward, "argument"), absent)
+    return worded(words, [*called, *spots.definition(forward, "the parameters")])
 
 
-def keyword_only(subject: Subject, called: list[spots.Spot]) -> Finding | None:
-    code = subject.forward.code
-    if not (names := code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]):
+def keyword_only(function: FunctionInfo, called: list[Spot]) -> Finding | None:
+    code = function.forward.code
+    if not code.co_kwonlyargcount:
         return None
-    message = f"{subject.forward.title} has the keyword-only {quoted(names)}, which apply cannot pass on"
-    places = [*spots.definition(subject.forward), *called]
-    advice = "make it a positional parameter, with an entry in backward's result"
-    return finding("AGL302" if subject.has_setup else "AGL307", message, places, advice)
+    name = code.co_varnames[code.co_argcount]
+    words = wording.keyword_only_beside_setup(function.forward.title, name)
+    if not function.has_setup:
+        words = wording.refused_keyword(function.name, name, "apply cannot pass on a keyword-only one", words.help)
+    return worded(words, [*spots.definition(function.forward), *called])
 
 
-def in_forward(raised: Raised) -> Finding | None:
-    call, subject = raised.call, raised.call.subject
-    forward, called = subject.forward, spots.called(call)
-    if subject.is_operator:
-        return in_setup(raised)
-    unbindable = raised.unbindable(forward)
-    if raised.says("_fwd_used_autocast|'_dtype'", AttributeError) and not raised.failure:
-        if subject.has_setup:
-            return custom_fwd_beside_setup(raised)
-        places = [*spots.decorator(forward, "custom_bwd"), *spots.definition(forward, "forward"), *called]
-        return finding("AGL311", f"{forward.title} has custom_bwd", places, "forward takes `custom_fwd`")
-    confused = raised.says("has no attribute", AttributeError) and raised.failure and forward.parameters
-    if unbindable or (confused and raised.failure and raised.failure.mentions(forward.parameters[0])):  # noqa: SIM102
-        if found := ctx_beside_setup(subject, called):
-            return found
-    if forward.parameters[:1] == ("ctx",) and not subject.has_setup and (unbindable or confused):
-        message = f"{forward.title} is given ctx as `{forward.ctx_name}`, so `ctx` receives the first input"
-        return finding("AGL302", message, [*spots.definition(forward), *called], _remove_self(forward))
+@error_in(["forward"], "AGL302", "AGL305", "AGL307")
+def forward_parameters(raised: Raised) -> Finding | None:
+    call, function, forward = raised.call, raised.call.function, raised.method
+    if function.is_operator:
+        return None
+    unbindable, failure = raised.unbindable(forward), raised.failure
+    confused = failure is not None and forward.parameters and raised.says("has no attribute", AttributeError)
+    misread = unbindable or (confused and failure and failure.mentions(forward.parameters[0]))
+    if misread and (found := ctx_beside_setup(function, call.called())):
+        return found
+    if forward.parameters[:1] == ("ctx",) and not function.has_setup and (unbindable or confused):
+        return call.finding(_self_and_ctx(forward), *spots.definition(forward))
     count = len(call.layout.inputs) if call.layout else len(raised.given)
-    if not subject.has_setup and not _first_is_ctx(forward) and forward.code.co_argcount:
-        fits_without = unbindable and count == len(forward.parameters) + 1 and not _uses_ctx(forward)
-        if fits_without or (raised.failure and raised.says(type(raised.ctx).__name__) and not _uses_ctx(forward)):
-            message = f"{forward.title} takes no ctx, so `{forward.ctx_name}` receives it; there is no setup_context"
-            advice = "add `ctx` as the first parameter, or define `setup_context(ctx, inputs, output)`"
-            if near := _misspelt(raised.ctx._forward_cls, "setup_context"):
-                advice = f"rename `{near}` to `setup_context`"
-            return finding("AGL302", message, [*spots.definition(forward), *called], advice)
+    fits_without = unbindable and count == len(forward.parameters) + 1
+    if (
+        not function.has_setup
+        and _takes_no_ctx(forward)
+        and (fits_without or (failure and raised.says(type(raised.ctx).__name__)))
+    ):
+        words = wording.no_ctx(forward.title, forward.ctx_name)
+        if near := _misspelt(functions.class_of(raised.ctx), "setup_context"):
+            words = words._replace(help=f"rename `{near}` to `setup_context`")
+        return call.finding(words, *spots.definition(forward))
     if unbindable and raised.says("keyword-only"):
-        return keyword_only(subject, called)
+        return keyword_only(function, call.called())
     if unbindable:
-        return argument_count(subject, count, called)
+        return argument_count(function, count, call.called())
     if raised.says("must implement the forward function", NotImplementedError) and not forward.defined:
-        places = [*called, *spots.definition(subject.backward)]
-        return finding("AGL302", f"{subject.name} has no forward", places, "define `forward`, and check its spelling")
+        places = [*call.called(), *spots.definition(function.backward)]
+        return finding("AGL302", f"{function.name} has no forward", places, "define `forward`, and check its spelling")
     return None
 
 
-def _remove_self(method: Method) -> str:
-    if spots.decorator(method, "staticmethod"):
-        return f"remove `{method.ctx_name}`: a static method is given none"
-    return f"remove `{method.ctx_name}`, and make it a `@staticmethod`"
+def _self_and_ctx(method: Method) -> Wording:
+    return wording.self_and_ctx(method.title, method.ctx_name, is_static=bool(spots.decorator(method, "staticmethod")))
 
 
 def _misspelt(cls: type, name: str) -> str | None:
@@ -108,124 +103,111 @@ def _misspelt(cls: type, name: str) -> str | None:
     return next((key for key in near if key not in ("forward", "_backward_cls", "vjp")), None)
 
 
-def _uses_ctx(forward: Method) -> bool:
-    """Whether the first parameter is treated as a ctx, whatever its name."""
-    return any(
-        (step.kind, step.value) == ("load", forward.ctx_name)
-        and (after.kind == "store attribute" or after.value in ("save_for_backward", "needs_input_grad"))
-        for step, after in pairwise(bytecode.steps(forward.code))
+def _takes_no_ctx(forward: Method) -> bool:
+    """Whether its first parameter is neither named nor treated as a ctx."""
+    treated = any(
+        step[:2] == ("load", forward.ctx_name)
+        and (following.kind == "store attribute" or following.value in ("save_for_backward", "needs_input_grad"))
+        for step, following in pairwise(bytecode.steps(forward.code))
     )
+    return bool(forward.code.co_argcount) and not _first_is_ctx(forward) and not treated
 
 
-def custom_fwd_beside_setup(raised: Raised) -> Finding:
-    subject = raised.call.subject
-    message = f"{subject.name} uses custom_fwd beside setup_context, where forward has no ctx to record autocast on"
-    places = [*spots.decorator(subject.forward, "custom_fwd"), *spots.decorator(subject.backward, "custom_bwd")]
-    places += [*spots.definition(subject.forward), *spots.called(raised.call)]
-    return finding("AGL311", message, places, "let forward take ctx, or cast by hand and drop both decorators")
-
-
-def in_setup(raised: Raised) -> Finding | None:
-    call, subject = raised.call, raised.call.subject
-    setup, called = subject.setup, spots.called(call)
+# An operator's forward is torch's, and calls setup_context itself.
+@error_in(["setup", "forward"], "AGL303")
+def setup_parameters(raised: Raised) -> Finding | None:
+    call, function, setup = raised.call, raised.call.function, raised.call.function.setup
+    if raised.method is not setup and not function.is_operator:
+        return None
     if raised.unbindable(setup):
-        wanted, reason = "ctx, inputs, output", "torch passes exactly three"
-        if subject.is_operator:
-            reason = "torch passes them by keyword"
-            if raised.torch_local("has_kwarg_only_args"):
-                wanted = "ctx, inputs, keyword_only_inputs, output"
-        has = ", ".join(setup.code.co_varnames[: setup.code.co_argcount])
-        message = f"{setup.title} has the parameters ({has}), but {reason}: ({wanted})"
-        advice = f"write `def {setup.code.co_name}({wanted})`"
-        return finding("AGL303", message, [*spots.definition(setup), *called], advice)
+        passed = ["ctx", "inputs", "output"]
+        if function.is_operator and raised.torch_local("has_kwarg_only_args"):
+            passed.insert(2, "keyword_only_inputs")
+        names = setup.code.co_varnames[: setup.code.co_argcount]
+        words = wording.setup_parameters(setup.title, names, passed, by_name=function.is_operator)
+        return call.finding(
+            words._replace(help=f"write `def {setup.code.co_name}({', '.join(passed)})`"), *spots.definition(setup)
+        )
     failure = raised.within(setup.code)
     if failure is None or failure != raised.deepest or not setup.parameters:
         return None
-    if found := _outputs_misread(raised, failure):
-        return found
-    inputs: Any = failure.frame.f_locals.get("inputs" if subject.is_operator else setup.parameters[0])
+    return _outputs_misread(raised, failure) or _inputs_misread(raised, failure)
+
+
+def _inputs_misread(raised: Raised, failure: Failure) -> Finding | None:
+    function, setup = raised.call.function, raised.call.function.setup
+    inputs = failure.frame.f_locals.get("inputs" if function.is_operator else setup.parameters[0])
     names = [named for named in failure.values() if named.value is inputs]
     if not names or not isinstance(inputs, tuple):
         return None
-    parameters = [subject.parameter(index) for index in range(len(inputs))]
     if raised.says(f"{WRONG_LENGTH}|tuple index out of range", (ValueError, IndexError)):
         problem, binding = f"expects another length of `{names[0].name}`", []
     elif raised.says(TUPLE_FOR_TENSOR) and not names[0].indexed:
         problem, binding = f"uses `{names[0].name}` as a tensor", spots.bound(setup, names[0].name)
     else:
         return None
-    message = f"{setup.title} {problem}, but it is a tuple of {counted(len(inputs), 'input')}: {quoted(parameters)}"
-    targets = ", ".join(parameters) if len(parameters) > 1 else f"({''.join(parameters)},)"
-    places = [*binding, *spots.at(failure.site, "used here"), *spots.definition(subject.forward, "the inputs"), *called]
-    return finding("AGL303", message, places, f"write `{targets} = {setup.parameters[0]}`")
+    words = wording.inputs_misread(setup.title, problem, [function.parameter(index) for index in range(len(inputs))])
+    places = [*binding, *spots.at(failure.site, "used here"), *spots.definition(function.forward, "the inputs")]
+    return raised.call.finding(words, *places)
 
 
 def _outputs_misread(raised: Raised, failure: Failure) -> Finding | None:
-    setup, forward = raised.call.subject.setup, raised.call.subject.forward
+    setup, forward = raised.call.function.setup, raised.call.function.forward
     for name, value, indexed in failure.values():
         if name != setup.parameters[-1] or not isinstance(value, tuple):
             continue
         wrong_length = raised.says(WRONG_LENGTH, ValueError) and bytecode.subscripted(failure.site) == (name,)
         if wrong_length or (not indexed and raised.says(TUPLE_FOR_TENSOR)):
             problem = f"expects another length of `{name}`" if wrong_length else f"uses `{name}` as a tensor"
-            message = f"{setup.title} {problem}, but it is a tuple of {counted(len(value), 'output')}"
-            places = [*spots.at(failure.site), *spots.returns(forward, "the outputs")[:1], *spots.called(raised.call)]
-            return finding("AGL303", message, places, "unpack it into one name for each output")
+            words = wording.outputs_misread(setup.title, problem, plural(len(value), "output"))
+            return raised.call.finding(words, *spots.at(failure.site), *spots.returns(forward, "the outputs")[:1])
     return None
 
 
+@error_in(DERIVATIVES, "AGL301")
 def gradient_parameters(raised: Raised) -> Finding | None:
-    call, method, subject = raised.call, raised.method, raised.call.subject
+    call, method, function = raised.call, raised.method, raised.call.function
     if not raised.unbindable(method):
         return None
-    outputs = spots.returns(subject.forward, "the outputs")
-    if method is subject.jvp:
+    if method is function.jvp:
         count = len(call.layout.inputs) if call.layout else len(raised.given)
-        message = f"{method.title} takes {takes(method, 'tangent')}, but apply is given {counted(count, 'argument')}"
-        places = [*spots.definition(method), *spots.definition(subject.forward, "the inputs")]
-        return finding("AGL301", message, [*places, *spots.called(call)], "give it a parameter for each input")
-    if getattr(raised.ctx._forward_cls, "boxed_grads_call", False) and hasattr(raised.ctx, "apply_boxed"):
-        message = f"{method.title} takes {takes(method, 'gradient')}, but with boxed_grads_call it is given one list"
-        advice = f"write `def {method.code.co_name}(ctx, grads)`, or remove boxed_grads_call"
-        return finding("AGL301", message, [*spots.definition(method), *spots.called(call)], advice)
-    count = len(call.layout.outputs) if call.layout else len(raised.given) - (subject.kind == "vmapped")
-    message = f"{method.title} takes {takes(method, 'gradient')}, but forward returned {counted(count, 'output')}"
-    advice = "give it one parameter for each output, also for those that are not tensors or not differentiable"
+        words = wording.tangent_parameters(method.title, _takes(method, "tangent"), count)
+        return call.finding(words, *spots.definition(method), *spots.definition(function.forward, "the inputs"))
+    if functions.is_boxed(functions.class_of(raised.ctx)):
+        return call.finding(
+            wording.boxed_parameters(method.title, _takes(method, "gradient")), *spots.definition(method)
+        )
+    count = len(call.layout.outputs) if call.layout else len(raised.given) - (function.origin == "vmapped")
+    words = wording.gradient_parameters(method.title, _takes(method, "gradient"), f"returned {plural(count, 'output')}")
     if len(method.parameters) == count - 1 and not _first_is_ctx(method):
-        advice = "add `ctx` as the first parameter"
+        words = words._replace(help="add `ctx` as the first parameter")
     elif method.parameters[:1] == ("ctx",):
-        advice = _remove_self(method)
-    return finding("AGL301", message, [*spots.definition(method), *outputs[:2], *spots.called(call)], advice)
+        words = words._replace(help=_self_and_ctx(method).help)
+    return call.finding(words, *spots.definition(method), *spots.returns(function.forward, "the outputs")[:2])
 
 
+@error_in(DERIVATIVES, "AGL304")
 def missing_method(raised: Raised) -> Finding | None:
-    call, subject = raised.call, raised.call.subject
+    call, function, cls = raised.call, raised.call.function, functions.class_of(raised.ctx)
     if raised.failure and raised.method.defined:
         return None
-    cls: Any = raised.ctx._forward_cls
-    called = spots.called(call)
     if raised.says("Implementing both 'backward' and 'vjp'"):
-        places = [*spots.class_member(cls, "vjp"), *spots.definition(subject.backward, "backward"), *called]
-        return finding("AGL304", f"{subject.name} has both backward and vjp", places, "keep one of them")
+        places = [*spots.class_member(cls, "vjp"), *spots.definition(function.backward, "backward")]
+        return call.finding(wording.backward_and_vjp(function.name), *places)
     if raised.says("no autograd formula was registered"):
-        message = f"a gradient is needed through {subject.name}, which has no backward"
-        places = [*spots.definition(subject.forward), *called]
-        return finding("AGL304", message, places, "give it one with `register_autograd`")
+        message = f"a gradient is needed through {function.name}, which has no backward"
+        words = Wording("AGL304", message, "give it one with `register_autograd`")
+        return call.finding(words, *spots.definition(function.forward))
     if not (match := raised.says(r"must implement (?:either )?the (backward|jvp)", NotImplementedError)):
         return None
-    name = match[1]
-    message = (
-        f"{'a gradient' if name == 'backward' else 'a tangent'} is needed through {subject.name}, which has no {name}"
-    )
-    advice, places = f"define `{name}`", []
+    name, needed = match[1], "a gradient" if match[1] == "backward" else "a tangent"
+    words = Wording("AGL304", f"{needed} is needed through {function.name}, which has no {name}", f"define `{name}`")
     if near := _misspelt(cls, name):
-        advice, places = f"rename `{near}` to `{name}`", spots.class_member(cls, near)
-    elif name == "backward" and subject.backward.code.co_name == "vjp":
-        advice, places = (
-            "rename `vjp` to `backward`: torch.func knows no other name",
-            spots.definition(subject.backward),
-        )
-    elif places := spots.in_class(subject.forward, rf"def {name}\("):
-        advice = "it is indented into another method: move it out"
-    places += [*spots.class_line(subject.forward, "the class"), *spots.definition(subject.forward, "forward"), *called]
-    return finding("AGL304", message, places, advice)
+        words, places = wording.misspelt_method(function.name, name, near), spots.class_member(cls, near)
+    elif name == "backward" and function.backward.code.co_name == "vjp":
+        words = words._replace(help="rename `vjp` to `backward`: torch.func knows no other name")
+        places = spots.definition(function.backward)
+    elif places := spots.in_class(function.forward, rf"def {name}\("):
+        words = wording.indented_method(function.name, name)
+    places += [*spots.class_line(function.forward, "the class"), *spots.definition(function.forward, "forward")]
+    return call.finding(words, *places)

@@ -1,18 +1,21 @@
 """A subclass constructor that starts a new leaf, and so cuts a tensor off from its history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from types import FrameType
-from typing import Any
 
 import torch
+from torch import Tensor
 
+from autograd_lint.evidence import spots
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.diagnosis import worded
+from autograd_lint.evidence.paths import users_site
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import spots
-from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import users_site
-from autograd_lint.runtime.diagnosis import Hazard, finding
-from autograd_lint.runtime.tensors import is_tensor
+from autograd_lint.rules import wording
+from autograd_lint.runtime.capture.moments import Construction
+from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.tensors.predicates import is_tensor
 
 # Below these, autograd is somebody else's business, or a new leaf is the purpose.
 _BELOW_AUTOGRAD = frozenset(
@@ -20,42 +23,32 @@ _BELOW_AUTOGRAD = frozenset(
 )
 
 
-def cut_history(constructor: str, made: Any, args: Sequence[Any], frame: FrameType) -> Iterator[Hazard]:
-    wrapper = constructor == "_make_wrapper_subclass"
+@after(Construction, "AGL503")
+def cut_history(construction: Construction) -> Iterator[Suspicion]:
+    made, frame, arguments = construction.made, construction.frame, construction.arguments
+    code, is_wrapper = frame.f_code, "wrapper" in construction.constructor
     if isinstance(made, torch.nn.Parameter):
         return
-    if wrapper:
+    if is_wrapper:
         # A subclass with a __torch_function__ of its own can leave autograd to the inner tensor.
         if not made.requires_grad and _handles_functions(type(made)):
             return
-        code = frame.f_code
-        args = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    history = [value.grad_fn.name() for value in args if is_tensor(value) and value.grad_fn is not None]
-    if history and not _BELOW_AUTOGRAD & _callers(frame):
-        site = (frame.f_code, frame.f_lasti)
-        explain = partial(_explain, constructor, type(made).__name__, history[0], site, users_site(frame.f_back))
-        yield Hazard(("AGL503", frame.f_code.co_filename, site), explain)
+        arguments = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    if any(is_tensor(value) and value.grad_fn is not None for value in arguments) and not _is_below_autograd(frame):
+        name, site = type(made).__name__, (code, frame.f_lasti)
+        yield Suspicion(partial(_cut, name, is_wrapper, site, users_site(frame.f_back)), (code.co_filename, site))
 
 
 def _handles_functions(cls: type) -> bool:
     owner = next(base for base in cls.__mro__ if "__torch_function__" in vars(base))
-    return owner is not torch.Tensor and isinstance(vars(owner)["__torch_function__"], classmethod)
+    return owner is not Tensor and isinstance(vars(owner)["__torch_function__"], classmethod)
 
 
-def _callers(frame: FrameType | None) -> set[str]:
-    names = set()
-    while frame is not None:
-        names.add(frame.f_code.co_name)
+def _is_below_autograd(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code.co_name not in _BELOW_AUTOGRAD:
         frame = frame.f_back
-    return names
+    return frame is not None
 
 
-def _explain(constructor: str, name: str, history: str, site: Site, caller: Site | None) -> Finding:
-    message = (
-        f"{constructor} makes a {name} that is a new leaf, from a tensor with a history ({history}): "
-        "nothing that computed the tensor gets a gradient"
-    )
-    advice = f"construct it with `autograd_lint.wrap({name}, tensor)`; detach the tensor first if a new leaf is meant"
-    if constructor == "_make_subclass":
-        advice = f"write `tensor.as_subclass(cls)`, which keeps the history, or {advice}"
-    return finding("AGL503", message, [*spots.at(site), *spots.call_of(caller, name)], advice)
+def _cut(name: str, is_wrapper: bool, site: Site, caller: Site | None) -> Finding:
+    return worded(wording.history_cut(name, is_wrapper=is_wrapper), [*spots.at(site), *spots.call_of(caller, name)])

@@ -258,7 +258,7 @@ def bad_saved_only_when_training():
 
         @staticmethod
         def backward(ctx, grad):
-            return 2 * grad * ctx.saved_tensors[0], None  # finds: AGL205 did not reach
+            return 2 * grad * ctx.saved_tensors[0], None  # finds: AGL205 on every path
 
     Square.apply(leaf(), False).sum().backward()
 
@@ -315,7 +315,7 @@ def bad_marked_dirty_twice():
         @staticmethod
         def forward(ctx, a, b):
             ctx.mark_dirty(a)
-            ctx.mark_dirty(b)  # finds: AGL207 mark_dirty twice
+            ctx.mark_dirty(b)  # finds: AGL207 mark_dirty again
             return a.neg_(), b.neg_()
 
     Swap.apply(leaf() * 1, leaf() * 1)
@@ -617,7 +617,7 @@ def bad_flags_unpacked_to_another_length():
 
         @staticmethod
         def backward(ctx, grad):
-            wants_x, wants_weight = ctx.needs_input_grad  # finds: AGL215 3 flags
+            wants_x, wants_weight = ctx.needs_input_grad  # finds: AGL215 given 3 arguments
             return grad if wants_x else None, grad if wants_weight else None, None
 
     Scale.apply(leaf(), leaf(), 0.1).sum().backward()

@@ -185,7 +185,7 @@ def bad_max_returns_a_pair():
 
         @staticmethod
         def backward(ctx, grad):
-            return grad.max(0), None  # finds: AGL104 slot of `x`
+            return grad.max(0), None  # finds: AGL104 gradient of `x`
 
     Spread.apply(leaf(), 2).sum().backward()
 
@@ -225,7 +225,7 @@ def bad_sum_of_no_terms():
         @staticmethod
         def backward(ctx, grad):
             total = sum(grad[i] for i in range(0))
-            return grad, total  # finds: AGL106 an int for `gain`
+            return grad, total  # finds: AGL106 an int as the gradient of `gain`
 
     Gate.apply(leaf(), leaf()).sum().backward()
 

@@ -629,7 +629,7 @@ def ok_class_made_from_closures():
 def bad_self_left_under_staticmethod():
     class Double(Function):
         @staticmethod
-        def forward(self, ctx, x):  # finds: AGL302 remove `self`: a static method is given none
+        def forward(self, ctx, x):  # finds: AGL302 remove `self` from forward and backward
             return x * 2
 
     Double.apply(leaf())

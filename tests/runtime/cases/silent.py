@@ -319,7 +319,7 @@ def bad_precomputed_gradient_not_scaled():
         @staticmethod
         def backward(ctx, grad):
             (slope,) = ctx.saved_tensors
-            return slope.to(grad.dtype)  # finds: AGL406 never reads `grad`
+            return slope.to(grad.dtype)  # finds: AGL406 do not depend on `grad`
 
     (Loss.apply(leaf()) / 4).backward()
 
@@ -332,7 +332,7 @@ def bad_gradient_used_only_as_a_template():
 
         @staticmethod
         def backward(ctx, grad):
-            return torch.ones_like(grad)  # finds: AGL406 never reads `grad`
+            return torch.ones_like(grad)  # finds: AGL406 do not depend on `grad`
 
     (Total.apply(leaf()) * 4).sum().backward()
 
@@ -348,7 +348,7 @@ def bad_gradient_shadowed():
         def backward(ctx, grad):
             (x,) = ctx.saved_tensors
             grad = 2 * x
-            return grad  # noqa: RET504  # finds: AGL406 never reads `grad`
+            return grad  # noqa: RET504  # finds: AGL406 do not depend on `grad`
 
     (Square.apply(leaf()) * 4).sum().backward()
 

@@ -89,7 +89,7 @@ def bad_wrapper_around_an_activation():
     class Wrapper(Shell):
         def __new__(cls, core):
             options = {"requires_grad": core.requires_grad}
-            return torch.Tensor._make_wrapper_subclass(cls, core.shape, **options)  # finds: AGL503 MulBackward0
+            return torch.Tensor._make_wrapper_subclass(cls, core.shape, **options)  # finds: AGL503 has a history
 
     Wrapper(leaf() * 2)
 

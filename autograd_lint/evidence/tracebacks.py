@@ -7,11 +7,9 @@ from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from autograd_lint.runtime import bytecode, spots
-from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.paths import is_plumbing
-from autograd_lint.runtime.subject import Method
+from autograd_lint.evidence import bytecode
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.paths import is_plumbing
 
 _UNKNOWN = object()
 
@@ -89,6 +87,13 @@ class Escaped:
         """The match of a pattern in the message, if the exception is of the kind."""
         return re.search(pattern, self.text) if isinstance(self.error, kind) else None
 
+    def values(self) -> list[Named]:
+        """Those of the user's expression that failed."""
+        return self.deepest.values() if self.deepest else []
+
+    def mentions(self, name: str) -> bool:
+        return self.deepest is not None and self.deepest.mentions(name)
+
     def within(self, code: CodeType) -> Failure | None:
         return next((entry for entry in self.trace if entry.frame.f_code is code), None)
 
@@ -96,36 +101,3 @@ class Escaped:
         """A variable of the innermost of torch's own frames that has it."""
         frames = [entry.frame for entry in reversed(self.trace) if is_plumbing(entry.frame.f_code.co_filename)]
         return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
-
-
-@dataclass
-class Raised(Escaped):
-    """An exception on its way out of one method of a Function."""
-
-    call: Call
-    ctx: Any
-    method: Method
-    # What the method was given, as torch counts: inputs, gradients or tangents.
-    given: tuple[Any, ...]
-
-    @cached_property
-    def failure(self) -> Failure | None:
-        """The method's own line that failed. None if it never started, or has returned."""
-        return self.within(self.method.code)
-
-    @property
-    def site(self) -> Site | None:
-        return self.failure.site if self.failure else None
-
-    def failed(self, note: str = "") -> list[spots.Spot]:
-        """The line that failed, then the method's own line if that was in a helper."""
-        return [*spots.at(self.deepest_site, note), *spots.at(self.site, note or "called from here")]
-
-    def failed_within(self) -> list[spots.Spot]:
-        """The other way round, where the method's own line is the one to change."""
-        return [*spots.at(self.site), *spots.at(self.deepest_site, "it fails here")]
-
-    def unbindable(self, method: Method) -> bool:
-        """Whether Python refused to call a method with the arguments that it was given."""
-        pattern = rf"\b{re.escape(method.code.co_name)}\(\) (takes|missing|got) "
-        return bool(method.defined and self.says(pattern, TypeError) and not self.within(method.code))

@@ -5,12 +5,10 @@ import linecache
 import re
 from collections.abc import Iterable, Sequence
 
-from autograd_lint.runtime import bytecode, source
-from autograd_lint.runtime.bytecode import Site
-from autograd_lint.runtime.call import Call
-from autograd_lint.runtime.diagnosis import CALLED_HERE
-from autograd_lint.runtime.diagnosis import Spot as Spot
-from autograd_lint.runtime.subject import Method
+from autograd_lint.evidence import bytecode, source
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.diagnosis import CALLED_HERE, Spot
+from autograd_lint.evidence.method import Method
 
 
 def at(site: Site | None, note: str = "") -> list[Spot]:
@@ -42,10 +40,6 @@ def decorator(method: Method, name: str, note: str = "") -> list[Spot]:
     return on_lines(method, [line] if line else [], note)
 
 
-def called(call: Call) -> list[Spot]:
-    return call_of(call.site, call.subject.name if call.subject.is_operator else f"{call.subject.name}.apply")
-
-
 def call_of(site: Site | None, callee: str) -> list[Spot]:
     """A call, quoted from the source where it is short enough."""
     if site is None:
@@ -56,10 +50,6 @@ def call_of(site: Site | None, callee: str) -> list[Spot]:
         if text.endswith(")") and len(text) <= 80:
             callee = text
     return at(site, callee + CALLED_HERE)
-
-
-def saved(call: Call, note: str = "saved here") -> list[Spot]:
-    return at(call.ctx_calls.get("save_for_backward"), note)
 
 
 def stored(method: Method, attribute: str, note: str = "") -> list[Spot]:
@@ -134,11 +124,6 @@ def class_line(method: Method, note: str = "") -> list[Spot]:
     return []
 
 
-def class_setting(method: Method, name: str, note: str = "") -> list[Spot]:
-    """Where the class of a method assigns an attribute in its body."""
-    return in_class(method, rf"{name}\s*[:=]", note)
-
-
 def in_class(method: Method, pattern: str, note: str = "") -> list[Spot]:
     """The first line in the class of a method that starts with a pattern."""
     lines = linecache.getlines(method.path)
@@ -154,4 +139,4 @@ def in_class(method: Method, pattern: str, note: str = "") -> list[Spot]:
 
 def class_member(cls: type, name: str, note: str = "") -> list[Spot]:
     code = getattr(getattr(cls, name), "__code__", None)
-    return definition(Method(name, code, None, 0, 0), note) if code else []
+    return definition(Method(name, code), note) if code else []

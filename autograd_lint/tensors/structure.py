@@ -5,25 +5,23 @@ hold no tensor, so that what forward appends to a list of its caller's would be 
 """
 
 import dataclasses
-from collections import OrderedDict, UserDict, UserList, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
 
 import torch
 
-Kind = Literal["sequence", "mapping", "record"]
+from autograd_lint.tensors.containers import Form, attributes_of, form_of, step_to
+
 Entries = dict[Any, Any]
-_SEQUENCES = (list, tuple, deque, UserList)
-_MAPPINGS = (dict, UserDict, MappingProxyType)
-_PARAMETERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 
 
 class Opened(NamedTuple):
     """One level of a container. `make` builds a like container from other entries, and holds none of these."""
 
-    kind: Kind
+    form: Form
     entries: Entries
     make: Callable[[Entries], Any]
 
@@ -34,13 +32,13 @@ class Structure:
 
     type: type
     holds_tensor: bool
-    kind: Kind | None = None
+    form: Form | None = None
     children: dict[Any, "Structure"] = dataclasses.field(default_factory=dict)
     make: Callable[[Entries], Any] = dict
 
     @property
     def is_leaf(self) -> bool:
-        return self.kind is None or not self.holds_tensor
+        return self.form is None or not self.holds_tensor
 
     def fill(self, leaves: Iterator[Any]) -> Any:
         """The value with these leaves."""
@@ -56,35 +54,18 @@ class Structure:
         return self.make({key: child.mirror(leaves, blank) for key, child in self.children.items()})
 
     def _blanked(self, blank: object) -> Any:
-        if self.kind is None:
+        if self.form is None:
             return blank
         return self.make({key: child._blanked(blank) for key, child in self.children.items()})
 
     def step(self, key: object) -> str:
-        """What leads to a child in source code: `[0]`, `['a']` or `.a`."""
-        if self.kind == "sequence" and isinstance(key, int) and hasattr(self.type, "_fields"):
-            return f".{self.type._fields[key]}"
-        return f".{key}" if self.kind == "record" else f"[{key!r}]"
+        return step_to(self.type, self.form, key)
 
     def paths(self, name: str) -> list[str]:
         """An expression for each leaf, given one for the whole."""
         if self.is_leaf:
             return [name]
         return [path for key, child in self.children.items() for path in child.paths(name + self.step(key))]
-
-
-def attributes_of(value: object) -> dict[str, Any]:
-    """An object's own attributes, read without running its `__getattr__`."""
-    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
-    for base in type(value).__mro__:
-        if "__slots__" in vars(base):
-            for name, slot in vars(base).items():
-                if isinstance(slot, MemberDescriptorType):
-                    try:
-                        found[name] = slot.__get__(value)
-                    except AttributeError:
-                        continue
-    return found
 
 
 def with_attributes(blank: Any, attributes: Entries) -> Any:
@@ -119,34 +100,24 @@ def _open_own_dict(value: dict[Any, Any]) -> Opened:
     return Opened("mapping", dict(value), make)
 
 
-def is_openable(cls: type) -> bool:
-    """Whether `open_container` takes its instances."""
-    return dataclasses.is_dataclass(cls) or issubclass(cls, (*_SEQUENCES, *_MAPPINGS, *_PARAMETERS, SimpleNamespace))
-
-
-def open_container(value: object) -> Opened | None:
+def open_container(value: Any) -> Opened | None:
     cls: Any = type(value)
-    if isinstance(value, torch.nn.ParameterList):
-        return open_container(list(value))
-    if isinstance(value, torch.nn.ParameterDict):
-        return open_container(dict(value.items()))
-    if isinstance(value, torch.Tensor | torch.nn.Module | torch.Size):
-        return None
-    if dataclasses.is_dataclass(type(value)):
-        if isinstance(value, dict):  # Only its constructor keeps the items and the fields in step.
+    match form_of(cls):
+        case "record" if isinstance(value, dict):
+            # Only its constructor keeps the items and the fields in step.
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
             return Opened("record", fields, lambda entries: cls(**entries))
-        return open_object(value)
-    if isinstance(value, SimpleNamespace):
-        return open_object(value)
-    if isinstance(value, dict) and isinstance(cls.__init__, FunctionType):
-        return _open_own_dict(value)
-    if isinstance(value, _MAPPINGS):
-        make = partial(cls, value.default_factory) if type(value) is defaultdict else cls
-        return Opened("mapping", dict(value), make)
-    if isinstance(value, _SEQUENCES):
-        from_items = getattr(cls, "_make", cls)
-        return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))
+        case "record":
+            return open_object(value)
+        case "mapping" if isinstance(value, torch.nn.ParameterDict):
+            return open_container(dict(value.items()))
+        case "mapping" if isinstance(value, dict) and isinstance(cls.__init__, FunctionType):
+            return _open_own_dict(value)
+        case "mapping":
+            return Opened("mapping", dict(value), partial(cls, value.default_factory) if cls is defaultdict else cls)
+        case "sequence":
+            from_items = list if isinstance(value, torch.nn.ParameterList) else getattr(cls, "_make", cls)
+            return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))
     return None
 
 
@@ -163,4 +134,4 @@ def flatten(
         entry_leaves, children[key] = flatten(entry, opener, (*enclosing, id(value)))
         leaves += entry_leaves
     holds_tensor = any(child.holds_tensor for child in children.values())
-    return leaves if holds_tensor else [value], Structure(type(value), holds_tensor, opened.kind, children, opened.make)
+    return leaves if holds_tensor else [value], Structure(type(value), holds_tensor, opened.form, children, opened.make)

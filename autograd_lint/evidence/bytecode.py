@@ -7,11 +7,14 @@ from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
+from autograd_lint.rules.torch_names import CAST_LIKE, CUT_THE_GRAPH, METADATA, SHAPED_LIKE
+
 # A code object and the offset of one of its instructions. It holds no frame, and is cheap to record.
 Site = tuple[CodeType, int]
 # First line and column, then last line and column. Columns count bytes from 0.
 Span = tuple[tuple[int, int], tuple[int, int]]
 
+_NEW = frozenset(name for name in SHAPED_LIKE if name.startswith("new_"))
 _KINDS = {
     "LOAD_ATTR": "attribute",
     "LOAD_METHOD": "attribute",
@@ -139,9 +142,8 @@ def operands(site: Site) -> list[Operand]:
             while every[end].kind == "attribute":
                 end += 1
             indexed = end + 1 < len(every) and every[end + 1].kind == "index"
-            found.append(
-                Operand(tuple(str(part.value) for part in every[index:end]), every[end + 1].offset if indexed else None)
-            )
+            chain = tuple(str(part.value) for part in every[index:end])
+            found.append(Operand(chain, every[end + 1].offset if indexed else None))
     return found
 
 
@@ -162,4 +164,73 @@ def subscripted(site: Site) -> tuple[str, ...]:
     if not found or step.kind not in ("index", "unpack"):
         return ()
     # In `saved[0].shape[4]`, what failed is not `saved`.
-    return found[0].chain + ("[...]",) * (found[0].indexed_at not in (None, step.offset))
+    return found[0].chain if found[0].indexed_at in (None, step.offset) else (*found[0].chain, "[...]")
+
+
+def _is_metadata(step: Step) -> bool:
+    return step.kind == "attribute" and (step.value in METADATA or step.value in _NEW)
+
+
+def _takes_a_template(step: Step) -> bool:
+    return step.kind == "attribute" and (step.value in CAST_LIKE or step.value in SHAPED_LIKE - _NEW)
+
+
+def parts_read(code: CodeType, name: str) -> frozenset[str] | None:
+    """The parts of a parameter whose values are read, such as `.scale` and `[0]`. None if it is used whole.
+
+    Every Function is asked this, so it must not need the linter, which takes half a second to load.
+    """
+    if name in code.co_cellvars or "locals" in code.co_names:
+        return None
+    every, parts, branched = (*steps(code), *steps(code)[-1:] * 3), set(), False
+    for index, step in enumerate(steps(code)):
+        branched |= "JUMP" in step.kind or step.kind == "FOR_ITER"
+        if step[:2] == ("store", name) and not branched:
+            break
+        first, second, third = every[index + 1 : index + 4]
+        if step[:2] != ("load", name) or _takes_a_template(every[index - 1]) or _is_metadata(first):
+            continue
+        if first.kind == "attribute":
+            part, following = f".{first.value}", second
+        elif (first.kind, second.kind) == ("constant", "index") and type(first.value) in (int, str):
+            part, following = f"[{first.value!r}]", third
+        else:
+            return None
+        if not _is_metadata(following):
+            parts.add(part)
+    return frozenset(parts)
+
+
+def reads_attribute(code: CodeType, attribute: str) -> bool:
+    """Whether it, or a function nested in it, may read an attribute for more than its shape, dtype or device."""
+    if any(step[:2] == ("attribute", attribute) and not _is_metadata(after) for step, after in pairwise(steps(code))):
+        return True
+    return any(reads_attribute(inner, attribute) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+@lru_cache(maxsize=512)
+def touches_grad(code: CodeType) -> bool:
+    """Whether it reads or sets some tensor's `.grad`."""
+    return any(
+        step.kind.endswith("attribute") and step.value == "grad" and before.value not in ("autograd", "ctx", "func")
+        for before, step in pairwise(steps(code))
+    )
+
+
+def flows(origin: Site, target: Site) -> bool:
+    """Whether the result of one call goes, by way of names, into a later call of the same function."""
+    if origin[0] is not target[0] or origin[1] >= target[1]:
+        return False
+    names: set[object] = set()
+    carried = True
+    for step, after in pairwise(steps(origin[0])):
+        if not origin[1] < step.offset < target[1]:
+            continue
+        if step.kind == "store":
+            names = names | {step.value} if carried else names - {step.value}
+            carried = carried and after.kind == "store"
+        elif step.kind.startswith("POP_") or (step.kind == "attribute" and step.value in CUT_THE_GRAPH):
+            carried = False
+        elif step.kind == "load" and step.value in names:
+            carried = True
+    return carried

@@ -8,6 +8,7 @@ import sysconfig
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import CodeType, FrameType
 from urllib.parse import unquote, urlparse
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -82,6 +83,15 @@ def _subprojects_installed_in(site: Path) -> list[Path]:
 
 def _is_installed(path: str) -> bool:
     return any(part in _SITE_FOLDERS for part in path.split(os.sep))
+
+
+def users_site(frame: FrameType | None) -> tuple[CodeType, int] | None:
+    """Where the nearest frame of the user's stands, from this one outwards."""
+    while frame is not None:
+        if not is_plumbing((code := frame.f_code).co_filename):
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None
 
 
 def shown(path: str) -> str:

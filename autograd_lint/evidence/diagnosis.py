@@ -3,16 +3,17 @@
 import linecache
 import os
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from types import BuiltinFunctionType
 from typing import NamedTuple
 
 from autograd_lint.errors import autograd_error
+from autograd_lint.evidence.paths import is_plumbing, shown
 from autograd_lint.findings import Finding, Place, Severity
 from autograd_lint.rules import RULES
-from autograd_lint.runtime.paths import is_plumbing, shown
-from autograd_lint.text import inert
+from autograd_lint.rules.wording import Wording
+from autograd_lint.text import inert, table, with_article
 
 CALLED_HERE = " was called here"
 
@@ -23,14 +24,6 @@ class Spot(NamedTuple):
     path: str
     line: int
     note: str = ""
-
-
-class Hazard(NamedTuple):
-    """A silent fault that a check has noticed. Explaining it may read source, so that is done once for each key."""
-
-    key: Hashable
-    # None: on a closer look, it is no fault.
-    explain: Callable[[], Finding | None]
 
 
 def finding(code: str, message: str, spots: Sequence[Spot], help: str, severity: Severity | None = None) -> Finding:
@@ -47,23 +40,15 @@ def finding(code: str, message: str, spots: Sequence[Spot], help: str, severity:
     return Finding(code, rule.name, severity or rule.severity, first.path, first.line, column, message, related, help)
 
 
-def counted(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{number} {noun if number == 1 else plural}"
-
-
-def quoted(names: Sequence[str]) -> str:
-    """`a`, `b` and `c`"""
-    words = [f"`{name}`" for name in names[:6]] + ([f"{len(names) - 6} more"] if len(names) > 6 else [])
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def worded(words: Wording, spots: Sequence[Spot]) -> Finding:
+    return finding(words.code, words.message, spots, words.help, words.severity)
 
 
 def a(kind: type) -> str:
     """A type with its article: `an int`."""
     if kind is type(None):
         return "None"
-    name = "method" if kind is BuiltinFunctionType else kind.__name__
-    return f"{'an' if name.lower().startswith((*'aeio', 'nd')) else 'a'} {name}"
+    return with_article("method" if kind is BuiltinFunctionType else kind.__name__)
 
 
 def rank() -> int | None:
@@ -84,9 +69,7 @@ def render(found: Finding) -> str:
         elif place.message:
             text = f"{text}  <- {place.message}"
         lines.append(f"  {shown(place.path)}:{place.line}  {text}".rstrip())
-    if found.table:
-        widths = [max(map(len, column)) for column in zip(*found.table, strict=False)]
-        lines += ["    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in found.table]
+    lines += table(found.table, indent="    ")
     if found.help:
         lines.append(f"  help: {found.help}")
     return "\n".join(inert(line.expandtabs(4)) for line in lines)

@@ -1,0 +1,80 @@
+"""One function of the user's, known by its code."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType
+
+from autograd_lint.evidence import bytecode
+from autograd_lint.evidence.paths import is_plumbing
+
+
+@dataclass(frozen=True)
+class Method:
+    """It is without its decorators, and holds no closure, which could keep a tensor alive."""
+
+    # As a message names it: `Exp.backward`.
+    title: str
+    code: CodeType
+    # The position of ctx among the parameters, if it takes one.
+    ctx_index: int | None = None
+    # The number of leading parameters that are not the caller's: cls and ctx.
+    skipped: int = 0
+    defaults: int = 0
+    # Whether its one parameter is a list that stands for `*args`.
+    boxed: bool = False
+
+    @cached_property
+    def path(self) -> str:
+        return self.code.co_filename
+
+    @cached_property
+    def defined(self) -> bool:
+        """Whether the user's code for it is known."""
+        return not is_plumbing(self.path)
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return () if self.boxed else self.code.co_varnames[: self.code.co_argcount][self.skipped :]
+
+    @cached_property
+    def rest(self) -> str | None:
+        if self.boxed:
+            return self.code.co_varnames[self.skipped]
+        if self.code.co_flags & inspect.CO_VARARGS:
+            return self.code.co_varnames[self.code.co_argcount + self.code.co_kwonlyargcount]
+        return None
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return bytecode.names_in(self.code)
+
+    @property
+    def ctx_name(self) -> str:
+        known = self.ctx_index is not None and self.ctx_index < self.code.co_argcount
+        return self.code.co_varnames[self.ctx_index or 0] if known else "ctx"
+
+    def parameter(self, index: int) -> str:
+        """The name of the parameter that receives a positional argument."""
+        if index < len(self.parameters):
+            return self.parameters[index]
+        return f"{self.rest}[{index - len(self.parameters)}]" if self.rest else f"argument {index + 1}"
+
+    @cached_property
+    def _parts_read(self) -> list[frozenset[str] | None]:
+        names = [*self.parameters, self.rest]
+        return [bytecode.parts_read(self.code, name) if name and self.defined else None for name in names]
+
+    def parts_read(self, index: int) -> frozenset[str] | None:
+        """The parts of a positional argument whose values it reads, such as `.scale`. None: perhaps all of it."""
+        if index < len(self.parameters):
+            return self._parts_read[index]
+        entries = self._parts_read[-1]
+        if entries is None or not all(entry[1:-1].isdecimal() for entry in entries):
+            return None
+        return None if f"[{index - len(self.parameters)}]" in entries else frozenset()
+
+    def reads(self, index: int) -> bool:
+        """Whether it may read the value of a positional argument."""
+        parts = self.parts_read(index)
+        return parts is None or bool(parts)

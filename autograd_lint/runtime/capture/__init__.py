@@ -1,0 +1,1 @@
+"""The hooks, and the record of a call. They judge nothing: they tell observers what happens."""

@@ -1,0 +1,113 @@
+"""The record of one call of apply. It lives as long as the call's ctx, and holds no tensor."""
+
+import weakref
+from collections.abc import Container, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from autograd_lint.evidence import spots
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.diagnosis import Spot, worded
+from autograd_lint.findings import Finding
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.function import FunctionInfo
+
+# The dtype, device and shape of a tensor. None for what is no tensor.
+Metadata = tuple[Any, Any, Any] | None
+
+
+class Returned(NamedTuple):
+    """What backward or jvp gave back, before torch validates it."""
+
+    whole: type
+    # The type of each entry; of the value itself, where it is no tuple.
+    entries: Sequence[type]
+    site: Site | None = None
+    metadata: Sequence[Metadata] = ()
+
+
+class KeptInput(NamedTuple):
+    """An input that is kept on ctx, or whose memory is."""
+
+    position: int
+    # At the end of forward.
+    version: int | None
+    itself: bool
+
+
+class Call:
+    # Most fields are set on few calls, so their defaults live on the class.
+
+    # Where apply was called. None for a graph that was built before the debug mode was on.
+    site: Site | None = None
+    # Whether torch records a graph for this call.
+    recording = False
+    autocast = False
+    # Whether nobody wants to hear of this call's silent faults.
+    quiet = False
+    argument_types: Sequence[type] = ()
+    argument_metadata: Sequence[Metadata] = ()
+    # Under `@nested`, how the arguments and outputs were flattened.
+    layout: Any = None
+    # Identities at the end of forward, when all were alive together. They are only compared with each other.
+    argument_ids: Sequence[int] = ()
+    output_ids: Sequence[int] = ()
+    saved_ids: Sequence[int] = ()
+    output_types: Sequence[type] = ()
+    # Where each of save_for_backward, save_for_forward and mark_* was last called.
+    ctx_calls: dict[str, Site]
+    # Where one of those calls was discarded by a later one, and where that was.
+    discarded: Mapping[str, tuple[Site, Site]] = MappingProxyType({})
+    # The Python attributes that the saved tensors had.
+    saved_attributes: tuple[Container[str], ...] = ()
+    ctx_attributes: tuple[str, ...] = ()
+    # By its path on ctx.
+    kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
+
+    # The moment of the backward or jvp that is running.
+    running: Any = None
+    # Of the last one: the identity of each saved tensor that it read, and its result.
+    unpacked_ids: Sequence[int] | None = None
+    returned: Returned | None = None
+    edited_saved = False
+    input_count = 0
+
+    def __init__(self, function: FunctionInfo) -> None:
+        self.function = function
+        self.ctx_calls = {}
+
+    def name_of(self, index: int) -> str:
+        """The user's name for one of the inputs that torch sees."""
+        return str(self.layout.input_paths()[index]) if self.layout else self.function.parameter(index)
+
+    def slot_of(self, index: int) -> int:
+        """Which of the user's arguments one of torch's inputs is, or lies in."""
+        return int(self.layout.input_slots()[index]) if self.layout else index
+
+    def parameter_for(self, output: int) -> int:
+        """Which of backward's parameters is given the gradient of one of torch's outputs."""
+        return int(self.layout.output_slots()[output]) if self.layout else output
+
+    def called(self) -> list[Spot]:
+        name = self.function.name
+        return spots.call_of(self.site, name if self.function.is_operator else f"{name}.apply")
+
+    def saved(self, method: str = "save_for_backward") -> list[Spot]:
+        return spots.at(self.ctx_calls.get(method), "saved here")
+
+    def finding(self, words: Wording, *places: Spot) -> Finding:
+        """Its last place is the call."""
+        return worded(words, [*places, *self.called()])
+
+
+# By a weak reference to ctx. A record is not an attribute of ctx, where the user's code would meet it in vars(ctx).
+# None marks a call that is not to be watched.
+RECORDS: "dict[weakref.ref[Any], Call | None]" = {}
+
+
+def keep_record(ctx: object, call: Call | None = None) -> None:
+    RECORDS[weakref.ref(ctx, RECORDS.pop)] = call
+
+
+def record_of(ctx: object) -> Call | None:
+    return RECORDS.get(weakref.ref(ctx))

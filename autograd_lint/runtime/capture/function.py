@@ -1,0 +1,114 @@
+"""A Function as its author wrote it, whatever class torch generated around it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+from torch.autograd import Function
+
+from autograd_lint.adapters.containers import FlatFunction
+from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.paths import is_library, is_plumbing
+from autograd_lint.torch_compat import functions
+from autograd_lint.torch_compat.functions import Origin
+
+
+class FunctionInfo:
+    """What is known of a Function before any call. It holds code and names, never the class."""
+
+    def __init__(self, cls: Any, origin: Origin, name: str, methods: dict[str, Any], nested: bool = False) -> None:
+        self.origin = origin
+        # Whether it is under `@nested`, so that torch sees the leaves of what the user's methods see.
+        self.nested = nested
+        self.name = name
+        self.is_operator = origin.startswith("operator")
+        # Trailing arguments that are not the user's.
+        self.hidden = {"operator": 1, "operator with lists": 2}.get(origin, int(nested))
+        # Whether it is given the program's own tensors. torch.func's wrappers lead to such a call in the end.
+        self.direct = origin not in ("transformed", "vmapped")
+        self.node_name = f"{cls.__name__}Backward"
+        self.counts = issubclass(cls, Function)
+        # Whether torch's inputs and outputs can be matched with the user's parameters.
+        self.mapped = origin not in ("operator with lists", "vmapped")
+        self.has_setup = functions.has_setup_context(cls)
+        self.forward = self._method("forward", methods, takes_ctx=not (self.has_setup or self.is_operator))
+        self.setup = self._method("setup_context", methods)
+        self.backward = self._method("vjp" if methods.get("vjp") is not None else "backward", methods)
+        if functions.is_boxed(cls) and len(self.backward.parameters) == 1:
+            self.backward = replace(self.backward, boxed=True)
+        self.jvp = self._method("jvp", methods)
+        # The method that fills ctx.
+        self.filler = self.setup if self.has_setup or self.is_operator else self.forward
+        # Equal for classes with the same code, and for those at the same place.
+        self.key = (name, self.forward.path, self.forward.code, self.backward.code)
+        self.identity = (name, self.forward.path, self.forward.code.co_firstlineno)
+        self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
+        # The names of the operator's positional arguments, where there is no forward to take them from.
+        self.operator_arguments: tuple[str, ...] = ()
+        self._backward_code = self._code_of_backward(cls)
+
+    def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> Method:
+        bound = int(inspect.ismethod(methods.get(name)))
+        function = _undecorated(methods.get(name), name)
+        title = f"{self.name}.{name}"
+        if self.is_operator:
+            title = f"{function.__name__} (the {name} of {self.name})" if function is not _unknown else self.name
+        defaults = len(function.__defaults__ or ())
+        return Method(title, function.__code__, bound if takes_ctx else None, bound + takes_ctx, defaults)
+
+    def _code_of_backward(self, cls: Any) -> object:
+        return getattr(functions.backward_of(cls, self.origin), "__code__", None)
+
+    def is_current(self, cls: Any) -> bool:
+        """The class may have been given another backward."""
+        return self._backward_code is self._code_of_backward(cls)
+
+    def parameter(self, index: int) -> str:
+        """The name of an argument of apply, as the user counts them."""
+        if index < len(self.operator_arguments):
+            return self.operator_arguments[index]
+        return self.forward.parameter(index)
+
+
+def describe(cls: Any) -> FunctionInfo | None:
+    """None for a Function of torch's own, or of this package's."""
+    origin: Origin = "plain"
+    written = cls
+    if is_plumbing(_undecorated(cls.forward, "forward").__code__.co_filename):
+        if operator := functions.operator_behind(cls):
+            origin = "operator with lists" if operator.takes_lists else "operator"
+            function = FunctionInfo(cls, origin, operator.name, operator.methods)
+            function.operator_arguments = operator.arguments
+            return function if function.forward.defined or function.backward.defined else None
+        written, origin = functions.untransformed(cls)
+    nested = issubclass(written, FlatFunction)
+    function = FunctionInfo(cls, origin, written.__name__, _methods(written.declared if nested else written), nested)
+    is_users = written.__module__.partition(".")[0] not in ("torch", "autograd_lint", "functorch")
+    return function if function.forward.defined or function.backward.defined or is_users else None
+
+
+def _methods(cls: Any) -> dict[str, Any]:
+    methods = {name: getattr(cls, name) for name in ("forward", "setup_context", "backward", "jvp")}
+    if cls.backward is Function.backward and cls.vjp is not Function.vjp:
+        methods["vjp"] = cls.vjp
+    return methods
+
+
+def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:
+    """The function that the user wrote, under its decorators, whether or not they use functools.wraps."""
+    if function is None:
+        return _unknown
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not isinstance(function, FunctionType):
+        return _unknown
+    if function.__code__.co_name != name:
+        for inner in functions.closure_of(function).values():
+            if isinstance(inner, FunctionType) and inspect.unwrap(inner).__name__ == name:
+                return inspect.unwrap(inner)
+    return function
+
+
+def _unknown(*arguments: object) -> None:
+    """Stands for a method that is missing, or is not written in Python."""

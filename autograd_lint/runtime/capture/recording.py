@@ -1,0 +1,222 @@
+"""What is noted at each step of a call, before the observers are told. All of it runs under the guard."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
+from weakref import ref
+
+from torch import Tensor
+
+from autograd_lint.errors import AutogradWarning
+from autograd_lint.evidence.paths import is_library, users_site
+from autograd_lint.runtime.capture.call import RECORDS, Call, KeptInput, Metadata, Returned, keep_record, record_of
+from autograd_lint.runtime.capture.function import FunctionInfo, describe
+from autograd_lint.runtime.capture.moments import (
+    Backward,
+    Construction,
+    Derivative,
+    FirstSight,
+    Forward,
+    Held,
+    Jvp,
+    Moment,
+    Observer,
+    Pass,
+)
+from autograd_lint.tensors.containers import kept_on, tensors_inside
+from autograd_lint.tensors.holds import Hold
+from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
+from autograd_lint.torch_compat.functions import class_of
+from autograd_lint.torch_compat.internals import version
+from autograd_lint.torch_compat.modes import is_autocasting
+from autograd_lint.torch_compat.patches import pass_arguments
+
+# pytest leaves these frames out of tracebacks.
+__tracebackhide__ = True
+
+
+class Capture:
+    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+        self.observers: tuple[Observer, ...] = ()
+        # Whether silent faults in installed libraries are of interest.
+        self.libraries = False
+        self._on_fault = on_fault
+        self._functions: dict[int, tuple[FunctionInfo | None, ref[Any]]] = {}
+
+    def absorb(self, error: Exception) -> None:
+        if isinstance(error, AutogradWarning):
+            # The user has asked for warnings to be errors.
+            raise error
+        self._on_fault(error)
+
+    def tell(self, when: str, moment: Moment, *more: object) -> Exception | None:
+        replacement = None
+        for observer in self.observers:
+            try:
+                replacement = getattr(observer, when)(moment, *more) or replacement
+            except Exception as fault:
+                self.absorb(fault)
+        return replacement
+
+    def forget_functions(self) -> None:
+        self._functions.clear()
+
+    def _function(self, cls: Any) -> FunctionInfo | None:
+        function, known = self._functions.get(id(cls), (None, None))
+        if known is None or not (function is None or function.is_current(cls)):
+            function = describe(cls)
+            self._functions[id(cls)] = function, ref(cls, partial(self._functions.pop, id(cls)))
+            if function is not None:
+                self.tell("after", FirstSight(cls, function))
+        return function
+
+    def before_forward(self, cls: Any, ctx: Any, args: Any, grad_mode: bool, caller: FrameType) -> Forward | None:
+        if (function := self._function(cls)) is None:
+            return None
+        keep_record(ctx, call := Call(function))
+        call.site = site = users_site(caller)
+        if function.in_library:
+            call.quiet = not self.libraries and (site is None or is_library(site[0].co_filename))
+        if function.nested:
+            call.layout = args[-1].layout
+        call.argument_types, call.argument_ids = [*map(type, args)], [*map(id, args)]
+        forward = Forward(call, ctx, cls, args, grad_mode)
+        if grad_mode and True in ctx.needs_input_grad:
+            call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), _metadata(args)
+        if grad_mode and not call.quiet:
+            forward.versions = versions(args)
+            if function.origin == "plain" and not PLAIN_OR_ATOM.issuperset(call.argument_types):
+                forward.held = _held_by(args[: len(args) - function.hidden])
+        self.tell("before", forward)
+        return forward
+
+    def ctx_called(self, call: Call, name: str, earlier: Any, tensors: Any, caller: FrameType) -> None:
+        if (site := users_site(caller)) is None:
+            return
+        repeated = name in call.ctx_calls and isinstance(earlier, tuple)
+        if repeated and {id(tensor) for tensor in earlier if tensor is not None} - set(map(id, tensors)):
+            call.discarded = {**call.discarded, name: (call.ctx_calls[name], site)}
+        call.ctx_calls[name] = site
+
+    def after_forward(self, forward: Forward) -> Exception | None:
+        call, ctx, outputs = forward.call, forward.ctx, forward.outputs
+        call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
+        if type(saved := ctx.to_save) is tuple:
+            call.saved_ids = [*map(id, saved)]
+            for tensor in saved:
+                if is_tensor(tensor) and (tensor.__dict__ or type(tensor) not in PLAIN):
+                    classes = [base for base in type(tensor).__mro__ if base not in Tensor.__mro__]
+                    call.saved_attributes += (tuple(vars(tensor)), *map(vars, classes))
+        call.ctx_attributes = tuple(ctx.__dict__)
+        if call.ctx_attributes and call.recording and call.function.direct and not call.quiet:
+            forward.kept = kept_on(ctx)
+            call.kept_inputs = _kept_inputs(forward)
+        return self.tell("after", forward)
+
+    def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> Backward | None:
+        call = record_of(ctx)
+        if (call is None and ref(ctx) in RECORDS) or (function := self._function(class_of(ctx))) is None:
+            return None
+        if call is None:
+            # Its graph was built before the debug mode was on.
+            keep_record(ctx, call := Call(function))
+            call.layout = vars(ctx).get("_nested_layout")
+            call.quiet = function.in_library and not self.libraries
+        call.function = function
+        given = [Hold(grad) if is_tensor(grad) else None for grad in grads] if boxed else grads
+        histories = [grad.requires_grad if is_tensor(grad) else None for grad in grads]
+        backward = Backward(call, ctx, given, boxed, versions(grads), histories)
+        if ctx.__dict__ and not call.quiet:
+            backward.lent = [(path, Hold(tensor)) for path, tensor in kept_on(ctx).items()]
+        call.running, call.unpacked_ids = backward, None
+        self.tell("before", backward)
+        return backward
+
+    def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> Jvp | None:
+        if (call := record_of(ctx)) is None:
+            return None
+        call.running, call.unpacked_ids = (jvp := Jvp(call, ctx, tangents)), None
+        self.tell("before", jvp)
+        return jvp
+
+    def saved_read(self, running: Derivative, tensors: tuple[Any, ...], frame: FrameType) -> None:
+        call = running.call
+        if frame.f_code is call.function.backward.code:
+            running.frame = frame
+        call.unpacked_ids = [*map(id, tensors)]
+        if not call.quiet:
+            running.lent += [(position, Hold(tensor)) for position, tensor in enumerate(tensors) if tensor is not None]
+
+    def after_derivative(self, running: Derivative) -> Exception | None:
+        call, flags = running.call, running.ctx.needs_input_grad
+        from_operator = call.function.origin == "operator"
+        note_result(running, running.result, from_operator)
+        call.input_count = len(flags)
+        if isinstance(running, Backward):
+            running.wanted = _wanted(running.results, flags[:-1] if from_operator else flags)
+        return self.tell("after", running)
+
+    def before_pass(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Pass:
+        self.tell("before", run := Pass(*pass_arguments(args, kwargs), users_site(caller)))
+        return run
+
+    def constructed(self, construction: Construction) -> None:
+        if self.libraries or not is_library(construction.frame.f_code.co_filename):
+            self.tell("after", construction)
+
+
+def note_result(running: Derivative, result: Any, from_operator: bool) -> None:
+    """torch.library makes a tuple of the result, with an entry of its own."""
+    if from_operator:
+        result = result[0] if len(result) == 2 else result[:-1]
+    running.results = entries = result if isinstance(result, tuple) else (result,)
+    site = None if (frame := running.frame) is None else (frame.f_code, frame.f_lasti)
+    running.call.returned = Returned(type(result), [*map(type, entries)], site, _metadata(entries))
+
+
+def versions(values: Iterable[Any]) -> list[int | None]:
+    return [version(value) if issubclass(type(value), Tensor) else None for value in values]
+
+
+def _metadata(values: Iterable[Any]) -> list[Metadata]:
+    found: list[Metadata] = []
+    for value in values:
+        if type(value) in PLAIN and not value.is_nested:
+            found.append((value.dtype, value.device, value.shape))
+        else:
+            # A subclass may compute the other two in code of its own.
+            found.append((value.dtype, None, None) if is_tensor(value) else None)
+    return found
+
+
+def _wanted(results: Sequence[Any], flags: Sequence[bool]) -> dict[int, Tensor | None]:
+    wanted = {}
+    for index, entry in enumerate(results):
+        if entry is not None and (index >= len(flags) or not is_tensor(entry)):
+            return {}
+        if index < len(flags) and flags[index]:
+            wanted[index] = entry
+    return wanted if len(results) >= len(flags) else {}
+
+
+def _held_by(args: Sequence[Any]) -> list[Held]:
+    direct = set(map(id, args))
+    return [
+        Held(position, path, id(tensor), tensor.requires_grad)
+        for position, argument in enumerate(args)
+        if type(argument) not in PLAIN_OR_ATOM
+        for path, tensor in tensors_inside(argument)
+        if id(tensor) not in direct
+    ]
+
+
+def _kept_inputs(forward: Forward) -> dict[str, KeptInput]:
+    dirty = set(map(id, forward.ctx.dirty_tensors or ()))
+    inputs = [(position, given) for position, given in enumerate(forward.args) if id(given) not in dirty]
+    found = {}
+    for path, tensor in forward.kept.items():
+        same = [position for position, given in inputs if given is tensor]
+        if sharing := same or [position for position, given in inputs if shares_memory(given, tensor)]:
+            found[path] = KeptInput(sharing[0], version(tensor), itself=bool(same))
+    return found

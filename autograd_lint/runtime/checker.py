@@ -1,0 +1,187 @@
+"""The observer that runs the selected checks, each guarded by itself, and hands what they find to the Reporter."""
+
+import importlib
+import linecache
+import pkgutil
+import re
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from autograd_lint.errors import AutogradError, AutogradWarning
+from autograd_lint.evidence import spots
+from autograd_lint.evidence.paths import shown
+from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.findings import Finding
+from autograd_lint.runtime import checks
+from autograd_lint.runtime.capture.moments import Derivative, FirstSight, Forward, InCall, Jvp, Moment, Observer
+from autograd_lint.runtime.checks import registry
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import Check, Suspicion
+from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.torch_compat.functions import ends_a_recomputation
+
+# pytest leaves these frames out of tracebacks.
+__tracebackhide__ = True
+
+for _module in pkgutil.iter_modules(checks.__path__):
+    importlib.import_module(f"{checks.__name__}.{_module.name}")
+
+
+class Checker(Observer):
+    def __init__(self, reporter: Reporter, absorb: Callable[[Exception], None]) -> None:
+        self._reporter = reporter
+        self._absorb = absorb
+        # Suspicions that wait for torch's error.
+        self._waiting: deque[tuple[Check, Suspicion]] = deque(maxlen=8)
+        self._paths: set[str] = set()
+        self._codes: frozenset[str] = frozenset()
+        self._selected: dict[object, list[Check]] = {}
+        self._select(reporter.settings.codes)
+        registry.forget()
+
+    def _select(self, codes: frozenset[str]) -> None:
+        if not codes <= self._codes:
+            self._codes |= codes
+            selected: dict[object, list[Check]] = {}
+            for check in sorted(
+                registry.CHECKS, key=lambda check: (check.fallback, not check.errors, check.run.__module__)
+            ):
+                if check.codes & self._codes:
+                    selected.setdefault(check.when, []).append(check)
+            self._selected = selected
+
+    def _meet(self, path: str) -> None:
+        """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
+        if path not in self._paths:
+            self._paths.add(path)
+            self._select(self._reporter.codes_for(path))
+
+    def before(self, moment: Moment) -> None:
+        if isinstance(moment, Forward):
+            if moment.call.site is not None:
+                self._meet(moment.call.site[0].co_filename)
+            if moment.call.function.counts:
+                for watch in self._reporter.watches:
+                    watch.calls += 1
+        self._notice("before", moment)
+
+    def after(self, moment: Moment) -> Exception | None:
+        if isinstance(moment, FirstSight):
+            paths = {moment.function.forward.path, moment.function.backward.path}
+            for path in paths:
+                # The class may come of a file that was edited and loaded again.
+                linecache.checkcache(path)
+                self._meet(path)
+            if moment.function.counts:
+                self._reporter.count(moment.function.identity, paths)
+        return self._notice("after", moment)
+
+    def _notice(self, when: str, moment: Moment) -> Exception | None:
+        call = moment.call if isinstance(moment, InCall) else None
+        quiet = call is not None and call.quiet
+        for check in self._selected.get((when, type(moment)), ()):
+            if quiet and not check.errors:
+                continue
+            try:
+                for suspicion in check.run(moment) or ():
+                    if suspicion.error:
+                        # torch is about to raise, so nothing else about this moment matters.
+                        return self._foresee(check, suspicion, recording=call is not None and call.recording)
+                    key = (check.run, call and call.function.key, suspicion.key)
+                    self._reporter.suspect(key, partial(_declared, check, suspicion.explain))
+            except Exception as fault:
+                self._absorb(fault)
+        return None
+
+    def _foresee(self, check: Check, suspicion: Suspicion, recording: bool) -> Exception | None:
+        error = _rehearse(suspicion, recording)
+        if error and (replacement := self._reporter.error(_declared(check, suspicion.explain), error)):
+            return replacement
+        self._waiting.append((check, suspicion._replace(mistake=None)))
+        return None
+
+    def raised(self, moment: Moment, error: BaseException) -> Exception | None:
+        if not isinstance(error, Exception) or not _is_open(error):
+            return None
+        if isinstance(moment, Forward | Derivative):
+            return self._raised_in_method(moment, error)
+        escaped = Escaped(error)
+        found = self._first(("raised", type(moment)), escaped, moment, escaped) or self._foreseen(escaped)
+        return self._reporter.error(found, error)
+
+    def _raised_in_method(self, moment: Forward | Derivative, error: Exception) -> Exception | None:
+        if isinstance(moment, Forward):
+            name, given = "setup" if moment.in_setup else "forward", moment.args
+        else:
+            name, given = "jvp" if isinstance(moment, Jvp) else "backward", tuple(moment.grads)
+        call = moment.call
+        raised = Raised(error, call, moment.ctx, getattr(call.function, name), given)
+        # An error from a Function within this one was no fault of this, unless in what that was given.
+        found = self._first("inner" if self._reporter.has_met(error) else name, raised, raised)
+        if replacement := self._reporter.error(found, error):
+            return replacement
+        where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))
+        self._reporter.note(error, f"autograd_lint: raised in {raised.method.title}{where}")
+        return None
+
+    def escaped(self, error: Exception) -> Exception | None:
+        """An exception is leaving `debug()`, a program or a test."""
+        if not _is_open(error):
+            return None
+        escaped = Escaped(error)
+        found = self._foreseen(escaped)
+        if found is None and escaped.deepest is not None:
+            found = self._first("escaping", escaped, escaped)
+        return self._reporter.error(found, error)
+
+    def _foreseen(self, escaped: Escaped) -> Finding | None:
+        for check, suspicion in reversed(self._waiting.copy()):
+            if re.search(suspicion.error, escaped.text):
+                self._waiting.remove((check, suspicion))
+                return _declared(check, suspicion.explain)
+        return None
+
+    def _first(self, when: object, escaped: Escaped, *arguments: object) -> Finding | None:
+        if escaped.deepest_site is not None:
+            self._meet(escaped.deepest_site[0].co_filename)
+        for check in self._selected.get(when, ()):
+            try:
+                if found := _declared(check, partial(check.run, *arguments)):
+                    return found
+            except Exception as fault:
+                self._absorb(fault)
+        return None
+
+
+def _is_open(error: Exception) -> bool:
+    """Whether it may need explaining."""
+    return not isinstance(error, AutogradError | AutogradWarning) and not ends_a_recomputation(error)
+
+
+def _declared(check: Check, explain: Callable[[], Finding | None]) -> Finding | None:
+    found = explain()
+    assert found is None or found.code in check.codes, f"{check.run.__name__} has not declared {found and found.code}"
+    return found
+
+
+class _Rehearsal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, mistake: Callable[[Any], None]) -> torch.Tensor:
+        mistake(ctx)
+        return x.clone()
+
+
+def _rehearse(suspicion: Suspicion, recording: bool) -> Exception | None:
+    """The error that torch gives for a mistake, provoked at once so that the diagnosis can come from apply itself."""
+    if suspicion.mistake is None:
+        return None
+    try:
+        with torch.set_grad_enabled(recording):
+            _Rehearsal.apply(torch.zeros(1, device="cpu", requires_grad=True), suspicion.mistake)  # type: ignore[no-untyped-call]
+    except (TypeError, RuntimeError) as error:
+        return error.with_traceback(None) if re.search(suspicion.error, str(error)) else None
+    return None

@@ -1,0 +1,86 @@
+"""A check declares its codes, and when it runs, with one of these decorators. Any file of this folder may hold one."""
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.findings import Finding
+from autograd_lint.runtime.capture.moments import Moment
+from autograd_lint.runtime.checks.raised import Raised
+
+M = TypeVar("M", bound=Moment)
+T = TypeVar("T")
+# "inner": any of them, for an error that has come out of another Function within it.
+MethodName = Literal["forward", "setup", "backward", "jvp", "inner"]
+DERIVATIVES: tuple[MethodName, ...] = ("backward", "jvp")
+METHODS: tuple[MethodName, ...] = ("forward", "setup", *DERIVATIVES)
+
+
+class Suspicion(NamedTuple):
+    """What a check has noticed. Explaining it may read source, so that is done once for each Function and key."""
+
+    # It gives None if, on a closer look, there is no fault.
+    explain: Callable[[], Finding | None]
+    key: Hashable = None
+    # If set, it is kept, and reported only when torch raises an error that says this. `explain` may hold no tensor.
+    error: str = ""
+    # Makes the same mistake on another ctx, so that torch's error can be had at once.
+    mistake: Callable[[Any], None] | None = None
+
+
+class Check(NamedTuple):
+    codes: frozenset[str]
+    when: object
+    run: Callable[..., Any]
+    # Whether it also looks at the calls whose silent faults nobody wants to hear of, since it foresees an error.
+    errors: bool = False
+    # Whether it is asked only after the more particular checks.
+    fallback: bool = False
+
+
+CHECKS: list[Check] = []
+Notices = Callable[[M], Iterable[Suspicion] | None]
+Explains = Callable[[M, Escaped], Finding | None]
+
+
+def _register(codes: tuple[str, ...], whens: Iterable[object], **options: bool) -> Callable[[T], T]:
+    def register(run: Any) -> Any:
+        CHECKS.extend(Check(frozenset(codes), when, run, **options) for when in whens)
+        return run
+
+    return register
+
+
+def before(moment: type[M], *codes: str) -> Callable[[Notices[M]], Notices[M]]:
+    return _register(codes, [("before", moment)])
+
+
+def after(moment: type[M], *codes: str, errors: bool = False) -> Callable[[Notices[M]], Notices[M]]:
+    return _register(codes, [("after", moment)], errors=errors)
+
+
+def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M]]:
+    """A Pass or a Gradcheck has raised. Of the checks of one error, the first with a finding is heard."""
+    return _register(codes, [("raised", moment)])
+
+
+def error_in(
+    methods: Iterable[MethodName], *codes: str, fallback: bool = False
+) -> Callable[[Callable[[Raised], Finding | None]], Callable[[Raised], Finding | None]]:
+    return _register(codes, methods, fallback=fallback)
+
+
+def error_escaping(*codes: str) -> Callable[[Callable[[Escaped], Finding | None]], Callable[[Escaped], Finding | None]]:
+    """An error from the user's own code is leaving `debug()`, a program or a test."""
+    return _register(codes, ["escaping"])
+
+
+_remembered: Any = cache(lambda kind: kind())
+forget = _remembered.cache_clear
+
+
+def remembered(kind: type[T]) -> T:
+    """The one instance of a class in which checks keep things between moments, until the debug mode starts anew."""
+    found: T = _remembered(kind)
+    return found

@@ -1,0 +1,112 @@
+"""What a torch.func transform needs of a Function, and does not get."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torch.autograd import Function
+
+from autograd_lint.evidence import spots
+from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.diagnosis import Spot, finding
+from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.findings import Finding
+from autograd_lint.rules.wording import Wording
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.moments import Forward
+from autograd_lint.runtime.checks.escaped_errors import called, functions_in
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_escaping, error_in
+from autograd_lint.tensors.containers import tensors_inside
+from autograd_lint.tensors.predicates import PLAIN, is_tensor
+from autograd_lint.torch_compat import internals
+
+# What torch says when vmap meets an operation that it cannot batch.
+_UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]annot access (data pointer|storage)"
+
+
+@error_escaping("AGL312")
+def no_setup_context(escaped: Escaped) -> Finding | None:
+    if not escaped.says("it must override the setup_context", RuntimeError):
+        return None
+    for _, function in functions_in(escaped):
+        if function.is_operator:
+            message = (
+                f"{function.name} is differentiated under a torch.func transform, which cannot use a formula that "
+                "was given to register_autograd, whatever its setup_context"
+            )
+            advice = (
+                "call the operator from the forward of an autograd.Function that has a setup_context and this "
+                "backward, and apply that; or use `torch.autograd.grad`"
+            )
+            places = [*spots.at(escaped.deepest_site), *spots.definition(function.backward, "its formula")]
+            return finding("AGL312", message, places, advice)
+        if not function.has_setup:
+            message = f"{function.name} is used under a torch.func transform, which needs a setup_context"
+            advice = "let forward take only the inputs, and fill ctx in `setup_context(ctx, inputs, output)`"
+            places = [*spots.definition(function.forward), *spots.class_line(function.forward, "no setup_context")]
+            return finding("AGL312", message, [*places, *called(escaped, function)], advice)
+    return None
+
+
+@error_escaping("AGL312")
+def no_vmap_rule(escaped: Escaped) -> Finding | None:
+    unbindable = escaped.says(r"\.vmap\(\) (takes|missing)", TypeError)
+    if not unbindable and not escaped.says(
+        "You tried to vmap over|vmap staticmethod|with vmap, you must", RuntimeError
+    ):
+        return None
+    for cls, function in functions_in(escaped):
+        forward = function.forward
+        rule = spots.class_member(cls, "vmap", "its vmap rule") if cls.vmap is not Function.vmap else []
+        if rule and cls.generate_vmap_rule:
+            problem, advice = "has both generate_vmap_rule and a vmap of its own", "keep one of them"
+        elif unbindable:
+            problem = "has a vmap whose parameters do not fit"
+            advice = f"write `def vmap({', '.join(['info', 'in_dims', *forward.parameters])})`"
+        elif rule:
+            problem, advice = "has a vmap that does not return what torch needs", "return `(output, out_dims)`"
+        else:
+            problem = "is used under vmap, but has no rule for it"
+            advice = "set `generate_vmap_rule = True` if it uses only torch operations; otherwise define `vmap`"
+        places = [*_generating(forward), *rule, *spots.class_line(forward), *spots.definition(forward)]
+        return finding("AGL312", f"{function.name} {problem}", [*places, *called(escaped, function)], advice)
+    return None
+
+
+@error_in(["forward", *DERIVATIVES], "AGL312")
+def unbatchable(raised: Raised) -> Finding | None:
+    call, method = raised.call, raised.method
+    if not raised.says(_UNBATCHABLE, RuntimeError):
+        return None
+    if call.function.origin == "vmapped":
+        return _generated_rule(call, raised.deepest_site)
+    wrapped = any(is_tensor(given) and internals.is_transformed(given) for given in raised.given)
+    if not raised.failure or method is call.function.forward or not wrapped:
+        return None
+    message = f"{method.title} is given tensors that a transform has wrapped, and does what cannot work on those"
+    advice = "use torch operations only; or move this work into a Function of its own, with a vmap rule, and apply that"
+    return call.finding(Wording("AGL312", message, advice), *raised.failed_within())
+
+
+@after(Forward, "AGL312", errors=True)
+def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
+    if forward.call.function.origin == "vmapped":
+        wrappers = [output for output in forward.outputs if is_tensor(output) and type(output) not in PLAIN]
+        if any(internals.is_batched(inner) for wrapper in wrappers for _, inner in tensors_inside(wrapper)):
+            yield Suspicion(partial(_generated_rule, forward.call, None), error=_UNBATCHABLE)
+
+
+def _generating(forward: Method) -> list[Spot]:
+    return spots.in_class(forward, r"generate_vmap_rule\s*[:=]")
+
+
+def _generated_rule(call: Call, failed: Site | None) -> Finding:
+    """With no line that failed, forward has returned a wrapper around one of vmap's batched tensors."""
+    forward = call.function.forward
+    reason = "it does what cannot be batched" if failed else "it keeps a batched tensor inside a tensor subclass"
+    advice = "define `vmap(info, in_dims, ...)` in its place" + ("" if failed else "; or use `autograd_lint.wrap`")
+    places = _generating(forward) or spots.definition(forward)
+    places += spots.at(failed, "it fails here") or spots.returns(forward, "returned here")[:1]
+    message = f"generate_vmap_rule cannot work for {call.function.name}: {reason}"
+    return call.finding(Wording("AGL312", message, advice), *places)

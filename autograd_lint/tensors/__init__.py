@@ -1,0 +1,1 @@
+"""Looking at tensors, at what holds them and at their graphs, without disturbing any."""

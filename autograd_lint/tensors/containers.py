@@ -1,0 +1,136 @@
+"""What counts as a container, and the search for tensors inside one. None of an object's own code is run."""
+
+import dataclasses
+import gc
+from collections import UserDict, UserList, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from types import FunctionType, GeneratorType, MappingProxyType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ParameterDict, ParameterList
+
+from autograd_lint.tensors.predicates import ATOMS, PLAIN_OR_ATOM, is_tensor, is_tensor_like
+from autograd_lint.torch_compat.internals import own_tensors
+
+Form = Literal["sequence", "mapping", "record"]
+# These can be searched, though no like one can be built around other tensors.
+_UNORDERED: tuple[type, ...] = (set, frozenset, type({}.values()))
+_ITERABLES: tuple[type, ...] = (list, tuple, deque, *_UNORDERED)
+# How far a search goes, so that a huge or cyclic container, or a table of numbers, costs little.
+_DEPTH, _WIDTH, _TOTAL, _ROWS_OF_NUMBERS = 6, 512, 2048, 4
+
+
+def form_of(cls: type) -> Form | None:
+    """For a container that can be taken apart and built again."""
+    if issubclass(cls, ParameterList | ParameterDict):
+        return "sequence" if issubclass(cls, ParameterList) else "mapping"
+    if issubclass(cls, Tensor | Module | torch.Size):
+        return None
+    if dataclasses.is_dataclass(cls) or issubclass(cls, SimpleNamespace):
+        return "record"
+    if issubclass(cls, dict | UserDict | MappingProxyType):
+        return "mapping"
+    return "sequence" if issubclass(cls, list | tuple | deque | UserList) else None
+
+
+def is_container(value: object) -> bool:
+    return form_of(type(value)) is not None or issubclass(type(value), _UNORDERED) or _is_parameters(value)
+
+
+def _is_parameters(value: object) -> bool:
+    """Whether it is `module.parameters()`, the one generator that can be looked into without using it up."""
+    return type(value) is GeneratorType and value.gi_code is Module.parameters.__code__
+
+
+def step_to(cls: type, form: Form | None, key: Any) -> str:
+    """What leads to an entry in source code: `[0]`, `['a']` or `.a`."""
+    if form == "sequence" and key < len(fields := getattr(cls, "_fields", ())):
+        return f".{fields[key]}"
+    if form == "record":
+        return f"[{key}]" if key.isdecimal() else f".{key}"
+    return f"[{key!r}]" if type(key) in ATOMS else "[...]"
+
+
+def attribute_of(path: str) -> str:
+    """`inputs` of `inputs[0]`."""
+    return path.replace("[", ".").partition(".")[0]
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """An object's own attributes, read without running its `__getattr__`."""
+    found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
+    for base in type(value).__mro__:
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if isinstance(slot, MemberDescriptorType):
+                    with suppress(AttributeError):
+                        found[name] = slot.__get__(value)
+    return found
+
+
+def _entries(value: Any) -> tuple[Form, Iterable[tuple[Any, Any]]]:
+    cls = type(value)
+    if issubclass(cls, UserDict | UserList):
+        return _entries(value.data)
+    if cls is MappingProxyType:
+        return _entries(gc.get_referents(value)[0])
+    if _is_parameters(value):
+        return "sequence", enumerate(Module.parameters(value.gi_frame.f_locals["self"]) if value.gi_frame else ())
+    if issubclass(cls, dict):
+        return "mapping", dict.items(value)
+    if issubclass(cls, _ITERABLES):
+        builtin: Any = next(base for base in _ITERABLES if issubclass(cls, base))
+        return "sequence", enumerate(builtin.__iter__(value))
+    found = {} if issubclass(cls, type | FunctionType | ModuleType) else attributes_of(value)
+    if issubclass(cls, Module):
+        found = {name: entry for name, entry in found.items() if is_tensor(entry)} | own_tensors(value)
+    return "record", found.items()
+
+
+def members(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """What any object holds directly, but for numbers and the like, each with the source text that leads to it."""
+    form, entries = _entries(value)
+    # A list, since another thread may edit the container meanwhile.
+    for key, entry in list(islice(entries, _WIDTH)):
+        if type(entry) not in ATOMS:
+            yield path + step_to(type(value), form, key), entry
+
+
+def contents(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves below a container or a Tensor-like, with their paths. Anything else is its own leaf."""
+    waiting: list[Iterator[tuple[str, Any]]] = [iter([(path, value)])]
+    seen = rows = 0
+    while waiting and seen < _TOTAL and rows < _ROWS_OF_NUMBERS:
+        if (entry := next(waiting[-1], None)) is None:
+            waiting.pop()
+            continue
+        path, value = entry
+        seen += 1
+        if type(value) in PLAIN_OR_ATOM or not (is_container(value) or is_tensor_like(value)):
+            yield path, value
+        elif type(value) in (list, tuple) and len(value) > 8 and ATOMS.issuperset(map(type, value[:_WIDTH])):
+            rows += 1
+        elif len(waiting) <= _DEPTH:
+            waiting.append(members(value, path))
+
+
+def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:
+    if type(value) in PLAIN_OR_ATOM:
+        return [(path, value)] if isinstance(value, Tensor) else []
+    return [(where, leaf) for where, leaf in contents(value, path) if is_tensor(leaf)]
+
+
+def tensors_inside(value: object) -> list[tuple[str, Tensor]]:
+    """At any depth of a container; one level down in any other object, a tensor subclass included."""
+    if is_container(value) or is_tensor_like(value):
+        return tensors_in(value)
+    return [(path, member) for path, member in members(value) if is_tensor(member)]
+
+
+def kept_on(ctx: Any) -> dict[str, Tensor]:
+    """The tensors among the attributes of ctx, by their paths from ctx."""
+    return {path: tensor for name, value in vars(ctx).items() for path, tensor in tensors_in(value, name)}

@@ -1,0 +1,97 @@
+"""How torch calls a Function, and the classes that it generates around the user's code."""
+
+from contextlib import suppress
+from types import FunctionType
+from typing import Any, Literal, NamedTuple
+
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+# plain: a class that the user wrote. operator: made by torch.library; with lists, it flattens them.
+# transformed and vmapped: made by torch.func around a plain one.
+Origin = Literal["plain", "operator", "operator with lists", "transformed", "vmapped"]
+ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
+
+
+class Operator(NamedTuple):
+    name: str
+    # Its positional ones.
+    arguments: tuple[str, ...]
+    # Its forward, setup_context and backward, each of which may be None.
+    methods: dict[str, Any]
+    takes_lists: bool
+
+
+def class_of(ctx: Any) -> Any:
+    return ctx._forward_cls
+
+
+def has_setup_context(cls: Any) -> bool:
+    return cls.setup_context is not Function.setup_context
+
+
+def is_boxed(cls: Any) -> bool:
+    """Whether backward is given its gradients in one list, which it may empty as it goes."""
+    return getattr(cls, "boxed_grads_call", False) and hasattr(Function, "boxed_grads_call")
+
+
+def is_once_differentiable(function: Any) -> bool:
+    while function is not None:
+        if getattr(function, "__code__", None) is ONCE_DIFFERENTIABLE:
+            return True
+        function = getattr(function, "__wrapped__", None)
+    return False
+
+
+def ends_a_recomputation(error: BaseException) -> bool:
+    """Checkpointing does so by raising, in a program that is quite correct."""
+    return type(error).__name__ == "_StopRecomputationError"
+
+
+def closure_of(function: object) -> dict[str, Any]:
+    if not isinstance(function, FunctionType):
+        return {}
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def operator_behind(cls: Any) -> Operator | None:
+    generated = closure_of(cls.forward)
+    takes_lists = "orig_forward" in generated
+    if takes_lists:
+        generated = closure_of(generated["orig_forward"])
+    if "info" not in generated or "op" not in generated:
+        return None
+    info, schema = generated["info"], generated["op"]._schema
+    methods = {
+        "forward": getattr(info, "_init_fn", None),
+        "setup_context": info._setup_context_fn,
+        "backward": info._backward_fn,
+    }
+    arguments = tuple(argument.name for argument in schema.arguments if not argument.kwarg_only)
+    return Operator(schema.name, arguments, methods, takes_lists)
+
+
+def backward_of(cls: Any, origin: Origin) -> Any:
+    """The class's own, or the formula that an operator has now."""
+    backward = cls.backward
+    if origin == "operator with lists":
+        backward = closure_of(backward)["orig_backward"]
+    return closure_of(backward)["info"]._backward_fn if origin.startswith("operator") else backward
+
+
+def unflattened_count(ctx: Any) -> int:
+    """How many arguments an operator with lists was given."""
+    return int(ctx._pt_metadata.input_spec.num_children - 1)
+
+
+def untransformed(cls: Any) -> tuple[Any, Origin]:
+    """The class that torch.func has generated this one from."""
+    origin: Origin = "plain"
+    while inner := closure_of(cls.forward).get("autograd_function"):
+        origin = "vmapped" if origin == "vmapped" or "in_dims" in closure_of(cls.forward) else "transformed"
+        cls = inner
+    return cls, origin

@@ -1,0 +1,69 @@
+"""What tensors and the nodes of their graphs keep to themselves."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_C: Any = torch._C
+_NEEDS_RECLAIMING = torch.__version__ < "2.10"
+
+
+def version(tensor: Tensor) -> int | None:
+    """A count of in-place edits. An inference tensor has none."""
+    try:
+        return tensor._version
+    except RuntimeError:
+        return None
+
+
+def address(tensor: Tensor) -> int:
+    """Of the C++ tensor, which `swap_tensors` exchanges under a Python object."""
+    return tensor._cdata
+
+
+def root_of(tensor: Tensor) -> Tensor:
+    """The tensor that it is a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def reclaim(tensor: Any) -> None:
+    """Older torch must be told that Python owns a tensor again when it comes out of a weak reference."""
+    if _NEEDS_RECLAIMING:
+        tensor._fix_weakref()
+
+
+def have_one_storage(first: Tensor, second: Tensor) -> bool:
+    return bool(_C._has_storage(first) and _C._has_storage(second) and _C._is_alias_of(first, second))
+
+
+def is_batched(tensor: Tensor) -> bool:
+    return bool(_C._functorch.is_batchedtensor(tensor))
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether torch.func, or the older vmap of `is_grads_batched`, has wrapped it."""
+    return bool(_C._functorch.is_functorch_wrapped_tensor(tensor) or "Batched" in _C._dispatch_key_set(tensor))
+
+
+def without_subclass(tensor: Tensor) -> Tensor:
+    """A plain tensor on a subclass's own storage."""
+    with _C._DisableTorchDispatch():
+        return Tensor._make_subclass(Tensor, tensor)
+
+
+def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
+    return {**module._parameters, **module._buffers}
+
+
+def serial_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def is_wanted(node: Any) -> bool:
+    """Whether the pass under way has a use for the gradient that flows into a node."""
+    try:
+        return bool(_C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It refuses a leaf that autograd.grad was asked for, and a backward that is called by hand.
+        return True

@@ -1,0 +1,60 @@
+"""torch's modes on the current thread, and keeping this package's code out of them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+import torch
+
+_C: Any = torch._C
+_frames = _C._dynamo.eval_frame
+_HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"
+
+set_compiler: Callable[[Any], Any] = _frames.set_eval_frame
+without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
+with_torch_function: Callable[[], Any] = _C._EnableTorchFunction
+is_in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+# A decorator that does not load dynamo until the function is called.
+uncompiled: Callable[[Any], Any] = vars(torch)["_disable_dynamo"]
+
+
+class _Suspension(threading.local):
+    active = False
+
+
+suspension = _Suspension()
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Leave unwatched what this thread applies meanwhile, and its backward on whichever thread that runs."""
+    before, suspension.active = suspension.active, True
+    try:
+        yield
+    finally:
+        suspension.active = before
+
+
+def is_autocasting() -> bool:
+    # torch's own test leaves MPS out.
+    return bool(_C._is_any_autocast_enabled()) or (_HAS_MPS_AUTOCAST and torch.is_autocast_enabled("mps"))
+
+
+def is_dispatch_mode_on() -> bool:
+    return bool(_C._len_torch_dispatch_stack())
+
+
+def hide_from_dynamo(*owners: Any) -> None:
+    """After a graph break dynamo would compile these functions and classes. It still compiles what they call."""
+    members = [member for owner in owners for member in (vars(owner).values() if isinstance(owner, type) else [owner])]
+    waiting = [member.__code__ for member in members if hasattr(member, "__code__")]
+    while waiting:
+        code = waiting.pop()
+        waiting += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        if hasattr(_frames, "set_code_exec_strategy"):
+            actions = _frames._FrameAction
+            _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+        else:
+            _frames.skip_code(code)
