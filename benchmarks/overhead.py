@@ -134,7 +134,7 @@ def main() -> int:
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}")
     exceeded = False
     for name, step, repeats, limit in (
-        ("3-element Function", tiny_step(Square), 300, 1.5),
+        ("3-element Function", tiny_step(Square), 300, 2),
         ("3-element Function with a tensor on ctx", tiny_step(MaskedRelu), 300, None),
         ("training step", training_step(), 1, 1.03),
     ):

@@ -49,6 +49,15 @@ class Method:
     def names(self) -> frozenset[str]:
         return bytecode.names_in(self.code)
 
+    @cached_property
+    def names_data(self) -> bool:
+        return "data" in self.names
+
+    @cached_property
+    def binds_saved(self) -> dict[str, bytecode.Site]:
+        """The names that it binds to all of `ctx.saved_tensors`, and where."""
+        return bytecode.bound_whole(self.code, "saved_tensors")
+
     @property
     def ctx_name(self) -> str:
         known = self.ctx_index is not None and self.ctx_index < self.code.co_argcount
@@ -73,6 +82,10 @@ class Method:
         if entries is None or not all(entry[1:-1].isdecimal() for entry in entries):
             return None
         return None if f"[{index - len(self.parameters)}]" in entries else frozenset()
+
+    @cached_property
+    def may_ignore_an_argument(self) -> bool:
+        return frozenset() in self._parts_read or self._parts_read[-1] is not None
 
     def reads(self, index: int) -> bool:
         """Whether it may read the value of a positional argument."""

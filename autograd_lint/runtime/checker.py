@@ -41,7 +41,8 @@ class Checker(Observer):
         self._codes: frozenset[str] = frozenset()
         self._selected: dict[object, list[Check]] = {}
         self._select(reporter.settings.codes)
-        registry.forget()
+        for memory in registry.MEMORIES:
+            memory.clear()
 
     def _select(self, codes: frozenset[str]) -> None:
         if not codes <= self._codes:
@@ -61,16 +62,20 @@ class Checker(Observer):
             self._select(self._reporter.codes_for(path))
 
     def before(self, moment: Moment) -> None:
-        if isinstance(moment, Forward):
-            if moment.call.site is not None:
-                self._meet(moment.call.site[0].co_filename)
+        if type(moment) is Forward:
+            if (site := moment.call.site) is not None and site[0].co_filename not in self._paths:
+                self._meet(site[0].co_filename)
             if moment.call.function.counts:
                 for watch in self._reporter.watches:
                     watch.calls += 1
-        self._notice("before", moment)
+        for check in self._selected.get(("before", type(moment)), ()):
+            try:
+                check.run(moment)
+            except Exception as fault:
+                self._absorb(fault)
 
     def after(self, moment: Moment) -> Exception | None:
-        if isinstance(moment, FirstSight):
+        if type(moment) is FirstSight:
             paths = {moment.function.forward.path, moment.function.backward.path}
             for path in paths:
                 # The class may come of a file that was edited and loaded again.
@@ -78,13 +83,10 @@ class Checker(Observer):
                 self._meet(path)
             if moment.function.counts:
                 self._reporter.count(moment.function.identity, paths)
-        return self._notice("after", moment)
-
-    def _notice(self, when: str, moment: Moment) -> Exception | None:
         call = moment.call if isinstance(moment, InCall) else None
         quiet = call is not None and call.quiet
-        for check in self._selected.get((when, type(moment)), ()):
-            if quiet and not check.errors:
+        for check in self._selected.get(type(moment), ()):
+            if (check.needs is not None and not check.needs(moment)) or (quiet and not check.errors):
                 continue
             try:
                 for suspicion in check.run(moment) or ():

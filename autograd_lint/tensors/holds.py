@@ -4,7 +4,7 @@ import weakref
 
 from torch import Tensor
 
-from autograd_lint.torch_compat.internals import address, reclaim, version
+from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, reclaim, version
 
 
 class Hold(weakref.ref[Tensor]):
@@ -20,7 +20,8 @@ class Hold(weakref.ref[Tensor]):
         """None if it is gone, or has been swapped for another."""
         if (tensor := self()) is None:
             return None
-        reclaim(tensor)
+        if NEEDS_RECLAIMING:
+            reclaim(tensor)
         return tensor if address(tensor) == self._address else None
 
     def edited(self) -> Tensor | None:

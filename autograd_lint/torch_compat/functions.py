@@ -1,6 +1,7 @@
 """How torch calls a Function, and the classes that it generates around the user's code."""
 
 from contextlib import suppress
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,9 @@ from torch.autograd.function import once_differentiable
 Origin = Literal["plain", "operator", "operator with lists", "transformed", "vmapped"]
 ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
 
+# The Function that a ctx belongs to.
+class_of = attrgetter("_forward_cls")
+
 
 class Operator(NamedTuple):
     name: str
@@ -20,10 +24,6 @@ class Operator(NamedTuple):
     # Its forward, setup_context and backward, each of which may be None.
     methods: dict[str, Any]
     takes_lists: bool
-
-
-def class_of(ctx: Any) -> Any:
-    return ctx._forward_cls
 
 
 def has_setup_context(cls: Any) -> bool:

@@ -1,25 +1,37 @@
 """What tensors and the nodes of their graphs keep to themselves."""
 
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _C: Any = torch._C
-_NEEDS_RECLAIMING = torch.__version__ < "2.10"
+# Older torch must be told that Python owns a tensor again when it comes out of a weak reference.
+NEEDS_RECLAIMING = torch.__version__ < "2.10"
+
+
+# Of the C++ tensor, which `swap_tensors` exchanges under a Python object.
+address: Callable[[Tensor], int] = attrgetter("_cdata")
+
+
+def versions(values: Iterable[Any]) -> list[int | None]:
+    """Each tensor's count of in-place edits. None for an inference tensor, and for what is no tensor."""
+    found: list[int | None] = []
+    for value in values:
+        try:
+            found.append(value._version if type(value) is Tensor or issubclass(type(value), Tensor) else None)
+        except RuntimeError:
+            found.append(None)
+    return found
 
 
 def version(tensor: Tensor) -> int | None:
-    """A count of in-place edits. An inference tensor has none."""
     try:
         return tensor._version
     except RuntimeError:
         return None
-
-
-def address(tensor: Tensor) -> int:
-    """Of the C++ tensor, which `swap_tensors` exchanges under a Python object."""
-    return tensor._cdata
 
 
 def root_of(tensor: Tensor) -> Tensor:
@@ -28,9 +40,7 @@ def root_of(tensor: Tensor) -> Tensor:
 
 
 def reclaim(tensor: Any) -> None:
-    """Older torch must be told that Python owns a tensor again when it comes out of a weak reference."""
-    if _NEEDS_RECLAIMING:
-        tensor._fix_weakref()
+    tensor._fix_weakref()
 
 
 def have_one_storage(first: Tensor, second: Tensor) -> bool:

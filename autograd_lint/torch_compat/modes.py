@@ -10,7 +10,7 @@ import torch
 
 _C: Any = torch._C
 _frames = _C._dynamo.eval_frame
-_HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"
+_HAS_MPS_AUTOCAST = torch.__version__ >= "2.5" and torch.backends.mps.is_built()
 
 set_compiler: Callable[[Any], Any] = _frames.set_eval_frame
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -22,33 +22,23 @@ from autograd_lint.torch_compat.modes import hide_from_dynamo, suspension
 
 _C: Any = torch._C
 _ABSENT = object()
-_PASS_PARAMETERS = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs", "unreachable", "accumulate_grad")
 Wrap = Callable[[Any], Any]
-
-
-def pass_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool, bool, Any, bool]:
-    """Of a run of the engine: its roots, whether it keeps and creates a graph, its targets, whether it accumulates."""
-    given = dict(zip(_PASS_PARAMETERS, args, strict=False)) | kwargs
-    targets, accumulates = given.get("inputs") or (), given.get("accumulate_grad", False)
-    return given["tensors"], given["keep_graph"], given["create_graph"], targets, accumulates
 
 
 def class_attribute(name: str, cls: Any) -> Any:
     """What `getattr(cls, name)` gives without the property on the metaclass."""
     for base in cls.__mro__:
         if (found := base.__dict__.get(name, _ABSENT)) is not _ABSENT:
+            if type(found) is staticmethod:
+                return found.__func__
             bind = getattr(type(found), "__get__", None)
             return found if bind is None else bind(found, None, cls)
     raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
 
 
-def _instruction(frame: FrameType | None) -> object:
-    return frame and (id(frame), frame.f_lasti)
-
-
 class _Thread(threading.local):
-    # The ctx that has just been made, by which instruction of which frame, and whether gradients were on.
-    starting: tuple[weakref.ref[Any], object, bool] | None = None
+    # The ctx that has just been made, in which frame, by which instruction, and whether gradients were on.
+    starting: tuple[weakref.ref[Any], int, object, bool] | None = None
     # Whether the pass that is about to reach the engine is wrapped already.
     passing = False
     # Answers the next lookup of setup_context, and no other.
@@ -72,7 +62,7 @@ class Patches:
         self._on_change = on_change
         self._replaced: list[tuple[Any, str, object]] = []
         self._lock = threading.RLock()
-        hide_from_dynamo(Patches, _Thread, class_attribute, _instruction)
+        hide_from_dynamo(Patches, _Thread, class_attribute)
 
     def put(self, owner: Any, name: str, value: object) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
@@ -99,15 +89,19 @@ class Patches:
             if suspension.active:
                 on_suspended(ctx)
             else:
-                thread.starting = (weakref.ref(ctx), _instruction(sys._getframe().f_back), torch.is_grad_enabled())
+                caller = sys._getframe().f_back
+                thread.starting = (weakref.ref(ctx), id(caller), caller and caller.f_lasti, torch.is_grad_enabled())
 
         def look_up(cls: Any) -> Any:
             real = class_attribute("forward", cls)
-            starting, thread.starting = thread.starting, None
-            # A program may make a ctx of its own. Only torch makes one and looks up forward in a single instruction.
-            if starting is None or starting[1] != _instruction(sys._getframe().f_back):
+            if (starting := thread.starting) is None:
                 return real
-            return partial(wrapper, real, cls, starting[0](), starting[2])
+            thread.starting, caller = None, sys._getframe().f_back
+            ctx, frame, instruction, grad_mode = starting
+            # A program may make a ctx of its own. Only torch makes one and looks up forward in a single instruction.
+            if frame != id(caller) or instruction != (caller and caller.f_lasti):
+                return real
+            return partial(wrapper, real, cls, ctx(), grad_mode)
 
         self.put(BackwardCFunction, "__init__", start)
         self._put_on_metaclass("forward", look_up)

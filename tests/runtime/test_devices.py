@@ -52,8 +52,9 @@ def test_no_value_is_copied_to_the_host(sim):
     assert (sim.counter("reads").value, codes(watch)) == (before, [])
 
 
-def test_autocast_is_seen_on_mps_too():
+def test_autocast_is_seen_on_mps_too(monkeypatch):
     needs_torch("2.5")
+    monkeypatch.setattr("autograd_lint.torch_compat.modes._HAS_MPS_AUTOCAST", True)
 
     class Mixed(Project):
         @staticmethod

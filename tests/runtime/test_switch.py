@@ -193,12 +193,10 @@ def broken(*args, **kwargs):
     "name",
     [
         "before_forward",
-        "ctx_called",
         "after_forward",
         "before_backward",
         "saved_read",
         "after_derivative",
-        "before_pass",
     ],
 )
 def test_a_fault_in_the_capture_is_owned_up_to_once_and_changes_nothing(monkeypatch, name):
@@ -226,10 +224,10 @@ def test_a_fault_in_a_diagnosis_leaves_torchs_own_error_even_if_warnings_are_err
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_check_that_crashes_costs_no_other(monkeypatch):
-    monkeypatch.setattr(edits, "_changed", broken)
+    monkeypatch.setattr(edits, "aliases", broken)
     with autograd_lint.debug() as watch:
         Dropout.apply(Shift.apply(leaf(), leaf()), {"rate": 0.3})[0].sum().backward()
-    assert ([found.code for found in watch.findings], len(watch.faults)) == (["AGL112"], 2)
+    assert ([found.code for found in watch.findings], len(watch.faults)) == (["AGL112"], 1)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -244,9 +242,9 @@ def test_a_crash_of_the_evaluator_is_shown_and_the_diagnosis_is_still_made(monke
 def test_only_selected_checks_run(monkeypatch, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nignore = ["AGL404", "AGL405"]\n')
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(edits, "_changed", broken)
+    monkeypatch.setattr(edits, "aliases", broken)
     with autograd_lint.debug() as watch:
-        square(leaf()).sum().backward()
+        Dropout.apply(leaf() * 1, {"rate": 0.3})
     assert codes(watch) == []
 
 

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
 
-# The dtype, device and shape of a tensor. None for what is no tensor.
-Metadata = tuple[Any, Any, Any] | None
+# The dtype and shape of a tensor. None for what is no tensor.
+Metadata = tuple[Any, Any] | None
 
 
-class Returned(NamedTuple):
+@dataclass(slots=True)
+class Returned:
     """What backward or jvp gave back, before torch validates it."""
 
     whole: type

@@ -47,7 +47,7 @@ class FunctionInfo:
         self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
-        self._backward_code = self._code_of_backward(cls)
+        self._backward_code = getattr(functions.backward_of(cls, origin), "__code__", None)
 
     def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> Method:
         bound = int(inspect.ismethod(methods.get(name)))
@@ -58,12 +58,10 @@ class FunctionInfo:
         defaults = len(function.__defaults__ or ())
         return Method(title, function.__code__, bound if takes_ctx else None, bound + takes_ctx, defaults)
 
-    def _code_of_backward(self, cls: Any) -> object:
-        return getattr(functions.backward_of(cls, self.origin), "__code__", None)
-
     def is_current(self, cls: Any) -> bool:
         """The class may have been given another backward."""
-        return self._backward_code is self._code_of_backward(cls)
+        backward = functions.backward_of(cls, self.origin) if self.is_operator else cls.backward
+        return self._backward_code is getattr(backward, "__code__", None)
 
     def parameter(self, index: int) -> str:
         """The name of an argument of apply, as the user counts them."""

@@ -9,14 +9,15 @@ import warnings
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
+from weakref import ref
 
 import torch
 from torch.autograd.function import BackwardCFunction
 
 from autograd_lint.evidence.paths import is_ours, is_plumbing, users_site
 from autograd_lint.rules.torch_names import CTX_FIELDS
-from autograd_lint.runtime.capture.call import keep_record, record_of
-from autograd_lint.runtime.capture.moments import Construction, Forward, Gradcheck, Moment
+from autograd_lint.runtime.capture.call import RECORDS, keep_record
+from autograd_lint.runtime.capture.moments import Construction, Forward, Gradcheck, Moment, Pass
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.torch_compat.modes import hide_from_dynamo, set_compiler, suspension, without_torch_function
@@ -31,7 +32,7 @@ class Hooks:
         self._capture = capture
         self._patches = Patches(capture.forget_functions)
         self.remove = self._patches.remove
-        hide_from_dynamo(Hooks, keep_record, record_of, users_site, is_ours, is_plumbing.__wrapped__)
+        hide_from_dynamo(Hooks, Pass, keep_record, users_site, is_ours, is_plumbing.__wrapped__)
 
     def install(self) -> None:
         patches = self._patches
@@ -60,12 +61,8 @@ class Hooks:
         finally:
             set_compiler(compiler)
 
-    def _ended(self, tell: Callable[..., Exception | None], *args: Any) -> None:
-        if (replacement := self.guarded(tell, *args)) is not None:
-            raise replacement
-
     def _raised(self, moment: Moment | None, error: BaseException) -> None:
-        if moment is not None and (replacement := self.guarded(self._capture.tell, "raised", moment, error)):
+        if moment is not None and (replacement := self.guarded(self._capture.end, moment, error)):
             raise replacement from error
         # A handler that prints the traceback is not to see the wrapper's frame.
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
@@ -81,10 +78,10 @@ class Hooks:
             raise
         if forward is not None:
             forward.output = output
-            if takes_ctx:
-                self._ended(self._capture.after_forward, forward)
-            else:
+            if not takes_ctx:
                 self._patches.wrap_next_setup(cls, partial(self._setup, forward))
+            elif replacement := self.guarded(self._capture.after_forward, forward):
+                raise replacement
         return output
 
     def _setup(self, forward: Forward, *given: Any) -> Any:
@@ -94,7 +91,8 @@ class Hooks:
         except BaseException as error:
             self._raised(forward, error)
             raise
-        self._ended(self._capture.after_forward, forward)
+        if replacement := self.guarded(self._capture.after_forward, forward):
+            raise replacement
         return result
 
     def _derivative(self, begin: str, boxed: bool, real: Any) -> Any:
@@ -108,7 +106,7 @@ class Hooks:
             else:
                 if running is not None:
                     running.result = result
-                    self._ended(self._capture.after_derivative, running)
+                    self.guarded(self._capture.after_derivative, running)
                 return result
             finally:
                 if running is not None:
@@ -122,11 +120,11 @@ class Hooks:
             if real is not unpacker:
                 # torch's own warning would name this frame.
                 warnings.warn("'saved_variables' is deprecated; use 'saved_tensors'", DeprecationWarning, stacklevel=2)
-            if (call := record_of(ctx)) is None or (running := call.running) is None:
+            if (call := RECORDS.get(ref(ctx))) is None or (running := call.running) is None:
                 return unpacker.__get__(ctx)
             # Under @nested, a proxy of ctx stands between.
             frame = sys._getframe(1 if call.layout is None else 2)
-            running.reads.append((frame.f_code, frame.f_lasti))
+            running.reads += ((frame.f_code, frame.f_lasti),)
             # The very tuple that torch made: pytree, for one, would not look inside a subclass of tuple.
             tensors = unpacker.__get__(ctx)
             self.guarded(self._capture.saved_read, running, tensors, frame)
@@ -135,22 +133,26 @@ class Hooks:
         return property(saved_tensors, real.__set__, real.__delete__)
 
     def _ctx_method(self, field: str, real: Any) -> Any:
+        name = real.__name__
+
         @wraps(real)
         def method(ctx: Any, *tensors: Any) -> Any:
-            if (call := record_of(ctx)) is not None:
-                earlier = getattr(ctx, field)
-                self.guarded(self._capture.ctx_called, call, real.__name__, earlier, tensors, sys._getframe(1))
+            if (call := RECORDS.get(ref(ctx))) is not None and (site := users_site(sys._getframe(1))) is not None:
+                if name in call.ctx_calls:
+                    self.guarded(self._capture.ctx_called_again, call, name, getattr(ctx, field), tensors, site)
+                call.ctx_calls[name] = site
             return real(ctx, *tensors)
 
         return method
 
     def _pass(self, real: Any) -> Any:
         """torch's complaints about what backward returned come out here."""
+        is_python = hasattr(real, "__code__")
 
         def run_backward(*args: Any, **kwargs: Any) -> Any:
-            run = None if suspension.active else self.guarded(self._capture.before_pass, args, kwargs, sys._getframe(1))
+            run = None if suspension.active else self.guarded(self._capture.begin, Pass(args, kwargs, sys._getframe(1)))
             try:
-                thread.passing = hasattr(real, "__code__")
+                thread.passing = is_python
                 result = real(*args, **kwargs)
             except BaseException as error:
                 self._raised(run, error)
@@ -159,7 +161,7 @@ class Hooks:
                 thread.passing = False
             if run is not None:
                 run.result = result
-                self._ended(self._capture.tell, "after", run)
+                self.guarded(self._capture.end, run)
             return result
 
         return run_backward
@@ -174,7 +176,7 @@ class Hooks:
                 self._raised(run, error)
                 raise
             if run is not None:
-                self._ended(self._capture.tell, "after", run)
+                self.guarded(self._capture.end, run)
             return verdict
 
         return helper

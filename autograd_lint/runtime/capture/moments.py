@@ -1,17 +1,19 @@
 """What observers are told of. A moment lasts no longer than its step of torch's, and so may hold tensors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from types import FrameType
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.paths import users_site
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.tensors.holds import Hold
-from autograd_lint.tensors.predicates import is_inexact
+from autograd_lint.tensors.predicates import is_inexact, is_tensor
+from autograd_lint.torch_compat.functions import class_of
 
 
 class Moment:
@@ -25,18 +27,12 @@ class Observer:
         """Of a Forward, Backward, Jvp or Pass. `after` or `raised` follows."""
 
     def after(self, moment: Moment) -> Exception | None:
-        """It returns an exception only to raise it where torch is about to raise its own."""
+        """For a Forward, it may return an exception to raise where torch is about to raise its own."""
         return None
 
     def raised(self, moment: Moment, error: BaseException) -> Exception | None:
         """It returns the exception to raise in place of this one, if any."""
         return None
-
-
-@dataclass
-class InCall(Moment):
-    call: Call
-    ctx: Any
 
 
 class Held(NamedTuple):
@@ -48,24 +44,40 @@ class Held(NamedTuple):
     trainable: bool
 
 
-@dataclass
-class Forward(InCall):
-    """forward, and then setup_context if there is one."""
+class InCall(Moment):
+    # The defaults live on the class, since most calls leave them as they are.
 
-    cls: Any
-    args: tuple[Any, ...]
-    grad_mode: bool
-    # From before forward, for a call with gradients on that is not quiet.
+    # The version of each argument or incoming gradient beforehand, and the positions of those that were then edited.
     versions: Sequence[int | None] = ()
+    edited: Sequence[int] = ()
+
+    def __init__(self, call: Call, ctx: Any, given: Sequence[Any]) -> None:
+        self.call = call
+        self.ctx = ctx
+        self.given = given
+
+
+class Forward(InCall):
+    """forward, and then setup_context if there is one. It is `given` the arguments of apply."""
+
+    # Whether the caller has gradients on.
+    grad_mode = False
+    # Whether an argument, or an output, is something that may hold tensors.
+    takes_objects = returns_objects = False
     held: Sequence[Held] = ()
-    in_setup: bool = False
+    in_setup = False
     output: Any = None
+    outputs: tuple[Any, ...] = ()
     # The tensors on ctx afterwards, by path.
-    kept: dict[str, Tensor] = field(default_factory=dict)
+    kept: Mapping[str, Tensor] = MappingProxyType({})
 
     @property
-    def outputs(self) -> tuple[Any, ...]:
-        return self.output if isinstance(self.output, tuple) else (self.output,)
+    def cls(self) -> Any:
+        return class_of(self.ctx)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(self.given)
 
     @property
     def differentiable(self) -> list[Tensor]:
@@ -74,17 +86,14 @@ class Forward(InCall):
         return [output for output in self.outputs if is_inexact(output) and id(output) not in constant]
 
 
-@dataclass
 class Derivative(InCall):
-    # The gradients or tangents. For a boxed backward, which frees them as it goes, holds on them.
-    given: Sequence[Any]
-    boxed: bool = False
-    # From before the method: of each, its version, and whether it had a history (None for no tensor).
-    versions: Sequence[int | None] = ()
-    histories: Sequence[bool | None] = ()
+    """It is `given` the gradients or tangents. A boxed backward frees them as it goes, so for that it has holds."""
+
+    # Of a boxed one: whether each gradient had a history.
+    boxed: Sequence[bool | None] | None = None
     # The saved tensors that it has read, by position, and those that were on ctx, by path.
-    lent: list[tuple[int | str, Hold]] = field(default_factory=list)
-    reads: list[Site] = field(default_factory=list)
+    lent: tuple[tuple[int | str, Hold], ...] = ()
+    reads: tuple[Site, ...] = ()
     # The method's own, if it has read saved_tensors. It holds only what the method has not let go of.
     frame: FrameType | None = None
     result: Any = None
@@ -94,34 +103,53 @@ class Derivative(InCall):
     @property
     def grads(self) -> Sequence[Any]:
         """Of a boxed backward, those that are still alive."""
-        return [None if hold is None else hold.get() for hold in self.given] if self.boxed else self.given
+        return self.given if self.boxed is None else [None if hold is None else hold.get() for hold in self.given]
+
+    @property
+    def histories(self) -> Sequence[bool | None]:
+        """Whether each gradient has a history. None for what is no tensor."""
+        return self.boxed or [grad.requires_grad if is_tensor(grad) else None for grad in self.given]
 
 
 class Jvp(Derivative):
     pass
 
 
-@dataclass
 class Backward(Derivative):
+    # Whether it ran with gradients on.
+    grad_mode = False
     # The entry for each input that requires a gradient. Empty if torch is about to reject the number or the types.
-    wanted: dict[int, Tensor | None] = field(default_factory=dict)
+    wanted: Mapping[int, Tensor | None] = MappingProxyType({})
+    # Those of them that are None, and those of integers.
+    absent: tuple[int, ...] = ()
+    integral: tuple[int, ...] = ()
 
 
-@dataclass
+def _argument(position: int, name: str) -> Any:
+    return property(lambda run: (run._args[position] if position < len(run._args) else run._kwargs.get(name)) or ())
+
+
 class Pass(Moment):
     """One run of the engine."""
 
-    roots: Sequence[Any]
-    keeps_graph: bool
-    creates_graph: bool
-    # Empty: every leaf.
-    targets: Sequence[Any]
-    # `backward` adds to `.grad`; `autograd.grad` returns.
-    accumulates: bool
-    site: Site | None
     result: Any = None
-    # What checks saw beforehand.
-    notes: dict[str, Any] = field(default_factory=dict)
+    # What a check saw beforehand.
+    notes: Any = None
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> None:
+        self._args, self._kwargs, self._caller = args, kwargs, caller
+
+    roots = _argument(0, "tensors")
+    keeps_graph = _argument(2, "keep_graph")
+    creates_graph = _argument(3, "create_graph")
+    # Empty: every leaf.
+    targets = _argument(4, "inputs")
+    # `backward` adds to `.grad`; `autograd.grad` returns.
+    accumulates = _argument(6, "accumulate_grad")
+
+    @property
+    def site(self) -> Site | None:
+        return users_site(self._caller)
 
 
 @dataclass

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 from weakref import ref
 
+import torch
 from torch import Tensor
 
 from autograd_lint.errors import AutogradWarning
+from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.paths import is_library, users_site
 from autograd_lint.runtime.capture.call import RECORDS, Call, KeptInput, Metadata, Returned, keep_record, record_of
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
@@ -22,18 +24,18 @@ from autograd_lint.runtime.capture.moments import (
     Jvp,
     Moment,
     Observer,
-    Pass,
 )
 from autograd_lint.tensors.containers import kept_on, tensors_inside
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
 from autograd_lint.torch_compat.functions import class_of
-from autograd_lint.torch_compat.internals import version
+from autograd_lint.torch_compat.internals import version, versions
 from autograd_lint.torch_compat.modes import is_autocasting
-from autograd_lint.torch_compat.patches import pass_arguments
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
+
+M = TypeVar("M", bound=Moment)
 
 
 class Capture:
@@ -50,11 +52,21 @@ class Capture:
             raise error
         self._on_fault(error)
 
-    def tell(self, when: str, moment: Moment, *more: object) -> Exception | None:
+    def begin(self, moment: M) -> M:
+        for observer in self.observers:
+            try:
+                observer.before(moment)
+            except Exception as fault:
+                self.absorb(fault)
+        return moment
+
+    def end(self, moment: Moment, error: BaseException | None = None) -> Exception | None:
         replacement = None
         for observer in self.observers:
             try:
-                replacement = getattr(observer, when)(moment, *more) or replacement
+                replacement = (
+                    observer.after(moment) if error is None else observer.raised(moment, error)
+                ) or replacement
             except Exception as fault:
                 self.absorb(fault)
         return replacement
@@ -68,11 +80,12 @@ class Capture:
             function = describe(cls)
             self._functions[id(cls)] = function, ref(cls, partial(self._functions.pop, id(cls)))
             if function is not None:
-                self.tell("after", FirstSight(cls, function))
+                self.end(FirstSight(cls, function))
         return function
 
     def before_forward(self, cls: Any, ctx: Any, args: Any, grad_mode: bool, caller: FrameType) -> Forward | None:
-        if (function := self._function(cls)) is None:
+        known = self._functions.get(id(cls))
+        if (function := self._function(cls) if known is None else known[0]) is None:
             return None
         keep_record(ctx, call := Call(function))
         call.site = site = users_site(caller)
@@ -81,64 +94,66 @@ class Capture:
         if function.nested:
             call.layout = args[-1].layout
         call.argument_types, call.argument_ids = [*map(type, args)], [*map(id, args)]
-        forward = Forward(call, ctx, cls, args, grad_mode)
-        if grad_mode and True in ctx.needs_input_grad:
-            call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), _metadata(args)
-        if grad_mode and not call.quiet:
-            forward.versions = versions(args)
-            if function.origin == "plain" and not PLAIN_OR_ATOM.issuperset(call.argument_types):
-                forward.held = _held_by(args[: len(args) - function.hidden])
-        self.tell("before", forward)
-        return forward
+        forward = Forward(call, ctx, args)
+        if grad_mode:
+            forward.grad_mode, forward.versions = True, versions(args)
+            if True in ctx.needs_input_grad:
+                call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), _metadata(args)
+            if not PLAIN_OR_ATOM.issuperset(call.argument_types) and function.origin == "plain" and not call.quiet:
+                forward.takes_objects, forward.held = True, _held_by(args[: len(args) - function.hidden])
+        return self.begin(forward)
 
-    def ctx_called(self, call: Call, name: str, earlier: Any, tensors: Any, caller: FrameType) -> None:
-        if (site := users_site(caller)) is None:
-            return
-        repeated = name in call.ctx_calls and isinstance(earlier, tuple)
-        if repeated and {id(tensor) for tensor in earlier if tensor is not None} - set(map(id, tensors)):
+    def ctx_called_again(self, call: Call, name: str, earlier: Any, tensors: Any, site: Site) -> None:
+        if isinstance(earlier, tuple) and {id(one) for one in earlier if one is not None} - set(map(id, tensors)):
             call.discarded = {**call.discarded, name: (call.ctx_calls[name], site)}
-        call.ctx_calls[name] = site
 
     def after_forward(self, forward: Forward) -> Exception | None:
-        call, ctx, outputs = forward.call, forward.ctx, forward.outputs
+        call, ctx, output = forward.call, forward.ctx, forward.output
+        forward.outputs = outputs = output if isinstance(output, tuple) else (output,)
         call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
+        forward.returns_objects = not PLAIN_OR_ATOM.issuperset(call.output_types)
+        forward.edited = _edited(forward.versions, forward.given)
         if type(saved := ctx.to_save) is tuple:
             call.saved_ids = [*map(id, saved)]
             for tensor in saved:
-                if is_tensor(tensor) and (tensor.__dict__ or type(tensor) not in PLAIN):
+                if tensor.__dict__ if type(tensor) in PLAIN else is_tensor(tensor):
                     classes = [base for base in type(tensor).__mro__ if base not in Tensor.__mro__]
                     call.saved_attributes += (tuple(vars(tensor)), *map(vars, classes))
-        call.ctx_attributes = tuple(ctx.__dict__)
-        if call.ctx_attributes and call.recording and call.function.direct and not call.quiet:
-            forward.kept = kept_on(ctx)
-            call.kept_inputs = _kept_inputs(forward)
-        return self.tell("after", forward)
+        if ctx.__dict__:
+            call.ctx_attributes = tuple(ctx.__dict__)
+            if call.recording and call.function.direct and not call.quiet:
+                forward.kept = kept_on(ctx)
+                call.kept_inputs = _kept_inputs(forward)
+        return self.end(forward)
 
     def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> Backward | None:
-        call = record_of(ctx)
-        if (call is None and ref(ctx) in RECORDS) or (function := self._function(class_of(ctx))) is None:
-            return None
-        if call is None:
-            # Its graph was built before the debug mode was on.
-            keep_record(ctx, call := Call(function))
-            call.layout = vars(ctx).get("_nested_layout")
-            call.quiet = function.in_library and not self.libraries
-        call.function = function
-        given = [Hold(grad) if is_tensor(grad) else None for grad in grads] if boxed else grads
-        histories = [grad.requires_grad if is_tensor(grad) else None for grad in grads]
-        backward = Backward(call, ctx, given, boxed, versions(grads), histories)
+        call, cls = RECORDS.get(ref(ctx)), class_of(ctx)
+        if call is None or not call.function.is_current(cls):
+            if (call is None and ref(ctx) in RECORDS) or (function := self._function(cls)) is None:
+                return None
+            call = call or self._record_late(ctx, function)
+            call.function = function
+        call.running = backward = Backward(call, ctx, grads)
+        call.unpacked_ids, backward.versions, backward.grad_mode = None, versions(grads), torch.is_grad_enabled()
+        if boxed:
+            backward.boxed = backward.histories
+            backward.given = [Hold(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
-            backward.lent = [(path, Hold(tensor)) for path, tensor in kept_on(ctx).items()]
-        call.running, call.unpacked_ids = backward, None
-        self.tell("before", backward)
-        return backward
+            backward.lent = tuple((path, Hold(tensor)) for path, tensor in kept_on(ctx).items())
+        return self.begin(backward)
+
+    def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
+        """For a graph that was built before the debug mode was on."""
+        keep_record(ctx, call := Call(function))
+        call.layout = vars(ctx).get("_nested_layout")
+        call.quiet = function.in_library and not self.libraries
+        return call
 
     def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> Jvp | None:
         if (call := record_of(ctx)) is None:
             return None
         call.running, call.unpacked_ids = (jvp := Jvp(call, ctx, tangents)), None
-        self.tell("before", jvp)
-        return jvp
+        return self.begin(jvp)
 
     def saved_read(self, running: Derivative, tensors: tuple[Any, ...], frame: FrameType) -> None:
         call = running.call
@@ -146,24 +161,23 @@ class Capture:
             running.frame = frame
         call.unpacked_ids = [*map(id, tensors)]
         if not call.quiet:
-            running.lent += [(position, Hold(tensor)) for position, tensor in enumerate(tensors) if tensor is not None]
+            for position, tensor in enumerate(tensors):
+                if tensor is not None:
+                    running.lent += ((position, Hold(tensor)),)
 
     def after_derivative(self, running: Derivative) -> Exception | None:
         call, flags = running.call, running.ctx.needs_input_grad
         from_operator = call.function.origin == "operator"
         note_result(running, running.result, from_operator)
         call.input_count = len(flags)
-        if isinstance(running, Backward):
-            running.wanted = _wanted(running.results, flags[:-1] if from_operator else flags)
-        return self.tell("after", running)
-
-    def before_pass(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Pass:
-        self.tell("before", run := Pass(*pass_arguments(args, kwargs), users_site(caller)))
-        return run
+        if type(running) is Backward:
+            running.edited = _edited(running.versions, running.given if running.boxed is None else running.grads)
+            _note_wanted(running, flags[:-1] if from_operator else flags)
+        return self.end(running)
 
     def constructed(self, construction: Construction) -> None:
         if self.libraries or not is_library(construction.frame.f_code.co_filename):
-            self.tell("after", construction)
+            self.end(construction)
 
 
 def note_result(running: Derivative, result: Any, from_operator: bool) -> None:
@@ -175,29 +189,36 @@ def note_result(running: Derivative, result: Any, from_operator: bool) -> None:
     running.call.returned = Returned(type(result), [*map(type, entries)], site, _metadata(entries))
 
 
-def versions(values: Iterable[Any]) -> list[int | None]:
-    return [version(value) if issubclass(type(value), Tensor) else None for value in values]
+def _edited(earlier: Sequence[int | None], values: Sequence[Any]) -> Sequence[int]:
+    if not earlier or (now := versions(values)) == earlier:
+        return ()
+    return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
 
 
 def _metadata(values: Iterable[Any]) -> list[Metadata]:
     found: list[Metadata] = []
     for value in values:
         if type(value) in PLAIN and not value.is_nested:
-            found.append((value.dtype, value.device, value.shape))
+            found.append((value.dtype, value.shape))
         else:
-            # A subclass may compute the other two in code of its own.
-            found.append((value.dtype, None, None) if is_tensor(value) else None)
+            # A subclass may compute its shape in code of its own.
+            found.append((value.dtype, None) if is_tensor(value) else None)
     return found
 
 
-def _wanted(results: Sequence[Any], flags: Sequence[bool]) -> dict[int, Tensor | None]:
-    wanted = {}
-    for index, entry in enumerate(results):
-        if entry is not None and (index >= len(flags) or not is_tensor(entry)):
-            return {}
-        if index < len(flags) and flags[index]:
+def _note_wanted(backward: Backward, flags: Sequence[bool]) -> None:
+    wanted, count = {}, len(flags)
+    for index, entry in enumerate(backward.results):
+        if entry is not None and (index >= count or not (type(entry) is Tensor or is_tensor(entry))):
+            return
+        if index < count and flags[index]:
             wanted[index] = entry
-    return wanted if len(results) >= len(flags) else {}
+            if entry is None:
+                backward.absent += (index,)
+            elif not (entry.dtype.is_floating_point or entry.dtype.is_complex):
+                backward.integral += (index,)
+    if len(backward.results) >= count:
+        backward.wanted = wanted
 
 
 def _held_by(args: Sequence[Any]) -> list[Held]:

@@ -11,9 +11,7 @@ from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, error_in
 from autograd_lint.runtime.checks.rejections import reserved_name
-from autograd_lint.tensors.predicates import (
-    is_tensor,
-)
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing
 from autograd_lint.torch_compat import functions
 

@@ -18,22 +18,9 @@ from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.runtime.capture.moments import Forward, Held, Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, remembered
-from autograd_lint.tensors.containers import (
-    attributes_of,
-    contents,
-    form_of,
-    is_container,
-    tensors_in,
-    tensors_inside,
-)
-from autograd_lint.tensors.predicates import (
-    PLAIN,
-    PLAIN_OR_ATOM,
-    is_inexact,
-    is_tensor,
-    is_tensor_like,
-)
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, memory
+from autograd_lint.tensors.containers import attributes_of, contents, form_of, is_container, tensors_in, tensors_inside
+from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_inexact, is_tensor, is_tensor_like
 from autograd_lint.text import listing
 from autograd_lint.torch_compat import functions
 
@@ -41,9 +28,8 @@ from autograd_lint.torch_compat import functions
 _BEHIND = "()"
 
 
-class _Graphless:
-    # Since the last pass, the last call that made no graph although a container held trainable tensors.
-    explain: Callable[[], Finding] | None = None
+# Since the last pass, the last call that made no graph although a container held trainable tensors.
+_graphless: list[Callable[[], Finding]] = memory([])
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
@@ -51,11 +37,9 @@ def passes_gradients_itself(function: FunctionInfo) -> bool:
     return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 
-@after(Forward, "AGL401", "AGL403", "AGL501")
+@after(Forward, "AGL401", "AGL403", "AGL501", needs="takes_objects")
 def hidden_inputs(forward: Forward) -> Iterator[Suspicion]:
     call, function = forward.call, forward.call.function
-    if PLAIN_OR_ATOM.issuperset(call.argument_types) or function.origin != "plain" or not forward.grad_mode:
-        return
     differentiable = any(is_inexact(tensor) for _, tensor in tensors_in(forward.output))
     if not differentiable or not function.backward.defined or (call.recording and passes_gradients_itself(function)):
         return
@@ -72,7 +56,7 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
     used = trainable if _may_use_any(argument, parts) else named
     if trainable and is_container(argument):
         if not call.recording:
-            remembered(_Graphless).explain = partial(_container_input, call, position, trainable)
+            _graphless[:] = [partial(_container_input, call, position, trainable)]
         return partial(_container_input if used else _unread_container, call, position, used or trainable)
     if used and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
         return partial(_tensor_like_input, call, position, used)
@@ -86,13 +70,12 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
 
 @after(Pass, "AGL401")
 def forget_graphless(run: Pass) -> None:
-    remembered(_Graphless).explain = None
+    _graphless.clear()
 
 
 @error_of(Pass, "AGL401")
 def no_graph(run: Pass, escaped: Escaped) -> Finding | None:
-    explain = remembered(_Graphless).explain
-    forget_graphless(run)
+    explain = _graphless.pop() if _graphless else None
     fits = escaped.deepest is None and escaped.says("does not require grad and does not have a grad_fn")
     return explain() if explain and fits else None
 
@@ -173,7 +156,7 @@ def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
     return _at_the_call(call, name, Wording("AGL403", message, advice))
 
 
-@after(Forward, "AGL505")
+@after(Forward, "AGL505", needs="held")
 def stored_outputs(forward: Forward) -> Iterator[Suspicion]:
     for entry in forward.held:
         if forward.call.recording and entry.identity in forward.call.output_ids:
@@ -195,12 +178,10 @@ def _stored_output(call: Call, entry: Held) -> Finding:
     return call.finding(Wording("AGL505", message, advice), *spots.returns(forward, "returned here"))
 
 
-@after(Forward, "AGL402")
+@after(Forward, "AGL402", needs="returns_objects")
 def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
     call, function = forward.call, forward.call.function
-    if PLAIN_OR_ATOM.issuperset(call.output_types) or not call.recording:
-        return
-    if function.origin != "plain" or not function.backward.defined:
+    if not call.recording or function.origin != "plain" or not function.backward.defined:
         return
     for position, entry in enumerate(forward.outputs):
         if not (is_container(entry) or is_tensor_like(entry)):

@@ -18,7 +18,7 @@ from autograd_lint.tensors.predicates import PLAIN_OR_ATOM, is_tensor
 from autograd_lint.torch_compat import functions, internals
 
 
-@after(Forward, "AGL207")
+@after(Forward, "AGL207", needs="call.discarded")
 def repeated_calls(forward: Forward) -> Iterator[Suspicion]:
     for name, sites in forward.call.discarded.items():
         yield Suspicion(partial(_replaced_silently, forward.call, name), sites)
@@ -37,10 +37,10 @@ def replaced_call(call: Call, name: str, *also: Spot) -> Finding:
     return call.finding(words, *spots.at(second), *spots.at(first, "discarded"), *also)
 
 
-@after(Forward, "AGL212")
+@after(Forward, "AGL212", needs="call.ctx_attributes")
 def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
-    if not (call.ctx_attributes and call.recording and call.function.direct):
+    if not (call.recording and call.function.direct):
         return
     # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
     unchanged = set(call.argument_ids) - set(map(id, ctx.dirty_tensors or ()))
@@ -72,11 +72,11 @@ def _output_on_ctx(call: Call, path: str) -> Finding:
     return call.finding(words, *_kept_at(call, path))
 
 
-@after(Backward, "AGL213")
+@after(Backward, "AGL213", needs="call.kept_inputs")
 def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
     """Only now is it known what backward has edited or deleted."""
     call = backward.call
-    if not call.kept_inputs or not call.function.mapped:
+    if not call.function.mapped:
         return
     remaining = kept_on(backward.ctx)
     for path, hold in backward.lent:

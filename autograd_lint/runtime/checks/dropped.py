@@ -24,13 +24,12 @@ if TYPE_CHECKING:
     from autograd_lint.static.outline import Slot
 
 
-@after(Backward, "AGL105", "AGL112", "AGL215", "AGL408")
+@after(Backward, "AGL105", "AGL112", "AGL215", "AGL408", needs="absent")
 def dropped_gradients(backward: Backward) -> Iterator[Suspicion]:
     call, function = backward.call, backward.call.function
-    absent = [index for index, entry in backward.wanted.items() if entry is None]
-    if not absent or not function.mapped or call.returned is None:
+    if not backward.wanted or not function.mapped or call.returned is None:
         return
-    if backward.result is None or (function.is_operator and call.returned.whole is type(None)):
+    if call.returned.whole is type(None):
         yield Suspicion(partial(returns.missing_return, call, 1), ("AGL105", call.returned.site))
     if "needs_input_grad" in function.backward.names:
         yield Suspicion(partial(_wrong_guard, call), "AGL215")
@@ -46,7 +45,7 @@ def dropped_gradients(backward: Backward) -> Iterator[Suspicion]:
     outputs = zip(backward.histories, call.output_types, strict=False)
     excusable = not served or any(history is None and issubclass(kind, Tensor) for history, kind in outputs)
     nodes = dict(zip(returns.tensor_inputs(call), (node for node, _ in backward.ctx.next_functions), strict=False))
-    for index in absent:
+    for index in backward.absent:
         # An input whose value forward never reads is there for its shape, or to make backward run.
         matters = call.argument_ids[index] not in served_tensors and function.forward.reads(call.slot_of(index))
         if matters and internals.is_wanted(nodes[index]):

@@ -1,9 +1,8 @@
 """In-place edits of what a Function was only lent: its inputs, its incoming gradients, and what it saved."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from autograd_lint.evidence import source, spots
 from autograd_lint.evidence.diagnosis import Spot
@@ -12,20 +11,11 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-    Forward,
-)
-from autograd_lint.runtime.capture.recording import versions
+from autograd_lint.runtime.capture.moments import Backward, Forward
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_in
-from autograd_lint.tensors.containers import (
-    attribute_of,
-    kept_on,
-)
-from autograd_lint.tensors.predicates import (
-    aliases,
-)
+from autograd_lint.tensors.containers import attribute_of, kept_on
+from autograd_lint.tensors.predicates import aliases
 
 # An edit that replaces the old contents without reading them, as with a scratch buffer.
 _OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]")
@@ -38,21 +28,12 @@ def _only_reshapes(method: Method, name: str) -> bool:
     return bool(edits) and all(_RESHAPE.search(source.code_on(spot.path, spot.line)) for spot in edits)
 
 
-def _changed(earlier: Sequence[int | None], values: Sequence[Any]) -> list[int]:
-    now = versions(values)
-    if now == earlier:
-        return []
-    return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
-
-
-@after(Forward, "AGL404")
+@after(Forward, "AGL404", needs="edited")
 def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
     if not call.recording or not call.function.direct or "mark_dirty" in call.discarded:
         return
-    if "data" in call.function.forward.names:
-        yield Suspicion(partial(_edited_data, call, call.function.forward, "AGL404"))
-    for position in _changed(forward.versions, forward.args):
+    for position in forward.edited:
         tensor = forward.args[position]
         marked = any(aliases(dirty, tensor) for dirty in ctx.dirty_tensors or ())
         if ctx.needs_input_grad[position] and not marked and any(aliases(output, tensor) for output in forward.outputs):
@@ -67,6 +48,18 @@ def _not_marked_dirty(call: Call, position: int) -> Finding | None:
     return call.finding(wording.not_marked_dirty(forward.title, name), *places)
 
 
+@after(Forward, "AGL404", needs="call.function.forward.names_data")
+def input_data_edited(forward: Forward) -> Iterator[Suspicion]:
+    if forward.call.recording:
+        yield Suspicion(partial(_edited_data, forward.call, forward.call.function.forward, "AGL404"))
+
+
+@after(Backward, "AGL209", "AGL405", needs="call.function.backward.names_data")
+def data_edited_in_backward(backward: Backward) -> Iterator[Suspicion]:
+    for code in ("AGL209", "AGL405"):
+        yield Suspicion(partial(_edited_data, backward.call, backward.call.function.backward, code), code)
+
+
 def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
     """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
     proven = source.static_finding(method, code)
@@ -75,17 +68,14 @@ def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
     return call.finding(Wording(code, proven.message, proven.help), Spot(proven.path, proven.line))
 
 
-@after(Backward, "AGL405")
+@after(Backward, "AGL405", needs="edited")
 def edited_gradients(backward: Backward) -> Iterator[Suspicion]:
     call, grads = backward.call, backward.grads
     if not call.function.mapped:
         return
-    changed = _changed(backward.versions, grads)
-    for output in changed:
-        twins = [other for other in changed if other != output and aliases(grads[other], grads[output])]
+    for output in backward.edited:
+        twins = [other for other in backward.edited if other != output and aliases(grads[other], grads[output])]
         yield Suspicion(partial(_edited_by_its_own_name, call, output, twins), output)
-    if "data" in call.function.backward.names:
-        yield Suspicion(partial(_edited_data, call, call.function.backward, "AGL405"))
 
 
 def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
@@ -105,15 +95,11 @@ def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
     return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
-@after(Backward, "AGL209")
+@after(Backward, "AGL209", needs="lent")
 def edited_saved(backward: Backward) -> Iterator[Suspicion]:
     call, method = backward.call, backward.call.function.backward
-    if not call.function.mapped:
-        return
-    if "data" in method.names:
-        yield Suspicion(partial(_edited_data, call, method, "AGL209"))
     for label, hold in backward.lent:
-        if (tensor := hold.edited()) is None:
+        if (tensor := hold.edited()) is None or not call.function.mapped:
             continue
         names = [name for name, value in backward.frame.f_locals.items() if value is tensor] if backward.frame else []
         harmful = any(aliases(result, tensor) for result in backward.results)

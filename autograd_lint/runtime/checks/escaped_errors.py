@@ -17,15 +17,9 @@ from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import RECORDS, Call, record_of
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
 from autograd_lint.runtime.checks import signature_errors
-from autograd_lint.runtime.checks.registry import (
-    error_escaping,
-)
-from autograd_lint.tensors.containers import (
-    members,
-)
-from autograd_lint.tensors.predicates import (
-    is_tensor,
-)
+from autograd_lint.runtime.checks.registry import error_escaping
+from autograd_lint.tensors.containers import members
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing
 
 _KEYWORDS = r"keyword|multiple values for argument"

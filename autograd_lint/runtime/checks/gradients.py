@@ -11,26 +11,20 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-)
+from autograd_lint.runtime.capture.moments import Backward
 from autograd_lint.runtime.checks import returns
 from autograd_lint.runtime.checks.registry import Suspicion, after
-from autograd_lint.tensors.predicates import (
-    is_inexact,
-    is_tensor,
-    readable,
-)
+from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 
 # An output that is only there to make backward run, as when the real gradient comes from another process.
 _TOKEN = re.compile(r"[\w.]+\.(new_)?(empty|ones|zeros)(_like)?\(")
 
 
-@after(Backward, "AGL111")
+@after(Backward, "AGL111", needs="integral")
 def integer_gradients(backward: Backward) -> Iterator[Suspicion]:
-    for index, entry in backward.wanted.items():
-        if entry is not None and not is_inexact(entry) and backward.call.function.mapped:
-            yield Suspicion(partial(_integer, backward.call, index, entry.dtype), index)
+    if backward.wanted and backward.call.function.mapped:
+        for index in backward.integral:
+            yield Suspicion(partial(_integer, backward.call, index, backward.results[index].dtype), index)
 
 
 def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
@@ -42,7 +36,7 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     return call.finding(Wording("AGL111", message, advice, "warning"), *returns.places(call, call.slot_of(index)))
 
 
-@after(Backward, "AGL406")
+@after(Backward, "AGL406", needs="call.function.backward.may_ignore_an_argument")
 def ignored_gradients(backward: Backward) -> Iterator[Suspicion]:
     """The loss depends on an output whose gradient backward never reads."""
     call, grads = backward.call, backward.grads

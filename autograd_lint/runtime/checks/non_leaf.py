@@ -14,7 +14,7 @@ from autograd_lint.evidence.diagnosis import finding
 from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.moments import Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, remembered
+from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import is_tensor
@@ -35,19 +35,17 @@ class _Note:
     freed_above: set[int] | None = None
 
 
-class _Notes(weakref.WeakSet[_Note]):
-    pass
+_notes: set[weakref.ref[_Note]] = memory(set())
 
 
 @before(Pass, "AGL507")
 def note_named_tensors(run: Pass) -> None:
-    notes = remembered(_Notes)
-    if notes:
+    if _notes:
         named = {(graph.node_of(target), target.output_nr) for target in run.targets}
-        run.notes[_KEY] = [
+        run.notes = [
             (note, tensor, _state(tensor))
-            for note in list(notes)
-            if note.tensor and (tensor := note.tensor.get()) is not None
+            for reference in list(_notes)
+            if (note := reference()) and note.tensor and (tensor := note.tensor.get()) is not None
             if tensor.grad is not None and (tensor.grad_fn, tensor.output_nr) not in named
         ]
     for target in run.targets:
@@ -58,12 +56,12 @@ def note_named_tensors(run: Pass) -> None:
                 note.tensor = Hold(target)
             if not run.keeps_graph:
                 note.freed_above = _above(run, node)
-            notes.add(note)
+            _notes.add(weakref.ref(note, _notes.discard))
 
 
-@after(Pass, "AGL507")
+@after(Pass, "AGL507", needs="notes")
 def changed_gradients(run: Pass) -> Iterator[Suspicion]:
-    for note, tensor, state in run.notes.get(_KEY, ()):
+    for note, tensor, state in run.notes:
         if _state(tensor) != state:
             harm = (
                 "which turns on retain_grad for good: a later pass that does not name the tensor has changed its .grad"
@@ -73,7 +71,7 @@ def changed_gradients(run: Pass) -> Iterator[Suspicion]:
 
 @error_of(Pass, "AGL507")
 def freed_node(run: Pass, escaped: Escaped) -> Finding | None:
-    if not remembered(_Notes) or not escaped.says("backward through the graph a second time"):
+    if not _notes or not escaped.says("backward through the graph a second time"):
         return None
     for node in graph.behind(run.roots):
         for note in node.metadata.get(_KEY, {}).values():

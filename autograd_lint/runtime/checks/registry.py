@@ -1,7 +1,8 @@
 """A check declares its codes, and when it runs, with one of these decorators. Any file of this folder may hold one."""
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from autograd_lint.evidence.tracebacks import Escaped
@@ -29,7 +30,8 @@ class Suspicion(NamedTuple):
     mistake: Callable[[Any], None] | None = None
 
 
-class Check(NamedTuple):
+@dataclass(slots=True)
+class Check:
     codes: frozenset[str]
     when: object
     run: Callable[..., Any]
@@ -37,6 +39,7 @@ class Check(NamedTuple):
     errors: bool = False
     # Whether it is asked only after the more particular checks.
     fallback: bool = False
+    needs: Callable[[Any], object] | None = None
 
 
 CHECKS: list[Check] = []
@@ -44,7 +47,7 @@ Notices = Callable[[M], Iterable[Suspicion] | None]
 Explains = Callable[[M, Escaped], Finding | None]
 
 
-def _register(codes: tuple[str, ...], whens: Iterable[object], **options: bool) -> Callable[[T], T]:
+def _register(codes: tuple[str, ...], whens: Iterable[object], **options: Any) -> Callable[[T], T]:
     def register(run: Any) -> Any:
         CHECKS.extend(Check(frozenset(codes), when, run, **options) for when in whens)
         return run
@@ -52,12 +55,14 @@ def _register(codes: tuple[str, ...], whens: Iterable[object], **options: bool) 
     return register
 
 
-def before(moment: type[M], *codes: str) -> Callable[[Notices[M]], Notices[M]]:
+def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
+    """It only takes notes for a later check."""
     return _register(codes, [("before", moment)])
 
 
-def after(moment: type[M], *codes: str, errors: bool = False) -> Callable[[Notices[M]], Notices[M]]:
-    return _register(codes, [("after", moment)], errors=errors)
+def after(moment: type[M], *codes: str, needs: str = "", errors: bool = False) -> Callable[[Notices[M]], Notices[M]]:
+    """`needs` is an attribute of the moment, such as `call.autocast`. Where it is false, the check is not called."""
+    return _register(codes, [moment], errors=errors, needs=attrgetter(needs) if needs else None)
 
 
 def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M]]:
@@ -76,11 +81,10 @@ def error_escaping(*codes: str) -> Callable[[Callable[[Escaped], Finding | None]
     return _register(codes, ["escaping"])
 
 
-_remembered: Any = cache(lambda kind: kind())
-forget = _remembered.cache_clear
+# What checks keep between moments. Each is emptied when the debug mode starts anew.
+MEMORIES: list[Any] = []
 
 
-def remembered(kind: type[T]) -> T:
-    """The one instance of a class in which checks keep things between moments, until the debug mode starts anew."""
-    found: T = _remembered(kind)
-    return found
+def memory(container: T) -> T:
+    MEMORIES.append(container)
+    return container

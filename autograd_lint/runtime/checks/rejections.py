@@ -12,13 +12,9 @@ from autograd_lint.evidence.diagnosis import Spot, a, finding
 from autograd_lint.findings import Finding
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import (
-    Forward,
-)
+from autograd_lint.runtime.capture.moments import Forward
 from autograd_lint.runtime.checks.registry import Suspicion, after
-from autograd_lint.tensors.predicates import (
-    is_tensor,
-)
+from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.torch_compat import internals
 
 _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if field != "materialize_grads"}
@@ -26,16 +22,16 @@ _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if 
 
 @after(Forward, "AGL206", "AGL211", errors=True)
 def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
-    call = forward.call
+    call, ctx = forward.call, forward.ctx
     for field, method in _FIELDS.items():
-        if (value := getattr(forward.ctx, field)) is None:
+        if (value := getattr(ctx, field)) is None:
             continue
         if not isinstance(value, tuple):
             error = "autograd internal error|expected .* to be a tuple"
             yield Suspicion(partial(reserved_name, call, field), error=error, mistake=partial(_set, field, value))
             return
         for position, entry in enumerate(value):
-            if not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
+            if type(entry) not in PLAIN and not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
                 error = "can only save var|can only accept var|only accepts var"
                 mistake = partial(_set, field, value) if field != "dirty_tensors" else None
                 yield Suspicion(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
@@ -70,10 +66,10 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
     return call.finding(words, *places)
 
 
-@after(Forward, "AGL404", errors=True)
+@after(Forward, "AGL404", needs="ctx.dirty_tensors", errors=True)
 def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
     call, outputs = forward.call, forward.outputs
-    for entry in forward.ctx.dirty_tensors or ():
+    for entry in forward.ctx.dirty_tensors:
         name = call.name_of(call.argument_ids.index(id(entry))) if id(entry) in call.argument_ids else ""
         if id(entry) not in call.output_ids:
             explain = partial(_dirty_not_returned, call, name)

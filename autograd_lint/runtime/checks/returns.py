@@ -19,25 +19,12 @@ from autograd_lint.findings import Finding, Severity
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call, Returned
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-    FirstSight,
-    Jvp,
-    Pass,
-)
+from autograd_lint.runtime.capture.moments import Backward, FirstSight, Jvp, Pass
 from autograd_lint.runtime.capture.recording import note_result
 from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import (
-    Suspicion,
-    after,
-    error_in,
-    error_of,
-    remembered,
-)
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of, memory
 from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as_tensor
-from autograd_lint.tensors.predicates import (
-    is_tensor,
-)
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
 
@@ -53,30 +40,24 @@ _MALFORMED = (
 )
 
 
-class _Returning(dict[int, Call]):
-    """On each thread, the call whose backward returned last: the one that torch is about to judge."""
+# On each thread, the call whose backward returned last: the one that torch is about to judge. The latest is last.
+_returning: dict[int, Call] = memory({})
 
 
 @after(Backward, *_CODES, "AGL111", "AGL201", errors=True)
 def note_return(backward: Backward) -> None:
-    returning, thread = remembered(_Returning), threading.get_ident()
-    returning.pop(thread, None)
-    returning[thread] = backward.call
-
-
-@after(Pass, *_CODES, "AGL111", "AGL201")
-def forget_return(run: Pass) -> None:
-    remembered(_Returning).pop(threading.get_ident(), None)
+    _returning.pop(thread := threading.get_ident(), None)
+    _returning[thread] = backward.call
 
 
 @error_of(Pass, *_CODES, "AGL111", "AGL201")
 def rejected_result(run: Pass, escaped: Escaped) -> Finding | None:
     """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
-    returning, named = remembered(_Returning), re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
+    named = re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
     if escaped.deepest is not None:
         return None
-    for thread in (threading.get_ident(), *reversed(returning.copy())):
-        call = returning.get(thread)
+    for thread in (threading.get_ident(), *reversed(_returning.copy())):
+        call = _returning.get(thread)
         if call is None or call.returned is None or (named and named[1] != call.function.node_name):
             continue
         if escaped.says(_MALFORMED):
@@ -85,7 +66,7 @@ def rejected_result(run: Pass, escaped: Escaped) -> Finding | None:
         else:
             found = _mismatch(call, call.returned, escaped.text)
         if found:
-            returning.pop(thread, None)
+            _returning.pop(thread, None)
             return found
     return None
 
@@ -101,10 +82,10 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
     needed = len(raised.ctx.needs_input_grad) - 1
     if call.function.origin == "operator with lists":
         needed = functions.unflattened_count(raised.ctx)
-    return call.returned and _malformed(call, call.returned, needed)
+    return _malformed(call, call.returned, needed) if call.returned else None
 
 
-@after(Backward, "AGL102")
+@after(Backward, "AGL102", needs="call.function.is_operator")
 def surplus_nones(backward: Backward) -> Iterator[Suspicion]:
     call, count = backward.call, len(backward.call.function.operator_arguments)
     if call.function.origin == "operator" and backward.wanted and len(backward.results) > count:
@@ -289,7 +270,7 @@ def _mismatch(call: Call, returned: Returned, text: str) -> Finding | None:
             continue
         if "isFloatingType(grad.scalar_type())" in text and got[0].is_complex and given[0].is_floating_point:
             problem, detail, advice = "a complex gradient", "which is real", "return its `.real` part"
-        elif match and number == int(match[1]) and (got != given or got[1] is None):
+        elif match and number == int(match[1]) and (got != given or got[1] is None or "got [" not in text):
             problem, detail, advice = _described(match[2])
         else:
             continue

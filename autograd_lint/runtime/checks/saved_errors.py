@@ -11,16 +11,12 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-)
+from autograd_lint.runtime.capture.moments import Backward
 from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.context import replaced_call
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, Suspicion, after, error_in
-from autograd_lint.tensors.predicates import (
-    is_tensor,
-)
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing, plural
 
 # How Python and torch say that they met a tuple in place of a tensor.
@@ -131,7 +127,7 @@ def wrong_count(raised: Raised) -> Finding | None:
         words = words._replace(
             help=f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
         )
-    bound = spots.at(bytecode.bound_whole(raised.method.code, "saved_tensors").get(target), "the whole tuple")
+    bound = spots.at(raised.method.binds_saved.get(target), "the whole tuple")
     return call.finding(words, *raised.failed(), *bound, *saved)
 
 
@@ -177,7 +173,7 @@ def not_unpacked(raised: Raised) -> Finding | None:
         message = f"{method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
         words = Wording("AGL201", message, f"take the tensor out of it: `{name}[0]`")
         return call.finding(words, *spots.bound(method, name)[:1], *failed)
-    bindings = bytecode.bound_whole(method.code, "saved_tensors")
+    bindings = method.binds_saved
     # A helper knows it by another name, and so does what is made from it.
     own = [named.name for named in _saved_tuples(raised, raised.failure or raised.deepest) if named.name in bindings]
     if "." not in name and name not in bindings:
@@ -190,7 +186,7 @@ def not_unpacked(raised: Raised) -> Finding | None:
     return call.finding(words, *binding, *failed)
 
 
-@after(Backward, "AGL201")
+@after(Backward, "AGL201", needs="call.function.backward.binds_saved")
 def silent_tuple(backward: Backward) -> Iterator[Suspicion]:
     """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
     if backward.wanted and len(backward.call.unpacked_ids or ()) == 1 and backward.call.function.mapped:
@@ -199,7 +195,7 @@ def silent_tuple(backward: Backward) -> Iterator[Suspicion]:
 
 def saved_as_tensor(call: Call) -> Finding | None:
     backward = call.function.backward
-    bindings = bytecode.bound_whole(backward.code, "saved_tensors")
+    bindings = backward.binds_saved
     if len(call.unpacked_ids or ()) != 1 or not bindings or not (proven := source.static_finding(backward, "AGL201")):
         return None
     name, site = next(iter(bindings.items()))

@@ -20,7 +20,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Backward, Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, remembered
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, memory
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import attribute_of
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
@@ -72,21 +72,19 @@ class _Mark:
         return call.finding(Wording("AGL410", message, advice), *places)
 
 
-class _Marks:
-    def __init__(self) -> None:
-        self.alive: weakref.WeakSet[_Mark] = weakref.WeakSet()
-        # Backwards of the passes under way, which cannot be differentiated.
-        self.pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = []
-        # If the last pass made a gradient with no graph at all, there was nothing to leave this mark on.
-        self.constant: _Mark | None = None
-        self.culprits: dict[Hashable, _Label | None] = {}
+_alive: set[weakref.ref[_Mark]] = memory(set())
+# Backwards of the passes under way, which cannot be differentiated.
+_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([])
+# If the last pass made a gradient with no graph at all, there was nothing to leave its mark on.
+_homeless: list[_Mark] = memory([])
+_culprits: dict[Hashable, _Label | None] = memory({})
 
 
-@after(Backward, "AGL410")
+@after(Backward, "AGL410", needs="grad_mode")
 def note_incomplete_backward(backward: Backward) -> None:
     call, function, ctx = backward.call, backward.call.function, backward.ctx
     # torch.func has gradients on for a first derivative too, and its passes are not seen.
-    if not (torch.is_grad_enabled() and function.direct and function.mapped and call.argument_ids):
+    if not (function.direct and function.mapped and call.argument_ids):
         return
     once = functions.is_once_differentiable(functions.backward_of(functions.class_of(ctx), function.origin))
     if not once and _TAKES_CARE & function.backward.names:
@@ -102,38 +100,38 @@ def note_incomplete_backward(backward: Backward) -> None:
     else:
         culprit = _Whole.NO_HISTORY if _drops_history(backward, tracked) else _culprit(backward, made, [])
     if culprit is not None:
-        remembered(_Marks).pending.append((weakref.ref(ctx), call, culprit))
+        _pending.append((weakref.ref(ctx), call, culprit))
 
 
 @after(Pass, "AGL410")
 def second_derivative(run: Pass) -> list[Suspicion]:
-    marks = remembered(_Marks)
-    met = _met(run) if marks.alive or marks.constant else []
-    marks.constant = None
-    if marks.pending and run.creates_graph:
-        _leave_marks(run, marks)
+    if not (_alive or _homeless or _pending):
+        return []
+    met = _met(run) if _alive or _homeless else []
+    _homeless.clear()
+    if _pending and run.creates_graph:
+        _leave_marks(run)
     return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in met]
 
 
 @error_of(Pass, "AGL410")
 def refused_second_derivative(run: Pass, escaped: Escaped) -> Finding | None:
-    marks = remembered(_Marks)
-    if marks.constant and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
-        return marks.constant.explain()
-    if marks.alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):
+    if _homeless and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
+        return _homeless[0].explain()
+    if _alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):
         return next((mark.explain() for mark in _met(run)), None)
     return None
 
 
-def _leave_marks(run: Pass, marks: _Marks) -> None:
+def _leave_marks(run: Pass) -> None:
     """One stands for all the calls of a Function, so that the graph is walked once for each."""
     nodes, groups = graph.behind(run.roots), dict[Hashable, list[tuple[Any, Call, _Culprit]]]()
-    pending, marks.pending = marks.pending, []
+    pending, _pending[:] = list(_pending), []
     for reference, call, culprit in pending:
         if (ctx := reference()) in nodes:
             groups.setdefault((call.function.key, culprit), []).append((ctx, call, culprit))
         elif ctx is not None:
-            marks.pending.append((reference, call, culprit))
+            _pending.append((reference, call, culprit))
     for group in groups.values():
         below = graph.reachable(ctx for ctx, _, _ in group)
         mark = _Mark(group[0][1], group[0][2], set(map(id, graph.leaves(below))), run.site)
@@ -144,18 +142,17 @@ def _leave_marks(run: Pass, marks: _Marks) -> None:
             made = [result for target, result in pairs if id(target) in mark.leaves or graph.node_of(target) in below]
         for gradient in filter(is_tensor, made):
             if gradient.grad_fn is None:
-                marks.constant = mark
+                _homeless[:] = [mark]
             else:
                 gradient.grad_fn.metadata.setdefault(_KEY, []).append(mark)
-                marks.alive.add(mark)
+                _alive.add(weakref.ref(mark, _alive.discard))
 
 
 def _met(run: Pass) -> list[_Mark]:
     """The marks of the gradients that a pass differentiates, with respect to inputs of their Functions."""
     met = [mark for node in graph.behind(run.roots) for mark in node.metadata.get(_KEY, ())]
     # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
-    if (mark := remembered(_Marks).constant) and mark.site and run.site and bytecode.flows(mark.site, run.site):
-        met.append(mark)
+    met += [mark for mark in _homeless if mark.site and run.site and bytecode.flows(mark.site, run.site)]
     wanted = set(map(id, (*run.targets, *graph.leaves(graph.behind(run.targets)))))
     return [mark for mark in met if not run.targets or wanted & mark.leaves]
 
@@ -193,13 +190,13 @@ def _expression(label: _Label) -> str:
 
 def _culprit(backward: Backward, made: dict[_Label, Tensor], tracked: list[_Label]) -> _Label | None:
     """The first of the tensors that varies smoothly with a trainable input, as the result of backward does with it."""
-    call, known = backward.call, remembered(_Marks).culprits
+    call = backward.call
     key = (call.function.key, tuple(backward.wanted), tuple(made), tuple(tracked), all(map(readable, made.values())))
-    if (made or tracked) and key not in known:
+    if (made or tracked) and key not in _culprits:
         varying = [*tracked, *(label for label, tensor in made.items() if _varies(backward, label, tensor))]
         result = source.dependence(call.function.backward, saved=len(call.saved_ids))
-        known[key] = next((label for label in varying if result is None or result.on({_expression(label)})), None)
-    return known.get(key)
+        _culprits[key] = next((label for label in varying if result is None or result.on({_expression(label)})), None)
+    return _culprits.get(key)
 
 
 def _varies(backward: Backward, label: _Label, tensor: Tensor) -> bool:
