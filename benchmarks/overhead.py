@@ -30,7 +30,7 @@ class Square(torch.autograd.Function):
 
 
 class MaskedRelu(torch.autograd.Function):
-    """The costliest to watch for its size: it calls other code, which might edit a tensor, and keeps one on ctx."""
+    """It keeps a tensor on ctx, which has to be searched."""
 
     @staticmethod
     def forward(ctx, x):

@@ -100,10 +100,6 @@ def augmented(code: CodeType) -> list[tuple[str, Site]]:
     ]
 
 
-def find(code: CodeType, kind: str, value: object) -> list[Site]:
-    return [(code, step.offset) for step in steps(code) if step.kind == kind and step.value == value]
-
-
 @lru_cache(maxsize=512)
 def returns_only_none(code: CodeType) -> bool:
     before = [step for step, after in pairwise(steps(code)) if after.kind == "return"]

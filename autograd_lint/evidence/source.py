@@ -60,7 +60,7 @@ def _evaluated(evaluate: Callable[..., object], method: Method, *more: object) -
         return None
     outcome = _outcome(evaluate, text, method.code.co_firstlineno, method.ctx_index, *more)
     if isinstance(outcome, Exception):
-        _own_up(str(outcome))
+        report_crash(outcome)
         return None
     return outcome
 
@@ -75,14 +75,6 @@ def _outcome(evaluate: Callable[..., object], *arguments: Any) -> object:
         return RuntimeError(f"{type(crash).__name__} in the evaluator: {crash}")
 
 
-def _own_up(crash: str) -> None:
-    # Raised, so that it has a place.
-    try:
-        raise RuntimeError(crash)
-    except RuntimeError as error:
-        report_crash(error)
-
-
 def static_finding(method: Method, code: str) -> Finding | None:
     """What the linter reports of one rule within a method."""
     if not method.defined:
@@ -95,7 +87,7 @@ def static_findings(path: str, code: str) -> list[Finding]:
     findings = _findings(path, text, code) if (text := text_of(path)) else []
     for finding in findings:
         if finding.code == "AGL002" and "bug in autograd_lint" in finding.message:
-            _own_up(finding.message)
+            report_crash(RuntimeError(finding.message))
     return [finding for finding in findings if finding.code == code]
 
 

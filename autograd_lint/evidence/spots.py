@@ -4,6 +4,7 @@ import builtins
 import linecache
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from autograd_lint.evidence import bytecode, source
 from autograd_lint.evidence.bytecode import Site
@@ -52,14 +53,12 @@ def call_of(site: Site | None, callee: str) -> list[Spot]:
     return at(site, callee + CALLED_HERE)
 
 
-def stored(method: Method, attribute: str, note: str = "") -> list[Spot]:
-    """Where a method sets an attribute, such as one of ctx."""
-    return [spot for site in bytecode.find(method.code, "store attribute", attribute) for spot in at(site, note)]
+def _steps(kind: str, method: Method, name: str, note: str = "") -> list[Spot]:
+    return on_lines(method, [step.line for step in bytecode.steps(method.code) if step[:2] == (kind, name)], note)
 
 
-def bound(method: Method, name: str, note: str = "") -> list[Spot]:
-    """Where a method assigns a local name."""
-    return [spot for site in bytecode.find(method.code, "store", name) for spot in at(site, note)]
+# Where a method sets an attribute, reads or calls one, and assigns a local name.
+stored, reads, bound = (partial(_steps, kind) for kind in ("store attribute", "attribute", "store"))
 
 
 def returns(method: Method, note: str = "") -> list[Spot]:
@@ -69,16 +68,6 @@ def returns(method: Method, note: str = "") -> list[Spot]:
     else:
         lines = [step.line for step in bytecode.steps(method.code) if step.kind == "return"]
     return on_lines(method, sorted(set(lines), reverse=True), note) or definition(method, note)
-
-
-def reads(method: Method, attribute: str, note: str = "") -> list[Spot]:
-    """Where a method reads or calls an attribute."""
-    return [spot for site in bytecode.find(method.code, "attribute", attribute) for spot in at(site, note)]
-
-
-def uses(method: Method, name: str, note: str = "") -> list[Spot]:
-    """Where a method reads a local name."""
-    return [spot for site in bytecode.find(method.code, "load", name) for spot in at(site, note)]
 
 
 def all_edits(method: Method, note: str = "") -> list[tuple[str, Spot]]:
@@ -95,8 +84,7 @@ def edits(method: Method, names: Sequence[str], note: str = "") -> list[Spot]:
     every = all_edits(method, note)
     named = [spot for name, spot in every if name in names]
     aliased = [spot for name, spot in every if name not in method.parameters]
-    handed = [spot for name in names for spot in _handed_on(method, name)]
-    return named or [*aliased[:2], *(handed or (spot for name in names for spot in uses(method, name, "used here")))]
+    return named or [*aliased[:2], *(spot for name in names for spot in _handed_on(method, name))]
 
 
 def _handed_on(method: Method, name: str) -> list[Spot]:
@@ -105,11 +93,8 @@ def _handed_on(method: Method, name: str) -> list[Spot]:
     for step in every:
         if step.kind.startswith("CALL") and (operands := bytecode.operands((method.code, step.offset))):
             callee, *arguments = (operand.chain for operand in operands)
-            if (
-                (name,) in arguments
-                and callee[0] not in ("torch", method.ctx_name)
-                and not hasattr(builtins, callee[0])
-            ):
+            is_harmless = callee[0] in ("torch", method.ctx_name) or hasattr(builtins, callee[0])
+            if (name,) in arguments and not is_harmless:
                 found.append((callee[0] not in method.parameters, step.line, ".".join(callee)))
     return [Spot(method.path, line, f"`{callee}` may edit it") for _, line, callee in sorted(found)]
 

@@ -51,15 +51,6 @@ class Failure(NamedTuple):
         return found
 
 
-def failures(error: BaseException) -> list[Failure]:
-    """The traceback, outermost first."""
-    found, entry = [], error.__traceback__
-    while entry is not None:
-        found.append(Failure(entry.tb_frame, entry.tb_lasti))
-        entry = entry.tb_next
-    return found
-
-
 @dataclass
 class Escaped:
     """An exception, wherever it was raised."""
@@ -72,7 +63,12 @@ class Escaped:
 
     @cached_property
     def trace(self) -> list[Failure]:
-        return failures(self.error)
+        """Outermost first."""
+        found, entry = [], self.error.__traceback__
+        while entry is not None:
+            found.append(Failure(entry.tb_frame, entry.tb_lasti))
+            entry = entry.tb_next
+        return found
 
     @cached_property
     def deepest(self) -> Failure | None:

@@ -48,9 +48,7 @@ class Checker(Observer):
         if not codes <= self._codes:
             self._codes |= codes
             selected: dict[object, list[Check]] = {}
-            for check in sorted(
-                registry.CHECKS, key=lambda check: (check.fallback, not check.errors, check.run.__module__)
-            ):
+            for check in sorted(registry.CHECKS, key=lambda one: (one.fallback, not one.errors, one.run.__module__)):
                 if check.codes & self._codes:
                     selected.setdefault(check.when, []).append(check)
             self._selected = selected

@@ -81,11 +81,8 @@ def _test_hooks() -> None:
     def setup_context(ctx: Any, inputs: object, output: object) -> None:
         contexts.append(ctx)
 
-    styles: list[dict[str, Any]] = [
-        {"forward": forward},
-        {"forward": lambda value: value, "setup_context": setup_context},
-    ]
-    for methods in styles:
+    with_setup: dict[str, Any] = {"forward": lambda value: value, "setup_context": setup_context}
+    for methods in ({"forward": forward}, with_setup):
         members = {name: staticmethod(method) for name, method in (methods | {"backward": forward}).items()}
         probe: Any = type("Probe", (torch.autograd.Function,), {**members, "__module__": "probe"})
         probe.apply(1)

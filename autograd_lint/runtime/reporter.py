@@ -88,7 +88,7 @@ class Reporter:
 
     def fault(self, error: Exception) -> None:
         """Own up to a fault in the debug mode, once for each place, without ever raising."""
-        frames = traceback.extract_tb(error.__traceback__)
+        frames = traceback.extract_tb(error.__traceback__) or traceback.extract_stack()[:-1]
         where = next((f"{frame.filename}:{frame.lineno}" for frame in reversed(frames) if is_ours(frame.filename)), "")
         text = (
             f"internal fault in autograd_lint, not in your code: {type(error).__name__} at {where}. "

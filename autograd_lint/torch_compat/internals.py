@@ -1,7 +1,7 @@
 """What tensors and the nodes of their graphs keep to themselves."""
 
 from collections.abc import Callable, Iterable
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import torch
@@ -14,6 +14,10 @@ NEEDS_RECLAIMING = torch.__version__ < "2.10"
 
 # Of the C++ tensor, which `swap_tensors` exchanges under a Python object.
 address: Callable[[Tensor], int] = attrgetter("_cdata")
+reclaim = methodcaller("_fix_weakref")
+# Of a node, in the order of their making.
+serial_number = methodcaller("_sequence_nr")
+is_batched = _C._functorch.is_batchedtensor
 
 
 def versions(values: Iterable[Any]) -> list[int | None]:
@@ -39,16 +43,8 @@ def root_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def reclaim(tensor: Any) -> None:
-    tensor._fix_weakref()
-
-
 def have_one_storage(first: Tensor, second: Tensor) -> bool:
     return bool(_C._has_storage(first) and _C._has_storage(second) and _C._is_alias_of(first, second))
-
-
-def is_batched(tensor: Tensor) -> bool:
-    return bool(_C._functorch.is_batchedtensor(tensor))
 
 
 def is_transformed(tensor: Tensor) -> bool:
@@ -64,10 +60,6 @@ def without_subclass(tensor: Tensor) -> Tensor:
 
 def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
     return {**module._parameters, **module._buffers}
-
-
-def serial_number(node: Any) -> int:
-    return int(node._sequence_nr())
 
 
 def is_wanted(node: Any) -> bool:

@@ -16,6 +16,7 @@ set_compiler: Callable[[Any], Any] = _frames.set_eval_frame
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
 with_torch_function: Callable[[], Any] = _C._EnableTorchFunction
 is_in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+is_dispatch_mode_on: Callable[[], int] = _C._len_torch_dispatch_stack
 # A decorator that does not load dynamo until the function is called.
 uncompiled: Callable[[Any], Any] = vars(torch)["_disable_dynamo"]
 
@@ -40,10 +41,6 @@ def suspended() -> Iterator[None]:
 def is_autocasting() -> bool:
     # torch's own test leaves MPS out.
     return bool(_C._is_any_autocast_enabled()) or (_HAS_MPS_AUTOCAST and torch.is_autocast_enabled("mps"))
-
-
-def is_dispatch_mode_on() -> bool:
-    return bool(_C._len_torch_dispatch_stack())
 
 
 def hide_from_dynamo(*owners: Any) -> None:

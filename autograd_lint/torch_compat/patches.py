@@ -127,9 +127,8 @@ class Patches:
                         setattr(FunctionMeta, name, present)
             self._on_change()
 
-        self.put(
-            FunctionMeta, name, property(read, partial(change, type.__setattr__), partial(change, type.__delattr__))
-        )
+        write, delete = partial(change, type.__setattr__), partial(change, type.__delattr__)
+        self.put(FunctionMeta, name, property(read, write, delete))
 
     def wrap_passes(self, wrap: Wrap) -> None:
         """Outside torch's Python function where there is one, since the engine's warnings name the nearest frame."""

@@ -185,8 +185,8 @@ class Hooks:
         def construct(*args: Any, **kwargs: Any) -> Any:
             made = real(*args, **kwargs)
             if torch.is_grad_enabled() and not suspension.active:
-                arguments, caller = (*args, *kwargs.values()), sys._getframe(1)
-                self.guarded(lambda: self._capture.constructed(Construction(name, made, arguments, caller)))
+                caller = sys._getframe(1)
+                self.guarded(lambda: self._capture.end(Construction(name, made, (*args, *kwargs.values()), caller)))
             return made
 
         return construct

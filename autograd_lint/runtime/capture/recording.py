@@ -14,17 +14,7 @@ from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.paths import is_library, users_site
 from autograd_lint.runtime.capture.call import RECORDS, Call, KeptInput, Metadata, Returned, keep_record, record_of
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-    Construction,
-    Derivative,
-    FirstSight,
-    Forward,
-    Held,
-    Jvp,
-    Moment,
-    Observer,
-)
+from autograd_lint.runtime.capture.moments import Backward, Derivative, FirstSight, Forward, Held, Jvp, Moment, Observer
 from autograd_lint.tensors.containers import kept_on, tensors_inside
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
@@ -64,9 +54,8 @@ class Capture:
         replacement = None
         for observer in self.observers:
             try:
-                replacement = (
-                    observer.after(moment) if error is None else observer.raised(moment, error)
-                ) or replacement
+                answer = observer.after(moment) if error is None else observer.raised(moment, error)
+                replacement = answer or replacement
             except Exception as fault:
                 self.absorb(fault)
         return replacement
@@ -174,10 +163,6 @@ class Capture:
             running.edited = _edited(running.versions, running.given if running.boxed is None else running.grads)
             _note_wanted(running, flags[:-1] if from_operator else flags)
         return self.end(running)
-
-    def constructed(self, construction: Construction) -> None:
-        if self.libraries or not is_library(construction.frame.f_code.co_filename):
-            self.end(construction)
 
 
 def note_result(running: Derivative, result: Any, from_operator: bool) -> None:

@@ -42,9 +42,7 @@ def lost_from_saved(raised: Raised) -> Finding | None:
 @error_in(METHODS, "AGL211")
 def reserved_attribute(raised: Raised) -> Finding | None:
     call = raised.call
-    match = raised.says(
-        r"attribute '(\w+)' of '[\w.]*_FunctionBase' objects is not (writable|readable)", AttributeError
-    )
+    match = raised.says(r"attribute '(\w+)' of '\S*FunctionBase' objects is not (writable|readable)", AttributeError)
     if match and match[2] == "readable":
         return reserved_name(call, match[1], spots.stored(call.function.filler, match[1]) + raised.failed())
     if match and raised.deepest:
@@ -97,7 +95,6 @@ def _kept_on_the_class(raised: Raised, name: str) -> Wording | None:
     if hasattr(cls, name):
         return Wording("AGL210", lead, f"write `{cls.__name__}.{name}`")
     if name in getattr(getattr(cls.__init__, "__code__", None), "co_names", ()):
-        return Wording(
-            "AGL210", f"{lead}: __init__ never runs", f"pass `{name}` to apply, and set it on ctx in forward"
-        )
+        advice = f"pass `{name}` to apply, and set it on ctx in forward"
+        return Wording("AGL210", f"{lead}: __init__ never runs", advice)
     return None

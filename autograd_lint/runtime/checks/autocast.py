@@ -9,9 +9,7 @@ from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import error_escaping, error_in
 
-_DTYPE_CLASH = (
-    r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
-)
+_CLASH = r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
 
 
 @error_in(["forward", "backward"], "AGL311")
@@ -41,7 +39,7 @@ def no_device_type(escaped: Escaped) -> Finding | None:
 def dtype_clash(raised: Raised) -> Finding | None:
     call, function = raised.call, raised.call.function
     decorated = any(entry.frame.f_code.co_name == "decorate_bwd" for entry in raised.trace)
-    clash = raised.says(_DTYPE_CLASH, RuntimeError) and raised.says("Half|BFloat16|float16")
+    clash = raised.says(_CLASH, RuntimeError) and raised.says("Half|BFloat16|float16")
     if not call.autocast or decorated or not clash:
         return None
     message = f"{function.backward.title} mixes dtypes, because forward ran under autocast and backward does not"

@@ -22,7 +22,7 @@ from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, me
 from autograd_lint.tensors.containers import attributes_of, contents, form_of, is_container, tensors_in, tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_inexact, is_tensor, is_tensor_like
 from autograd_lint.text import listing
-from autograd_lint.torch_compat import functions
+from autograd_lint.torch_compat.functions import closure_of
 
 # In place of a path, for a Module that a callable reaches.
 _BEHIND = "()"
@@ -99,9 +99,7 @@ def _trainable_module(argument: object, parts: frozenset[str] | None) -> str | N
         return None
     for path, leaf in contents(argument):
         # A callable may have one as its owner, or in its closure.
-        modules: list[Any] = (
-            [leaf.__self__] if type(leaf) is MethodType else [leaf, *functions.closure_of(leaf).values()]
-        )
+        modules: list[Any] = [leaf.__self__] if type(leaf) is MethodType else [leaf, *closure_of(leaf).values()]
         for module in modules:
             if issubclass(type(module), Module) and any(p.requires_grad for p in Module.parameters(module)):
                 return path if module is leaf else _BEHIND

@@ -93,10 +93,8 @@ def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
 
 def _input_on_ctx(call: Call, path: str, edited: bool) -> Finding:
     position, _, itself = call.kept_inputs[path]
-    name, harm = (
-        call.name_of(position),
-        "an activation whose memory then outlives backward, for as long as the graph does",
-    )
+    name = call.name_of(position)
+    harm = "an activation whose memory then outlives backward, for as long as the graph does"
     if edited:
         harm = "and it was edited in place before backward, which has used the new values"
     what = "the input" if itself else "a view of the input"

@@ -140,8 +140,6 @@ def edited_by_an_earlier_backward(raised: Raised) -> Finding | None:
 
 def _saved_mutation(call: Call, name: str, places: list[Spot]) -> Finding:
     backward = call.function.backward
-    places = places or [
-        spot for name, spot in spots.all_edits(backward, "edited here") if name not in backward.parameters
-    ]
-    places = places[:3] or spots.definition(backward)
+    others = [spot for edited, spot in spots.all_edits(backward, "edited here") if edited not in backward.parameters]
+    places = (places or others)[:3] or spots.definition(backward)
     return call.finding(wording.saved_mutated(backward.title, name), *places, *call.saved())

@@ -8,8 +8,9 @@ from typing import Any
 from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
-from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence import source, spots
 from autograd_lint.evidence.diagnosis import Spot, worded
+from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.tracebacks import Escaped, Named
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
@@ -63,7 +64,7 @@ def instance_as_result(escaped: Escaped) -> Finding | None:
         kind = type(value)
         blamed = issubclass(kind, Function) and escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
         if blamed and not escaped.mentions("apply"):
-            made = [spot for site in bytecode.find(code, "store", name) for spot in spots.at(site)]
+            made = spots.bound(Method("", code), name)
             proven = [] if made else source.static_findings(code.co_filename, "AGL308")
             made += [Spot(found.path, found.line) for found in proven if kind.__name__ in found.message]
             places = [*made[-1:], *spots.at(escaped.deepest_site, "used here")]
@@ -76,10 +77,7 @@ def saved_as_returned(escaped: Escaped) -> Finding | None:
     if not escaped.says("input that has been returned as-is as output is being saved", RuntimeError):
         return None
     for _, function in functions_in(escaped):
-        places = [
-            *spots.reads(function.setup, "save_for_backward"),
-            *spots.returns(function.forward, "returned here")[:2],
-        ]
+        places = spots.reads(function.setup, "save_for_backward") + spots.returns(function.forward, "returned here")[:2]
         return worded(wording.returned_input_saved(function.setup.title, ""), [*places, *called(escaped, function)])
     return None
 

@@ -63,10 +63,8 @@ def note_named_tensors(run: Pass) -> None:
 def changed_gradients(run: Pass) -> Iterator[Suspicion]:
     for note, tensor, state in run.notes:
         if _state(tensor) != state:
-            harm = (
-                "which turns on retain_grad for good: a later pass that does not name the tensor has changed its .grad"
-            )
-            yield Suspicion(partial(_finding, note, run, harm), note.site)
+            harm = "a later pass that does not name the tensor has changed its .grad"
+            yield Suspicion(partial(_finding, note, run, f"which turns on retain_grad for good: {harm}"), note.site)
 
 
 @error_of(Pass, "AGL507")

@@ -44,6 +44,7 @@ class Check:
 
 CHECKS: list[Check] = []
 Notices = Callable[[M], Iterable[Suspicion] | None]
+Reads = Callable[[Raised], Finding | None]
 Explains = Callable[[M, Escaped], Finding | None]
 
 
@@ -70,9 +71,7 @@ def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M
     return _register(codes, [("raised", moment)])
 
 
-def error_in(
-    methods: Iterable[MethodName], *codes: str, fallback: bool = False
-) -> Callable[[Callable[[Raised], Finding | None]], Callable[[Raised], Finding | None]]:
+def error_in(methods: Iterable[MethodName], *codes: str, fallback: bool = False) -> Callable[[Reads], Reads]:
     return _register(codes, methods, fallback=fallback)
 
 

@@ -73,13 +73,9 @@ def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
         name = call.name_of(call.argument_ids.index(id(entry))) if id(entry) in call.argument_ids else ""
         if id(entry) not in call.output_ids:
             explain = partial(_dirty_not_returned, call, name)
-            yield Suspicion(
-                explain, None, "marked as dirty .* not returned", lambda ctx: ctx.mark_dirty(torch.zeros(1))
-            )
+            yield Suspicion(explain, None, "as dirty .* not returned", lambda ctx: ctx.mark_dirty(torch.zeros(1)))
         elif call.recording and entry.requires_grad and entry.is_leaf:
-            yield Suspicion(
-                partial(_cannot_be_dirty, call, name, "a trainable leaf"), error="leaf Variable .* in-place"
-            )
+            yield Suspicion(partial(_cannot_be_dirty, call, name, "a trainable leaf"), error="leaf Var.* in-place")
         elif call.recording and internals.root_of(entry) is not entry and sum(map(is_tensor, outputs)) > 1:
             explain = partial(_cannot_be_dirty, call, name, "a view, and there are other outputs")
             yield Suspicion(explain, error="modifies inplace an input that is a view")

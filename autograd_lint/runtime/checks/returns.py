@@ -118,11 +118,9 @@ def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
     return len(statement.slots) == len(returned.entries) and all(kind is _NONE for slot, kind in pairs if slot.is_none)
 
 
-def places(
-    call: Call, slot: int | None = None, method: Method | None = None, note: str = "or returned here"
-) -> list[Spot]:
+def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "or returned here") -> list[Spot]:
     """The return statement, then where one of its entries was made."""
-    method = method or call.function.backward
+    method = call.function.jvp if jvp else call.function.backward
     returned = call.returned or Returned(tuple, ())
     found = _statements(method, returned)
     first = spots.on_lines(method, [statement.line for statement in found[:3]], note)
@@ -162,10 +160,10 @@ def _malformed(call: Call, returned: Returned, needed: int) -> Finding | None:
         if kind is not _NONE and not issubclass(kind, Tensor):
             return call.finding(_non_tensor(title, kind, name), *places(call, slot))
         if kind is not _NONE and call.argument_types and not issubclass(call.argument_types[slot], Tensor):
-            words = wording.gradient_for_non_tensor(
-                title, name, slot, f"in this call is {a(call.argument_types[slot])}"
+            state = f"in this call is {a(call.argument_types[slot])}"
+            return _with_table(
+                call, needed, wording.gradient_for_non_tensor(title, name, slot, state), places(call, slot)
             )
-            return _with_table(call, needed, words, places(call, slot))
     return None
 
 
@@ -317,4 +315,4 @@ def _tangents(call: Call, returned: Returned) -> Finding | None:
             return None
         slot = f"the tangent of output {wrong[0][0]}"
         words = wording.non_tensor_gradient(jvp.title, a(wrong[0][1]), slot)._replace(help=words.help)
-    return call.finding(words, *places(call, method=jvp), *spots.returns(call.function.forward, "the outputs")[:1])
+    return call.finding(words, *places(call, jvp=True), *spots.returns(call.function.forward, "the outputs")[:1])

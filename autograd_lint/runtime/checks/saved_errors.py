@@ -66,10 +66,8 @@ def flag_index(raised: Raised) -> Finding | None:
     if failure is None or not (unpacking or raised.says("tuple index out of range", IndexError)):
         return None
     chain = bytecode.subscripted(failure.site)
-    if not chain or chain[-1] not in (
-        "needs_input_grad",
-        *bytecode.bound_whole(failure.frame.f_code, "needs_input_grad"),
-    ):
+    flags = ("needs_input_grad", *bytecode.bound_whole(failure.frame.f_code, "needs_input_grad"))
+    if not chain or chain[-1] not in flags:
         return None
     count = len(call.layout.inputs) if call.layout else len(raised.ctx.needs_input_grad) - call.function.hidden
     words = wording.flag_count(raised.method.title, _demand(unpacking), count)
@@ -124,9 +122,8 @@ def wrong_count(raised: Raised) -> Finding | None:
         words = words._replace(help="unpack it by name, and pass what the function takes")
     elif names and all(map(str.isidentifier, names)):
         targets = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
-        words = words._replace(
-            help=f"write `{targets} = {raised.method.ctx_name}.saved_tensors`, or save what is missing"
-        )
+        unpacking_them = f"{targets} = {raised.method.ctx_name}.saved_tensors"
+        words = words._replace(help=f"write `{unpacking_them}`, or save what is missing")
     bound = spots.at(raised.method.binds_saved.get(target), "the whole tuple")
     return call.finding(words, *raised.failed(), *bound, *saved)
 

@@ -178,9 +178,7 @@ def _drops_history(backward: Backward, tracked: list[_Label]) -> bool:
         names = {*method.parameters, method.rest or ""}
         return result.is_certain_of(names) or (result.on(names) and all(map(readable, given)))
     # The source also shows the gradients of frozen inputs, which this call did not compute.
-    frozen = any(
-        issubclass(kind, Tensor) and index not in backward.wanted for index, kind in enumerate(call.argument_types)
-    )
+    frozen = sum(issubclass(kind, Tensor) for kind in call.argument_types) > len(backward.wanted)
     return not frozen and result.is_certain_of({_expression(label) for label in tracked})
 
 

@@ -73,11 +73,8 @@ def forward_parameters(raised: Raised) -> Finding | None:
         return call.finding(_self_and_ctx(forward), *spots.definition(forward))
     count = len(call.layout.inputs) if call.layout else len(raised.given)
     fits_without = unbindable and count == len(forward.parameters) + 1
-    if (
-        not function.has_setup
-        and _takes_no_ctx(forward)
-        and (fits_without or (failure and raised.says(type(raised.ctx).__name__)))
-    ):
+    ctx_as_input = fits_without or (failure and raised.says(type(raised.ctx).__name__))
+    if ctx_as_input and not function.has_setup and _takes_no_ctx(forward):
         words = wording.no_ctx(forward.title, forward.ctx_name)
         if near := _misspelt(functions.class_of(raised.ctx), "setup_context"):
             words = words._replace(help=f"rename `{near}` to `setup_context`")
@@ -125,9 +122,8 @@ def setup_parameters(raised: Raised) -> Finding | None:
             passed.insert(2, "keyword_only_inputs")
         names = setup.code.co_varnames[: setup.code.co_argcount]
         words = wording.setup_parameters(setup.title, names, passed, by_name=function.is_operator)
-        return call.finding(
-            words._replace(help=f"write `def {setup.code.co_name}({', '.join(passed)})`"), *spots.definition(setup)
-        )
+        advice = f"write `def {setup.code.co_name}({', '.join(passed)})`"
+        return call.finding(words._replace(help=advice), *spots.definition(setup))
     failure = raised.within(setup.code)
     if failure is None or failure != raised.deepest or not setup.parameters:
         return None
@@ -174,9 +170,8 @@ def gradient_parameters(raised: Raised) -> Finding | None:
         words = wording.tangent_parameters(method.title, _takes(method, "tangent"), count)
         return call.finding(words, *spots.definition(method), *spots.definition(function.forward, "the inputs"))
     if functions.is_boxed(functions.class_of(raised.ctx)):
-        return call.finding(
-            wording.boxed_parameters(method.title, _takes(method, "gradient")), *spots.definition(method)
-        )
+        words = wording.boxed_parameters(method.title, _takes(method, "gradient"))
+        return call.finding(words, *spots.definition(method))
     count = len(call.layout.outputs) if call.layout else len(raised.given) - (function.origin == "vmapped")
     words = wording.gradient_parameters(method.title, _takes(method, "gradient"), f"returned {plural(count, 'output')}")
     if len(method.parameters) == count - 1 and not _first_is_ctx(method):

@@ -17,10 +17,8 @@ from autograd_lint.runtime.capture.moments import Construction
 from autograd_lint.runtime.checks.registry import Suspicion, after
 from autograd_lint.tensors.predicates import is_tensor
 
-# Below these, autograd is somebody else's business, or a new leaf is the purpose.
-_BELOW_AUTOGRAD = frozenset(
-    {"__torch_dispatch__", "__tensor_unflatten__", "__deepcopy__", "__setstate__", "detach", "_apply", "run_backward"}
-)
+_BELOW_AUTOGRAD = ("__torch_dispatch__", "__tensor_unflatten__", "run_backward")
+_MAKE_LEAVES = ("__deepcopy__", "__setstate__", "detach", "_apply")
 
 
 @after(Construction, "AGL503")
@@ -45,7 +43,7 @@ def _handles_functions(cls: type) -> bool:
 
 
 def _is_below_autograd(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_code.co_name not in _BELOW_AUTOGRAD:
+    while frame is not None and frame.f_code.co_name not in _BELOW_AUTOGRAD + _MAKE_LEAVES:
         frame = frame.f_back
     return frame is not None
 

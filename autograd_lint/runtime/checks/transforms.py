@@ -52,9 +52,7 @@ def no_setup_context(escaped: Escaped) -> Finding | None:
 @error_escaping("AGL312")
 def no_vmap_rule(escaped: Escaped) -> Finding | None:
     unbindable = escaped.says(r"\.vmap\(\) (takes|missing)", TypeError)
-    if not unbindable and not escaped.says(
-        "You tried to vmap over|vmap staticmethod|with vmap, you must", RuntimeError
-    ):
+    if not unbindable and not escaped.says("tried to vmap over|vmap staticmethod|with vmap, you must", RuntimeError):
         return None
     for cls, function in functions_in(escaped):
         forward = function.forward
