@@ -1,6 +1,7 @@
 """What the check of one file gives."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autograd_lint.findings import Finding
 from autograd_lint.rules import RULES
@@ -23,6 +24,16 @@ class Checked:
     unchecked: tuple[Unchecked, ...] = ()
     # Other files whose backward this one calls or inherits. A repair there would change what this file gets.
     borrowed: frozenset[str] = frozenset()
+    # What the check asked of other files, with the answers. See `Project.is_current`.
+    lookups: dict[str, str] = field(default_factory=dict)
+
+
+class Hint(NamedTuple):
+    """The name of an input, to be shown before the code that stands for it."""
+
+    line: int
+    column: int
+    name: str
 
 
 def about_file(code: str, path: str, line: int, column: int, message: str) -> Finding:

@@ -1,6 +1,12 @@
-"""Finds and reads the other files of a project, on demand."""
+"""Finds and reads the other files of a project, on demand.
 
+A check may learn of other files only through `read` and `locate`. They record what was asked, which is what lets the
+cache and the language server tell when a result is stale.
+"""
+
+import hashlib
 import os
+from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -12,26 +18,59 @@ _TREES_KEPT = 48
 
 
 class Loader:
-    def __init__(self) -> None:
+    def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
+        self._unsaved = {os.path.realpath(path): text for path, text in (unsaved or {}).items()}
+        self._lookups: dict[str, str] = {}
+        self._digests: dict[Path, str] = {}
         self._modules: dict[Path, Module | None] = {}
         self._scopes: dict[Module, Scope | None] = {}
         self._located: dict[tuple[Path, str, int], Path | None] = {}
         self._roots: dict[Path, list[Path]] = {}
 
+    def record(self) -> dict[str, str]:
+        """The look-ups from now on, with their answers."""
+        self._lookups = {}
+        return self._lookups
+
+    def answer(self, lookup: str) -> str:
+        """What a recorded look-up gives now."""
+        path, *imported = lookup.split("\0")
+        if imported:
+            self.locate(Path(path), imported[0], int(imported[1]))
+        else:
+            self.read(Path(path))
+        return self._lookups[lookup]
+
     def read(self, path: Path) -> Module | None:
+        module = self._module(path)
+        if module and path not in self._digests:
+            self._digests[path] = hashlib.sha256(module.text.encode(errors="surrogatepass")).hexdigest()
+        self._lookups[str(path)] = self._digests.get(path, "")
+        return module
+
+    def _module(self, path: Path) -> Module | None:
         if path not in self._modules:
             try:
-                self._modules[path] = Module(path, "" if path.is_dir() else decode_source(path.read_bytes()))
+                text = self._unsaved_text(path)
+                if text is None:
+                    text = "" if path.is_dir() else decode_source(path.read_bytes())
+                self._modules[path] = Module(path, text)
             except (OSError, SyntaxError, ValueError, LookupError):
                 self._modules[path] = None
         return self._modules[path]
+
+    def _unsaved_text(self, path: Path | str) -> str | None:
+        return self._unsaved.get(os.path.realpath(path)) if self._unsaved else None
+
+    def _is_file(self, path: Path | str) -> bool:
+        return os.path.isfile(path) or self._unsaved_text(path) is not None
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""
         while len(self._scopes) > _TREES_KEPT:
             if oldest := self._scopes.pop(next(iter(self._scopes))):
                 oldest.release()
-        module, on_disk = Module(path, text), self.read(path)
+        module, on_disk = Module(path, text), self._module(path)
         scope = self.scope(on_disk) if on_disk and on_disk.text == module.text else None
         return scope or Scope(module.parse(), module, None)
 
@@ -50,14 +89,15 @@ class Loader:
             roots = [folder, *folder.parents][level - 1 : level] if level else self._import_roots(folder)
             places = [os.path.join(root, *dotted.split(".")).rstrip(os.sep) for root in roots]
             files = (file for place in places for file in (os.path.join(place, "__init__.py"), f"{place}.py"))
-            found = next(filter(os.path.isfile, files), None) or next(filter(os.path.isdir, places), None)
+            found = next(filter(self._is_file, files), None) or next(filter(os.path.isdir, places), None)
             self._located[key] = Path(found) if found else None
+        self._lookups[f"{folder}\0{dotted}\0{level}"] = str(self._located[key])
         return self._located[key]
 
     def _import_roots(self, folder: Path) -> list[Path]:
         """Folders that may be on sys.path: those around the file that are no package, and their `src`."""
         if folder not in self._roots:
             outer = [] if folder == folder.parent else self._import_roots(folder.parent)
-            own = [] if (folder / "__init__.py").is_file() else list(filter(Path.is_dir, (folder, folder / "src")))
+            own = [] if self._is_file(folder / "__init__.py") else list(filter(Path.is_dir, (folder, folder / "src")))
             self._roots[folder] = own + outer
         return self._roots[folder]

@@ -131,7 +131,7 @@ def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.
     for node in scope.expressions(lines):
         match node:
             case ast.Call():
-                symbol = _resolve_in_method(resolver, scope, node.func, this)
+                symbol = resolve_in_method(resolver, scope, node.func, this)
                 if is_function_class(resolver, symbol):
                     return scope.node.body
                 if _is_function_part(resolver, symbol) or (
@@ -141,7 +141,7 @@ def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.
             case ast.Lambda():
                 delayed = True
             case ast.Attribute(attr="apply") if all(node is not call.func for call in calls):
-                if _is_function_part(resolver, _resolve_in_method(resolver, scope, node, this)):
+                if _is_function_part(resolver, resolve_in_method(resolver, scope, node, this)):
                     return scope.node.body
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
                 if _is_telling(resolver, resolver.expression(scope, chosen)):
@@ -160,10 +160,10 @@ def _may_have_history(scope: Scope) -> bool:
     return own_parameters or _TRAINABLE.search(scope.text) is not None
 
 
-def _resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:
+def resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:
     if this and isinstance(node, ast.Name) and node.id == scope.parameters[0]:
         return this
     if isinstance(node, ast.Attribute):
-        owner = follow_member(resolver, _resolve_in_method(resolver, scope, node.value, this))
+        owner = follow_member(resolver, resolve_in_method(resolver, scope, node.value, this))
         return resolver.attribute(owner, node.attr)
     return resolver.expression(scope, node)
