@@ -7,6 +7,8 @@ from functools import cached_property
 
 from flake8.defaults import NOQA_INLINE_REGEXP
 
+from autograd_lint.findings import Edit
+
 # flake8 itself skips the whole file whatever codes follow. We keep to the codes, as ruff does.
 _FILE_COMMENT = re.compile(r"\s*# flake8[:=]\s*noqa(?:\s*:\s*(?P<codes>(?:[A-Z]+[0-9]+\b[,\s]*|AGL\b[,\s]*)+))?", re.I)
 
@@ -27,6 +29,20 @@ class Noqa:
 
     def silences_file(self, code: str) -> bool:
         return any(_covers(comment, code) for comment in self._file_comments)
+
+    def edit_to_silence(self, code: str, line: int) -> Edit | None:
+        """Add the code to the line's comment, or add a comment. None where no comment would do it."""
+        last = self._spans.get(line, slice(line - 1, line)).stop
+        text = "".join(self._lines[last - 1 : last]).rstrip("\n")
+        column, addition = len(text), f"  # noqa: {code}"
+        comments = [token for token in self._tokens if token.type == tokenize.COMMENT and token.start[0] == last]
+        if comments and (old := NOQA_INLINE_REGEXP.search(text, comments[0].start[1])) and old["codes"]:
+            column, addition = old.start("codes"), f"{code}, "
+        # Something like a comment, in a string on the line, would be read first.
+        lines = [*self._lines[: last - 1], f"{text[:column]}{addition}{text[column:]}\n", *self._lines[last:]]
+        if not Noqa("".join(lines)).silences(code, line):
+            return None
+        return Edit(last, column + 1, last, column + 1, addition)
 
     def _comment_for(self, code: str, line: int) -> re.Match[str] | None:
         # Tokenizing is slow, and most files have no comment that could apply.
@@ -58,19 +74,23 @@ class Noqa:
         """
         spans: dict[int, slice] = {}
         first = 0
-        try:
-            for token in tokenize.generate_tokens(io.StringIO(self._text).readline):
-                if token.type == tokenize.DEDENT:
-                    continue
-                first = first or token.start[0]
-                if token.type in (tokenize.NL, tokenize.NEWLINE):
-                    last = token.end[0]
-                    if last > first:
-                        spans.update(dict.fromkeys(range(first, last + 1), slice(first - 1, last)))
-                    first = 0
-        except (tokenize.TokenError, SyntaxError, ValueError):
-            return {}
+        for token in self._tokens:
+            if token.type == tokenize.DEDENT:
+                continue
+            first = first or token.start[0]
+            if token.type in (tokenize.NL, tokenize.NEWLINE):
+                last = token.end[0]
+                if last > first:
+                    spans.update(dict.fromkeys(range(first, last + 1), slice(first - 1, last)))
+                first = 0
         return spans
+
+    @cached_property
+    def _tokens(self) -> list[tokenize.TokenInfo]:
+        try:
+            return list(tokenize.generate_tokens(io.StringIO(self._text).readline))
+        except (tokenize.TokenError, SyntaxError, ValueError):
+            return []
 
 
 def _covers(comment: re.Match[str], code: str) -> bool:

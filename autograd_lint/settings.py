@@ -32,8 +32,10 @@ class _Pattern:
     def covers(self, path: str) -> bool:
         """Whether it matches the path, or a folder between the root and the path."""
         full = os.path.abspath(path)
-        same_drive = os.path.splitdrive(full)[0] == os.path.splitdrive(self.root)[0]
-        inner = (os.path.relpath(full, self.root) if same_drive else full).replace(os.sep, "/")
+        inner = full.removeprefix(self.root + os.sep)
+        if inner == full and os.path.splitdrive(full)[0] == os.path.splitdrive(self.root)[0]:
+            inner = os.path.relpath(full, self.root)
+        inner = inner.replace(os.sep, "/")
         glob = self.glob.replace("\\", "/").rstrip("/")
         if "/" not in glob:
             return any(fnmatch(part, glob) for part in inner.split("/") if part not in (".", ".."))

@@ -1,7 +1,9 @@
-"""What linting costs. Each figure compares CPU times from one run, so that it holds on a busy machine. Needs Unix."""
+"""What linting costs. Each figure compares times from one run, so that it holds on another machine. Needs Linux."""
 
 import argparse
+import asyncio
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,8 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from corpus_download import corpus
+from lsprotocol import types
+from pygls.lsp.client import LanguageClient
+
+from autograd_lint.linting.cache import FOLDER
 
 LINT = ["-m", "autograd_lint"]
+UNCACHED = [*LINT, "--no-cache"]
 RUFF = ["-m", "ruff", "check", "--isolated", "--no-cache", "--silent", "."]
 # One fault in each, so that the time includes locating and printing a finding.
 FUNCTION = """
@@ -36,6 +43,19 @@ class Scale{number}(torch.autograd.Function):
 
 def scale{number}(x, weight):
     return Scale{number}.apply(x, weight, True)
+"""
+LAYER = """
+
+class Layer{number}(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width))
+        self.linear = torch.nn.Linear(width, width)
+
+    def forward(self, x, mask=None):
+        if mask is not None:
+            x = x.masked_fill(mask, 0)
+        return scale{function}(self.linear(x), self.weight)
 """
 # flake8 has no switch that keeps an installed plugin from loading, so the baseline hides it from the search.
 FLAKE8 = """
@@ -76,12 +96,70 @@ def measure(arguments: list[str], folder: Path, status: int = 1) -> Cost:
 
 def against_ruff(repeats: int) -> bool:
     folder = corpus()
-    pairs = [(measure(LINT, folder), measure(RUFF, folder)) for _ in range(repeats)]
-    ratio = statistics.median(ours.cpu / ruff.cpu for ours, ruff in pairs)
-    peak = max(ours.megabytes for ours, _ in pairs)
-    seconds = ", ".join(f"{ours.cpu:.1f}/{ruff.cpu:.1f}" for ours, ruff in pairs)
-    print(f"corpus: {ratio:.2f} times ruff's CPU time (seconds: {seconds}), {peak:.0f} MB at most")
-    return ratio <= 2 and peak <= 500
+    rounds = []
+    for _ in range(repeats):
+        shutil.rmtree(folder / FOLDER, ignore_errors=True)
+        rounds.append([measure(arguments, folder) for arguments in (LINT, LINT, RUFF)])
+    shutil.rmtree(folder / FOLDER)
+    cold, warm = (statistics.median(costs[turn].cpu / costs[2].cpu for costs in rounds) for turn in (0, 1))
+    peak = max(costs[0].megabytes for costs in rounds)
+    seconds = ", ".join("/".join(f"{cost.cpu:.1f}" for cost in costs) for costs in rounds)
+    print(f"corpus: {cold:.2f} times ruff's CPU time cold, {warm:.2f} warm (seconds: {seconds}), {peak:.0f} MB at most")
+    return cold <= 2.5 and warm <= 0.3 and peak <= 500
+
+
+def processes(repeats: int) -> bool:
+    """By the clock, so it needs an idle machine. The command keeps to the cores that it is allowed."""
+    folder, cores = corpus(), os.sched_getaffinity(0)
+    ratios = []
+    for _ in range(repeats):
+        several = measure(UNCACHED, folder).wall
+        os.sched_setaffinity(0, {min(cores)})
+        ratios.append(several / measure(UNCACHED, folder).wall)
+        os.sched_setaffinity(0, cores)
+    print(f"processes: on {len(cores)} cores, the corpus takes {statistics.median(ratios):.2f} of the time on one")
+    return len(cores) == 1 or statistics.median(ratios) < 1
+
+
+def server(repeats: int) -> bool:
+    """From an edit to its diagnostics, by the clock, against the command on the same text."""
+    source = "import torch\n" + "".join(FUNCTION.format(number=number) for number in range(3))
+    while source.count("\n") < 500:
+        source += LAYER.format(number=source.count("\n"), function=source.count("\n") % 3)
+    with tempfile.TemporaryDirectory() as scratch:
+        rounds = asyncio.run(_edits(Path(scratch, "ops.py"), source, 3 * repeats))
+    answer, command = (statistics.median(times) for times in zip(*rounds, strict=True))
+    print(f"server: answers an edit in {answer / command:.2f} of the command's time ({answer:.3f} s, {command:.2f} s)")
+    return answer / command <= 0.25
+
+
+async def _edits(file: Path, source: str, count: int) -> list[tuple[float, float]]:
+    client = LanguageClient("benchmark", "1")
+    published: asyncio.Queue[types.PublishDiagnosticsParams] = asyncio.Queue()
+    client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda params: published.put_nowait(params))
+    await client.start_io(sys.executable, *LINT, "--lsp")
+    await client.initialize_async(types.InitializeParams(types.ClientCapabilities()))
+    uri = file.as_uri()
+    client.text_document_did_open(types.DidOpenTextDocumentParams(types.TextDocumentItem(uri, "python", 0, source)))
+    await published.get()
+    rounds = []
+    for version in range(1, count + 1):
+        # Inside each Function, so that nothing of an earlier check could serve.
+        text = source.replace("grad * x", f"grad * x * {version}")
+        file.write_text(text, encoding="utf-8")
+        command = measure([*UNCACHED, file.name], file.parent).wall
+        change = types.TextDocumentContentChangeWholeDocument(text)
+        start = time.perf_counter()
+        client.text_document_did_change(
+            types.DidChangeTextDocumentParams(types.VersionedTextDocumentIdentifier(version, uri), [change])
+        )
+        answer = await published.get()
+        rounds.append((time.perf_counter() - start, command))
+        assert (answer.version, len(answer.diagnostics)) == (version, 3)
+    await client.shutdown_async(None)
+    client.exit(None)
+    await client.stop()
+    return rounds
 
 
 def plugin_share(repeats: int) -> bool:
@@ -118,11 +196,13 @@ def _generated(files: int = 1, functions: int = 1) -> Cost:
         source = "import torch\n" + "\n".join(FUNCTION.format(number=number) for number in range(functions))
         for number in range(files):
             Path(scratch, f"ops{number}.py").write_text(source, encoding="utf-8")
-        return measure(LINT, Path(scratch))
+        return measure(UNCACHED, Path(scratch))
 
 
 BENCHMARKS: dict[str, Callable[[int], bool]] = {
     "corpus": against_ruff,
+    "processes": processes,
+    "server": server,
     "plugin": plugin_share,
     "latency": latency,
     "scaling": scaling,

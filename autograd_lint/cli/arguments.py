@@ -70,6 +70,10 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--exit-zero", action="store_true", help="exit 0 even with findings")
     parser.add_argument("--stdin-filename", metavar="PATH", help="the path that standard input stands for")
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write .autograd_lint_cache")
+    parser.add_argument("--lsp", action="store_true", help="run as a language server, on standard input and output")
+    # Editors' clients add it to a server's command.
+    parser.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)
 
     fixes = parser.add_argument_group("fixes")
     fixes.add_argument("--fix", action="store_true", help="repair the findings whose repair is certain")
@@ -89,6 +93,8 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
     dashed = [word for word in argv[:end] if word.startswith("-") and _is_file(word)]
     arguments = parser.parse_intermixed_args([word for word in argv[:end] if word not in dashed])
     arguments.paths = [*arguments.paths, *dashed, *argv[end + 1 :]] or [STDIN if arguments.stdin_filename else "."]
+    if arguments.lsp and set(argv) - {"--lsp", "--stdio"}:
+        parser.error("--lsp takes no paths or other flags: it follows the editor and the project's settings")
     if arguments.stdin_filename and STDIN not in arguments.paths:
         parser.error('--stdin-filename needs "-" as the path')
     if arguments.fix and STDIN in arguments.paths and len(arguments.paths) > 1:

@@ -7,7 +7,9 @@ from typing import Literal
 
 from autograd_lint import static
 from autograd_lint.cli.terminal import Progress
-from autograd_lint.linting.checking import check_bytes, may_hold_autograd, unreadable
+from autograd_lint.cli.workers import Job, run_all
+from autograd_lint.linting.cache import Cache
+from autograd_lint.linting.checking import may_hold_autograd, unreadable
 from autograd_lint.linting.discovery import Target
 from autograd_lint.linting.repairs import MOST_ROUNDS, repair
 from autograd_lint.linting.reports import Report
@@ -17,18 +19,19 @@ Mode = Literal["check", "fix", "diff"]
 
 # Far above the engine's limit for source, because a notebook also holds its outputs.
 MOST_BYTES = 200_000_000
+# A larger file, such as a notebook full of pictures, is checked at once, and not held until its turn.
+_MOST_BYTES_WAITING = 1_000_000
 
 
-def check_all(targets: list[Target], standard_input: bytes, mode: Mode, progress: Progress) -> list[Report]:
+def check_all(
+    targets: list[Target], standard_input: bytes, mode: Mode, cache: Cache | None, progress: Progress
+) -> list[Report]:
     """A report for each file that may hold autograd code."""
     reports: dict[Target, Report] = {}
     fixed: Counter[Target] = Counter()
     for _ in range(MOST_ROUNDS):
         project, written = static.Project(), False
-        for done, target in enumerate(targets):
-            progress.show(done, len(targets))
-            if report := _check(project, target, standard_input):
-                reports[target] = report
+        reports |= _check(project, targets, standard_input, cache, progress)
         borrowed = {os.path.realpath(path) for report in reports.values() for path in report.borrowed}
         for target, report in reports.items():
             if not any(finding.fix for finding in report.findings):
@@ -47,12 +50,33 @@ def check_all(targets: list[Target], standard_input: bytes, mode: Mode, progress
     return [replace(report, fixed=fixed[target]) for target, report in reports.items()]
 
 
-def _check(project: static.Project, target: Target, standard_input: bytes) -> Report | None:
-    try:
-        data = standard_input if target.from_stdin else _read(target.path)
-    except UnreadableError as error:
-        return unreadable(target.path, error, target.codes)
-    return check_bytes(project, target.path, data, target.codes) if may_hold_autograd(target.path, data) else None
+def _check(
+    project: static.Project, targets: list[Target], standard_input: bytes, cache: Cache | None, progress: Progress
+) -> dict[Target, Report]:
+    reports: dict[Target, Report] = {}
+    jobs: dict[Target, Job] = {}
+    for seen, target in enumerate(targets):
+        progress.show(seen - len(jobs), len(targets))
+        try:
+            data = standard_input if target.from_stdin else _read(target.path)
+        except UnreadableError as error:
+            reports[target] = unreadable(target.path, error, target.codes)
+            continue
+        if not may_hold_autograd(target.path, data):
+            continue
+        job = Job(target.path, data, target.codes)
+        if cache and (report := cache.get(project, *job)):
+            reports[target] = report
+        elif len(data) > _MOST_BYTES_WAITING:
+            reports[target] = job.run(project, cache)
+        else:
+            jobs[target] = job
+    left = len(jobs)
+    for target, report in zip(jobs, run_all(list(jobs.values()), project, cache), strict=True):
+        progress.show(len(targets) - left, len(targets))
+        reports[target] = report
+        left -= 1
+    return {target: reports[target] for target in targets if target in reports}
 
 
 def _read(path: str) -> bytes:

@@ -3,10 +3,13 @@
 import argparse
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
 
 from autograd_lint.cli import formats, readable, terminal
 from autograd_lint.cli.arguments import UsageError, parse_explain, parse_lint
 from autograd_lint.cli.batch import Mode, check_all
+from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.discovery import STDIN, Discovery
 from autograd_lint.linting.reports import Report
 from autograd_lint.rules import RULES
@@ -20,7 +23,8 @@ def explain_or_lint(argv: list[str]) -> int:
     try:
         if argv[:1] == ["explain"]:
             return _explain(parse_explain(argv[1:]))
-        return _lint(parse_lint(argv))
+        arguments = parse_lint(argv)
+        return _serve() if arguments.lsp else _lint(arguments)
     except (UsageError, SettingsError, OSError) as error:
         _complain(str(error))
     except Exception:
@@ -52,13 +56,24 @@ def _explain(selectors: list[str]) -> int:
     return CLEAN
 
 
+def _serve() -> int:
+    # pygls 1 has another interface.
+    if not (find_spec("pygls") and find_spec("pygls.lsp.server")):
+        raise UsageError('--lsp needs pygls 2 or newer: pip install "pygls>=2", or install autograd-lint[lsp]')
+    from autograd_lint.lsp.server import serve
+
+    return serve()
+
+
 def _lint(arguments: argparse.Namespace) -> int:
     mode: Mode = "diff" if arguments.diff else "fix" if arguments.fix else "check"
     discovery = Discovery(arguments.settings, arguments.force_exclude)
     targets = discovery.targets(arguments.paths, arguments.stdin_filename)
     standard_input = _read_standard_input() if STDIN in arguments.paths else b""
+    # Standard input is an editor's unsaved text, which is never the same twice.
+    cache = None if arguments.no_cache or STDIN in arguments.paths else Cache(Path.cwd())
     with terminal.Progress(sys.stderr) as progress:
-        reports = check_all(targets, standard_input, mode, progress)
+        reports = check_all(targets, standard_input, mode, cache, progress)
     stream = sys.stdout
     if mode == "diff":
         from autograd_lint.cli.fixing import patch

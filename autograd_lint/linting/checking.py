@@ -50,13 +50,17 @@ def check(project: static.Project, path: str, document: Document, codes: frozens
     checked = project.check(path, document.text, codes | UNCHECKED)
     comments = Noqa(document.text if noqa else "")
     findings = [finding for finding in checked.findings if not comments.silences(finding.code, finding.line)]
+    lookups = dict(checked.lookups)
     for first_line, code in document.set_aside:
-        for finding in project.check(path, code, codes).findings:
+        part = project.check(path, code, codes)
+        lookups |= part.lookups
+        for finding in part.findings:
             if not (comments.silences_file(finding.code) or Noqa(code).silences(finding.code, finding.line)):
                 findings.append(replace(finding, line=finding.line + first_line - 1, end=None, related=(), fix=()))
     findings = [document.placed(finding) for finding in findings if finding.code in codes]
     findings.sort(key=lambda finding: (finding.line, finding.column))
     report = Report(path, findings, checked.functions, Counter(), document if findings else None, checked.borrowed)
+    report.lookups = lookups
     report.gaps[Gap.CELL] = document.unread_cells
     found = {finding.code for finding in checked.findings}
     if not document.is_python:

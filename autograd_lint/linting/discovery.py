@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_lint.linting import git
+from autograd_lint.linting import cache, git
 from autograd_lint.linting.reports import Gap
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 STDIN = "-"
 _SUFFIXES = (".py", ".ipynb")
 _SKIPPED_FOLDERS = frozenset(
-    {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", "node_modules"}
+    {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", cache.FOLDER, "node_modules"}
     | {".eggs", ".nox", ".pixi", ".tox", ".venv", "venv", "__pypackages__", "site-packages"}
 )
 # The last marks any tool's cache: https://bford.info/cachedir/

@@ -31,6 +31,8 @@ class Report:
     document: Document | None = None
     # Other files whose backward this one calls or inherits.
     borrowed: frozenset[str] = frozenset()
+    # What the check asked of other files, with the answers.
+    lookups: dict[str, str] = field(default_factory=dict)
     fixed: int = 0
     # The bytes before and after the repairs.
     change: tuple[bytes, bytes] | None = None

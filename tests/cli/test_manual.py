@@ -43,7 +43,11 @@ def test_both_settings_examples_say_the_same():
 @pytest.mark.parametrize(
     "line",
     [
-        *re.findall(r"(?:^|run: |\"command\": \")autograd-lint (-[^#>\"\n]*)", page("integrations"), re.MULTILINE),
+        *re.findall(
+            r"(?:^|run: |\"command\": \")autograd-lint (-[^#>\"\n]*)",
+            page("integrations") + page("editors"),
+            re.MULTILINE,
+        ),
         blocks("settings", "sh")[0].removeprefix("autograd-lint"),
         re.search(r"entry: autograd-lint(.*)", (ROOT / ".pre-commit-hooks.yaml").read_text())[1],
     ],
@@ -53,7 +57,7 @@ def test_commands_are_accepted(command, line):
 
 
 def test_the_editor_task_reads_concise_output(command):
-    (task,) = json.loads(blocks("integrations", "json")[1])["tasks"]
+    (task,) = json.loads(blocks("editors", "json")[2])["tasks"]
     pattern = task["problemMatcher"]["pattern"]
     save("my ops.py")
     match = re.match(pattern["regexp"], command(*task["command"].split()[1:]).out)

@@ -7,6 +7,7 @@ from flake8.violation import Violation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from autograd_lint.linting.documents import Document
 from autograd_lint.noqa import Noqa
 
 COMMENTS = {
@@ -73,3 +74,19 @@ def test_a_file_that_does_not_tokenize_keeps_its_comments():
 def test_a_comment_for_the_file_keeps_to_its_codes(codes, codes_listed, silenced):
     save("ops.py", commented(f"\n# flake8: noqa{codes_listed}"))
     assert codes() == ([] if silenced else ["AGL204"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("x = 1", "x = 1  # noqa: AGL204"),
+        ("x = 1  # noqa: E501 long", "x = 1  # noqa: AGL204, E501 long"),
+        ("x = 1  # type: ignore", "x = 1  # type: ignore  # noqa: AGL204"),
+        ("x = 1 + \\\n  2\n", "x = 1 + \\\n  2  # noqa: AGL204\n"),
+        ("x = '''a\nb'''\n", "x = '''a\nb'''  # noqa: AGL204\n"),
+        ("x = '# noqa: E501'", None),
+    ],
+)
+def test_the_edit_that_silences_a_line(before, after):
+    edit = Noqa(before).edit_to_silence("AGL204", 1)
+    assert (edit and Document(before).edited([edit]).decode()) == after

@@ -1,0 +1,1 @@
+"""The language server, `autograd-lint --lsp`. It needs pygls, which the `lsp` extra installs."""

@@ -1,0 +1,69 @@
+"""The files that are open in the editor, and their reports."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autograd_lint import settings, static
+from autograd_lint.linting.checking import check, unreadable
+from autograd_lint.linting.documents import Document
+from autograd_lint.linting.repairs import repair
+from autograd_lint.linting.reports import Report
+from autograd_lint.static.source.modules import UnreadableError
+
+
+@dataclass
+class Buffer:
+    uri: str
+    path: str
+    version: int
+    document: Document
+    # The rules that the settings choose for it, and the report for them. None until it is checked.
+    codes: frozenset[str] = frozenset()
+    report: Report | None = None
+    settings_error: str = ""
+
+
+class Buffers(dict[str, Buffer]):
+    """By URI."""
+
+    def project(self) -> static.Project:
+        """The project as it is now. An open file counts with its unsaved text."""
+        return static.Project({Path(buffer.path): buffer.document.text for buffer in self.values()})
+
+    def refresh(self, buffer: Buffer, project: static.Project) -> bool:
+        """Check it, unless its text, its settings and every file that it depends on are as they were."""
+        codes, error = _codes_for(buffer.path)
+        same_settings = (codes, error) == (buffer.codes, buffer.settings_error)
+        if buffer.report and same_settings and project.is_current(buffer.report.lookups):
+            return False
+        buffer.codes, buffer.settings_error = codes, error
+        buffer.report = check(project, buffer.path, buffer.document, codes) if codes else Report(buffer.path)
+        if error:
+            complaint = unreadable(buffer.path, UnreadableError(error), codes).findings[0]
+            buffer.report.findings.insert(0, replace(complaint, message=f"cannot use the settings in {error}"))
+        return True
+
+    def may_repair(self, buffer: Buffer) -> bool:
+        """Not if another open file calls this one's backward: a repair would change what it gets."""
+        borrowed = [path for other in self.values() if other.report for path in other.report.borrowed]
+        return os.path.realpath(buffer.path) not in map(os.path.realpath, borrowed)
+
+    def repaired(self, buffer: Buffer) -> str | None:
+        """The text with every certain repair made, if there is any."""
+        if not (buffer.report and any(finding.fix for finding in buffer.report.findings) and self.may_repair(buffer)):
+            return None
+        try:
+            change = repair(self.project(), buffer.report, buffer.codes).change
+        except (ValueError, UnreadableError):
+            return None
+        return change[1].decode() if change else None
+
+
+def _codes_for(path: str) -> tuple[frozenset[str], str]:
+    """An editor opens whatever the user looks at, so `exclude` applies, as under `--force-exclude`."""
+    try:
+        chosen = settings.load(Path(path))
+    except settings.SettingsError as error:
+        return settings.Settings().codes, str(error)
+    return frozenset() if chosen.excludes(path) else chosen.codes_for(path), ""
