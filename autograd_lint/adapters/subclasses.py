@@ -57,7 +57,7 @@ def _same_values(kept: Tensor, given: Tensor) -> bool:
     return kept.is_meta or torch.allclose(kept, given.to(kept), rtol=0, atol=0, equal_nan=True)
 
 
-def _has_own_data(tensor: Tensor) -> bool:
+def has_own_data(tensor: Tensor) -> bool:
     try:
         return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
     except RuntimeError:  # Newer torch refuses to give the address of a wrapper's empty storage.
@@ -78,7 +78,7 @@ class Wrap(Function):
                 f"{list(tensor.shape)}; write a Function with its own backward"
             )
         recipe.product, recipe.attribute = type(wrapper), holding_attribute(wrapper, inner)
-        if recipe.attribute is None and not (_has_own_data(wrapper) and _same_values(wrapper, inner)):
+        if recipe.attribute is None and not (has_own_data(wrapper) and _same_values(wrapper, inner)):
             raise ValueError(
                 f"wrap cannot differentiate this {name}, which keeps the given values in none of its attributes; "
                 "compute before calling wrap, or write a Function with its own backward"

@@ -1,0 +1,101 @@
+"""What the trials need of torch's dispatcher."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
+
+_C: Any = torch._C
+
+
+class OperatorMode(TorchDispatchMode):
+    """Is told of every operator that runs inside it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise torch imports its compiler, which takes seconds, only to keep it out of this class.
+        return False
+
+
+def active_modes() -> list[object]:
+    """The outermost first."""
+    return list(_get_current_dispatch_mode_stack())
+
+
+def outside_modes() -> AbstractContextManager[object]:
+    return _disable_current_modes()
+
+
+def run_kernel(mode: OperatorMode, operator: Any, device: torch.device, args: Any, kwargs: dict[str, Any]) -> Any:
+    """From a mode's handler: run an operator so that the mode also sees the operators that it is made of."""
+    if not hasattr(operator, "redispatch"):  # Before torch 2.4.
+        return operator(*args, **kwargs)
+    key = getattr(_C.DispatchKey, _C._dispatch_key_for_device(device.type))
+    with mode:
+        return operator.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
+
+
+def memory_of(tensor: Tensor) -> int:
+    """What a tensor shares with its views."""
+    with _C.DisableTorchFunction():
+        try:
+            return int(tensor.untyped_storage()._cdata)
+        except (RuntimeError, NotImplementedError):  # Sparse tensors, and the wrappers of torch.func.
+            return id(tensor)
+
+
+def version_restorer(tensor: Tensor) -> Callable[[], object]:
+    """Sets the count of in-place edits back to what it is now."""
+    preserving = torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
+    return lambda: preserving.__exit__(None, None, None)
+
+
+def eager_only() -> AbstractContextManager[object]:
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+    return nullcontext()
+
+
+def compiling_allowed() -> AbstractContextManager[object]:
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("default")  # type: ignore[no-any-return]
+    return nullcontext()
+
+
+def operator_of(function: Any) -> Any:
+    """The OpOverload that a callable stands for, if it is an operator."""
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        overloads = function.overloads()
+        return getattr(function, overloads[0]) if len(overloads) == 1 else None
+    if type(function).__name__ == "CustomOpDef":
+        return function._opoverload
+    return function if isinstance(function, torch._ops.OpOverload) else None
+
+
+def functions_of_operator(function: Any) -> list[object]:
+    """The Python functions behind an operator of `torch.library.custom_op`, its kernel first."""
+    definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+    if (operator := operator_of(function)) is None or (definition := definitions.get(operator._name)) is None:
+        return []
+    return [definition._init_fn, definition._setup_context_fn, definition._backward_fn, definition._backend_fns]
+
+
+def has_vmap_rule(operator: Any) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(operator.name(), "FuncTorchBatched"))
+
+
+def is_transformed() -> bool:
+    return bool(_C._are_functorch_transforms_active())
+
+
+def is_traced() -> bool:
+    """Whether operators are being recorded, or shown to a dispatch mode."""
+    capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    return bool(_C._len_torch_dispatch_stack() or _C._get_tracing_state() or capturing)

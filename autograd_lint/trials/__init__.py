@@ -1,0 +1,1 @@
+"""Replays of one call -> faults. `gradcheck`, `verify` and `--verify` share them."""

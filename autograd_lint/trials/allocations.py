@@ -1,0 +1,64 @@
+"""Take charge of the memory that a replay allocates: what it holds at first, and how much room lies behind it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lint.torch_compat.dispatch import OperatorMode
+from autograd_lint.trials.faults import running_lines
+from autograd_lint.trials.strides import span, unexpanded
+from autograd_lint.trials.values import is_inexact, is_ordinary
+
+_aten = torch.ops.aten
+_UNWRITTEN = {
+    *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.empty_permuted),
+    *(_aten.new_empty, _aten.new_empty_strided),
+}
+_BUFFERS = {*_UNWRITTEN, _aten.zeros, _aten.zeros_like, _aten.new_zeros, _aten.clone}
+Line = tuple[str, int]
+
+
+class Filling(OperatorMode):
+    """Fills what `torch.empty` and its kin give. Integers get 0 or 1, and so stay valid indices."""
+
+    def __init__(self, value: float, only_at: Line | None = None) -> None:
+        super().__init__()
+        # The lines that allocate, each with the method that reached it first.
+        self.lines: dict[Line, str] = {}
+        self.value, self.only_at = value, only_at
+        self._method = ""
+
+    def during(self, method: str) -> "Filling":
+        self._method = method
+        return self
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket in _UNWRITTEN and is_ordinary(result) and result.numel():
+            line = next(reversed(running_lines()), ("<unknown>", 1))
+            self.lines.setdefault(line, self._method)
+            value = self.value if self.only_at in (None, line) else 0
+            unexpanded(result, result.stride()).fill_(value if is_inexact(result) else value != 0)
+        return result
+
+
+class Roomy(OperatorMode):
+    """A kernel that steps through its own buffer with the strides of a padded input must not leave the allocation."""
+
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+
+    def during(self, method: str) -> "Roomy":
+        return self
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket not in _BUFFERS or type(result) is not Tensor or not is_ordinary(result):
+            return result
+        strides = result.stride()
+        memory = result.new_zeros(self._room * max(result.numel(), span(result.shape, strides)))
+        roomy = memory.as_strided(result.shape, strides).detach()
+        unexpanded(roomy, strides).copy_(unexpanded(result, strides))
+        return roomy

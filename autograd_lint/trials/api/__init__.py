@@ -1,0 +1,6 @@
+"""The two functions for tests."""
+
+from autograd_lint.trials.api.gradcheck import gradcheck
+from autograd_lint.trials.api.verify import verify
+
+__all__ = ["gradcheck", "verify"]

@@ -1,0 +1,108 @@
+"""Try the derived calls, and shrink each failure to the smallest call that still shows it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from autograd_lint.trials.api import variants
+from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.pasting import recipes
+from autograd_lint.trials.api.report import Report, fault_text
+from autograd_lint.trials.api.variants import Variant
+from autograd_lint.trials.case import describe_call
+from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.values import is_tensor
+
+Plan = TypeVar("Plan")
+# Given the arguments, the trials, and whether the call is derived.
+Judge = Callable[[Sequence[Any], Sequence[Trial], bool], Report]
+
+
+def _own(plan: Plan) -> Plan:
+    return plan
+
+
+class Explorer:
+    def __init__(self, given: Given, judge: Judge, agree: Callable[[Any], Any] = _own) -> None:
+        """`agree` gives every rank of a group the same plan."""
+        self.judge = judge
+        self._given = variants.with_defaults(given)
+        self._agree = agree
+
+    def explore(self, first: Report) -> tuple[list[str], list[str]]:
+        """`first` is of the given call. It gives one finding for each rule, and what could not be checked."""
+        gaps = list(first.gaps)
+        found = {fault.code: self._smallest(Variant(), fault) for fault in first.faults}
+        for variant in self._agree(self._plan()):
+            # The cause comes first, here too.
+            trials = [one for one in TRIALS if one.code not in found and found.keys().isdisjoint(one.explained_by)]
+            trials = [trial for trial in trials if variant.codes is None or trial.code in variant.codes]
+            report = self.judge(self._arguments(variant), trials, True)
+            for fault in report.faults:
+                if fault.code not in found and not self._is_unwarranted(variant, fault):
+                    found[fault.code] = self._smallest(variant, fault)
+            call = describe_call(self._given.names, self._arguments(variant), self._given.case().conditions)
+            # A size that we made up may have nothing to measure, but an option is the author's own.
+            if not variant.sizes and report.was_replayed and not gaps:
+                gaps += [f"in the call with {call}: {gap}" for gap in report.gaps]
+            if report.loss and "lost" not in found:
+                found["lost"] = (
+                    f"In the call with {call}, {report.loss}\n  help: if that call is illegal, raise an error"
+                )
+        return list(found.values()), gaps
+
+    def _plan(self) -> list[Variant]:
+        options, sizes = list(variants.options(self._given)), list(variants.sizes(self._given))
+        # An option can have a kernel of its own, which needs a ragged size too.
+        ragged = {extent: extent + 1 for extent in variants.extents(self._given)}
+        return [*options, *sizes, *(replace(option, sizes=ragged) for option in options if ragged)]
+
+    def _arguments(self, variant: Variant) -> tuple[Any, ...]:
+        return variants.arguments_of(self._given, variant)
+
+    def _is_unwarranted(self, variant: Variant, fault: Fault) -> bool:
+        """forward takes None for a tensor that it only saves, and that does not make the tensor optional."""
+        dropped = [position for position in variant.options if is_tensor(self._given.arguments[position])]
+        if not fault.is_loud or all(variants.declares_optional(self._given, position) for position in dropped):
+            return False
+        return not any(self._given.arguments[position].requires_grad for position in dropped)
+
+    def _shows(self, arguments: Sequence[Any], fault: Fault) -> Fault | None:
+        trials = [trial for trial in (*TRIALS, *COMPILED_TRIALS) if trial.name == fault.trial]
+        faults = self.judge(arguments, trials, True).faults
+        return next((one for one in faults if (one.code, one.is_loud) == (fault.code, fault.is_loud)), None)
+
+    def _smallest(self, variant: Variant, fault: Fault) -> str:
+        # Compiling is too slow to do for many sizes.
+        extents = [] if fault.code == "AGL608" else self._agree(variants.extents(self._given))
+        for extent in extents:
+            variant, fault = self._shrunk(variant, fault, extent)
+        for position in list(variant.options):
+            simpler = replace(variant, options={n: value for n, value in variant.options.items() if n != position})
+            if again := self._shows(self._arguments(simpler), fault):
+                variant, fault = simpler, again
+        for recipe in recipes(self._given, self._arguments(variant)):
+            if again := self._shows(recipe.arguments, fault):
+                return "\n".join([fault_text(again), "  smallest call:", *(f"    {line}" for line in recipe.lines)])
+        return fault_text(fault)
+
+    def _shrunk(self, variant: Variant, fault: Fault, extent: int) -> tuple[Variant, Fault]:
+        """Small sizes and those just past a block first; then halve the distance to the largest that passed."""
+        failing, passing = variant.sizes.get(extent, extent), 0
+
+        def fails_at(size: int) -> bool:
+            nonlocal variant, fault, failing, passing
+            smaller = replace(variant, sizes={**variant.sizes, extent: size})
+            if again := self._shows(self._arguments(smaller), fault):
+                variant, fault, failing = smaller, again, size
+            else:
+                passing = size
+            return again is not None
+
+        for size in (1, 2, 3, 4, *(2**power + 1 for power in range(2, failing.bit_length()))):
+            if size >= failing or fails_at(size):
+                break
+        while failing - passing > 1:
+            fails_at((failing + passing) // 2)
+        return variant, fault

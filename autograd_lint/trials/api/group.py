@@ -1,0 +1,167 @@
+"""`verify(..., group=...)`: the first rank runs the trials, the others do as it says, and all get its report."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+
+from autograd_lint.errors import AutogradError
+from autograd_lint.runtime.hooks import suspended
+from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.ranks import Ranks
+from autograd_lint.trials.api.report import Report
+from autograd_lint.trials.api.spread import Place, RankFailed, Whole, Worker, raise_first_error
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.isolation.conditions import Conditions
+from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
+from autograd_lint.trials.outcomes import Outcome, attempt, labelled, run_trials
+from autograd_lint.trials.replay import Replayer
+from autograd_lint.trials.strides import Strides, laid_out
+from autograd_lint.trials.values import on_host, same_values
+
+Value = TypeVar("Value")
+# These look at what happens inside one rank, so each rank makes them itself.
+_LOCAL_TRIALS = ("recomputation", "release")
+
+
+class Group:
+    def __init__(self, group: Any, replicated: Collection[int | str]) -> None:
+        self._ranks, self._replicated = Ranks(group), replicated
+
+    def leaders(self, value: Value) -> Value:
+        """The first rank's."""
+        chosen: Value = self._ranks.exchange(value)[0]
+        return chosen
+
+    def all_or_none(self, work: Callable[[], Value]) -> Value:
+        """If it raises on one rank, every rank raises."""
+        results: list[Value] = []
+        endings, failure = self._ranks.step(lambda: results.append(work()))
+        if failure is not None:
+            raise failure
+        for rank, ending in enumerate(endings):
+            if ending.error:
+                raise AutogradError(f"verify failed on rank {rank}: {': '.join(ending.error)}")
+        return results[0]
+
+    def require_fitting(self, given: Given) -> None:
+        def replicated_inputs() -> list[tuple[int, Tensor]]:
+            if isinstance(self._replicated, str) or not isinstance(self._replicated, Collection):
+                raise TypeError(f"replicated must be a list, such as [{self._replicated!r}]")
+            for entry in self._replicated:
+                if entry != "output" and (type(entry) is not int or not 0 <= entry < len(given.arguments)):
+                    raise ValueError(f'replicated takes positions of inputs and "output", but was given {entry!r}')
+            inputs = given.case().inputs
+            return [(one.position, on_host(one.values)) for one in inputs if one.position in self._replicated]
+
+        own = self.all_or_none(replicated_inputs)
+        (listed, first), *others = self._ranks.exchange((set(self._replicated), own))
+        for other_listed, other in others:
+            if other_listed != listed or len(other) != len(first):
+                raise ValueError("replicated must list the same tensors on every rank")
+            for (position, values), (_, other_values) in zip(first, other, strict=True):
+                if not same_values(values, other_values):
+                    raise ValueError(
+                        f"`{given.names[position]}` is listed as replicated, but differs between the ranks"
+                    )
+
+    def judge(
+        self,
+        given: Given,
+        reference: Callable[..., Any] | None,
+        arguments: Sequence[Any],
+        trials: Sequence[Trial],
+        derived: bool,
+    ) -> Report:
+        case = replace(given._replace(arguments=tuple(arguments)).case(), reference=reference, is_derived=derived)
+        enclosure = Enclosure(Venue.TEST, may_communicate=True)
+        with suspended(), enclosure.entered(case.conditions.devices):
+            replayer = Replayer(case, enclosure)
+            replayer.standing.append(self._ranks.during)
+            local = [trial for trial in trials if trial.name in _LOCAL_TRIALS]
+            endings, _ = self._ranks.step(partial(self._begin, replayer, local))
+            try:
+                raise_first_error(endings)
+            except (RankFailed, Unchecked) as reason:
+                return Report([], [str(reason)])
+            replayer.standing.clear()
+            worker = Worker(self._ranks, replayer)
+            try:
+                if self._ranks.rank > 0:
+                    return self._follow(worker)
+                others = [trial for trial in trials if trial not in local]
+                return self._lead(case, worker, others, [ending.value for ending in endings])
+            finally:
+                worker.forget()
+
+    def _begin(self, replayer: Replayer, trials: Sequence[Trial]) -> "_Share":
+        bench = Bench(replayer)
+        if bench.survey.failure is not None:
+            raise bench.survey.failure
+        outcomes = {one.name: labelled(attempt(partial(one.run, bench)), one.name, replayer) for one in trials}
+        tensors = [(one.name, one.position, on_host(one.values), one.strides, one.trains) for one in replayer.inputs]
+        return _Share(tensors, outcomes)
+
+    def _follow(self, worker: Worker) -> Report:
+        while not isinstance(message := self._ranks.exchange(None)[0], Report):
+            worker.obey(message[self._ranks.rank])
+        return message
+
+    def _lead(self, local: Case, worker: Worker, trials: Sequence[Trial], shares: list["_Share"]) -> Report:
+        report = Report([], ["the first rank was interrupted"])
+        try:
+            report = self._try_whole(local, worker, trials, shares)
+        finally:
+            self._ranks.exchange(report)
+        return report
+
+    def _try_whole(self, local: Case, worker: Worker, trials: Sequence[Trial], shares: list["_Share"]) -> Report:
+        places, names, tensors = [], [], []
+        for rank, share in enumerate(shares):
+            for number, (name, position, values, strides, trains) in enumerate(share.tensors):
+                is_replicated = position in self._replicated
+                if rank == 0 or not is_replicated:
+                    places.append(Place(range(len(shares)) if is_replicated else [rank], number))
+                    names.append(name if is_replicated else f"{name} of rank {rank}")
+                    tensors.append(laid_out(values, strides).requires_grad_(trains))
+        whole = Whole(self._ranks, worker, places, names, "output" in self._replicated)
+        case = Case(
+            whole.function(uses_reference=False),
+            tuple(tensors),
+            names,
+            Conditions(local.conditions.devices),
+            reference=whole.function(uses_reference=True) if local.reference else None,
+            # A rank whose input alone is frozen would not join the others' backward.
+            fellows={position: place.number for position, place in enumerate(places)},
+            is_derived=local.is_derived,
+            # Most collectives' forward returns its input, and their backward must still be right.
+            allows_surrogates=False,
+        )
+        outcomes: dict[str, Outcome] = {}
+
+        def note(trial: str, outcome: Outcome | None) -> None:
+            if outcome is not None:
+                outcomes[trial] = outcome
+
+        run_trials(Replayer(case, Enclosure(Venue.TEST, may_communicate=True)), trials, set(), note)
+        for share in shares:
+            outcomes |= {trial: one for trial, one in share.outcomes.items() if one.status != "passed"}
+        report = Report.of(outcomes)
+        faults: list[Fault] = [replace(fault, call=local.describe()) for fault in report.faults]
+        if whole.disagreement:
+            faults = [whole.disagreement, *(fault for fault in faults if fault.code != "AGL601")]
+        return report._replace(faults=faults)
+
+
+class _Share(NamedTuple):
+    """What a rank brings."""
+
+    # Of each input: its name, position, values and strides, and whether it requires grad.
+    tensors: list[tuple[str, int, Tensor, Strides, bool]]
+    outcomes: dict[str, Outcome]

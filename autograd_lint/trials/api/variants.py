@@ -1,0 +1,202 @@
+"""Further calls, derived from the given one: other sizes, flags, choices and optional tensors."""
+
+import inspect
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from autograd_lint.adapters.structure import flatten
+from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.values import HUGE, PLAIN_TYPES, is_inexact, is_ordinary, is_tensor, uniform
+
+# Sizes go one past each common block: of any dimension, and of a row.
+_BLOCKS, _ROW_BLOCK = (32, 128), 1024
+# A sum must be this long for half precision to lose much of it.
+_LONG = 4097
+# A call stays below this many elements, or four times the given one's.
+_MOST_ELEMENTS = 2**18
+# An integer argument is taken for a size only above this, since smaller ones are mostly dimensions.
+_LARGEST_DIMENSION = 4
+
+
+@dataclass(frozen=True)
+class Variant:
+    # Dimensions of equal extent move together: from the given extent to the new one.
+    sizes: Mapping[int, int] = field(default_factory=dict)
+    # By position.
+    options: Mapping[int, Any] = field(default_factory=dict)
+    # The rules that it is meant for, since a large call is slow. None: all.
+    codes: tuple[str, ...] | None = None
+
+
+def with_defaults(given: Given) -> Given:
+    """So that flags which the test left out are explored too. apply would need more gradients for them."""
+    parameters = _parameters(given)[len(given.arguments) :]
+    if given.owner is not None or any(parameter.default is parameter.empty for parameter in parameters):
+        return given
+    return given._replace(arguments=(*given.arguments, *(parameter.default for parameter in parameters)))
+
+
+def _parameters(given: Given) -> list[inspect.Parameter]:
+    function, skipped = given.written
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # It is not written in Python.
+        return []
+    return [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)][skipped:]
+
+
+def _annotations(given: Given) -> list[Any]:
+    """For each argument."""
+    parameters = _parameters(given)
+    try:
+        hints = typing.get_type_hints(given.written[0])
+    except (NameError, TypeError, AttributeError):  # A name that only a type checker knows.
+        hints = {parameter.name: parameter.annotation for parameter in parameters}
+    found = [hints.get(parameter.name) for parameter in parameters]
+    return [*found, *[None] * len(given.arguments)][: len(given.arguments)]
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if typing.get_origin(annotation) is Literal:
+        return list(typing.get_args(annotation))
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return [choice for part in typing.get_args(annotation) for choice in _choices(part)]
+    return [None] if annotation is type(None) else []
+
+
+def declares_optional(given: Given, position: int) -> bool:
+    parameters = _parameters(given)
+    has_default = position < len(parameters) and parameters[position].default is None
+    return has_default or None in _choices(_annotations(given)[position])
+
+
+def options(given: Given) -> Iterator[Variant]:
+    for position, (value, annotation) in enumerate(zip(given.arguments, _annotations(given), strict=True)):
+        others = _choices(annotation)
+        if is_tensor(value):
+            # Whether it is optional or not, forward will say.
+            others = [None]
+        elif isinstance(value, bool):
+            others = [not value, *others]
+        elif isinstance(value, Enum):
+            others = [*type(value), *others]
+        for other in dict.fromkeys(others):
+            if is_tensor(value) or other != value:
+                yield Variant(options={position: other})
+
+
+def _resizable(given: Given) -> list[Tensor]:
+    """None of them, if a Module or a subclass holds sizes that cannot be changed."""
+    leaves = flatten(list(given.arguments))[0]
+    tensors = [leaf for leaf in leaves if is_tensor(leaf)]
+    return tensors if all(type(tensor) in PLAIN_TYPES and is_ordinary(tensor) for tensor in tensors) else []
+
+
+def extents(given: Given) -> list[int]:
+    """That can move. The length of a list of offsets cannot, since each entry must suit the others."""
+    tensors = _resizable(given)
+    found = dict.fromkeys(extent for tensor in tensors for extent in tensor.shape if extent)
+    pinned = {len(tensor) for tensor in tensors if _are_offsets(tensor, found)}
+    return [extent for extent in found if extent not in pinned]
+
+
+def _are_offsets(tensor: Tensor, known: Mapping[int, object]) -> bool:
+    if is_inexact(tensor) or tensor.dim() != 1 or len(tensor) < 2:
+        return False
+    return int(tensor[0]) == 0 and int(tensor[-1]) in known and bool((tensor[1:] >= tensor[:-1]).all())
+
+
+def sizes(given: Given) -> Iterator[Variant]:
+    tensors = _resizable(given)
+    limit = max(_MOST_ELEMENTS, 4 * sum(tensor.numel() for tensor in tensors))
+    is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
+    for extent in extents(given):
+        is_row = any(tensor.shape[-1:] == (extent,) for tensor in tensors)
+        blocks = [1 << (extent - 1).bit_length(), *_BLOCKS, *([_ROW_BLOCK] if is_row else [])]
+        chosen: dict[int, tuple[str, ...] | None] = {_LONG: ("AGL113", "AGL605")} if is_half else {}
+        chosen |= {block + 1: ("AGL602", "AGL113", "AGL605", "AGL601") for block in blocks if block >= extent}
+        chosen |= dict.fromkeys([1, extent - 1, extent + 1])
+        for size, codes in sorted(chosen.items()):
+            count = sum(torch.Size(_resized(tensor.shape, {extent: size})).numel() for tensor in tensors)
+            if size not in (0, extent) and count <= limit:
+                yield Variant(sizes={extent: size}, codes=codes)
+
+
+def _resized(shape: torch.Size | tuple[int, ...], moves: Mapping[int, int]) -> list[int]:
+    return [moves.get(extent, extent) for extent in shape]
+
+
+def arguments_of(given: Given, variant: Variant) -> tuple[Any, ...]:
+    made: dict[int, Tensor] = {}
+    known = dict.fromkeys(extent for tensor in _resizable(given) for extent in tensor.shape)
+
+    def moved(value: Any) -> Any:
+        if is_tensor(value):
+            if id(value) not in made:
+                made[id(value)] = _tensor(value, variant.sizes, known, seed=len(made))
+            return made[id(value)]
+        if type(value) is int and value > _LARGEST_DIMENSION:
+            return variant.sizes.get(value, value)
+        if type(value) in (tuple, list, torch.Size) and all(type(entry) is int for entry in value):
+            return type(value)(map(moved, value))
+        return value
+
+    arguments = []
+    for position, argument in enumerate(given.arguments):
+        leaves, structure = flatten(argument)
+        arguments.append(structure.fill(map(moved, leaves)) if variant.sizes else argument)
+        if position in variant.options:
+            arguments[-1] = variant.options[position]
+    return tuple(arguments)
+
+
+def _tensor(original: Tensor, moves: Mapping[int, int], known: Mapping[int, object], seed: int) -> Tensor:
+    shape = _resized(original.shape, moves)
+    if not original.numel() or (is_inexact(original) and shape == list(original.shape)):
+        return original
+    source = original.detach().cpu()
+    values = _drawn_from(source, shape, seed)
+    kept = tuple(slice(min(pair)) for pair in zip(shape, source.shape, strict=True))
+    values[kept] = source[kept]
+    if not is_inexact(original) and original.dtype is not torch.bool:
+        values = _still_in_range(values, source, moves, known)
+    values = values.to(original.device)
+    if isinstance(original, Parameter):
+        return Parameter(values, original.requires_grad)
+    return values.requires_grad_(original.requires_grad)
+
+
+def _drawn_from(source: Tensor, shape: list[int], seed: int) -> Tensor:
+    """Values within the range of the given ones. Those of a mask or of indices are the very same."""
+    flat = source.reshape(-1)
+    first, second = (flat[(uniform(tuple(shape), 3 * seed + n) * len(flat)).long()] for n in range(2))
+    if (
+        not is_inexact(source)
+        or source.dtype.itemsize == 1
+        or (not source.requires_grad and len(flat.real.unique()) <= 3)
+    ):
+        return first
+    # Between two of them, since equal elements would tie in a maximum.
+    share = 0.3 * uniform(tuple(shape), 3 * seed + 2)
+    mixed = (first * (1 - share) + second * share).to(source.dtype)
+    return mixed.where((first.abs() < HUGE) & (second.abs() < HUGE), first)
+
+
+def _still_in_range(values: Tensor, source: Tensor, moves: Mapping[int, int], known: Mapping[int, object]) -> Tensor:
+    """Integers may be indices into, or lengths of, any dimension that is long enough for them."""
+    largest = int(source.max())
+    for old, new in moves.items():
+        if largest == old and _are_offsets(source, known):
+            values = values.clamp(max=new)
+            values[-1] = new
+        elif largest <= old and new < old:
+            values = values.clamp(max=new if largest == old else new - 1)
+    return values

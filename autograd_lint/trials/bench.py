@@ -1,0 +1,220 @@
+"""What every trial of one case works with: the plain replay, and what rounding alone can change."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.allocations import Filling
+from autograd_lint.trials.errors import Impossible, Raised, Refused, Unchecked
+from autograd_lint.trials.nearby import shaken, shaken_inputs, shrunk_inputs
+from autograd_lint.trials.replay import PLAIN, Replayer, Surrounding, Variation
+from autograd_lint.trials.results import (
+    NO_GAP,
+    Gap,
+    Result,
+    Seeds,
+    Slot,
+    distance,
+    excerpt,
+    gap,
+    norm,
+    pair,
+    tolerance,
+)
+from autograd_lint.trials.survey import survey
+from autograd_lint.trials.values import epsilon, is_inexact, widened
+
+# A difference counts from this many times what shaking the inputs by a few roundings does.
+_MARGIN, _SHAKES, _ROUNDINGS = 4, 3, 2
+# Results in two precisions that are further apart than this are not roundings of one another.
+UNRELATED = 0.3
+
+
+class Widened(NamedTuple):
+    dtype: torch.dtype
+    result: Result
+    # The floating-point types that its operators produced.
+    dtypes: set[torch.dtype]
+
+
+class Bench:
+    def __init__(self, replayer: Replayer) -> None:
+        self.replayer, self.case, self.inputs = replayer, replayer.case, replayer.inputs
+        if not any(self.inputs[index].values.numel() for index in replayer.trainable):
+            raise Unchecked("no input is or holds a floating-point tensor, with elements, that requires grad")
+        self.survey = survey(replayer)
+        self.seeds, self.plain = self.survey.seeds, self.survey.result
+        # Both are of the last thorough replay, which was the survey's.
+        self.changes_state = replayer.enclosure.changes_state
+        self.draws_privately = replayer.enclosure.draws_privately
+        if self.survey.allocations:
+            replayer.standing.append(Filling(0).during)
+        # The codes of the faults that have been found in this Function so far.
+        self.found: set[str] = set()
+        # What the present trial's pass leaves out.
+        self.remark = ""
+        self._noise: dict[int, tuple[Seeds, dict[Slot, Gap]]] = {}
+
+    @property
+    def trainable(self) -> list[int]:
+        return self.replayer.trainable
+
+    def result(self, variation: Variation, *surroundings: Surrounding, seeds: Seeds | None = None) -> Result:
+        return self.replayer.result(variation, self.seeds if seeds is None else seeds, *surroundings)
+
+    def name(self, slot: Slot) -> str:
+        if slot.kind == "output":
+            return f"`{self.survey.names[slot.number]}`"
+        return f"the gradient for `{self.inputs[slot.number].name}`"
+
+    def incoming_name(self, output: int) -> str:
+        if name := self.case.incoming_names.get(output):
+            return f"the incoming gradient `{name}`"
+        several = len(self.survey.names) > 1
+        return f"the incoming gradient of `{self.survey.names[output]}`" if several else "the incoming gradient"
+
+    def position(self, slot: Slot) -> int | None:
+        return self.inputs[slot.number].position if slot.kind == "gradient" else None
+
+    @cached_property
+    def coarsest(self) -> torch.dtype:
+        """The coarsest floating-point type that the call computes in, as far as can be seen."""
+        dtypes = [tensor.dtype for tensor in self.plain.values() if is_inexact(tensor)]
+        dtypes += self.survey.dtypes
+        return max((dtype for dtype in dtypes if dtype.itemsize > 1), key=epsilon, default=torch.float32)
+
+    def differing(
+        self, found: Result, expected: Result | None = None, seeds: Seeds | None = None, ignored: Collection[Slot] = ()
+    ) -> Slot | None:
+        """The first result that differs by more than rounding explains, outputs before gradients."""
+        expected = self.plain if expected is None else expected
+        for slot in sorted({*found, *expected}, key=lambda slot: (slot.kind != "output", slot.number)):
+            if slot in ignored:
+                continue
+            one, other = pair(found, expected, slot)
+            apart = gap(one, other, tolerance(self.coarsest) if is_inexact(other) else 0)
+            if apart.largest:
+                noise = self.noise(self.seeds if seeds is None else seeds).get(slot, NO_GAP)
+                if apart.largest > _MARGIN * noise.largest or apart.mean > _MARGIN * noise.mean:
+                    return slot
+        return None
+
+    def changed_by(self, change: Callable[[Variation], Slot | None]) -> Slot | None:
+        """What `change` finds both at the inputs and nearby. At one point, a rounding can tip a comparison."""
+        if (slot := change(PLAIN)) is None:
+            return None
+        with suppress(Raised):  # Then the nearby values are outside the function's domain.
+            if change(self.shrunk) is None:
+                return None
+        return slot
+
+    def unvaried(self, variation: Variation) -> Result:
+        return self.plain if variation is PLAIN else self.result(variation)
+
+    @cached_property
+    def shrunk(self) -> Variation:
+        return Variation(values=shrunk_inputs(self.inputs, self.trainable))
+
+    def shaken(self, base: Variation, seeds: Seeds, share: float, number: int) -> Result:
+        """The result with every trainable input and incoming gradient off by up to this share."""
+        confined = self.case.conditions.on_accelerator
+        values = shaken_inputs(self.inputs, dict.fromkeys(self.trainable, share), number, confined=confined)
+        moved = {output: shaken(seed, share, number) for output, seed in seeds.items()}
+        try:
+            return self.result(replace(base, values=values), seeds=moved)
+        except Raised:  # It may insist on a property of its inputs, such as symmetry.
+            return self.result(base, seeds=moved)
+
+    def noise(self, seeds: Seeds) -> dict[Slot, Gap]:
+        if id(seeds) not in self._noise:
+            usual = self.plain if seeds is self.seeds else self.result(PLAIN, seeds=seeds)
+            share = _ROUNDINGS * max(epsilon(self.coarsest), epsilon(torch.float32))
+            noise = dict.fromkeys(usual, NO_GAP)
+            for number in range(_SHAKES):
+                other = self.shaken(PLAIN, seeds, share, number)
+                for slot in usual:
+                    noise[slot] = Gap(*map(max, noise[slot], gap(*pair(other, usual, slot))))
+            self._noise[id(seeds)] = seeds, noise
+        return self._noise[id(seeds)][1]
+
+    def require_repeatable(self) -> None:
+        """Atomics and threads change the order of a sum. A function that differs by more proves nothing by it."""
+        again = self.result(PLAIN)
+        sizes = [norm(tensor) for tensor in self.plain.values() if is_inexact(tensor)]
+        for slot in self.plain:
+            one, other = pair(again, self.plain, slot)
+            # Beside its fellows, a gradient whose terms cancel is only rounding.
+            allowed = 0.05 * norm(other) + tolerance(self.coarsest) * max(sizes, default=0)
+            if is_inexact(other) and distance(one, other) > allowed:
+                raise Impossible(f"two replays from the same state give different values in {self.name(slot)}")
+
+    @cached_property
+    def reproduces(self) -> bool:
+        """Whether the plain replay gives what the real call gave."""
+        if (witness := self.case.witness) is None:
+            return True
+        real = {Slot("output", number): values for number, values in witness.outputs.items()}
+        seeds, result = self.seeds, self.plain
+        if witness.incoming and witness.gradients:
+            real |= {Slot("gradient", n): values for n, values in witness.gradients.items()}
+            seeds = witness.incoming
+            result = self.result(PLAIN, seeds=seeds)
+        ignored = {Slot("gradient", index) for index in self.replayer.sinks}
+        return self.differing(_overlaid(result, real), result, seeds, ignored) is None
+
+    @cached_property
+    def precise(self) -> Widened | None:
+        """In the most precise dtype that it accepts, and does not misread as a native kernel may. None: its own."""
+        double = self._widened(torch.float64)
+        # Random numbers differ from one dtype to another.
+        if double is not None and (self.survey.forward_draws or are_related(double.result, self.plain)):
+            return double
+        single = self._widened(torch.float32)
+        # Where two precisions agree, it is the call's own that is far off.
+        if double is not None and single is not None and are_related(double.result, single.result):
+            return double
+        return single if single is not None and are_related(single.result, self.plain) else None
+
+    def is_corroborated(self, slot: Slot) -> bool:
+        """Whether float32 agrees with float64 on a result, in a call that is in neither."""
+        single, precise = self._widened(torch.float32), self.precise
+        if single is None or precise is None or precise.dtype is not torch.float64:
+            return False
+        one, other = pair(single.result, precise.result, slot)
+        return distance(one, other) <= 0.01 * norm(other)
+
+    def _widened(self, precision: torch.dtype) -> Widened | None:
+        dtypes = [given.original.dtype for given in self.inputs]
+        if all(widened(dtype, precision) == dtype for dtype in dtypes) and not self.case.conditions.autocast:
+            return None
+        try:
+            with self.replayer.replay(thorough=True) as replay:
+                result = replay.result(Variation(precision=precision), self.seeds)
+                return Widened(precision, result, replay.dtypes)
+        except Refused:
+            raise
+        except (Raised, Unchecked):
+            return None
+
+
+def are_related(one: Result, other: Result, kind: str = "output") -> bool:
+    slots = [slot for slot in one.keys() & other.keys() if slot.kind == kind and is_inexact(other[slot])]
+    return all(distance(one[slot], other[slot]) <= UNRELATED * norm(other[slot]) for slot in slots)
+
+
+def _overlaid(result: Result, excerpts: dict[Slot, Tensor]) -> Result:
+    """The result, with these elements in place of its own."""
+    overlaid = dict(result)
+    for slot, values in excerpts.items():
+        if slot in result:
+            overlaid[slot] = result[slot].clone(memory_format=torch.contiguous_format)
+            if excerpt(overlaid[slot]).shape == values.shape:
+                excerpt(overlaid[slot]).copy_(values)
+            else:
+                overlaid[slot] = values
+    return overlaid

@@ -1,0 +1,141 @@
+"""One call that is put through the trials."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from autograd_lint.adapters.structure import Structure, flatten
+from autograd_lint.torch_compat.dispatch import has_vmap_rule, operator_of
+from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.isolation.conditions import Conditions
+from autograd_lint.trials.strides import Strides, dense, essential
+from autograd_lint.trials.values import is_inexact, is_ordinary, is_tensor, plain
+
+_ARGUMENTS_SHOWN = 12
+
+
+@dataclass(eq=False)
+class Input:
+    """A tensor among the arguments, or inside one."""
+
+    name: str
+    original: Tensor
+    # Which argument it is, or is inside.
+    position: int
+    is_inside: bool
+    # Whether autograd knows it as an input. A Function's apply does not look inside its arguments.
+    is_direct: bool
+    belongs_to_module: bool
+
+    @cached_property
+    def values(self) -> Tensor:
+        return plain(self.original)
+
+    @property
+    def strides(self) -> Strides:
+        return self.values.stride()
+
+    @property
+    def is_dense(self) -> bool:
+        shape = self.values.shape
+        return essential(shape, self.strides) == essential(shape, dense(shape))
+
+    @property
+    def trains(self) -> bool:
+        return self.original.requires_grad and is_inexact(self.original)
+
+
+@dataclass
+class Witness:
+    """What a real call gave, in excerpts, and what its backward was given. Outputs and inputs go by their number."""
+
+    outputs: dict[int, Tensor] = field(default_factory=dict)
+    # None until backward has run.
+    incoming: dict[int, Tensor] | None = None
+    backward_conditions: Conditions | None = None
+    gradients: dict[int, Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Case:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    names: Sequence[str]
+    conditions: Conditions
+    # The ids of the tensors that autograd knows as inputs. None: all of them.
+    direct: frozenset[int] | None = None
+    # For each tensor that stands for one of the real call's, the id that the real one had.
+    former_ids: Mapping[int, int] = field(default_factory=dict)
+    witness: Witness | None = None
+    # The positions of arguments whose caller sees to it that they are contiguous.
+    kept_dense: frozenset[int] = frozenset()
+    # backward's name for the gradient of each output.
+    incoming_names: Mapping[int, str] = field(default_factory=dict)
+    # Which of "jvp" and "vmap" are worth trying.
+    rules: frozenset[str] = frozenset()
+    reference: Callable[..., Any] | None = None
+    # By position, a label that inputs share if they can be frozen only together.
+    fellows: Mapping[int, int] = field(default_factory=dict)
+    # Whether we made it up, so that it may lie outside the function's domain.
+    is_derived: bool = False
+    # Whether a gradient may be meant to differ from the derivative.
+    allows_surrogates: bool = True
+
+    @cached_property
+    def parts(self) -> list[tuple[list[Any], Structure]]:
+        """The leaves and the structure of each argument."""
+        return [flatten(argument, open_holder) for argument in self.arguments]
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        """A tensor that is passed twice is one input, named after its plainest place."""
+        found: dict[int, Input] = {}
+        for position, (leaves, structure) in enumerate(self.parts):
+            for leaf, path in zip(leaves, structure.paths(self.names[position]), strict=True):
+                known = found.get(id(leaf))
+                if is_tensor(leaf) and (known is None or (known.is_inside and structure.is_leaf)):
+                    name = re.sub(r"\._(?:parameters|buffers|modules)\['(\w+)'\]", r".\1", path)
+                    is_direct = self.direct is None or id(leaf) in self.direct
+                    found[id(leaf)] = Input(name, leaf, position, not structure.is_leaf, is_direct, name != path)
+        return list(found.values())
+
+    def describe(self) -> str:
+        return describe_call(self.names, self.arguments, self.conditions)
+
+
+def rules_of(owner: Any) -> frozenset[str]:
+    """Which of jvp and vmap a class or an operator has. Any other function may lead to a class that has them."""
+    if isinstance(owner, type):
+        return frozenset(name for name in ("jvp", "vmap") if getattr(owner, name) is not getattr(Function, name))
+    if (operator := operator_of(owner)) is not None:
+        return frozenset({"vmap"} if has_vmap_rule(operator) else ())
+    return frozenset({"jvp", "vmap"})
+
+
+def describe_call(names: Sequence[str], arguments: Sequence[Any], conditions: Conditions) -> str:
+    """Its kind, as in `x=float16[3, 5], bias=None, causal=True`."""
+    words = [f"{name}={_described(value)}" for name, value in zip(names, arguments, strict=True)]
+    if len(words) > _ARGUMENTS_SHOWN:
+        words[_ARGUMENTS_SHOWN:] = ["..."]
+    return ", ".join([*words, *(f"autocast to {dtype_name(dtype)}" for dtype in set(conditions.autocast.values()))])
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _described(value: Any) -> str:
+    if is_tensor(value):
+        text = f"{dtype_name(value.dtype)}{list(value.shape)}"
+        if is_ordinary(value) and not value.is_contiguous():
+            text = f"strided {text}"
+        return f"frozen {text}" if is_inexact(value) and not value.requires_grad else text
+    if type(value) in (bool, int, float, str, type(None), torch.dtype):
+        return f"{value!r:.24}"
+    return f"<{type(value).__name__}>"

@@ -1,0 +1,70 @@
+"""Under `torch.compile` a Function must give what it gives eagerly, and an operator must pass torch's opcheck."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest import mock
+
+import torch
+
+from autograd_lint.torch_compat.dispatch import compiling_allowed, operator_of
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.errors import ForwardRaised, Inapplicable, Raised, headline
+from autograd_lint.trials.faults import Fault, raising
+from autograd_lint.trials.replay import Variation
+
+# The tests of opcheck, and what to do about each. Its fourth repeats the trial with torch.compile.
+_OPCHECKS = {
+    "test_schema": "declare in `mutates_args` what the kernel writes, and return no input or view of one",
+    "test_autograd_registration": "give the operator its backward with `register_autograd`",
+    "test_faketensor": "give `register_fake` a function whose results have the real shapes, dtypes and strides",
+    "test_aot_dispatch_dynamic": "make backward and the fake function from traceable operators, for any size",
+}
+
+
+def try_compile(bench: Bench) -> Fault | None:
+    if operator_of(bench.case.function) is not None:
+        raise Inapplicable  # opcheck does the same, and says more.
+
+    def compiled(*arguments: Any) -> Any:
+        # This backend traces forward and backward as the default does, but needs no compiler for the kernels.
+        return torch.compile(lambda *given: bench.case.function(*given), backend="aot_eager")(*arguments)
+
+    advice = "wrap the part that cannot be traced in `torch.library.custom_op`, or in `torch.compiler.disable`"
+    try:
+        with compiling_allowed(), _interpreter_untraced(), bench.replayer.replay(fenced=False) as replay:
+            result = replay.result(Variation(function=compiled), bench.seeds)
+    except Raised as failure:
+        text = f"{failure.method} raises only under torch.compile: {headline(failure.__cause__)}"
+        return raising(Fault("AGL608", text, advice, failure.method), failure)
+    if (slot := bench.differing(result)) is None or bench.survey.forward_draws:
+        return None
+    return Fault("AGL608", f"{bench.name(slot)} changes under torch.compile", advice, slot.method, bench.position(slot))
+
+
+def _interpreter_untraced() -> AbstractContextManager[object]:
+    """Triton's interpreter stands in for a kernel, and dynamo would trace into its Python."""
+    if (interpreter := sys.modules.get("triton.runtime.interpreter")) is None:
+        return nullcontext()
+    kernel = interpreter.InterpretedFunction
+    return mock.patch.object(kernel, "run", torch.compiler.disable(kernel.run))
+
+
+def try_opcheck(bench: Bench) -> Fault | None:
+    if (operator := operator_of(bench.case.function)) is None or not hasattr(torch.library, "opcheck"):
+        raise Inapplicable
+    for test, advice in _OPCHECKS.items():
+        if bench.survey.forward_draws and test == "test_aot_dispatch_dynamic":
+            continue
+
+        def check(*arguments: Any, test: str = test) -> None:
+            torch.library.opcheck(operator, arguments, test_utils=test)
+
+        try:
+            with compiling_allowed(), bench.replayer.replay(fenced=False) as replay:
+                replay.forward(Variation(function=check))
+        except ForwardRaised as failure:
+            cause = failure.__cause__
+            said = headline(cause.__cause__ or cause if cause else None)
+            return Fault("AGL608", f"it fails {test} of torch.library.opcheck: {said}", advice, "forward")
+    return None

@@ -1,0 +1,58 @@
+"""Fill what `torch.empty` gives with one value, then another: no result may depend on it."""
+
+import math
+from contextlib import suppress
+
+from torch import Tensor
+
+from autograd_lint.runtime.diagnosis import Spot
+from autograd_lint.trials.allocations import Filling, Line
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.errors import Raised
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.replay import PLAIN
+from autograd_lint.trials.results import Slot, numbers
+
+# A maximum can pass over NaN, and a product with zero over any number. The plain replay had zeros.
+_POISONS = (math.nan, 97.0)
+_LINES_TRIED = 24
+
+
+def try_poison(bench: Bench) -> Fault | None:
+    if not bench.survey.allocations:
+        return None
+    for poison in _POISONS:
+        if (slot := _spoilt(bench, Filling(poison))) is not None:
+            return _fault(bench, slot, poison)
+    return None
+
+
+def _spoilt(bench: Bench, filling: Filling) -> Slot | None:
+    # It may check for NaN itself, which is loud.
+    with suppress(Raised):
+        result = bench.result(PLAIN, filling.during)
+        placeholders = [slot for slot in result if _is_placeholder(bench, slot, numbers(result[slot]))]
+        return bench.differing(result, ignored=placeholders)
+    return None
+
+
+def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
+    """An output that is never written at all is a token, or scratch space that backward needs."""
+    if slot.kind != "output" or slot not in bench.plain or (slot.number in bench.seeds and len(poisoned) > 1):
+        return False
+    return bool((poisoned != 0).all()) and not numbers(bench.plain[slot]).any()
+
+
+def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
+    lines = list(bench.survey.allocations)[:_LINES_TRIED]
+    guilty: Line | None = next((line for line in lines if _spoilt(bench, Filling(poison, line)) == slot), None)
+    return Fault(
+        "AGL602",
+        f"{bench.name(slot)} depends on what an uninitialised tensor happened to hold",
+        "allocate it with `zeros` in place of `empty`, or write every element before it is read or returned",
+        "forward"
+        if slot.kind == "output" or (guilty and bench.survey.allocations[guilty] == "forward")
+        else "backward",
+        bench.position(slot),
+        (Spot(*guilty, "allocated here"),) if guilty else (),
+    )

@@ -1,0 +1,145 @@
+"""Compare the call's own dtype with the most precise one that it accepts. NaN and Inf count."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.bench import UNRELATED, Bench, Widened
+from autograd_lint.trials.case import dtype_name
+from autograd_lint.trials.errors import Inapplicable, Raised
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.replay import PLAIN, Variation
+from autograd_lint.trials.results import Result, Seeds, Slot, distance, is_finite, norm, numbers, pair
+from autograd_lint.trials.values import PLAIN_TYPES, epsilon, is_inexact
+
+# An error counts from this many times what rounding the inputs, the saved tensors and the result explains.
+_MARGIN = 6
+# And only from this share of the result: float32 solvers and long chains of operators lose less.
+_NOTICEABLE = 5e-3
+NOT_FINITE_ADVICE = "look for 0 / 0, 0 * inf and the root or logarithm of 0, and keep those elements out with `where`"
+
+
+def _trial_seeds(bench: Bench) -> Iterator[Seeds]:
+    """All of one sign, so that long sums grow; and those of the real pass, without its loss scale."""
+    yield {number: seed.abs().to(seed.dtype) for number, seed in bench.seeds.items()}
+    real = bench.case.witness.incoming if bench.case.witness else None
+    if real and all(map(is_finite, real.values())) and (size := max(map(_largest, real.values()))):
+        factor = 2.0 ** -math.ceil(math.log2(size))
+        yield {n: (seed.to(torch.promote_types(seed.dtype, torch.float64)) * factor) for n, seed in real.items()}
+
+
+def _largest(tensor: Tensor) -> float:
+    return float(numbers(tensor).abs().max()) if tensor.numel() else 0.0
+
+
+def try_finite(bench: Bench) -> Fault | None:
+    floats = [numbers(given.values) for given in bench.inputs if is_inexact(given.original) and given.is_direct]
+    if any(values.isnan().any() for values in floats):
+        raise Inapplicable
+    for slot, values in bench.plain.items():
+        if is_inexact(values) and (slot.kind == "gradient" or slot.number in bench.seeds) and not is_finite(values):
+            if fault := _overflow(bench, slot):
+                return fault
+            if slot.kind == "output" and not numbers(values).isnan().any():
+                continue  # A mask.
+            if bench.case.is_derived or not all(map(is_finite, floats)):
+                raise Inapplicable
+            if slot.kind == "output" or not _is_too_large(bench, slot):
+                text = f"{bench.name(slot)} has {_non_number(values)}, from finite inputs"
+                return Fault("AGL113", text, NOT_FINITE_ADVICE, slot.method, bench.position(slot))
+    return None
+
+
+def _non_number(values: Tensor) -> str:
+    return "NaN" if numbers(values).isnan().any() else "Inf"
+
+
+def _is_too_large(bench: Bench, slot: Slot) -> bool:
+    """Whether a gradient is finite for a smaller incoming one, which is what a loss scaler looks for."""
+    small = {number: seed / 1024 for number, seed in bench.seeds.items()}
+    return is_finite(bench.result(PLAIN, seeds=small)[slot])
+
+
+def _overflow(bench: Bench, slot: Slot) -> Fault | None:
+    """Whether the precise result is a number that the call's dtype could hold."""
+    if bench.precise is None or slot not in bench.precise.result:
+        return None
+    own, precise = bench.plain[slot], bench.precise.result[slot]
+    fits = numbers(precise).abs() < torch.finfo(own.dtype).max / 2
+    if own.shape != precise.shape or not (fits & ~numbers(own).isfinite()).any():
+        return None
+    if slot.kind == "gradient" and _is_too_large(bench, slot):
+        return None
+    text = (
+        f"{bench.name(slot)} has {_non_number(own)} in {dtype_name(bench.coarsest)}, "
+        f"but is finite in {dtype_name(bench.precise.dtype)}"
+    )
+    advice = "an intermediate overflows or rounds to 0: compute it in a wider dtype, or subtract the maximum before exp"
+    return Fault("AGL113", text, advice, slot.method, bench.position(slot))
+
+
+def try_precision(bench: Bench) -> Fault | None:
+    if (precise := bench.precise) is None:
+        raise Inapplicable
+    if fault := _imprecise(bench, precise, bench.seeds, bench.plain, precise.result):
+        return fault
+    for seeds in _trial_seeds(bench):
+        own, exact = (bench.result(one, seeds=seeds) for one in (PLAIN, Variation(precision=precise.dtype)))
+        if fault := _imprecise(bench, precise, seeds, own, exact):
+            return fault
+    return None
+
+
+def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact: Result) -> Fault | None:
+    rounding = epsilon(bench.coarsest) / 2
+    errors = {}
+    for slot, values in exact.items():
+        if is_inexact(values) and (slot.kind == "gradient" or slot.number in seeds):
+            error, size = distance(*pair(own, exact, slot)), norm(values)
+            # Where the terms cancel to nothing, their rounding is all that is left.
+            if max(_MARGIN * rounding, _NOTICEABLE) * size < error < 100 * size:
+                errors[slot] = error
+    if not errors:
+        return None
+    explained = explained_by_rounding(bench, Variation(precision=precise.dtype), seeds, exact, rounding)
+    for slot, error in errors.items():
+        share = error / norm(exact[slot])
+        if error > _MARGIN * explained[slot] and (share < UNRELATED or bench.is_corroborated(slot)):
+            # Random numbers differ from one dtype to another.
+            if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
+                raise Inapplicable
+            text = (
+                f"{bench.name(slot)} is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
+                f"{dtype_name(precise.dtype)}; rounding explains {explained[slot] / norm(exact[slot]):.2%}"
+            )
+            advice = "keep sums and accumulators in a wider dtype, such as float32, and round once at the end"
+            return Fault("AGL605", text, advice, slot.method, bench.position(slot))
+    return None
+
+
+def explained_by_rounding(
+    bench: Bench, variation: Variation, seeds: Seeds, exact: Result, rounding: float
+) -> dict[Slot, float]:
+    """How far each exact result moves when what goes in, what is saved and what comes out are rounded."""
+    others = [bench.shaken(variation, seeds, rounding, number) for number in range(2)]
+    with suppress(Raised):  # Under any hooks, saved tensors lose their attributes.
+        others.append(bench.result(variation, partial(_saving_rounded, bench.coarsest), seeds=seeds))
+    explained = {}
+    for slot, values in exact.items():
+        if is_inexact(values):
+            stored = distance(values.to(bench.plain.get(slot, values).dtype), values)
+            explained[slot] = max(distance(*pair(other, exact, slot)) for other in others) + stored
+    return explained
+
+
+def _saving_rounded(dtype: torch.dtype, method: str) -> AbstractContextManager[object]:
+    def pack(tensor: Tensor) -> Tensor:
+        if type(tensor) in PLAIN_TYPES and tensor.is_floating_point():
+            return tensor.detach().to(dtype).to(tensor.dtype)
+        return tensor
+
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda kept: kept) if method == "forward" else nullcontext()

@@ -1,0 +1,125 @@
+"""Compare outputs and gradients with those of a plain torch function, allowing what rounding explains."""
+
+import math
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from autograd_lint.text import plural
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.case import dtype_name
+from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.replay import Variation
+from autograd_lint.trials.results import NO_GAP, Gap, Result, Slot, distance, element, gap, norm, numbers, pair
+from autograd_lint.trials.values import HUGE, epsilon, is_inexact
+
+# An error counts from this many times the measured one: on average, and in the worst element.
+_MARGINS = Gap(largest=8, mean=5)
+# Fast intrinsics, and a long sum in float32, lose this share at any precision.
+_FLOOR = 2e-5
+_TF32 = 2**-10
+
+
+def try_reference(bench: Bench) -> Fault | None:
+    if bench.case.reference is None:
+        raise Inapplicable
+    variation, exact = _exact(bench)
+    slots = [slot for slot in {**exact, **bench.plain} if slot.kind == "gradient" or slot in exact]
+    rounding = max(epsilon(bench.coarsest), epsilon(torch.float32))
+    if "cuda" in {device.type for device in bench.case.conditions.devices}:
+        rounding = max(rounding, _TF32)  # The default of `tl.dot`.
+    others: list[Result] = []
+    for slot in slots:
+        own, wanted = pair(bench.plain, exact, slot)
+        if own.shape != wanted.shape:
+            text = f"{bench.name(slot)} has shape {list(own.shape)}, but the reference's has {list(wanted.shape)}"
+            return Fault("AGL601", text, "make the two compute the same thing", slot.method, bench.position(slot))
+        if (apart := gap(own, wanted, max(_FLOOR, rounding / 2) if is_inexact(wanted) else 0)).largest:
+            others = others or _rounded_references(bench, variation, rounding)
+            noises = [gap(*pair(other, exact, slot)) for other in others if slot in other or slot in exact]
+            noise = Gap(*map(max, NO_GAP, *(one for one in noises if math.isfinite(one.largest)), NO_GAP))
+            if any(error > margin * usual for error, margin, usual in zip(apart, _MARGINS, noise, strict=True)):
+                return _fault(bench, slot, own, wanted, _MARGINS.largest * noise.largest)
+    return None
+
+
+def _exact(bench: Bench) -> tuple[Variation, Result]:
+    """In float64, unless the reference or the device refuses that."""
+    failure: Exception | None = None
+    for precision in (torch.float64, torch.float32):
+        variation = Variation(precision=precision, function=bench.case.reference)
+        try:
+            _require_same_outputs(bench, bench.replayer.result(variation, None))
+            return variation, bench.result(variation)
+        except (Raised, TypeError) as error:
+            failure = error
+    raise Unchecked(f"the reference's {failure}")
+
+
+def _require_same_outputs(bench: Bench, exact: Result) -> None:
+    count = sum(slot.kind == "output" for slot in exact)
+    if count > len(bench.survey.names) or max(bench.seeds) >= count:
+        raise Unchecked(f"it returns {plural(len(bench.survey.names), 'tensor')}, but the reference returns {count}")
+    for number, seed in bench.seeds.items():
+        if (shape := exact[Slot("output", number)].shape) != seed.shape:
+            name = bench.survey.names[number]
+            raise Unchecked(f"`{name}` has shape {list(seed.shape)}, but the reference's has {list(shape)}")
+
+
+def _rounded_references(bench: Bench, variation: Variation, rounding: float) -> list[Result]:
+    """What the reference gives on inputs that are off by a rounding, and in the call's own dtypes."""
+    others = [bench.shaken(variation, bench.seeds, rounding, number) for number in range(3)]
+    with suppress(Raised):  # Not every operator has every dtype.
+        others.append(bench.result(Variation(function=variation.function)))
+    return others
+
+
+def _fault(bench: Bench, slot: Slot, own: Tensor, wanted: Tensor, allowed: float) -> Fault:
+    size, error = norm(wanted), distance(own, wanted)
+    if _is_right_when_precise(bench, slot, wanted, error):
+        text = (
+            f"{bench.name(slot)} is off by {error / size:.2%} in {dtype_name(bench.coarsest)}, which is more than "
+            "rounding explains, although it agrees with the reference in a wider dtype"
+        )
+        advice = "keep sums and accumulators in a wider dtype, such as float32, and round once at the end"
+        return Fault("AGL605", text, advice, slot.method, bench.position(slot))
+    cause, advice = _cause(numbers(own).double(), numbers(wanted).double(), wanted, allowed)
+    return Fault("AGL601", f"{bench.name(slot)} {cause}", advice, slot.method, bench.position(slot))
+
+
+def _is_right_when_precise(bench: Bench, slot: Slot, wanted: Tensor, error: float) -> bool:
+    if bench.precise is None or slot not in bench.precise.result or not norm(wanted):
+        return False
+    return distance(bench.precise.result[slot], wanted) < error / 20
+
+
+def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[str, str]:
+    both_masks = (own.abs() >= HUGE) & (wanted.abs() >= HUGE) | (own.isnan() & wanted.isnan())
+    own, wanted = own.masked_fill(both_masks, 0), wanted.masked_fill(both_masks, 0)
+    errors = (own - wanted).abs().nan_to_num(math.inf)
+    if not own.any():
+        return "is None or zero, where the reference's is not", "compute it, and return it in its own slot"
+    factor = float(own @ wanted / (wanted @ wanted))
+    if len(own) > 1 and float((own - factor * wanted).norm()) < float(errors.norm()) / 10:
+        if math.isclose(factor, -1, rel_tol=0.02):
+            return "has the wrong sign, against the reference", "negate it"
+        return f"is off by a constant factor: it is {factor:.4g} times the reference's", f"divide it by {factor:.4g}"
+    place = int(errors.argmax())
+    wrong = errors > max(allowed, float(errors[place]) / 100 if errors.isfinite().all() else 0)
+    worst = element("element ", model.shape, place, is_complex=model.is_complex()).strip()
+    text = f"differs from the reference: {worst} is {float(own[place]):.6g}, not {float(wanted[place]):.6g}"
+    if not model.is_complex() and (tail := _tail(wrong.view(model.shape))):
+        return f"{text}; only {tail} differs", "look at the mask and the grid: the last block is not handled"
+    return f"{text}; {int(wrong.sum())} of {len(wrong)} differ", "compare the kernel's formula with the reference's"
+
+
+def _tail(wrong: Tensor) -> str | None:
+    """The dimension, if any, whose beginning is right and whose end is wrong."""
+    for dim, extent in enumerate(wrong.shape):
+        along = wrong.movedim(dim, 0).reshape(extent, -1).any(1)
+        first = int(along.int().argmax())
+        if first >= extent / 2 and along[first:].all():
+            return f"the end of dimension {dim}, from index {first},"
+    return None

@@ -1,0 +1,50 @@
+"""Drop the results with no backward: their graph must be freed."""
+
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from autograd_lint.adapters.structure import flatten
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.replay import PLAIN
+
+
+class _Token:
+    """Lives as long as the node in whose metadata it lies."""
+
+
+def try_release(bench: Bench) -> Fault | None:
+    earlier, on_ctx = _drop_results(bench)
+    # A cache of the latest result lets go of it at the next call.
+    _drop_results(bench)
+    held = [number for number, is_alive in earlier.items() if is_alive()]
+    if on_ctx:
+        held = held or list(earlier)
+    elif held:
+        # A cycle through a frame is harmless.
+        gc.collect()
+        held = [number for number in held if earlier[number]()]
+    if not held:
+        return None
+    text = (
+        f"`{bench.survey.names[held[0]]}` stays in memory when it is dropped without a backward: its own node holds it"
+    )
+    advice = "give the output itself to `save_for_backward`, or else a `detach()` of it or of its view"
+    return Fault("AGL212", text, advice, "forward", involves_saving=True)
+
+
+def _drop_results(bench: Bench) -> tuple[dict[int, Callable[[], object]], bool]:
+    """For each differentiable output, whether its node still lives; and whether one is an attribute of its node."""
+    tokens: dict[int, Callable[[], object]] = {}
+    on_ctx = False
+    with bench.replayer.replay(thorough=True) as replay:
+        forward = replay.forward(PLAIN)
+        for number in bench.seeds:
+            node: Any = forward.outputs[number].grad_fn
+            if node is not None:
+                tokens[number] = weakref.ref(node.metadata.setdefault(_Token, _Token()))
+                kept = flatten(list(getattr(node, "__dict__", {}).values()))[0]
+                on_ctx |= any(tensor is forward.outputs[number] for tensor in kept)
+    return tokens, on_ctx

@@ -1,0 +1,71 @@
+"""The tensors that one replay gets in place of the user's: other values, but the same type and Python attributes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from autograd_lint.adapters.structure import attributes_of, flatten
+from autograd_lint.trials.case import Input
+from autograd_lint.trials.snapshots import Snapshot
+from autograd_lint.trials.strides import Strides, dense, laid_out, overlaps
+from autograd_lint.trials.values import disguised, dispatches, is_ordinary, is_tensor, same_values
+
+
+class Copy:
+    """One input, for one replay."""
+
+    def __init__(self, leaf: Tensor, passed: Tensor) -> None:
+        # The tensor to differentiate for.
+        self.leaf = leaf
+        # What the function is given: where possible a descendant of the leaf, to allow edits in place.
+        self.passed = passed
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """These two, and those among their attributes."""
+        held = flatten(list(attributes_of(self.passed).values()))[0]
+        return [self.leaf, self.passed, *filter(is_tensor, held)]
+
+
+def copy_of(
+    given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, *, trains: bool, room: int
+) -> Copy:
+    """None for `values` or `strides` keeps the original's."""
+    original = given.original
+    if values is None and dtype == original.dtype and strides is None and not is_ordinary(original):
+        twin = Snapshot(original).restore().requires_grad_(trains)
+        return Copy(twin, twin)
+    placed = arranged(given, values, dtype, strides, room)
+    if not is_ordinary(original):
+        twin = disguised(placed, original)
+        if not dispatches(original):
+            _copy_attributes(original, twin)
+        return Copy(twin.requires_grad_(trains), twin)
+    if isinstance(original, Parameter) or not trains or overlaps(placed.shape, placed.stride()):
+        leaf = passed = Tensor._make_subclass(type(original), placed, trains)
+    else:
+        leaf = placed.clone().requires_grad_()
+        passed = disguised(placed.copy_(leaf), original)
+    _copy_attributes(original, passed)
+    return Copy(leaf, passed)
+
+
+def arranged(given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, room: int) -> Tensor:
+    """Plain values on the input's device, by default in its layout."""
+    wanted = (given.values if values is None else values).to(dtype=dtype).to(given.values.device)
+    placed = laid_out(wanted, given.strides if strides is None else strides, room)
+    # Elements that share their memory cannot all take a step of their own.
+    if values is not None and overlaps(placed.shape, placed.stride()) and not same_values(placed, wanted):
+        return laid_out(wanted, dense(wanted.shape), room)
+    return placed
+
+
+def _copy_attributes(original: Tensor, twin: Tensor) -> None:
+    vars(twin).update({name: _attribute(value) for name, value in vars(original).items()})
+
+
+def _attribute(value: Any) -> object:
+    """A fused kernel may add to one without torch's knowledge."""
+    return value.clone() if type(value) is Tensor and is_ordinary(value) and not value.requires_grad else value

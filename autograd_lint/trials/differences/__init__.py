@@ -1,0 +1,1 @@
+"""Finite differences, and the cause of a gradient that disagrees with them."""

@@ -1,0 +1,244 @@
+"""Say why a gradient is wrong. A cause is named only if undoing it would make the gradient right."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, compare
+from autograd_lint.trials.differences.slopes import Differences, one_hot
+from autograd_lint.trials.differences.vector_map import vector
+from autograd_lint.trials.errors import BackwardRaised, Raised, Unchecked
+
+_CANDIDATES_FOR_WORST = 3
+
+
+@dataclass(frozen=True)
+class Cause:
+    # For code to tell causes apart: missing, swapped, unscaled, sign, factor, transposed, conjugate, value.
+    kind: str
+    text: str
+    help: str
+
+
+Repair = Callable[[Comparison], Tensor | None]
+
+
+def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
+    """`nearby` is the same comparison at another point. At a single one, any error may pass for a constant factor."""
+    mapping = wrong.differences.mapping
+    gradient = f"the gradient for `{wrong.name}`"
+    if len(mapping.parts) > 1:
+        gradient += f" from `{mapping.parts[wrong.part][0]}`"
+    if not wrong.claimed.isfinite().all():
+        return Cause("value", f"{gradient} is not finite: {worst_element(wrong)}", "look for 0 / 0 and 0 * inf")
+    if _ignores_incoming(wrong):
+        return Cause(
+            "unscaled",
+            f"{gradient} is not multiplied by the incoming gradient: it is not zero when that is",
+            "multiply every term by the incoming gradient, which is 1 only for an unscaled final loss",
+        )
+    witnesses = [wrong, nearby] if nearby and nearby.outcome is not Agreement.UNKNOWN else [wrong]
+
+    def cures(repair: Repair) -> bool:
+        with suppress(BackwardRaised, Unchecked):
+            return all((repaired := repair(one)) is not None and one.fits(repaired) for one in witnesses)
+        return False
+
+    partner = _swap_partner(wrong, cures)
+    if cures(lambda one: -one.claimed):
+        alternative = f", or is swapped with that for `{partner}`" if partner else ""
+        return Cause("sign", f"{gradient} has the wrong sign{alternative}", "negate it")
+    if partner:
+        text = f"{gradient} is swapped with that for `{partner}`, which receives it"
+        return Cause("swapped", text, "return the gradients, and unpack the saved tensors, in forward's order")
+    if not wrong.claimed.any():
+        return _missing(wrong)
+    for kind, text, advice, repair in _suspects(wrong):
+        if cures(repair):
+            return Cause(kind, f"{gradient} {text}", advice)
+    if all(one.wrong and _is_forward_derivative(one) for one in witnesses):
+        advice = "backward multiplies by the transpose of forward's matrix: `grad @ W.T` for `x @ W`"
+        return Cause("transposed", f"{gradient} is computed with a transposed Jacobian", advice)
+    return Cause("value", f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
+
+
+def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
+    if nearby and nearby.outcome is Agreement.AGREES:
+        return "it is right for slightly different inputs: look for a special case, or a tie that has no derivative"
+    if wrong.error_at(wrong.wrong[0]) < 0.01 * float(wrong.claimed.abs().max()):
+        return "it is off by under 1% of its size: look for an approximation, or for half precision in backward"
+    return "derive this gradient again"
+
+
+def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:
+    if factor := _likeliest_factor(wrong):
+        text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
+        advice = f"divide it by {factor:.4g}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
+        yield "factor", text, advice, lambda one: one.claimed / factor
+    yield "transposed", "is transposed", "swap its last two dimensions back", _transposed_back
+    yield "transposed", "uses the incoming gradient transposed", "transpose the incoming gradient", _incoming_transposed
+    yield "conjugate", "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated
+    yield "conjugate", "is the conjugate of the true gradient", "conjugate it", _conjugated_whole
+
+
+def _likeliest_factor(wrong: Comparison) -> float:
+    """From the sharpest measurement; a whole number, or one over it, if that is within the error."""
+    pairs = [(float(wrong.claimed[place]), wrong.elements[place]) for place in wrong.wrong]
+    for number, slope in wrong.directions.items():
+        pairs.append((float(wrong.claimed @ wrong.differences.direction(wrong.index, number)), slope))
+    measured = [(slope.noise / abs(slope.value), claim / slope.value) for claim, slope in pairs if claim * slope.value]
+    if not measured:
+        return 0.0
+    error, factor = min(measured)
+    simple = round(factor, 0) if abs(factor) > 1 else 1 / round(1 / factor, 0)
+    return simple if abs(simple) != 1 and math.isclose(simple, factor, rel_tol=error) else factor
+
+
+def _ratio(factor: float) -> str:
+    inverse = 1 / abs(factor)
+    if inverse > 1.5 and math.isclose(inverse, round(inverse), rel_tol=1e-4) and inverse < 1e4:
+        return f"{factor:.4g} ({'-' * (factor < 0)}1/{round(inverse)})"
+    return f"{factor:.4g}"
+
+
+def _missing(wrong: Comparison) -> Cause:
+    mapping = wrong.differences.mapping
+    given, output = mapping.inputs[wrong.index], mapping.parts[wrong.part][0]
+    advice = "return its gradient, in the slot that it has among forward's arguments"
+    how = "backward gives None" if wrong.is_none else "backward gives zeros"
+    if not mapping.has_history:
+        how = "no output requires grad"
+        advice = (
+            "look for a detach, or for tensors that a Function takes or returns inside a container (AGL401, AGL402)"
+        )
+    elif wrong.is_none and given.given.is_inside:
+        advice = "if a Function takes it inside a container, give it to apply directly or use @autograd_lint.nested"
+    return Cause("missing", f"`{given.name}` gets no gradient: `{output}` depends on it, but {how}", advice)
+
+
+def _gradient_for(one: Comparison, incoming: Tensor) -> Tensor:
+    gradient = one.differences.mapping.gradients(incoming)[one.index]
+    return torch.zeros_like(one.claimed) if gradient is None else gradient
+
+
+def _ignores_incoming(wrong: Comparison) -> bool:
+    with suppress(BackwardRaised):
+        residue = _gradient_for(wrong, torch.zeros_like(wrong.differences.incoming))
+        return bool((residue.abs() > RELATIVE * wrong.claimed.abs().max()).any())
+    return False
+
+
+def _swap_partner(wrong: Comparison, cures: Callable[[Repair], bool]) -> str | None:
+    """The input that receives this one's gradient, and is itself wrong for it. It may be one that is not trained."""
+    mapping = wrong.differences.mapping
+    widened: dict[int, Differences] = {}
+
+    def view(one: Comparison, other: int) -> Differences:
+        if other in mapping.trainable:
+            return one.differences
+        if id(one) not in widened:
+            widened[id(one)] = Differences(one.differences.mapping.all_trainable(), one.differences.precision)
+        return widened[id(one)]
+
+    for other, given in enumerate(mapping.inputs):
+        if other != wrong.index and given.form.size == len(wrong.claimed):
+            with suppress(Raised, Unchecked):  # The function may refuse an input that requires grad.
+                received = cures(lambda one: view(one, other).claimed(other, one.part))  # noqa: B023
+                if received and compare(view(wrong, other), other, wrong.part).wrong:
+                    return given.name
+    return None
+
+
+def _transposed_back(one: Comparison) -> Tensor | None:
+    """Also for a matrix that is not square, whose transpose was reshaped to fit."""
+    matrix = one.differences.mapping.inputs[one.index].form.view(one.claimed)
+    if matrix.dim() < 2:
+        return None
+    return vector(matrix.reshape(matrix.mT.shape).mT)
+
+
+def _incoming_transposed(one: Comparison) -> Tensor | None:
+    mapping = one.differences.mapping
+    output = mapping.outputs[one.part]
+    if len(mapping.parts) != len(mapping.outputs) or len(output.form.shape) < 2:
+        return None
+    incoming = one.differences.incoming_for(one.part)
+    incoming[output.span] = vector(output.form.view(incoming[output.span]).mT)
+    return _gradient_for(one, incoming)
+
+
+def _is_forward_derivative(one: Comparison) -> bool:
+    """A backward that multiplies by the Jacobian, not by its transpose, gives forward's derivative along its input."""
+    differences = one.differences
+    span = differences.mapping.parts[one.part][1]
+    step = differences.steps[0] * float(differences.units[one.index].median())
+    if differences.incoming[span].shape != one.claimed.shape or not step:
+        return False
+    with suppress(Raised, Unchecked):  # The step may leave the function's domain.
+        derivative = differences.rough(one.index, differences.incoming[span], step)[span]
+        gap = derivative - one.claimed
+        explains_the_worst = abs(float(gap[one.wrong[0]])) < one.error_at(one.wrong[0]) / 10
+        return explains_the_worst and bool(gap.norm() <= 3 * RELATIVE * one.claimed.norm())
+    return False
+
+
+def _conjugated(one: Comparison) -> Tensor | None:
+    """`grad * f'` where `grad * conj(f')` is due."""
+    mapping = one.differences.mapping
+    if not mapping.inputs[one.index].form.dtype.is_complex:
+        return None
+    incoming = one.differences.incoming_for(one.part)
+    for output in mapping.outputs:
+        if output.form.dtype.is_complex:
+            incoming[output.span][1::2] *= -1
+    gradient = _gradient_for(one, incoming)
+    gradient[1::2] *= -1
+    return gradient
+
+
+def _conjugated_whole(one: Comparison) -> Tensor | None:
+    form = one.differences.mapping.inputs[one.index].form
+    return vector(form.view(one.claimed).conj()) if form.dtype.is_complex else None
+
+
+def worst_element(wrong: Comparison) -> str:
+    """The entry of the Jacobian that is furthest off, among those seen, with both values."""
+    mapping = wrong.differences.mapping
+    form = mapping.inputs[wrong.index].form
+    entries = []
+    with suppress(BackwardRaised):
+        entries = [(*_worst_in_column(wrong, place), place) for place in wrong.wrong[:_CANDIDATES_FOR_WORST]]
+    entries = [entry for entry in entries if not math.isclose(entry[1], entry[2], rel_tol=RELATIVE / 10)]
+    if not entries:
+        place = wrong.wrong[0]
+        return (
+            f"it is not linear in the incoming gradient; for a random one, `{form.element(wrong.name, place)}` gets "
+            f"{float(wrong.claimed[place]):.6g} from backward and {wrong.elements[place].value:.6g} numerically"
+        )
+    row, claim, truth, place = max(entries, key=lambda entry: abs(entry[1] - entry[2]))
+    output = next(output for output in mapping.outputs if row < output.span.stop)
+    of, by = output.form.element(output.name, row - output.span.start), form.element(wrong.name, place)
+    return f"d {of} / d {by} is {claim:.6g} by backward, but {truth:.6g} by finite differences"
+
+
+def _worst_in_column(wrong: Comparison, place: int) -> tuple[int, float, float]:
+    """Bisect the incoming gradient down to one output element. Gives it, backward's derivative and the true one."""
+    differences = wrong.differences
+    step = wrong.elements[place].step * float(differences.units[wrong.index][place])
+    column, _ = differences.derivative(wrong.index, one_hot(wrong.claimed, place), step)
+    span = differences.mapping.parts[wrong.part][1]
+    start, stop, whole = span.start, span.stop, float(wrong.claimed[place]) - wrong.elements[place].value
+    if not math.isfinite(whole):
+        start = span.start + int(column[span].abs().argmax())
+        stop = start + 1
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        piece = torch.zeros_like(column)
+        piece[start:middle] = differences.incoming[start:middle]
+        left = float(_gradient_for(wrong, piece)[place] - piece @ column)
+        start, stop, whole = (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
+    return start, float(_gradient_for(wrong, one_hot(column, start))[place]) + 0.0, float(column[start]) + 0.0

@@ -1,0 +1,260 @@
+"""Compare backward with finite differences, for one input and one output.
+
+Random directions can clear a gradient, however large, but never convict it: that takes a single element on which three
+step sizes agree with each other and not with backward. Bisection of a direction finds such an element.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.differences.slopes import Differences, Slope
+from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.values import signed_noise
+
+# torch's own tolerances.
+RELATIVE, _ABSOLUTE = 1e-3, 1e-5
+# A disagreement counts from this many times the noise, and an agreement up to this share of noise in the slope.
+_MARGIN, _SHARP = 5, 0.02
+# A gradient below this is what float64 leaves of zero.
+_CANCELLED = 1e-13
+# A step resolves the function while noise stays below this share of the slope.
+_RESOLVED = 0.1
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_DIRECTIONS, _SEARCHES, _SAMPLES = 2, 3, 8
+
+
+class Agreement(Enum):
+    AGREES = auto()
+    DIFFERS = auto()
+    UNKNOWN = auto()
+    # Of one element: some step sizes speak against backward, but not enough of them.
+    DISPUTED = auto()
+
+
+@dataclass
+class Comparison:
+    differences: Differences
+    index: int
+    part: int
+    # Zeros where backward gives None.
+    claimed: Tensor
+    is_none: bool
+    # What is known of the true gradient: slopes along numbered random directions, and at single places.
+    directions: dict[int, Slope] = field(default_factory=dict)
+    elements: dict[int, Slope] = field(default_factory=dict)
+    # The places where backward is wrong, the worst first.
+    wrong: list[int] = field(default_factory=list)
+    outcome: Agreement = Agreement.UNKNOWN
+
+    def __post_init__(self) -> None:
+        # torch's absolute tolerance alone would pass any gradient that is small throughout.
+        largest = float(self.claimed.nan_to_num(0, 0, 0).abs().max())
+        scale = self.differences.natural_slope(self.index, self.part)
+        self.floor = max(1e-12, 100 * self.differences.precision) * (scale if 0 < scale < 1 else 1)
+        # Where backward's terms cancel, as for a bias before a normalisation, forward's leave rounding of their own.
+        if largest <= _CANCELLED * min(scale, 1) and not self.is_none:
+            self.floor = max(self.floor, min(1e-11 * scale, 1e-8))
+        self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
+
+    @property
+    def name(self) -> str:
+        return self.differences.mapping.inputs[self.index].name
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the output does not measurably move with the input."""
+        # A direction is as long as the input's elements, while a single place has length 1.
+        length = min(1.0, float(self.differences.units[self.index].max()))
+        return all(
+            slope.size <= _MARGIN * slope.noise + floor
+            for slopes, floor in ((self.directions, self.floor * length), (self.elements, self.floor))
+            for slope in slopes.values()
+        )
+
+    def judge(self, claim: float, slope: Slope, absolute: float | None = None) -> Agreement:
+        absolute = self._absolute if absolute is None else absolute
+        if math.isinf(slope.noise):
+            return Agreement.UNKNOWN
+        sharp = slope.noise <= _SHARP * slope.size + absolute
+        if not math.isfinite(claim):
+            # An infinite output makes NaN of its zero weight, through no fault of backward.
+            return Agreement.DIFFERS if sharp and self.differences.all_finite else Agreement.UNKNOWN
+        excess = abs(claim - slope.value) - RELATIVE * slope.size - absolute
+        if excess <= slope.noise and sharp:
+            return Agreement.AGREES
+        return Agreement.DIFFERS if excess > _MARGIN * (slope.noise + slope.blind) else Agreement.UNKNOWN
+
+    def fits(self, gradient: Tensor) -> bool:
+        """Whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
+        if gradient.shape != self.claimed.shape:
+            return False
+        absolute = self.floor + min(_ABSOLUTE, RELATIVE * float(gradient.abs().max()))
+        verdicts = {
+            place: self.judge(float(gradient[place]), slope, absolute) for place, slope in self.elements.items()
+        }
+        if Agreement.DIFFERS in verdicts.values() or all(
+            verdicts[place] is not Agreement.AGREES for place in self.wrong
+        ):
+            return False
+        return all(
+            self.judge(float(gradient @ self.differences.direction(self.index, number)), slope) is not Agreement.DIFFERS
+            for number, slope in self.directions.items()
+        )
+
+    def error_at(self, place: int) -> float:
+        error = abs(float(self.claimed[place]) - self.elements[place].value)
+        return math.inf if math.isnan(error) else error
+
+
+def compare(differences: Differences, index: int, part: int, every_element: bool = False) -> Comparison:
+    gradient = differences.claimed(index, part)
+    claimed = torch.zeros_like(differences.units[index]) if gradient is None else gradient
+    comparison = Comparison(differences, index, part, claimed.where(differences.units[index] > 0, 0), gradient is None)
+    movable = differences.units[index].nonzero().flatten()
+    outcomes = []
+    if every_element:
+        places = movable.tolist()
+    else:
+        step = _best_step(comparison)
+        if _screen(comparison, step):
+            comparison.outcome = Agreement.AGREES
+            return comparison
+        outcomes = _search(comparison, step)
+        places = _sample(comparison, movable)
+    outcomes += [_settle(comparison, place) for place in places if place not in comparison.elements]
+    comparison.wrong.sort(key=comparison.error_at, reverse=True)
+    if comparison.wrong and comparison.is_flat and float(comparison.claimed.abs().max()) < _ABSOLUTE:
+        # What rounding leaves of terms that cancel.
+        comparison.wrong.clear()
+        comparison.outcome = Agreement.AGREES
+    elif comparison.wrong:
+        comparison.outcome = Agreement.DIFFERS
+    elif outcomes.count(Agreement.AGREES) > outcomes.count(Agreement.DISPUTED):
+        # Zeros that agree say nothing of the elements that could not be measured.
+        measured = any(slope.size > comparison.floor for slope in comparison.elements.values())
+        if measured or set(outcomes) == {Agreement.AGREES}:
+            comparison.outcome = Agreement.AGREES
+    return comparison
+
+
+def compare_nearby(comparison: Comparison) -> Comparison | None:
+    """The same comparison a few percent away, if the function allows it."""
+    with suppress(Raised, Unchecked):
+        if nudged := comparison.differences.nudged:
+            return compare(nudged, comparison.index, comparison.part, every_element=not comparison.directions)
+    return None
+
+
+def _best_step(comparison: Comparison) -> float:
+    differences = comparison.differences
+    blur = {}
+    for step in differences.steps:
+        slope = differences.along(comparison.index, 0, step)[comparison.part]
+        if slope.noise <= math.sqrt(differences.precision) * 10 * slope.size and (
+            slope.size or not comparison.claimed.any()
+        ):
+            return step
+        blur[step] = slope.noise / slope.size if slope.size else math.inf
+    return min(blur, key=blur.__getitem__)
+
+
+def _is_close(comparison: Comparison, claim: float, slope: Slope) -> bool:
+    """Far stricter than the tolerance, since one wrong element is a small share of a sum over millions."""
+    allowed = math.sqrt(comparison.differences.precision) * 10 * slope.size
+    return math.isfinite(slope.noise) and abs(claim - slope.value) <= allowed
+
+
+def _screen(comparison: Comparison, step: float) -> bool:
+    differences, close = comparison.differences, True
+    for number in range(_DIRECTIONS):
+        slope = comparison.directions[number] = differences.along(comparison.index, number, step)[comparison.part]
+        claim = float(comparison.claimed @ differences.direction(comparison.index, number))
+        close &= _is_close(comparison, claim, slope)
+    return close
+
+
+def _search(comparison: Comparison, step: float) -> list[Agreement]:
+    """Halve a direction, keeping the half that disagrees more. A kink attracts the search too, so it is repeated."""
+    differences, index = comparison.differences, comparison.index
+    direction = differences.direction(index, 0)
+    incoming, claimed = differences.incoming_for(comparison.part), comparison.claimed.nan_to_num(0, 0, 0)
+
+    def gap(start: int, stop: int) -> float:
+        piece = torch.zeros_like(direction)
+        piece[start:stop] = direction[start:stop]
+        return float(claimed @ piece - incoming @ differences.rough(index, piece, step).nan_to_num(0, 0, 0))
+
+    outcomes: list[Agreement] = []
+    while len(outcomes) < _SEARCHES and not comparison.wrong and math.isfinite(comparison.directions[0].noise):
+        start, stop = 0, len(direction)
+        whole = gap(start, stop)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            left = gap(start, middle)
+            start, stop, whole = (
+                (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
+            )
+        if not direction[start]:
+            break
+        outcomes.append(_settle(comparison, start))
+        direction[start] = 0
+        if outcomes[-1] is Agreement.AGREES and abs(whole) <= comparison.directions[0].noise / _MARGIN:
+            break  # All that was left to find is noise.
+    return outcomes
+
+
+def _sample(comparison: Comparison, movable: Tensor) -> list[int]:
+    """The largest gradient or a NaN, some random places, and some that are not zero and so not on the usual kink."""
+    if len(movable) <= 2 * _SAMPLES:
+        return movable.tolist()
+    places = [int(comparison.claimed.abs().nan_to_num(math.inf).argmax())]
+    nonzero = movable[comparison.differences.mapping.point[comparison.index][movable] != 0]
+    for seed, pool in enumerate((movable, nonzero if len(nonzero) else movable)):
+        shares = signed_noise(_SAMPLES // 2, seed).abs() - 1.25
+        places += pool[(shares * (len(pool) - 1)).long()].tolist()
+    return [place for place in dict.fromkeys(places) if comparison.differences.units[comparison.index][place]]
+
+
+def _settle(comparison: Comparison, place: int) -> Agreement:
+    """Decide one element, trying further step sizes as needed."""
+    claim = float(comparison.claimed[place])
+    slopes: list[Slope] = []
+    against: list[Slope] = []
+    for step in comparison.differences.steps:
+        slope = comparison.differences.at(comparison.index, place, step)[comparison.part]
+        outcome = comparison.judge(claim, slope)
+        if outcome is Agreement.AGREES:
+            if against:
+                return Agreement.DISPUTED
+            comparison.elements[place] = slope
+            return outcome
+        slopes.append(slope)
+        if outcome is Agreement.DIFFERS:
+            against.append(slope)
+    for first, second in combinations(sorted(against, key=lambda slope: slope.noise + slope.blind), 2):
+        gap = abs(claim - first.value) if math.isfinite(claim) else math.inf
+        # Steps below an inner rounding all see a flat function. A longer one then sides with backward.
+        doubted = any(abs(claim - other.value) < gap / 2 and other.noise < gap for other in slopes)
+        if doubted or not _corroborate(first, second, gap):
+            continue
+        # Both steps may be multiples of the function's period, but hardly this one too.
+        third = comparison.differences.at(comparison.index, place, first.step * _GOLDEN)[comparison.part]
+        if _corroborate(first, third, gap):
+            comparison.elements[place] = first
+            comparison.wrong.append(place)
+            return Agreement.DIFFERS
+    return Agreement.DISPUTED if against else Agreement.UNKNOWN
+
+
+def _corroborate(first: Slope, second: Slope, gap: float) -> bool:
+    """Steps longer than a function's period all see slopes near zero, but neither sharp nor alike ones."""
+    if any(slope.noise > _RESOLVED * slope.size + _MARGIN * slope.rounding for slope in (first, second)):
+        return False
+    apart = abs(first.value - second.value)
+    return _MARGIN * apart < gap and apart <= _RESOLVED * first.size + _MARGIN * (first.rounding + second.rounding)

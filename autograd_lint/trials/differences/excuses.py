@@ -1,0 +1,158 @@
+"""Why a backward that differs from finite differences may still be what its author meant.
+
+Each reason is told by what forward and backward do. gradcheck is asked about one function, and uses none of them.
+"""
+
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.differences.comparison import RELATIVE, Comparison
+from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.values import signed_noise
+
+# Below this share of the gradient's size, a difference may be an approximation.
+SIGNIFICANT = 0.02
+_HALVINGS = 24
+
+
+def deliberate(one: Comparison, comparisons: list[Comparison]) -> str | None:
+    """A reason that lies in the Function, whatever its inputs."""
+    if _is_identity(one):
+        return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
+    taken = "so its gradient is taken as a deliberate surrogate"
+    others = [other for other in comparisons if other.index == one.index and other is not one]
+    if one.is_flat and all(other.is_flat for other in others):
+        return f"forward is flat in `{one.name}`, {taken}"
+    if not one.claimed.any():
+        return None
+    if _is_clamp(one):
+        return f"forward clamps `{one.name}`, {taken}"
+    if _is_staircase(one):
+        return f"forward has steps in `{one.name}`, {taken}"
+    if _is_clipped(one):
+        return f"backward is right for a small incoming gradient and clips a large one, {taken}"
+    if _is_rounded(one):
+        return f"backward rounds the incoming gradient, {taken}"
+    return None
+
+
+def _elementwise(one: Comparison) -> tuple[Tensor, Tensor] | None:
+    """The input and the output, if they have as many elements."""
+    mapping = one.differences.mapping
+    at, output = mapping.point[one.index], mapping.base[mapping.parts[one.part][1]]
+    return (at, output) if len(at) == len(output) else None
+
+
+def _output(one: Comparison, shift: Tensor) -> Tensor:
+    mapping = one.differences.mapping
+    return mapping.values(one.index, shift)[mapping.parts[one.part][1]]
+
+
+def _is_identity(one: Comparison) -> bool:
+    if (both := _elementwise(one)) is None or not torch.allclose(*both, rtol=1e-6, atol=0):
+        return False
+    # Off the real point too: at 1, a square is no identity.
+    shift = 1e-3 * one.differences.direction(one.index, 0)
+    with suppress(Raised):
+        return torch.allclose(_output(one, shift), both[0] + shift, rtol=1e-6, atol=0)
+    return False
+
+
+def _flat_places(one: Comparison) -> list[int]:
+    return [place for place in one.wrong if one.elements[place].size <= one.floor]
+
+
+def _is_clamp(one: Comparison) -> bool:
+    """Unlike a mask, a clamp lets an element through again as soon as it is inside the bound."""
+    if (both := _elementwise(one)) is None or _flat_places(one) != one.wrong:
+        return False
+    at, output = both
+    beyond = (at - output).sign()
+    inside = output - beyond * 1e-3 * one.differences.units[one.index].median()
+    with suppress(Raised):
+        follows = torch.allclose(_output(one, inside - at)[one.wrong], inside[one.wrong], rtol=1e-5, atol=0)
+        return follows and bool(beyond[one.wrong].all()) and not _is_rectifier(one, at, output)
+    return False
+
+
+def _is_rectifier(one: Comparison, at: Tensor, output: Tensor) -> bool:
+    """There is no bound but zero. A relu is there to stop the gradient, so its backward has lost the mask."""
+    if one.differences.mapping.bounds[one.index] is not None or not torch.allclose(output, at.relu(), atol=0):
+        return False
+    return torch.allclose(_output(one, 1e6 - at), torch.full_like(at, 1e6))
+
+
+def _is_staircase(one: Comparison) -> bool:
+    """A quantiser is not quite flat if it takes its scale from the data, or has stairs finer than the step."""
+    likely = bool(_flat_places(one))
+    if both := _elementwise(one):
+        incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
+        passed = one.claimed != 0
+        few_levels = 4 * len(torch.unique(both[1])) <= len(torch.unique(both[0]))
+        likely = likely or few_levels or torch.allclose(one.claimed[passed], incoming[passed])
+    return likely and jumps(one)
+
+
+def jumps(one: Comparison) -> bool:
+    # A long step may leave the function's domain.
+    return any(_jumps(one, length * one.differences.direction(one.index, n)) for n, length in enumerate((1, 1, 0.1)))
+
+
+def _jumps(one: Comparison, direction: Tensor) -> bool:
+    """Halve a long step, keeping the half that moves an output more. Without a jump, as in relu, the move vanishes."""
+
+    def output(length: float) -> Tensor:
+        return _output(one, length * direction).nan_to_num(0, 0, 0)
+
+    with suppress(Raised, Unchecked):
+        start, first, last, moves = 0.0, output(0), output(1), []
+        for halving in range(1, _HALVINGS):
+            middle = output(start + 0.5**halving)
+            left, right = float((middle - first).abs().max()), float((last - middle).abs().max())
+            start, first, last = (start, first, middle) if left >= right else (start + 0.5**halving, middle, last)
+            moves.append(max(left, right))
+        return moves[-1] > max(moves[-4] / 2, 100 * one.differences.precision * float(first.abs().max()))
+    return False
+
+
+def _gradient_for(one: Comparison, incoming: Tensor) -> Tensor:
+    gradient = one.differences.mapping.gradients(incoming)[one.index]
+    return torch.zeros_like(one.claimed) if gradient is None else gradient
+
+
+def _is_clipped(one: Comparison) -> bool:
+    small = 2.0**-24
+    with suppress(Raised):
+        return one.fits(_gradient_for(one, small * one.differences.incoming_for(one.part)) / small)
+    return False
+
+
+def _is_rounded(one: Comparison) -> bool:
+    """Nearly right, and yet not a linear map, which every formula is."""
+    if one.error_at(one.wrong[0]) > 0.25 * float(one.claimed.abs().max()):
+        return False
+    incoming = one.differences.incoming_for(one.part)
+    share = incoming * (signed_noise(len(incoming), 7).abs() - 1.25)
+    with suppress(Raised):
+        summed = _gradient_for(one, share) + _gradient_for(one, incoming - share)
+        return bool((summed - _gradient_for(one, incoming)).norm() > RELATIVE * summed.norm())
+    return False
+
+
+def share_of_error(one: Comparison) -> float:
+    scale = max(slope.size for slope in one.elements.values())
+    return one.error_at(one.wrong[0]) / scale if scale else float("inf")
+
+
+def circumstantial(one: Comparison) -> str | None:
+    """A reason that lies in these inputs, or in the size of the difference."""
+    at = one.differences.mapping.point[one.index]
+    scale = max(slope.size for slope in one.elements.values())
+    large = [place for place in one.wrong if one.error_at(place) > SIGNIFICANT * scale]
+    if not large:
+        return f"the gradient for `{one.name}` is off by only {share_of_error(one):.2%}, which may be an approximation"
+    if at.any() and not at[large].any():
+        return f"the gradient for `{one.name}` differs only where that is zero, which may be padding or a convention"
+    return None

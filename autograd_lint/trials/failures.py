@@ -1,0 +1,28 @@
+"""Word a backward that raises on a call as it was given."""
+
+import re
+
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.errors import BackwardRaised, headline
+from autograd_lint.trials.faults import Fault, raising
+from autograd_lint.trials.values import is_inexact
+
+
+def backward_failure(bench: Bench, failure: BackwardRaised) -> Fault:
+    """torch refuses a gradient of the wrong shape, and its message says enough to name the usual causes."""
+    error = failure.__cause__
+    if shapes := re.search(r"got (\[.*?\]) but expected shape compatible with (\[.*?\])", str(error)):
+        got, expected = ([int(extent) for extent in re.findall(r"\d+", shape)] for shape in shapes.groups())
+        floats = [given for given in bench.inputs if is_inexact(given.original)]
+        victims = [given.name for given in floats if list(given.original.shape) == expected]
+        owners = [given.name for given in floats if list(given.original.shape) == got]
+        if victims:
+            gradient = f"the gradient for `{'` or `'.join(victims)}` has shape {got}, not {expected}"
+            guesses = [f"swapped with that for `{owners[0]}`"] if owners else []
+            if len(got) > 1 and [*got[:-2], got[-1], got[-2]] == expected:
+                guesses.append("transposed")
+            text = f"{gradient}, so it looks {' or '.join(guesses)}" if guesses else gradient
+            advice = "return one gradient for each argument, in its order and its shape"
+            return raising(Fault("AGL601", text, advice), failure)
+    advice = "`with autograd_lint.debug():` names the line to change"
+    return raising(Fault("AGL601", f"backward raises {headline(error)}", advice), failure)

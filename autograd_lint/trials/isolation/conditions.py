@@ -1,0 +1,78 @@
+"""What a call depends on besides its arguments: the global random generators, autocast and the default dtype."""
+
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from autograd_lint.torch_compat.autocast import autocast_dtype
+
+
+class RandomState:
+    """The state, when this is made, of the generators of Python, numpy, the CPU and these devices."""
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self.devices = set(devices)
+        self._python = random.getstate()
+        self._numpy: Any = sys.modules["numpy.random"].get_state() if "numpy.random" in sys.modules else None
+        self._torch = torch.get_rng_state()
+        self._accelerators = {
+            device: module.get_rng_state(device)
+            for device in self.devices
+            if device.type != "cpu" and hasattr(module := getattr(torch, device.type, None), "get_rng_state")
+            if module is not None
+        }
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        if self._numpy is not None:
+            sys.modules["numpy.random"].set_state(self._numpy)
+        torch.set_rng_state(self._torch)
+        for device, state in self._accelerators.items():
+            getattr(torch, device.type).set_rng_state(state, device)
+
+    def equals(self, other: "RandomState") -> bool:
+        states = [(self._torch, other._torch)]
+        states += [(state, other._accelerators[device]) for device, state in self._accelerators.items()]
+        if self._numpy is not None and other._numpy is not None:
+            (_, keys, *place), (_, other_keys, *other_place) = self._numpy, other._numpy
+            if place != other_place or (keys != other_keys).any():
+                return False
+        return self._python == other._python and all(torch.equal(*pair) for pair in states)
+
+
+def autocast_state(devices: Iterable[torch.device]) -> dict[str, torch.dtype]:
+    """The dtype for each type of device on which autocast is on."""
+    dtypes = {kind: autocast_dtype(kind) for kind in {"cpu", *(device.type for device in devices)}}
+    return {kind: dtype for kind, dtype in dtypes.items() if dtype is not None}
+
+
+class Conditions:
+    """As they are when this is made."""
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self.devices = set(devices)
+        if torch.cuda.is_initialized():
+            self.devices.add(torch.device("cuda", torch.cuda.current_device()))
+        self.random = RandomState(self.devices)
+        self.autocast = autocast_state(self.devices)
+        self.default_dtype = torch.get_default_dtype()
+
+    @property
+    def on_accelerator(self) -> bool:
+        return any(device.type not in ("cpu", "meta") for device in self.devices)
+
+    @contextmanager
+    def imposed(self, *, autocast: bool) -> Iterator[None]:
+        """All but the random state, which a replay may choose."""
+        wanted = self.autocast if autocast else {}
+        with ExitStack() as stack:
+            for kind in {*wanted, *autocast_state(self.devices)}:
+                stack.enter_context(torch.autocast(kind, wanted.get(kind), kind in wanted, cache_enabled=False))
+            if (present := torch.get_default_dtype()) != self.default_dtype:
+                stack.callback(torch.set_default_dtype, present)
+                torch.set_default_dtype(self.default_dtype)
+            yield

@@ -1,0 +1,92 @@
+"""See every operator of a replay, and stop or note each one that the program would feel."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, run_kernel
+from autograd_lint.trials.values import dispatches
+
+COMMUNICATES = "it communicates; call autograd_lint.verify(..., group=...) on every rank"
+# Batch norm updates these without declaring it.
+_RUNNING_STATISTICS = ("running_mean", "running_var")
+_TORCHS_OWN = ("aten", "prim", "prims", "profiler")
+
+
+def tensors_in(*values: object) -> list[Tensor]:
+    """An operator's arguments and results nest no deeper than this."""
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else (value,)))
+    return [item for item in flat if isinstance(item, Tensor)]
+
+
+def results_in(result: object) -> list[Tensor]:
+    return tensors_in(*result) if isinstance(result, tuple) else tensors_in(result)
+
+
+def communicates(operator: Any) -> bool:
+    return "c10d" in operator.namespace
+
+
+@cache
+def _writable(operator: Any) -> list[str]:
+    formals = operator._schema.arguments
+    declared = [formal.name for formal in formals if formal.alias_info is not None and formal.alias_info.is_write]
+    return declared + [formal.name for formal in formals if formal.name in _RUNNING_STATISTICS]
+
+
+def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    defaults = {formal.name: formal.default_value for formal in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def written_by(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    if not (names := _writable(operator)):
+        return []
+    arguments = named_arguments(operator, args, kwargs)
+    if not arguments.get("training", True):
+        names = [name for name in names if name not in _RUNNING_STATISTICS]
+    return tensors_in(*(arguments[name] for name in names))
+
+
+class Fence(OperatorMode):
+    """A replay owns the copies that were made for it, and what it allocates. All other tensors are the program's."""
+
+    def __init__(
+        self, on_use: Callable[[Tensor], None], on_write: Callable[[Tensor], None], on_message: Callable[[], None]
+    ) -> None:
+        """It tells of a trainable tensor of the program's, of a write to any of its tensors, and of a collective."""
+        super().__init__()
+        # The floating-point types that operators have produced.
+        self.dtypes: set[torch.dtype] = set()
+        self._on_use, self._on_write, self._on_message = on_use, on_write, on_message
+        self._own: set[int] = set()
+
+    def own(self, tensors: Iterable[Tensor]) -> None:
+        self._own.update(map(memory_of, tensors))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        given = tensors_in(*args, *kwargs.values())
+        # torch.tensor(...) allocates before it reaches the dispatcher.
+        if func is torch.ops.aten.lift_fresh.default:
+            self.own(given)
+        if communicates(func):
+            self._on_message()
+        for tensor in given:
+            if tensor.requires_grad and memory_of(tensor) not in self._own:
+                self._on_use(tensor)
+        for tensor in written_by(func, args, kwargs):
+            if memory_of(tensor) not in self._own:
+                self._on_write(tensor)
+        if func.namespace in _TORCHS_OWN or communicates(func) or not given or any(map(dispatches, given)):
+            result = func(*args, **kwargs)
+        else:
+            # Otherwise what a custom operator does inside would pass unseen.
+            result = run_kernel(self, func, given[0].device, args, kwargs)
+        made = results_in(result)
+        self._own |= set(map(memory_of, made)) - set(map(memory_of, given))
+        self.dtypes.update(tensor.dtype for tensor in made if tensor.is_floating_point() or tensor.is_complex())
+        return result

@@ -1,0 +1,188 @@
+"""The Python state that a Function can reach, so that what a replay changes in it can be undone."""
+
+import io
+import pickle
+import random
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from operator import is_
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autograd_lint.adapters.structure import attributes_of
+from autograd_lint.text import with_article
+from autograd_lint.torch_compat.dispatch import functions_of_operator
+from autograd_lint.trials.values import PLAIN_TYPES, is_ordinary, is_tensor
+
+_MOST_OBJECTS = 20_000
+_ABSENT = object()
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+# Their caches and registries are not the Function's state.
+_FOREIGN = frozenset({*sys.stdlib_module_names, "torch", "numpy", "triton", "autograd_lint", "pytest", "_pytest"})
+# A replay would wait on these, or take what was meant for the real call.
+_CHANNELS = frozenset({"Barrier", "Condition", "Event", "Queue", "SimpleQueue", "Connection", "socket"})
+
+
+def _package(value: Any) -> str:
+    return str(value.__name__ if isinstance(value, ModuleType) else value.__module__).partition(".")[0]
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*map(_names_in, inner))
+
+
+class PythonState:
+    """Found from some roots, nearest first, through attributes, containers, closures and named globals."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        # Each says whether there was anything to undo.
+        self.undoers: list[Callable[[], bool]] = []
+        # Those of them that belong to random generators.
+        self.generators: set[Callable[[], bool]] = set()
+        self.tensors: list[Tensor] = []
+        # Something whose state cannot be put back.
+        self.obstacle: str | None = None
+        waiting, seen = deque(roots), dict[int, object]()
+        while waiting and len(seen) < _MOST_OBJECTS:
+            value = waiting.popleft()
+            if type(value) not in _ATOMS and id(value) not in seen:
+                seen[id(value)] = value
+                waiting += self._visit(value)
+
+    def _visit(self, value: Any) -> Iterable[object]:
+        """Remember one object's state. Gives the objects that it leads to."""
+        cls = type(value)
+        if is_tensor(value):
+            self.tensors.append(value)
+            with torch._C.DisableTorchFunction():
+                self._keep_tensor(value)
+            return self._keep_attributes(value)
+        if issubclass(cls, dict):
+            return self._keep(lambda: value, value.__setitem__, value.__delitem__)
+        if issubclass(cls, list | deque | set):
+            return self._keep_items(value)
+        if issubclass(cls, tuple | frozenset):
+            return tuple(value)
+        if cls is FunctionType:
+            return self._visit_function(value)
+        if cls is CellType:
+            with suppress(ValueError):  # It is empty.
+                put, drop = partial(setattr, value), partial(delattr, value)
+                return self._keep(lambda: {"cell_contents": value.cell_contents}, put, drop)
+        if cls in (staticmethod, classmethod, MethodType):
+            return [value.__func__, getattr(value, "__self__", None)]
+        if cls is BuiltinMethodType:
+            return [value.__self__]
+        if cls is partial:
+            return [value.func, value.args, value.keywords]
+        if issubclass(cls, type):
+            if _package(value) in _FOREIGN:
+                return []
+            return [
+                *self._keep(lambda: vars(value), partial(setattr, value), partial(delattr, value)),
+                *value.__bases__,
+            ]
+        if _package(cls) in _FOREIGN and not issubclass(cls, torch.nn.Module | SimpleNamespace):
+            return self._visit_foreign(value)
+        return [*self._keep_attributes(value), cls]
+
+    def _visit_function(self, function: FunctionType) -> list[object]:
+        # Even torch's decorators lead, by closure, to the user's code.
+        found: list[object] = [function.__closure__, function.__defaults__]
+        if str(function.__globals__.get("__name__")).partition(".")[0] not in _FOREIGN:
+            names = _names_in(function.__code__)
+            named = self._keep_names(function.__globals__, names)
+            for module in (value for value in named if type(value) is ModuleType and _package(value) not in _FOREIGN):
+                found += self._keep_names(vars(module), names)
+            found += [*named, vars(function)]
+        return found
+
+    def _visit_foreign(self, value: Any) -> list[object]:
+        cls = type(value)
+        if cls is random.Random:
+            self._keep_generator(value.getstate, value.setstate)
+        elif cls is torch.Generator or cls.__name__ == "RandomState":
+            self._keep_generator(value.get_state, value.set_state)
+        elif hasattr(cls, "bit_generator"):
+            self._keep_generator(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
+        elif isinstance(value, io.IOBase):
+            self.obstacle = "an open file"
+        elif isinstance(value, Iterator):
+            self.obstacle = "an iterator"
+        elif cls.__name__ in _CHANNELS and _package(cls) != "torch":
+            self.obstacle = with_article(cls.__name__)
+        elif cls is threading.local:
+            return [vars(value)]
+        return functions_of_operator(value)
+
+    def _keep_generator(self, read: Callable[[], Any], put: Callable[[Any], object]) -> None:
+        before = read()
+
+        def undo() -> bool:
+            now = read()
+            put(before)
+            return not torch.equal(now, before) if is_tensor(now) else pickle.dumps(now) != pickle.dumps(before)
+
+        self.undoers.append(undo)
+        self.generators.add(undo)
+
+    def _keep_tensor(self, tensor: Tensor) -> None:
+        """Its `.grad`, and which memory it has, since `.data = ...` passes no operator."""
+        if tensor.is_leaf:
+            self._keep(lambda: {"grad": tensor.grad}, partial(setattr, tensor), partial(delattr, tensor))
+        if type(tensor) not in PLAIN_TYPES or tensor.is_inference() or not is_ordinary(tensor):
+            return
+        before = tensor.data
+
+        def undo() -> bool:
+            if moved := (tensor.data_ptr(), tensor.shape) != (before.data_ptr(), before.shape):
+                tensor.data = before
+            return moved
+
+        self.undoers.append(undo)
+
+    def _keep_attributes(self, value: object) -> list[object]:
+        put, drop = partial(object.__setattr__, value), partial(object.__delattr__, value)
+        return self._keep(partial(attributes_of, value), put, drop)
+
+    def _keep_names(self, namespace: dict[str, Any], names: set[str]) -> list[object]:
+        def read() -> dict[str, Any]:
+            return {name: namespace[name] for name in names if name in namespace}
+
+        return self._keep(read, namespace.__setitem__, namespace.__delitem__)
+
+    def _keep(self, read: Callable[[], Any], put: Callable[..., None], drop: Callable[..., None]) -> list[object]:
+        before = dict(read())
+
+        def undo() -> bool:
+            now = dict(read())
+            added = now.keys() - before.keys()
+            changed = [key for key, value in before.items() if now.get(key, _ABSENT) is not value]
+            for key in added:
+                drop(key)
+            for key in changed:
+                put(key, before[key])
+            return bool(added or changed)
+
+        self.undoers.append(undo)
+        return list(before.values())
+
+    def _keep_items(self, items: Any) -> list[object]:
+        before = list(items)
+
+        def undo() -> bool:
+            if changed := len(items) != len(before) or not all(map(is_, items, before)):
+                items.clear()
+                (items.update if isinstance(items, set) else items.extend)(before)
+            return changed
+
+        self.undoers.append(undo)
+        return before

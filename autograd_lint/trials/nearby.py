@@ -1,0 +1,51 @@
+"""Other values for a case, which stay within the range of the given ones."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.case import Input
+from autograd_lint.trials.results import Seeds
+from autograd_lint.trials.values import HUGE, is_ordinary, uniform
+
+
+def _movable(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
+    """A subclass that encodes its values may take no others."""
+    ordinary = [index for index in chosen if is_ordinary(inputs[index].original) and inputs[index].values.numel()]
+    return {index: inputs[index].values.cpu() for index in ordinary}
+
+
+def _wide(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float64))
+
+
+def shaken(values: Tensor, share: float, seed: int) -> Tensor:
+    """Each element off by up to this share of itself, as rounding would leave it. Zeros and masks stay."""
+    wide = _wide(values)
+    moved = wide * (1 + share * (2 * uniform(values.shape, seed) - 1))
+    return moved.where(wide.abs() < HUGE, wide)
+
+
+def shaken_inputs(inputs: list[Input], shares: dict[int, float], seed: int, *, confined: bool) -> dict[int, Tensor]:
+    moved = {}
+    for index, values in _movable(inputs, shares).items():
+        moved[index] = shaken(values, shares[index], 1000 * seed + index)
+        if confined and not values.is_complex():
+            moved[index] = moved[index].clamp(float(values.min()), float(values.max()))
+    return moved
+
+
+def shrunk_inputs(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
+    """A quarter of the way to their mean, which keeps order, symmetry and the sums of rows."""
+    moved = {}
+    for index, values in _movable(inputs, chosen).items():
+        wide = _wide(values)
+        usable = wide.abs() < HUGE
+        moved[index] = (0.75 * wide + 0.25 * wide[usable].mean()).where(usable, wide)
+    return moved
+
+
+def other_seeds(seeds: Seeds) -> dict[int, Tensor]:
+    """Of another sign and size, and in other proportions."""
+    return {n: (_wide(seed) * -(1.5 + uniform(seed.shape, n))).to(seed.dtype) for n, seed in seeds.items()}

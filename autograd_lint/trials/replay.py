@@ -1,0 +1,273 @@
+"""Run a case again, on fresh copies of its arguments, with one thing or another changed."""
+
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from autograd_lint.adapters.structure import flatten
+from autograd_lint.torch_compat.dispatch import eager_only
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.copies import Copy, arranged, copy_of
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Raised, Unchecked, is_out_of_memory
+from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.isolation.conditions import Conditions, RandomState
+from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
+from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
+from autograd_lint.trials.results import Result, Seeds, Slot
+from autograd_lint.trials.strides import Strides, dense, laid_out
+from autograd_lint.trials.values import disguised, is_tensor, on_host, plain, widened
+
+# Entered around the user's code, and told whether that is "forward" or "backward".
+Surrounding = Callable[[str], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How a replay differs from its case. Inputs and outputs go by their number."""
+
+    values: Mapping[int, Tensor] = field(default_factory=dict)
+    # Every coarser floating-point input is raised to this, and autocast is off.
+    precision: torch.dtype | None = None
+    strides: Mapping[int, Strides] = field(default_factory=dict)
+    incoming_strides: Mapping[int, Strides] = field(default_factory=dict)
+    # Whether an input requires grad, where that is not as in the case.
+    trains: Mapping[int, bool] = field(default_factory=dict)
+    # Each copy is backed by this many times the memory that it needs.
+    room: int = 1
+    function: Callable[..., Any] | None = None
+    # Whether backward starts from the random state that forward started from.
+    repeats_draws: bool = False
+
+
+PLAIN = Variation()
+
+
+class Forward(NamedTuple):
+    """A forward that has run."""
+
+    variation: Variation
+    copies: list[Copy]
+    # The tensors in its result, and an expression for each.
+    outputs: list[Tensor]
+    names: list[str]
+    random: RandomState
+
+
+class Replayer:
+    def __init__(self, case: Case, enclosure: Enclosure, limit: int | None = None) -> None:
+        self.case, self.enclosure, self.inputs = case, enclosure, case.inputs
+        self.count = 0
+        self.on_replay: Callable[[], None] = lambda: None
+        # The inputs whose gradient is looked at.
+        self.trainable = [index for index, given in enumerate(self.inputs) if given.trains and given.is_direct]
+        # Inputs that the function reaches by closure too. Their own data is swapped for the length of a replay.
+        self.borrowed: dict[int, Tensor] = {}
+        # Inputs whose gradient backward adds to one of their attributes.
+        self.sinks: dict[int, str] = {}
+        # Whether backward insists on a whole pass, as a reentrant checkpoint does.
+        self.accumulates = False
+        # Outputs that are given no gradient, since backward refuses one.
+        self.unseeded: set[int] = set()
+        # Some operators of torch's cannot run under a dispatch mode.
+        self.allows_modes = True
+        # Entered in every replay from now on.
+        self.standing: list[Surrounding] = []
+        self._limit = limit
+
+    @contextmanager
+    def replay(self, *surroundings: Surrounding, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
+        """`thorough`: find out all that it changes, which is slow. Not `fenced`: under no dispatch mode at all."""
+        if self._limit is not None and self.count >= self._limit:
+            raise Unchecked(f"it takes more than {self._limit} replays")
+        self.count += 1
+        self.on_replay()
+        fenced &= self.allows_modes
+        around = [*self.standing, *surroundings] if fenced else []
+        fenced &= bool(thorough or around or self.enclosure.venue is Venue.PROGRAM)
+        lent = [(tensor, tensor.data, tensor.grad) for tensor in self.borrowed.values()]
+        try:
+            yield Replay(self, around, self.enclosure.fence() if fenced else None)
+        finally:
+            for tensor, data, gradient in lent:
+                tensor.data, tensor.grad = data, gradient
+            self.enclosure.restore(thoroughly=thorough)
+
+    def result(self, variation: Variation, seeds: Seeds | None, *surroundings: Surrounding) -> Result:
+        """Of one forward, and one backward unless `seeds` is None."""
+        with self.replay(*surroundings) as replay:
+            return replay.result(variation, seeds)
+
+    def borrow_used(self) -> bool:
+        """Whether the function has been seen to use the real tensor behind another input."""
+        known = len(self.borrowed)
+        for index, given in enumerate(self.inputs):
+            real = self.enclosure.used.get(self.case.former_ids.get(id(given.original), id(given.original)))
+            if real is not None and given.is_direct and given.trains and real.is_leaf:  # noqa: SIM102
+                if (real.shape, real.dtype) == (given.original.shape, given.original.dtype):
+                    self.borrowed[index] = real
+        return len(self.borrowed) > known
+
+
+class Replay:
+    """One replay, in which there may be several forwards and backwards."""
+
+    def __init__(self, replayer: Replayer, surroundings: Sequence[Surrounding], fence: Fence | None) -> None:
+        self._replayer, self._case, self._surroundings = replayer, replayer.case, surroundings
+        self._fence = fence
+        # The floating-point types that operators have produced, if the replay is thorough.
+        self.dtypes = fence.dtypes if fence else set()
+        self.backward_drew = False
+
+    def result(self, variation: Variation, seeds: Seeds | None) -> Result:
+        forward = self.forward(variation)
+        outputs = outputs_of(forward)
+        if seeds is None:
+            return outputs
+        return outputs | gradients_of(self.backward(forward, self.incoming(forward, seeds)))
+
+    def copies(self, variation: Variation) -> list[Copy]:
+        copies = []
+        for index, given in enumerate(self._replayer.inputs):
+            values, strides = variation.values.get(index), variation.strides.get(index)
+            dtype = widened(given.original.dtype, variation.precision)
+            if (real := self._replayer.borrowed.get(index)) is None:
+                trains = variation.trains.get(index, given.trains)
+                copies.append(copy_of(given, values, dtype, strides, trains=trains, room=variation.room))
+                continue
+            if dtype != real.dtype:
+                raise Unchecked("an input that the function reaches by closure cannot be promoted")
+            real.data, real.grad = arranged(given, values, dtype, strides, variation.room), None
+            copies.append(Copy(real, real))
+        self.own(tensor for copy in copies for tensor in copy.tensors)
+        return copies
+
+    def own(self, tensors: Iterable[Tensor]) -> None:
+        """Let the user's code write to tensors that were made for it."""
+        if self._fence is not None:
+            self._fence.own(tensors)
+
+    def arguments(self, passed: Sequence[Tensor]) -> list[Any]:
+        """The case's arguments, with these tensors for its inputs."""
+        standing_in = {id(given.original): twin for given, twin in zip(self._replayer.inputs, passed, strict=True)}
+        return [shape.fill(standing_in.get(id(leaf), leaf) for leaf in leaves) for leaves, shape in self._case.parts]
+
+    def forward(self, variation: Variation, copies: list[Copy] | None = None, *, reseed: bool = True) -> Forward:
+        copies = self.copies(variation) if copies is None else copies
+        arguments = self.arguments([copy.passed for copy in copies])
+        conditions = self._case.conditions
+        if reseed:
+            conditions.random.restore()
+        with self.users_code(ForwardRaised, conditions, autocast=variation.precision is None):
+            returned = (variation.function or self._case.function)(*arguments)
+        leaves, structure = flatten(returned, open_holder)
+        named = [pair for pair in zip(leaves, structure.paths("output"), strict=True) if is_tensor(pair[0])]
+        outputs, names = [output for output, _ in named], [name for _, name in named]
+        return Forward(variation, copies, outputs, names, RandomState(conditions.devices))
+
+    def incoming(self, forward: Forward, seeds: Seeds) -> dict[int, Tensor]:
+        """The seeds as backward is to be given them."""
+        incoming = {}
+        for number, seed in seeds.items():
+            output = forward.outputs[number] if number < len(forward.outputs) else None
+            if output is None or output.shape != seed.shape:
+                raise Unchecked("the shape of an output changes from one replay to the next")
+            if output.requires_grad:
+                strides = forward.variation.incoming_strides.get(number, dense(seed.shape))
+                values = laid_out(seed.to(dtype=output.dtype).to(output.device), strides, forward.variation.room)
+                incoming[number] = _gradient_for(output, values)
+        self.own(incoming.values())
+        return incoming
+
+    def backward(self, forward: Forward, incoming: dict[int, Tensor], *, keep: bool = False) -> dict[int, Tensor]:
+        """The very tensors that it gives the inputs."""
+        replayer, witness, copies = self._replayer, self._case.witness, forward.copies
+        wanted = [index for index, copy in enumerate(copies) if copy.leaf.requires_grad]
+        if not incoming or not wanted:
+            return {}
+        seen = witness.backward_conditions if witness else None
+        random = seen.random if seen else forward.random
+        if forward.variation.repeats_draws:
+            random = self._case.conditions.random
+        random.restore()
+        sunk = {index: getattr(copies[index].passed, name).clone() for index, name in replayer.sinks.items()}
+        outputs, seeds = [forward.outputs[number] for number in incoming], list(incoming.values())
+        found: Sequence[Tensor | None] = [None] * len(wanted)
+        autocast = seen is not None and forward.variation.precision is None
+        with self.users_code(BackwardRaised, seen or self._case.conditions, autocast=autocast):
+            if replayer.accumulates:
+                torch.autograd.backward(outputs, seeds, retain_graph=keep)
+            else:
+                leaves = [copies[index].leaf for index in wanted]
+                found = torch.autograd.grad(outputs, leaves, seeds, retain_graph=keep, allow_unused=True)
+        self.backward_drew = self._fence is not None and not RandomState(random.devices).equals(random)
+        gradients = {}
+        for index, returned in zip(wanted, found, strict=True):
+            filled = _take_grad(copies[index])
+            if index in sunk and forward.variation.function is None:
+                gradients[index] = getattr(copies[index].passed, replayer.sinks[index]) - sunk[index]
+            elif returned is not None:
+                gradients[index] = returned
+            # A backward may fill the `.grad` of a parameter itself, and return None for it.
+            elif filled is not None and (replayer.accumulates or replayer.inputs[index].original.is_leaf):
+                gradients[index] = filled
+        return gradients
+
+    @contextmanager
+    def users_code(self, failure: type[Raised], conditions: Conditions, *, autocast: bool) -> Iterator[None]:
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(conditions.imposed(autocast=autocast))
+                for surrounding in self._surroundings:
+                    stack.enter_context(surrounding(failure.method))
+                # The last mode is the first to see an operator.
+                if self._fence is not None:
+                    stack.enter_context(eager_only())
+                    stack.enter_context(self._fence)
+                yield
+        except Unchecked:
+            raise
+        except (Exception, SystemExit) as error:
+            if is_out_of_memory(error):
+                raise
+            if _came_from_distributed(error) and not self._replayer.enclosure.may_communicate:
+                self._replayer.enclosure.refuse(COMMUNICATES)
+            raise failure from error
+        finally:
+            self._replayer.enclosure.raise_refusal()
+
+
+def outputs_of(forward: Forward) -> Result:
+    return {Slot("output", number): on_host(output) for number, output in enumerate(forward.outputs)}
+
+
+def gradients_of(gradients: dict[int, Tensor]) -> Result:
+    return {Slot("gradient", index): on_host(gradient) for index, gradient in gradients.items()}
+
+
+def _gradient_for(output: Tensor, values: Tensor) -> Tensor:
+    if output.layout is not torch.strided:
+        return disguised(values * (plain(output) != 0), output)
+    try:
+        return disguised(values, output)
+    except Unchecked:  # A plain gradient is legal for any subclass.
+        return values
+
+
+def _take_grad(copy: Copy) -> Tensor | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of reading it from a non-leaf.
+        filled = copy.passed.grad if copy.leaf.grad is None else copy.leaf.grad
+    copy.leaf.grad = copy.passed.grad = None
+    return filled
+
+
+def _came_from_distributed(error: BaseException) -> bool:
+    """By the time of a replay, the program has often destroyed its process group."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d" for frame, _ in frames)

@@ -1,0 +1,120 @@
+"""The first replays of a case, which find out how it has to be replayed."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.allocations import Filling, Line
+from autograd_lint.trials.errors import BackwardRaised, Unchecked
+from autograd_lint.trials.isolation.enclosure import Venue
+from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
+from autograd_lint.trials.results import Result, Seeds, numbers
+from autograd_lint.trials.values import HUGE, is_inexact, is_ordinary, plain, same_values, signed_noise
+
+
+class Survey(NamedTuple):
+    names: list[str]
+    seeds: Seeds
+    # With zeros in all memory that is allocated unwritten. Without gradients, if backward raised.
+    result: Result
+    failure: BackwardRaised | None
+    allocations: dict[Line, str]
+    # The floating-point types that its operators produced.
+    dtypes: set[torch.dtype]
+    forward_draws: bool
+    backward_draws: bool
+    # Whether backward writes to an argument that needs no gradient.
+    backward_writes: bool
+
+
+def survey(replayer: Replayer) -> Survey:
+    found = _attempt(replayer)
+    if found.failure is None:
+        return found
+    with suppress(Unchecked):
+        return _with_fewer_seeds(replayer, found) or _as_whole_pass(replayer) or found
+    return found
+
+
+def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
+    """backward may refuse a gradient for an output that the real loss did not use."""
+    real = replayer.case.witness.incoming if replayer.case.witness else None
+    if not real or not real.keys() < failed.seeds.keys() or (found := _attempt(replayer, set(real))).failure:
+        return None
+    replayer.unseeded = failed.seeds.keys() - found.seeds.keys()
+    return found
+
+
+def _as_whole_pass(replayer: Replayer) -> Survey | None:
+    """Such a pass would run the hooks of the program's own parameters, so only a child may reach those."""
+    if replayer.enclosure.used and replayer.enclosure.venue is not Venue.CHILD:
+        return None
+    replayer.accumulates = True
+    found = _attempt(replayer)
+    replayer.accumulates = found.failure is None
+    return found if replayer.accumulates else None
+
+
+def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
+    while True:
+        filling = Filling(0)
+        with replayer.replay(filling.during, thorough=True) as replay:
+            forward = replay.forward(PLAIN)
+            if replayer.borrow_used():
+                continue
+            result, failure = outputs_of(forward), None
+            seeds = {n: seed for n, seed in random_seeds(forward, 0).items() if only is None or n in only}
+            buffers = _buffers(replayer, forward)
+            try:
+                gradients = _gradients(replayer, replay, forward, seeds)
+                if gradients is None:
+                    continue
+                result |= gradients_of(gradients)
+            except BackwardRaised as raised:
+                failure = raised
+            writes = not all(is_ordinary(buffer) and same_values(buffer, before) for buffer, before in buffers)
+        draws = not forward.random.equals(replayer.case.conditions.random)
+        return Survey(
+            forward.names, seeds, result, failure, filling.lines, replay.dtypes, draws, replay.backward_drew, writes
+        )
+
+
+def _buffers(replayer: Replayer, forward: Forward) -> list[tuple[Tensor, Tensor]]:
+    pairs = zip(replayer.inputs, forward.copies, strict=True)
+    return [
+        (copy.passed, copy.passed.clone()) for given, copy in pairs if not given.trains and is_ordinary(copy.passed)
+    ]
+
+
+def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seeds) -> dict[int, Tensor] | None:
+    """None if they turn out to be left in attributes, so that it has to be done again."""
+    attributes = [
+        (index, name, held, held.clone())
+        for index in set(replayer.trainable) - replayer.sinks.keys()
+        for name, held in vars(forward.copies[index].passed).items()
+        if type(held) is Tensor and is_ordinary(held) and held.shape == replayer.inputs[index].original.shape
+    ]
+    gradients = replay.backward(forward, replay.incoming(forward, seeds))
+    known = len(replayer.sinks)
+    for index, name, held, before in attributes:
+        is_blank = index not in gradients or not plain(gradients[index]).any()
+        if is_blank and is_inexact(held) and not same_values(held, before):
+            replayer.sinks[index] = name
+    # Parameters inside an argument get theirs from a backward pass within backward.
+    replayer.trainable = sorted({*replayer.trainable, *gradients})
+    return gradients if len(replayer.sinks) == known else None
+
+
+def random_seeds(forward: Forward, seed: int) -> dict[int, Tensor]:
+    """For each differentiable output, in its dtype. Elements that are masks get none."""
+    seeds = {}
+    for number, output in enumerate(forward.outputs):
+        if output.requires_grad and output.numel():
+            values = plain(output).cpu()
+            flat = numbers(values)
+            noise = signed_noise(len(flat), 64 * seed + number).where(flat.abs() < HUGE, 0)
+            noise = torch.view_as_complex(noise.view(-1, 2)) if values.is_complex() else noise
+            seeds[number] = noise.view(values.shape).to(values.dtype)
+    return seeds

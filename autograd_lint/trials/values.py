@@ -1,0 +1,180 @@
+"""Every kind of tensor as plain values, and back."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from autograd_lint.adapters.structure import attributes_of, with_attributes
+from autograd_lint.adapters.subclasses import has_own_data, holding_attribute
+from autograd_lint.trials.errors import Unchecked, is_out_of_memory
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Beyond this a value is a mask, such as finfo.min, and not a number to differentiate.
+HUGE = 1e30
+
+
+def is_tensor(value: object) -> bool:
+    """Unlike isinstance, this is not fooled by a Tensor-like that forwards `__class__`."""
+    return issubclass(type(value), Tensor)
+
+
+def is_inexact(value: Any) -> bool:
+    return is_tensor(value) and (value.dtype.is_floating_point or value.dtype.is_complex)
+
+
+def dispatches(tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether its values lie in its own strided memory, where they can be read without running the user's code."""
+    if dispatches(tensor) or tensor.layout is not torch.strided:
+        return False
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized) and has_memory(tensor)
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Sharding and offloading free the storage of a tensor that lives on, and reading that crashes."""
+    try:
+        return tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0
+    except RuntimeError:  # The wrappers of torch.func have no storage.
+        return False
+
+
+def widened(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
+    """What a tensor becomes when its call is raised to a precision. Formats of 8 bits are data, and stay."""
+    if precision is None or not (dtype.is_floating_point or dtype.is_complex) or dtype.itemsize == 1:
+        return dtype
+    return torch.promote_types(dtype, precision)
+
+
+def epsilon(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0.0
+
+
+class Blank(NamedTuple):
+    """All that a wrapper subclass is, besides its attributes."""
+
+    type: type[Tensor]
+    shape: torch.Size
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def like(cls, wrapper: Tensor) -> "Blank":
+        return cls(type(wrapper), wrapper.shape, wrapper.stride(), wrapper.dtype, wrapper.device)
+
+    def holding(self, attributes: dict[str, Any]) -> Tensor:
+        blank = Tensor._make_wrapper_subclass(
+            self.type, self.shape, strides=self.strides, dtype=self.dtype, device=self.device
+        )
+        wrapper: Tensor = with_attributes(blank, attributes)
+        return wrapper
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The values that a tensor stands for, as a dense Tensor without history. It may share their memory."""
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        raise Unchecked("meta, nested and quantized tensors have no plain values")
+    if dispatches(tensor):
+        with torch.no_grad():
+            return _read_wrapper(tensor)
+    with torch._C.DisableTorchFunctionSubclass():
+        if tensor.layout is torch.strided and not has_memory(tensor):
+            raise Unchecked("the memory of one of its tensors has been freed")
+        return tensor.detach().to_dense()
+
+
+def _read_wrapper(wrapper: Tensor) -> Tensor:
+    values = torch.zeros(wrapper.shape, dtype=wrapper.dtype, device=wrapper.device)
+    if is_inexact(values):
+        values.fill_(torch.nan)
+    try:
+        values.copy_(wrapper)
+        if not values.isnan().all():
+            return values
+    except Exception as error:  # A subclass implements only the operators that its author needed.
+        if is_out_of_memory(error):
+            raise
+    inner = [held for held in attributes_of(wrapper).values() if is_inexact(held) and held.shape == wrapper.shape]
+    if len(inner) == 1:
+        return plain(inner[0])
+    if has_own_data(wrapper):
+        return own_values(wrapper)
+    raise Unchecked(f"the values of a {type(wrapper).__name__} cannot be read, not even by `copy_`")
+
+
+def own_values(tensor: Tensor) -> Tensor:
+    """What lies in a tensor's own memory, read behind the back of its class."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return Tensor._make_subclass(Tensor, tensor)
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    """A copy of its values that nothing else can change."""
+    return plain(tensor).to("cpu", copy=True).resolve_conj().resolve_neg()
+
+
+def disguised(values: Tensor, model: Tensor) -> Tensor:
+    """A tensor of the same kind as `model` that stands for `values`."""
+    if dispatches(model):
+        return _wrapper_of(values, model)
+    if model.layout is not torch.strided:
+        return values.to_sparse(model.sparse_dim()) if model.is_sparse else values.to_sparse(layout=model.layout)
+    if type(model) in PLAIN_TYPES:
+        return values
+    return with_attributes(values.as_subclass(type(model)), attributes_of(model))  # type: ignore[no-any-return]
+
+
+def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
+    attributes = attributes_of(model)
+    name = holding_attribute(model, plain(model))
+    held = attributes if name is None else {**attributes, name: disguised(values, attributes[name])}
+    if has_own_data(model):
+        wrapper: Tensor = with_attributes(Tensor._make_subclass(type(model), values), held)
+    else:
+        wrapper = Blank(type(model), model.shape, values.stride(), values.dtype, model.device).holding(held)
+    if torch.equal(plain(wrapper).nan_to_num(), values.nan_to_num()):
+        return wrapper
+    return _encoded(values, model)
+
+
+def _encoded(values: Tensor, model: Tensor) -> Tensor:
+    """For a subclass that encodes its values, so that only its own `copy_` can store others."""
+    refusal = Unchecked(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")
+    if has_own_data(model) or model.dtype != values.dtype:
+        raise refusal
+    attributes = attributes_of(model).items()
+    try:
+        wrapper = Blank.like(model).holding(
+            {name: held.detach().clone() if is_tensor(held) else held for name, held in attributes}
+        )
+        wrapper.copy_(values)
+    except Exception as error:  # A subclass implements only the operators that its author needed.
+        raise refusal from error
+    margin = 8 * epsilon(values.dtype)
+    if not torch.allclose(plain(wrapper), values, rtol=margin, atol=margin):
+        raise refusal
+    return wrapper
+
+
+def same_values(first: Tensor, second: Tensor) -> bool:
+    """NaN equals NaN."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if first.dtype.itemsize == 1:  # Few operators take the formats of 8 bits.
+        return torch.equal(first.view(torch.uint8), second.view(torch.uint8))
+    return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def uniform(shape: torch.Size | tuple[int, ...], seed: int) -> Tensor:
+    """Random values between 0 and 1, from a generator of our own."""
+    return torch.rand(shape, dtype=torch.float64, device="cpu", generator=torch.Generator().manual_seed(seed))
+
+
+def signed_noise(length: int, seed: int) -> Tensor:
+    """Random values that stay clear of 0 and of 1."""
+    noise = uniform((length,), seed).mul_(2).sub_(1)
+    return noise.add_(torch.full_like(noise, 1.25).copysign_(noise))
