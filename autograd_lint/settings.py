@@ -16,6 +16,7 @@ _SECTION = "autograd-lint"
 _OUR_HEADING = re.compile(rb"(?im)(?:^|\r)[^\w#;\n]*(?:tool\W+|\[ *)autograd.?lint\b")
 # These say that code was not checked, so that `select` alone never makes an unchecked file look clean.
 UNCHECKED = frozenset({"AGL001", "AGL002"})
+_ON_FOR_TRIALS = frozenset(code for code, rule in RULES.items() if "V" in rule.engines) - DEFAULT_CODES
 
 
 class SettingsError(Exception):
@@ -52,9 +53,11 @@ class Settings:
     codes: frozenset[str] = DEFAULT_CODES
     exclude: tuple[_Pattern, ...] = ()
     per_file_ignores: tuple[tuple[_Pattern, frozenset[str]], ...] = ()
+    # Rules that are off by default, but on for the trials of --verify unless they are left out.
+    for_trials: frozenset[str] = _ON_FOR_TRIALS
 
-    def codes_for(self, path: str) -> frozenset[str]:
-        codes = self.codes
+    def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
+        codes = self.codes | self.for_trials if verifying else self.codes
         for pattern, ignored in self.per_file_ignores:
             if pattern.covers(path):
                 codes -= ignored
@@ -73,16 +76,21 @@ class Settings:
             if key not in KEYS:
                 raise SettingsError(f"unknown setting `{key}`{_suggest(key, KEYS)}")
         codes = set(self.codes & UNCHECKED if "select" in values else self.codes)
+        for_trials = frozenset() if "select" in values else self.for_trials
         steps = [(selector, False) for key in ("select", "extend-select") for selector in _words(values, key)]
         steps += [(selector, True) for selector in _words(values, "ignore")]
         # The narrower selector wins, and `ignore` wins a tie.
         for selector, ignoring in sorted(steps, key=lambda step: (len(_prefix(step[0])), step[1])):
             codes = codes - expand([selector]) if ignoring else codes | switched_on(_prefix(selector))
+            for_trials = (
+                for_trials - expand([selector]) if ignoring else for_trials | expand([selector]) & _ON_FOR_TRIALS
+            )
         exclude = tuple(_Pattern(root, glob) for glob in _items(values, "exclude"))
         per_file = tuple((_Pattern(root, glob), expand(ignored)) for glob, ignored in _per_file(values).items())
         return replace(
             self,
             codes=frozenset(codes),
+            for_trials=for_trials,
             exclude=self.exclude + exclude,
             per_file_ignores=self.per_file_ignores + per_file,
         )

@@ -13,7 +13,7 @@ LAYERS = {
         "cli",
         "lsp flake8_plugin pytest_plugin",
         "runtime",
-        "trials numeric",
+        "trials",
         "adapters",
         "evidence",
         "linting",

@@ -1,7 +1,9 @@
 """What the debug mode borrows from the static engine, which is imported only when a fault needs it."""
 
+import ast
 import linecache
 import threading
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,21 @@ _lock = threading.RLock()
 def text_of(path: str) -> str:
     """A file's source, or a notebook cell's. Empty where there is none."""
     return "".join(linecache.getlines(path))
+
+
+def tree_of(path: str) -> ast.Module:
+    """Empty where the source is missing, or has changed into something that is no Python."""
+    try:
+        return _tree(text_of(path))
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+@lru_cache(maxsize=8)
+def _tree(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
 
 
 def code_on(path: str, line: int) -> str:

@@ -1,6 +1,6 @@
 """The hooks, from when the first watch begins until the last one ends."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -8,15 +8,13 @@ from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
 from autograd_lint.runtime.capture.call import record_of
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
+from autograd_lint.runtime.capture.moments import Observer
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.torch_compat.modes import is_in_transform, suspension
-
-if TYPE_CHECKING:
-    from autograd_lint.runtime.verify import Verifier
 
 
 class Installation:
@@ -27,7 +25,7 @@ class Installation:
         self._capture = Capture(self._reporter.fault)
         self._checker = Checker(self._reporter, self._capture.absorb)
         self._hooks = Hooks(self._capture)
-        self._verifier: Verifier | None = None
+        self._verifiers: dict[Watch, Observer] = {}
         try:
             self._hooks.install()
             _test_hooks()
@@ -41,14 +39,15 @@ class Installation:
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
-            from autograd_lint.runtime.verify import Verifier
+            from autograd_lint.runtime.verify.verifier import Verifier
 
-            self._verifier = self._verifier or Verifier(self._reporter)
-            watch.verdicts = self._verifier.verdicts
+            self._verifiers[watch] = verifier = Verifier(self._reporter, watch)
+            watch.verdicts, watch.accounts = verifier.verdicts, verifier.accounts
         self._set((*self._reporter.watches, watch))
 
     def remove(self, watch: Watch) -> bool:
         """True if it was the last."""
+        self._verifiers.pop(watch, None)
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
             self._hooks.remove()
@@ -62,9 +61,7 @@ class Installation:
         self._reporter.watches = watches
         # A new watch has yet to count each Function.
         self._capture.forget_functions()
-        if not any(watch.verify for watch in watches):
-            self._verifier = None
-        self._capture.observers = (self._checker, self._verifier) if self._verifier else (self._checker,)
+        self._capture.observers = (self._checker, *self._verifiers.values())
         self._capture.libraries = any(watch.libraries for watch in watches)
 
 

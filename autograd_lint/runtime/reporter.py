@@ -32,9 +32,6 @@ class Reporter:
         self._selection = selection
         self._explained: dict[Hashable, Finding | None] = {}
 
-    def wants(self, code: str, path: str) -> bool:
-        return code in self.codes_for(path)
-
     def count(self, identity: Hashable, paths: Collection[str]) -> None:
         """A Function has been seen, whose forward and backward are in these files."""
         heard = [path for path in paths if not is_plumbing(path) and not self._is_silenced(path)]
@@ -55,9 +52,9 @@ class Reporter:
         if finding := self._explained[key]:
             self._warn(finding)
 
-    def warn(self, finding: Finding) -> bool:
+    def warn(self, finding: Finding, *, verifying: bool = False) -> bool:
         """Report a silent hazard. False if the user has switched it off."""
-        if admitted := self._admitted(finding):
+        if admitted := self._admitted(finding, verifying):
             self._warn(admitted)
         return admitted is not None
 
@@ -94,19 +91,22 @@ class Reporter:
             f"internal fault in autograd_lint, not in your code: {type(error).__name__} at {where}. "
             "A check was skipped, and the program goes on"
         )
+        self.own_up(text, f" ({error})")
+
+    def own_up(self, text: str, particulars: str = "") -> None:
         fresh = [watch for watch in self.watches if not any(fault.startswith(text) for fault in watch.faults)]
         for watch in fresh:
-            watch.faults.append(f"{text} ({error})")
+            watch.faults.append(text + particulars)
         try:
-            _announce(fresh, f"{text} ({error})", __file__, 1)
+            _announce(fresh, text + particulars, __file__, 1)
         except AutogradWarning as warning:
             print(warning, file=sys.stderr)
 
     def _raises(self) -> bool:
         return any(watch.voice == "raises" for watch in self.watches)
 
-    def codes_for(self, path: str) -> frozenset[str]:
-        codes = self._selection.codes_for(path)
+    def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
+        codes = self._selection.codes_for(path, verifying)
         with suppress(IndexError):
             while problem := self._selection.unreadable.pop():
                 say(f"autograd_lint: these settings are not used: {inert(problem)}")
@@ -119,8 +119,8 @@ class Reporter:
         if told := [watch for watch in self.watches if watch.add(finding, raised=False)]:
             _announce(told, render(finding), finding.path, finding.line)
 
-    def _admitted(self, finding: Finding | None) -> Finding | None:
-        if finding is None or not self.wants(finding.code, finding.path):
+    def _admitted(self, finding: Finding | None, verifying: bool = False) -> Finding | None:
+        if finding is None or finding.code not in self.codes_for(finding.path, verifying):
             return None
         if _noqa(source.text_of(finding.path)).silences(finding.code, finding.line):
             return None

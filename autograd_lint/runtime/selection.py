@@ -23,10 +23,10 @@ class Selection:
     def wants(self, code: str, path: str) -> bool:
         return code in self.codes_for(path)
 
-    def codes_for(self, path: str) -> frozenset[str]:
+    def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
         path = os.path.join(self.working_directory, source_of(path))
         chosen = self._in_folder(os.path.dirname(path))
-        return frozenset() if chosen.excludes(path) else chosen.codes_for(path)
+        return frozenset() if chosen.excludes(path) else chosen.codes_for(path, verifying)
 
     def _in_folder(self, folder: str) -> Settings:
         if folder not in self._by_folder:

@@ -28,7 +28,7 @@ _enabled: ExitStack | None = None
 def debug(verify: bool = False, *, libraries: bool = False) -> "_GeneratorContextManager[Watch]":
     """Watch every custom Function within the block, on all threads. The findings are listed in `watch.findings`.
 
-    `verify` also checks each Function's gradient once against finite differences, by replaying it.
+    `verify` also records each kind of call, and puts it through the trials when the block ends.
     `libraries` also warns of silent hazards in installed libraries.
     """
     if callable(verify):
@@ -84,9 +84,12 @@ def watching(watch: Watch, selection: Selection | None = None) -> Iterator[Watch
     try:
         yield watch
     finally:
-        with _lock:
-            if installation.remove(watch):
-                _installation = None
+        try:
+            watch.accounts()
+        finally:
+            with _lock:
+                if installation.remove(watch):
+                    _installation = None
 
 
 def diagnose(error: BaseException) -> Exception | None:

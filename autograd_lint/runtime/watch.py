@@ -1,7 +1,7 @@
 """One period of watching, and what it saw."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from autograd_lint.evidence.diagnosis import render
 from autograd_lint.evidence.paths import is_library
@@ -29,7 +29,8 @@ class Watch:
         # Told of each time that a finding occurs, and of each new one, with whether it raised.
         self.on_sighting: Callable[[Finding, bool], None] = lambda finding, raised: None
         self.on_finding: Callable[[Finding, bool], None] = lambda finding, raised: None
-        # The verifier's account of each Function.
+        # The verifier's account of each Function, and its line. Asking tries the calls that have been recorded.
+        self.accounts: Callable[[], list[Any]] = list
         self.verdicts: Callable[[], list[str]] = list
         self._places: dict[tuple[str, str, int], object] = {}
 

@@ -69,6 +69,10 @@ def compiling_allowed() -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def schema_of(operator: Any) -> Any:
+    return operator._schema
+
+
 def operator_of(function: Any) -> Any:
     """The OpOverload that a callable stands for, if it is an operator."""
     if isinstance(function, torch._ops.OpOverloadPacket):
@@ -89,10 +93,6 @@ def functions_of_operator(function: Any) -> list[object]:
 
 def has_vmap_rule(operator: Any) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(operator.name(), "FuncTorchBatched"))
-
-
-def is_transformed() -> bool:
-    return bool(_C._are_functorch_transforms_active())
 
 
 def is_traced() -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
+from torch.utils._pytree import tree_unflatten
 
 # plain: a class that the user wrote. operator: made by torch.library; with lists, it flattens them.
 # transformed and vmapped: made by torch.func around a plain one.
@@ -73,6 +74,15 @@ def operator_behind(cls: Any) -> Operator | None:
     }
     arguments = tuple(argument.name for argument in schema.arguments if not argument.kwarg_only)
     return Operator(schema.name, arguments, methods, takes_lists)
+
+
+def operator_call(cls: Any, flat: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The operator, arguments and keywords behind a call of the class that torch.library has generated."""
+    generated = closure_of(cls.forward)
+    if "orig_forward" in generated:
+        generated = closure_of(generated["orig_forward"])
+        flat = tree_unflatten(list(flat[:-1]), flat[-1].input_spec)
+    return generated["op"], tuple(flat[:-1]), flat[-1].keyword_only_args
 
 
 def backward_of(cls: Any, origin: Origin) -> Any:

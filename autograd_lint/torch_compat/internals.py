@@ -58,6 +58,18 @@ def without_subclass(tensor: Tensor) -> Tensor:
         return Tensor._make_subclass(Tensor, tensor)
 
 
+def on_memory_of(cls: type[Tensor], values: Tensor, requires_grad: bool = False) -> Tensor:
+    """A new leaf of any class, made without its constructor."""
+    return Tensor._make_subclass(cls, values, requires_grad)
+
+
+def without_storage(
+    cls: type[Tensor], shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """A blank wrapper subclass."""
+    return Tensor._make_wrapper_subclass(cls, shape, strides=strides, dtype=dtype, device=device)
+
+
 def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
     return {**module._parameters, **module._buffers}
 

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.torch_compat.dispatch import OperatorMode
 from autograd_lint.trials.faults import running_lines
 from autograd_lint.trials.strides import span, unexpanded
-from autograd_lint.trials.values import is_inexact, is_ordinary
+from autograd_lint.trials.values import is_ordinary
 
 _aten = torch.ops.aten
 _UNWRITTEN = {

@@ -9,25 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling
 from autograd_lint.trials.errors import Impossible, Raised, Refused, Unchecked
 from autograd_lint.trials.nearby import shaken, shaken_inputs, shrunk_inputs
 from autograd_lint.trials.replay import PLAIN, Replayer, Surrounding, Variation
-from autograd_lint.trials.results import (
-    NO_GAP,
-    Gap,
-    Result,
-    Seeds,
-    Slot,
-    distance,
-    excerpt,
-    gap,
-    norm,
-    pair,
-    tolerance,
-)
+from autograd_lint.trials.results import NO_GAP, Gap, Result, Seeds, Slot, distance, excerpt, gap, norm, pair, tolerance
 from autograd_lint.trials.survey import survey
-from autograd_lint.trials.values import epsilon, is_inexact, widened
+from autograd_lint.trials.values import epsilon, widened
 
 # A difference counts from this many times what shaking the inputs by a few roundings does.
 _MARGIN, _SHAKES, _ROUNDINGS = 4, 3, 2

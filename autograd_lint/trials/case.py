@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from autograd_lint.adapters.structure import Structure, flatten
+from autograd_lint.tensors.predicates import is_inexact, is_tensor
+from autograd_lint.tensors.structure import Structure, flatten
 from autograd_lint.torch_compat.dispatch import has_vmap_rule, operator_of
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.strides import Strides, dense, essential
-from autograd_lint.trials.values import is_inexact, is_ordinary, is_tensor, plain
+from autograd_lint.trials.values import is_ordinary, plain
 
 _ARGUMENTS_SHOWN = 12
 

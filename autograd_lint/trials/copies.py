@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from autograd_lint.adapters.structure import attributes_of, flatten
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import flatten
+from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.trials.case import Input
 from autograd_lint.trials.snapshots import Snapshot
 from autograd_lint.trials.strides import Strides, dense, laid_out, overlaps
-from autograd_lint.trials.values import disguised, dispatches, is_ordinary, is_tensor, same_values
+from autograd_lint.trials.values import disguised, dispatches, is_ordinary, same_values
 
 
 class Copy:
@@ -44,7 +47,7 @@ def copy_of(
             _copy_attributes(original, twin)
         return Copy(twin.requires_grad_(trains), twin)
     if isinstance(original, Parameter) or not trains or overlaps(placed.shape, placed.stride()):
-        leaf = passed = Tensor._make_subclass(type(original), placed, trains)
+        leaf = passed = on_memory_of(type(original), placed, trains)
     else:
         leaf = placed.clone().requires_grad_()
         passed = disguised(placed.copy_(leaf), original)

@@ -2,10 +2,10 @@
 
 import re
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import BackwardRaised, headline
 from autograd_lint.trials.faults import Fault, raising
-from autograd_lint.trials.values import is_inexact
 
 
 def backward_failure(bench: Bench, failure: BackwardRaised) -> Fault:

@@ -5,8 +5,8 @@ import traceback
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograd_lint.runtime.diagnosis import Spot
-from autograd_lint.runtime.paths import is_library, is_plumbing
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.paths import is_library, is_plumbing
 from autograd_lint.trials.errors import Raised
 
 

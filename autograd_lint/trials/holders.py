@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
-from autograd_lint.adapters.structure import Opened, attributes_of, open_container, open_object
-from autograd_lint.trials.values import Blank, dispatches, is_tensor
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import Opened, open_container, open_object
+from autograd_lint.trials.values import Blank, dispatches
 
 
 def open_holder(value: object) -> Opened | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from autograd_lint.runtime.paths import is_ours
+from autograd_lint.evidence.paths import is_ours
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.checks.frozen import frozen_culprit

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import flatten
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import eager_only
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.copies import Copy, arranged, copy_of
@@ -21,7 +22,7 @@ from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
 from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
 from autograd_lint.trials.results import Result, Seeds, Slot
 from autograd_lint.trials.strides import Strides, dense, laid_out
-from autograd_lint.trials.values import disguised, is_tensor, on_host, plain, widened
+from autograd_lint.trials.values import disguised, on_host, plain, widened
 
 # Entered around the user's code, and told whether that is "forward" or "backward".
 Surrounding = Callable[[str], AbstractContextManager[object]]

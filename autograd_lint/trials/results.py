@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.values import HUGE, epsilon, is_inexact, same_values
+from autograd_lint.tensors.predicates import is_inexact
+from autograd_lint.trials.values import HUGE, epsilon, same_values
 
 _EXCERPT = 2048
 

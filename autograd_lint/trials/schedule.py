@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from autograd_lint.runtime.hooks import suspended
+from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.isolation.child import ChildLost, NoChild, from_child

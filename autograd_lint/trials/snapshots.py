@@ -5,11 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import Structure, attributes_of, flatten, with_attributes
 from autograd_lint.adapters.subclasses import has_own_data
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import Structure, flatten, with_attributes
+from autograd_lint.torch_compat.internals import on_memory_of
+from autograd_lint.torch_compat.modes import without_torch_function
 from autograd_lint.trials.errors import Unchecked
 from autograd_lint.trials.strides import laid_out, unexpanded
-from autograd_lint.trials.values import Blank, dispatches, has_memory, is_tensor, own_values
+from autograd_lint.trials.values import Blank, dispatches, has_memory, own_values
 
 # Stands for an attribute that is the tensor's own memory under another name.
 _OWN_MEMORY = "own memory"
@@ -56,14 +60,14 @@ class Snapshot:
             own = self._values.to(blank.device, copy=not self._is_strided)
             if self._is_strided:
                 own = laid_out(own.expand(blank.shape), blank.strides)
-            tensor = Tensor._make_subclass(blank.type, own)
+            tensor = on_memory_of(blank.type, own)
         for name, kept in self._attributes.items():
             if isinstance(kept, str):
                 with_attributes(tensor, {name: own})
             else:
                 leaves = (leaf.restore() if isinstance(leaf, Snapshot) else leaf for leaf in kept[0])
                 with_attributes(tensor, {name: kept[1].fill(leaves)})
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             return tensor.requires_grad_(self._requires_grad)
 
 

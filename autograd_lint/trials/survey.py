@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.errors import BackwardRaised, Unchecked
 from autograd_lint.trials.isolation.enclosure import Venue
 from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
 from autograd_lint.trials.results import Result, Seeds, numbers
-from autograd_lint.trials.values import HUGE, is_inexact, is_ordinary, plain, same_values, signed_noise
+from autograd_lint.trials.values import HUGE, is_ordinary, plain, same_values, signed_noise
 
 
 class Survey(NamedTuple):

@@ -5,22 +5,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import attributes_of, with_attributes
 from autograd_lint.adapters.subclasses import has_own_data, holding_attribute
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
+from autograd_lint.tensors.structure import with_attributes
+from autograd_lint.torch_compat.internals import on_memory_of, without_storage, without_subclass
+from autograd_lint.torch_compat.modes import without_torch_function
 from autograd_lint.trials.errors import Unchecked, is_out_of_memory
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # Beyond this a value is a mask, such as finfo.min, and not a number to differentiate.
 HUGE = 1e30
-
-
-def is_tensor(value: object) -> bool:
-    """Unlike isinstance, this is not fooled by a Tensor-like that forwards `__class__`."""
-    return issubclass(type(value), Tensor)
-
-
-def is_inexact(value: Any) -> bool:
-    return is_tensor(value) and (value.dtype.is_floating_point or value.dtype.is_complex)
 
 
 def dispatches(tensor: Any) -> bool:
@@ -67,10 +61,7 @@ class Blank(NamedTuple):
         return cls(type(wrapper), wrapper.shape, wrapper.stride(), wrapper.dtype, wrapper.device)
 
     def holding(self, attributes: dict[str, Any]) -> Tensor:
-        blank = Tensor._make_wrapper_subclass(
-            self.type, self.shape, strides=self.strides, dtype=self.dtype, device=self.device
-        )
-        wrapper: Tensor = with_attributes(blank, attributes)
+        wrapper: Tensor = with_attributes(without_storage(*self), attributes)
         return wrapper
 
 
@@ -81,7 +72,7 @@ def plain(tensor: Tensor) -> Tensor:
     if dispatches(tensor):
         with torch.no_grad():
             return _read_wrapper(tensor)
-    with torch._C.DisableTorchFunctionSubclass():
+    with without_torch_function():
         if tensor.layout is torch.strided and not has_memory(tensor):
             raise Unchecked("the memory of one of its tensors has been freed")
         return tensor.detach().to_dense()
@@ -108,8 +99,8 @@ def _read_wrapper(wrapper: Tensor) -> Tensor:
 
 def own_values(tensor: Tensor) -> Tensor:
     """What lies in a tensor's own memory, read behind the back of its class."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        return Tensor._make_subclass(Tensor, tensor)
+    with without_torch_function():
+        return without_subclass(tensor)
 
 
 def on_host(tensor: Tensor) -> Tensor:
@@ -123,7 +114,7 @@ def disguised(values: Tensor, model: Tensor) -> Tensor:
         return _wrapper_of(values, model)
     if model.layout is not torch.strided:
         return values.to_sparse(model.sparse_dim()) if model.is_sparse else values.to_sparse(layout=model.layout)
-    if type(model) in PLAIN_TYPES:
+    if type(model) in PLAIN:
         return values
     return with_attributes(values.as_subclass(type(model)), attributes_of(model))  # type: ignore[no-any-return]
 
@@ -133,7 +124,7 @@ def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
     name = holding_attribute(model, plain(model))
     held = attributes if name is None else {**attributes, name: disguised(values, attributes[name])}
     if has_own_data(model):
-        wrapper: Tensor = with_attributes(Tensor._make_subclass(type(model), values), held)
+        wrapper: Tensor = with_attributes(on_memory_of(type(model), values), held)
     else:
         wrapper = Blank(type(model), model.shape, values.stride(), values.dtype, model.device).holding(held)
     if torch.equal(plain(wrapper).nan_to_num(), values.nan_to_num()):

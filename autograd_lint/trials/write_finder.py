@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from autograd_lint.runtime.diagnosis import Spot
-from autograd_lint.runtime.paths import is_library, is_plumbing
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.paths import is_library, is_plumbing
 from autograd_lint.torch_compat.dispatch import outside_modes
 
 _MOST_LINES = 2000

@@ -14,7 +14,7 @@ TESTS = Path(__file__).parent.parent
 def test_the_tests_pass_on_the_simulated_device():
     if reason := build.obstacle():
         pytest.skip(reason)
-    folders = [folder for name in ("device", "runtime", "adapters", "numeric", "trials") for folder in TESTS.glob(name)]
+    folders = [folder for name in ("device", "runtime", "adapters", "trials") for folder in TESTS.glob(name)]
     result = python(TESTS / "device" / "run.py", "-q", "-p", "no:cacheprovider", *folders, cwd=TESTS.parent)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.api import variants
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.api.pasting import recipes
@@ -12,7 +13,6 @@ from autograd_lint.trials.api.variants import Variant
 from autograd_lint.trials.case import describe_call
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.values import is_tensor
 
 Plan = TypeVar("Plan")
 # Given the arguments, the trials, and whether the call is derived.

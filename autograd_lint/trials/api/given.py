@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import Function
 
-from autograd_lint.adapters.containers import has_setup_context, parameter_names
-from autograd_lint.adapters.structure import flatten
-from autograd_lint.torch_compat.dispatch import functions_of_operator, operator_of
+from autograd_lint.adapters.containers import parameter_names
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import flatten
+from autograd_lint.torch_compat.dispatch import functions_of_operator, operator_of, schema_of
+from autograd_lint.torch_compat.functions import has_setup_context
 from autograd_lint.trials.case import Case, rules_of
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.values import is_tensor
 
 
 class Given(NamedTuple):
@@ -41,7 +42,7 @@ class Given(NamedTuple):
         if isinstance(self.function, torch.nn.Module):
             return type(self.function).__name__
         if (operator := operator_of(self.function)) is not None:
-            return str(operator._schema.name)
+            return str(schema_of(operator).name)
         name = getattr(self.function, "__name__", "<lambda>")
         return "The function" if name == "<lambda>" else name
 
@@ -58,7 +59,7 @@ class Given(NamedTuple):
     @property
     def names(self) -> list[str]:
         if (operator := operator_of(self.function)) is not None:
-            declared = [argument.name for argument in operator._schema.arguments]
+            declared = [argument.name for argument in schema_of(operator).arguments]
             if len(declared) >= len(self.arguments):
                 return declared[: len(self.arguments)]
         function, skipped = self.written

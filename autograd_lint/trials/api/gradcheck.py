@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError as TorchGradcheckError
 
 from autograd_lint.errors import AutogradError
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.bench import Bench, are_related
 from autograd_lint.trials.checks import layout, state
@@ -22,7 +23,6 @@ from autograd_lint.trials.failures import backward_failure
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
 from autograd_lint.trials.replay import Replayer, Variation
-from autograd_lint.trials.values import is_inexact
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
 _EXHAUSTIVE_WORK, _WORK_PER_TENSOR = 1_000_000, 2_000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import Tensor
 
 from autograd_lint.errors import AutogradError
-from autograd_lint.runtime.hooks import suspended
+from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.api.ranks import Ranks
 from autograd_lint.trials.api.report import Report

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.isolation.conditions import RandomState
-from autograd_lint.trials.values import PLAIN_TYPES, is_inexact, is_ordinary, is_tensor
+from autograd_lint.trials.values import is_ordinary
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype)
 # A tensor of more elements is written out only if random ones do not show the fault.
@@ -48,7 +49,7 @@ def recipes(given: Given, arguments: Sequence[Any]) -> Iterator[Recipe]:
 
 def _written(value: Any, longest: int) -> str | None:
     if is_tensor(value):
-        return _tensor(value, longest) if type(value) in PLAIN_TYPES and is_ordinary(value) else None
+        return _tensor(value, longest) if type(value) in PLAIN and is_ordinary(value) else None
     if type(value) in _LITERALS:
         return repr(value) if isinstance(value, str) else _numbers(value)
     if type(value) in (list, tuple):

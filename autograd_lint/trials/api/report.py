@@ -4,7 +4,7 @@ import linecache
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from autograd_lint.runtime.paths import shown
+from autograd_lint.evidence.paths import shown
 from autograd_lint.text import inert
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import PLAIN_REPLAY, Outcome

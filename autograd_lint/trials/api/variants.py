@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from autograd_lint.adapters.structure import flatten
+from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
+from autograd_lint.tensors.structure import flatten
 from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.values import HUGE, PLAIN_TYPES, is_inexact, is_ordinary, is_tensor, uniform
+from autograd_lint.trials.values import HUGE, is_ordinary, uniform
 
 # Sizes go one past each common block: of any dimension, and of a row.
 _BLOCKS, _ROW_BLOCK = (32, 128), 1024
@@ -97,7 +98,7 @@ def _resizable(given: Given) -> list[Tensor]:
     """None of them, if a Module or a subclass holds sizes that cannot be changed."""
     leaves = flatten(list(given.arguments))[0]
     tensors = [leaf for leaf in leaves if is_tensor(leaf)]
-    return tensors if all(type(tensor) in PLAIN_TYPES and is_ordinary(tensor) for tensor in tensors) else []
+    return tensors if all(type(tensor) in PLAIN and is_ordinary(tensor) for tensor in tensors) else []
 
 
 def extents(given: Given) -> list[int]:

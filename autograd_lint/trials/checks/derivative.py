@@ -5,6 +5,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import Bench, Widened, are_related
 from autograd_lint.trials.checks.recompute import REDRAWN_ADVICE
 from autograd_lint.trials.differences import excuses
@@ -17,7 +18,7 @@ from autograd_lint.trials.errors import Impossible, Inapplicable, Raised, Unchec
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot
-from autograd_lint.trials.values import epsilon, is_inexact
+from autograd_lint.trials.values import epsilon
 
 
 def try_derivative(bench: Bench) -> Fault | None:

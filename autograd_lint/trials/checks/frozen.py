@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Raised, headline
 from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot
-from autograd_lint.trials.values import is_inexact
 
 _ADVICE = (
     "a gradient often needs the other inputs: save and compute by the flag in `ctx.needs_input_grad` of the gradient "

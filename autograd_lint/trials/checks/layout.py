@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Roomy
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import Input
@@ -27,7 +28,7 @@ from autograd_lint.trials.strides import (
     essential,
     unexpanded,
 )
-from autograd_lint.trials.values import is_inexact, is_ordinary
+from autograd_lint.trials.values import is_ordinary
 
 
 def _distinct(layouts: Iterable[Layout], shape: torch.Size, usual: Strides) -> Iterator[tuple[Layout, Strides]]:

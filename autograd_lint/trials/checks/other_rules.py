@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from autograd_lint.adapters.structure import flatten
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import flatten
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.copies import Copy
 from autograd_lint.trials.errors import ForwardRaised, Inapplicable
@@ -17,7 +18,7 @@ from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.replay import PLAIN, Variation
 from autograd_lint.trials.results import Result, Slot, norm, numbers, tolerance
 from autograd_lint.trials.strides import dense, laid_out
-from autograd_lint.trials.values import is_ordinary, is_tensor, on_host, uniform
+from autograd_lint.trials.values import is_ordinary, on_host, uniform
 
 
 def _movable(bench: Bench) -> list[int]:

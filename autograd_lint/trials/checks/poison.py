@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from torch import Tensor
 
-from autograd_lint.runtime.diagnosis import Spot
+from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import Raised

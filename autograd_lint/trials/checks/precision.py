@@ -8,13 +8,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors import predicates
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import UNRELATED, Bench, Widened
 from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.errors import Inapplicable, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import PLAIN, Variation
 from autograd_lint.trials.results import Result, Seeds, Slot, distance, is_finite, norm, numbers, pair
-from autograd_lint.trials.values import PLAIN_TYPES, epsilon, is_inexact
+from autograd_lint.trials.values import epsilon
 
 # An error counts from this many times what rounding the inputs, the saved tensors and the result explains.
 _MARGIN = 6
@@ -138,7 +140,7 @@ def explained_by_rounding(
 
 def _saving_rounded(dtype: torch.dtype, method: str) -> AbstractContextManager[object]:
     def pack(tensor: Tensor) -> Tensor:
-        if type(tensor) in PLAIN_TYPES and tensor.is_floating_point():
+        if type(tensor) in predicates.PLAIN and tensor.is_floating_point():
             return tensor.detach().to(dtype).to(tensor.dtype)
         return tensor
 

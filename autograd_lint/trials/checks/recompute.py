@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.runtime.diagnosis import Spot
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
 from autograd_lint.trials.allocations import Line
 from autograd_lint.trials.bench import Bench
@@ -16,7 +17,7 @@ from autograd_lint.trials.faults import Fault, running_lines
 from autograd_lint.trials.isolation.fence import results_in, tensors_in, written_by
 from autograd_lint.trials.replay import PLAIN
 from autograd_lint.trials.results import excerpt
-from autograd_lint.trials.values import is_inexact, is_ordinary, on_host, same_values
+from autograd_lint.trials.values import is_ordinary, on_host, same_values
 
 REDRAWN_ADVICE = (
     "keep `torch.get_rng_state()`, and the device's, before forward draws; set it in backward, "

@@ -6,6 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import plural
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
@@ -13,7 +14,7 @@ from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import NO_GAP, Gap, Result, Slot, distance, element, gap, norm, numbers, pair
-from autograd_lint.trials.values import HUGE, epsilon, is_inexact
+from autograd_lint.trials.values import HUGE, epsilon
 
 # An error counts from this many times the measured one: on average, and in the worst element.
 _MARGINS = Gap(largest=8, mean=5)

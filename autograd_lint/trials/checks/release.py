@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lint.adapters.structure import flatten
+from autograd_lint.tensors.structure import flatten
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import PLAIN

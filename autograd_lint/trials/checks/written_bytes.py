@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from autograd_lint.torch_compat.internals import version
 from autograd_lint.trials import overwrites
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.faults import Fault
@@ -19,7 +20,7 @@ class _Watched(NamedTuple):
     tensor: Tensor
     memory: Tensor
     before: Tensor
-    version: int
+    version: int | None
     fault: Callable[[bool], Fault]
 
     @property
@@ -31,7 +32,7 @@ class _Watched(NamedTuple):
 def _watch(tensor: Tensor, fault: Callable[[bool], Fault]) -> list[_Watched]:
     if not is_ordinary(tensor):
         return []
-    return [_Watched(tensor, own_values(tensor), own_values(tensor).clone(), tensor._version, fault)]
+    return [_Watched(tensor, own_values(tensor), own_values(tensor).clone(), version(tensor), fault)]
 
 
 # Runs a replay, and gives what it overwrote. It puts what it watches into the list before the user's code runs.
@@ -48,7 +49,7 @@ def _try(bench: Bench, scene: _Scene) -> Fault | None:
     watched: list[_Watched] = []
     finder = WriteFinder(lambda: _first_overwritten(watched) is not None)
     scene(bench, watched, [finder.during])
-    return replace(overwritten.fault(overwritten.tensor._version == overwritten.version), spots=finder.spots)
+    return replace(overwritten.fault(version(overwritten.tensor) == overwritten.version), spots=finder.spots)
 
 
 def _forward_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> _Watched | None:

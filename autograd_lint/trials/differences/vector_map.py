@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.case import Input
 from autograd_lint.trials.errors import Unchecked
 from autograd_lint.trials.replay import Forward, Replayer, Variation
 from autograd_lint.trials.results import element
-from autograd_lint.trials.values import HUGE, is_inexact, is_ordinary, plain, widened
+from autograd_lint.trials.values import HUGE, is_ordinary, plain, widened
 
 _MOST_SEPARATE_OUTPUTS = 16
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from autograd_lint.runtime.paths import is_library
+from autograd_lint.evidence.paths import is_library
 from autograd_lint.torch_compat.dispatch import eager_only
 from autograd_lint.trials.errors import Refused
 from autograd_lint.trials.isolation.conditions import RandomState

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, run_kernel
+from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, run_kernel, schema_of
 from autograd_lint.trials.values import dispatches
 
 COMMUNICATES = "it communicates; call autograd_lint.verify(..., group=...) on every rank"
@@ -32,13 +32,13 @@ def communicates(operator: Any) -> bool:
 
 @cache
 def _writable(operator: Any) -> list[str]:
-    formals = operator._schema.arguments
+    formals = schema_of(operator).arguments
     declared = [formal.name for formal in formals if formal.alias_info is not None and formal.alias_info.is_write]
     return declared + [formal.name for formal in formals if formal.name in _RUNNING_STATISTICS]
 
 
 def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    defaults = {formal.name: formal.default_value for formal in operator._schema.arguments}
+    defaults = {formal.name: formal.default_value for formal in schema_of(operator).arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-import torch
 from torch import Tensor
 
 from autograd_lint.torch_compat.dispatch import memory_of, version_restorer
+from autograd_lint.torch_compat.modes import without_torch_function
 from autograd_lint.trials.strides import unexpanded
 from autograd_lint.trials.values import is_ordinary, same_values
 
@@ -25,7 +25,7 @@ class KeptTensors:
                 self.keep(tensor)
 
     def keep(self, tensor: Tensor) -> None:
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             if not is_ordinary(tensor) or tensor.is_inference():
                 return
             key = memory_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()

@@ -16,10 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import attributes_of
+from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.text import with_article
 from autograd_lint.torch_compat.dispatch import functions_of_operator
-from autograd_lint.trials.values import PLAIN_TYPES, is_ordinary, is_tensor
+from autograd_lint.torch_compat.modes import without_torch_function
+from autograd_lint.trials.values import is_ordinary
 
 _MOST_OBJECTS = 20_000
 _ABSENT = object()
@@ -62,7 +64,7 @@ class PythonState:
         cls = type(value)
         if is_tensor(value):
             self.tensors.append(value)
-            with torch._C.DisableTorchFunction():
+            with without_torch_function():
                 self._keep_tensor(value)
             return self._keep_attributes(value)
         if issubclass(cls, dict):
@@ -138,7 +140,7 @@ class PythonState:
         """Its `.grad`, and which memory it has, since `.data = ...` passes no operator."""
         if tensor.is_leaf:
             self._keep(lambda: {"grad": tensor.grad}, partial(setattr, tensor), partial(delattr, tensor))
-        if type(tensor) not in PLAIN_TYPES or tensor.is_inference() or not is_ordinary(tensor):
+        if type(tensor) not in PLAIN or tensor.is_inference() or not is_ordinary(tensor):
             return
         before = tensor.data
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.strides import dense, essential, overlaps, span
-from autograd_lint.trials.values import is_tensor
 
 Kind = tuple[Hashable, ...]
 _ALIGNMENT, _SMALL = 16, 8

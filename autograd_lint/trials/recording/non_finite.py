@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.values import PLAIN_TYPES, is_ordinary
+from autograd_lint.tensors.predicates import PLAIN
+from autograd_lint.trials.values import is_ordinary
 
 _BATCH = 512
 # An overflow of float16 is what a loss scaler is looking for.
@@ -20,7 +21,7 @@ def totals(values: Sequence[Any]) -> Totals:
     found = {}
     for position, value in enumerate(values):
         if isinstance(value, Tensor) and (value.dtype.is_floating_point or value.dtype.is_complex):
-            if type(value) not in PLAIN_TYPES or value.dtype not in _SUMMED or not is_ordinary(value):
+            if type(value) not in PLAIN or value.dtype not in _SUMMED or not is_ordinary(value):
                 return None
             found[position] = (value.detach() if value.requires_grad else value).sum()
     return found

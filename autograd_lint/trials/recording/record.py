@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.adapters.structure import Structure, flatten
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.structure import Structure, flatten
+from autograd_lint.torch_compat.internals import version
 from autograd_lint.trials import overwrites
 from autograd_lint.trials.case import Case, Witness, describe_call
 from autograd_lint.trials.faults import Fault
@@ -16,7 +18,7 @@ from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.results import excerpt
 from autograd_lint.trials.snapshots import Snapshot, footprint
-from autograd_lint.trials.values import is_ordinary, is_tensor, on_host, own_values, same_values
+from autograd_lint.trials.values import is_ordinary, on_host, own_values, same_values
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,10 @@ class Record:
         for entry in output if isinstance(output, tuple) else (output,):
             self._output_numbers.append(start if is_tensor(entry) else None)
             start += sum(map(is_tensor, flatten(entry, open_holder)[0]))
-        for argument, version in zip(seen, self._versions, strict=True):
+        for argument, earlier in zip(seen, self._versions, strict=True):
             if id(argument) in self._snapshots and argument.requires_grad and id(argument) not in dirty:  # noqa: SIM102
                 if _is_overwritten(argument, self._snapshots[id(argument)].values):
-                    return self._overwritten_input(id(argument), unseen=_version(argument) == version)
+                    return self._overwritten_input(id(argument), unseen=_version(argument) == earlier)
         return None
 
     def _overwritten_input(self, key: int, *, unseen: bool) -> Fault:
@@ -130,11 +132,11 @@ class Record:
                 is_final = is_tensor(result) and self._seen_ids.count(key) == 1 and result.shape == shape
                 if is_final and key in numbers and is_ordinary(result):
                     self._witness.gradients[numbers[key]] = on_host(excerpt(own_values(result)))
-        for entry, gradient, before, version in incoming:
+        for entry, gradient, before, earlier in incoming:
             if _is_overwritten(gradient, before):
                 name = self._invocation.incoming_names.get(entry)
                 described = f"the incoming gradient `{name}`" if name else "the incoming gradient"
-                return replace(overwrites.of_incoming(described, _version(gradient) == version), call=self._description)
+                return replace(overwrites.of_incoming(described, _version(gradient) == earlier), call=self._description)
         return None
 
     def case(self) -> Case:
@@ -165,7 +167,7 @@ def _as_it_is(value: Any) -> Any:
 
 
 def _version(value: Any) -> int | None:
-    return value._version if is_tensor(value) and not value.is_inference() else None
+    return version(value) if is_tensor(value) else None
 
 
 def _is_overwritten(tensor: Tensor, before: Tensor | None) -> bool:

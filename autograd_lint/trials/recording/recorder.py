@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from autograd_lint.torch_compat.dispatch import is_traced, is_transformed
+from autograd_lint.torch_compat.dispatch import is_traced
+from autograd_lint.torch_compat.modes import is_in_transform
 from autograd_lint.trials.checks.precision import NOT_FINITE_ADVICE
 from autograd_lint.trials.errors import Unchecked, headline, is_out_of_memory
 from autograd_lint.trials.faults import Fault
@@ -36,8 +37,8 @@ class Recorder:
         self, ledger: Ledger, arguments: Sequence[Any], context: Hashable, prepare: Callable[[], Prepared]
     ) -> "Visit | None":
         """For a call that needs a gradient. `context` is what tells its kind besides the arguments."""
-        if is_transformed() or is_traced():
-            where = "inside a torch.func transform" if is_transformed() else "while traced, or under a dispatch mode"
+        if is_in_transform() or is_traced():
+            where = "inside a torch.func transform" if is_in_transform() else "while traced, or under a dispatch mode"
             ledger.obstacle = f"it ran {where}"
             return None
         kind = kind_of(arguments, context)
@@ -102,7 +103,7 @@ class Visit:
             self._ledger.blemish = "a real call gave NaN"
 
     def before_backward(self, incoming: Sequence[Any], *, is_boxed: bool) -> None:
-        if is_transformed() or is_traced():
+        if is_in_transform() or is_traced():
             return
         if self._record is not None:
             self._record.before_backward(incoming, may_hold=not is_boxed)
@@ -116,7 +117,7 @@ class Visit:
         if self._record is not None:
             self._witness(self._record.after_backward(results))
             self._record = None
-        if is_transformed() or is_traced() or self._outputs is None:
+        if is_in_transform() or is_traced() or self._outputs is None:
             return
         gradients = totals(results)
         if is_on_host(gradients) and not not_finite(gradients):
