@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._pytree import tree_flatten
 
 _C: Any = torch._C
+_TORCHS_OWN = frozenset({"aten", "prim", "prims", "profiler"})
 
 
 class OperatorMode(TorchDispatchMode):
@@ -23,6 +26,20 @@ class OperatorMode(TorchDispatchMode):
         # Otherwise torch imports its compiler, which takes seconds, only to keep it out of this class.
         return False
 
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
+        """From the handler. Of a custom operator, the mode then also sees the operators that it is made of."""
+        kwargs = kwargs or {}
+        # `redispatch` came with torch 2.4.
+        if operator.namespace in _TORCHS_OWN or "c10d" in operator.namespace or not hasattr(operator, "redispatch"):
+            return operator(*args, **kwargs)
+        tensors = [leaf for leaf in tree_flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
+        if not tensors or any(type(one) not in (Tensor, Parameter) or one.layout != torch.strided for one in tensors):
+            return operator(*args, **kwargs)
+        device = max((tensor.device.type for tensor in tensors), key=lambda kind: kind != "cpu")
+        key = getattr(_C.DispatchKey, _C._dispatch_key_for_device(device))
+        with self:
+            return operator.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
+
 
 def active_modes() -> list[object]:
     """The outermost first."""
@@ -31,15 +48,6 @@ def active_modes() -> list[object]:
 
 def outside_modes() -> AbstractContextManager[object]:
     return _disable_current_modes()
-
-
-def run_kernel(mode: OperatorMode, operator: Any, device: torch.device, args: Any, kwargs: dict[str, Any]) -> Any:
-    """From a mode's handler: run an operator so that the mode also sees the operators that it is made of."""
-    if not hasattr(operator, "redispatch"):  # Before torch 2.4.
-        return operator(*args, **kwargs)
-    key = getattr(_C.DispatchKey, _C._dispatch_key_for_device(device.type))
-    with mode:
-        return operator.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
 
 
 def memory_of(tensor: Tensor) -> int:

@@ -35,7 +35,7 @@ class Filling(OperatorMode):
         return self
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = self.run(func, args, kwargs)
         if func.overloadpacket in _UNWRITTEN and is_ordinary(result) and result.numel():
             line = next(reversed(running_lines()), ("<unknown>", 1))
             self.lines.setdefault(line, self._method)
@@ -55,7 +55,7 @@ class Roomy(OperatorMode):
         return self
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = self.run(func, args, kwargs)
         if func.overloadpacket not in _BUFFERS or type(result) is not Tensor or not is_ordinary(result):
             return result
         strides = result.stride()

@@ -33,6 +33,8 @@ class Input:
     # Whether autograd knows it as an input. A Function's apply does not look inside its arguments.
     is_direct: bool
     belongs_to_module: bool
+    # Whether it is an argument and also inside another, as a parameter is that is passed beside its Module.
+    is_held_too: bool = False
 
     @cached_property
     def values(self) -> Tensor:
@@ -104,6 +106,8 @@ class Case:
                     name = re.sub(r"\._(?:parameters|buffers|modules)\['(\w+)'\]", r".\1", path)
                     is_direct = self.direct is None or id(leaf) in self.direct
                     found[id(leaf)] = Input(name, leaf, position, not structure.is_leaf, is_direct, name != path)
+                if known is not None and known.is_inside == structure.is_leaf:
+                    found[id(leaf)].is_held_too = True
         return list(found.values())
 
     def describe(self) -> str:

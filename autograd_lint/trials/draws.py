@@ -35,7 +35,7 @@ class SameDraws(OperatorMode):
         self._again = iter(self._drawn)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = self.run(func, args, kwargs)
         if draws(func, args, kwargs or {}):
             for made in filter(is_ordinary, results_in(result)):
                 if self._again is None:

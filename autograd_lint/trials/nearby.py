@@ -1,4 +1,4 @@
-"""Other values for a case, which stay within the range of the given ones."""
+"""Other values for a case, near the given ones and within their range."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.trials.case import Input
-from autograd_lint.trials.results import Seeds
+from autograd_lint.trials.results import Seeds, excerpt
 from autograd_lint.trials.values import HUGE, is_ordinary, uniform
 
 
@@ -44,6 +44,18 @@ def shrunk_inputs(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tenso
         usable = wide.abs() < HUGE
         moved[index] = (0.75 * wide + 0.25 * wide[usable].mean()).where(usable, wide)
     return moved
+
+
+def is_uniform(given: Input) -> bool:
+    """Nearly, and not because it is expanded."""
+    values = _wide(excerpt(given.values).cpu())
+    return 0 not in given.strides and bool(((values - values[0]).abs() <= 0.01 * values[0].abs()).all())
+
+
+def spread_out(given: Input) -> Tensor:
+    """For a uniform input, such as a fresh gain or bias. These leave its range."""
+    values = _wide(given.values.cpu())
+    return values - 0.5 * uniform(values.shape, 0) * (values if values.any() else -1)
 
 
 def other_seeds(seeds: Seeds) -> dict[int, Tensor]:

@@ -42,6 +42,8 @@ class Variation:
     # Each copy is backed by this many times the memory that it needs.
     room: int = 1
     function: Callable[..., Any] | None = None
+    # Each Python float among the arguments is multiplied by this.
+    float_factor: float = 1.0
     # Whether backward starts from the random state that forward started from.
     repeats_draws: bool = False
 
@@ -90,7 +92,7 @@ class Replayer:
         self.on_replay()
         fenced &= self.allows_modes
         around = [*self.standing, *surroundings] if fenced else []
-        fenced &= bool(thorough or around or self.enclosure.venue is Venue.PROGRAM)
+        fenced &= bool(thorough or self.enclosure.venue is Venue.PROGRAM)
         lent = [(tensor, tensor.data, tensor.grad) for tensor in self.borrowed.values()]
         try:
             yield Replay(self, around, self.enclosure.fence() if fenced else None)
@@ -123,7 +125,8 @@ class Replay:
         self._fence = fence
         # The floating-point types that operators have produced, if the replay is thorough.
         self.dtypes = fence.dtypes if fence else set()
-        self.backward_drew = False
+        # Of the last backward, likewise: whether it drew random numbers, and ran operators with gradients on.
+        self.backward_drew = self.backward_recorded = False
 
     def result(self, variation: Variation, seeds: Seeds | None) -> Result:
         forward = self.forward(variation)
@@ -161,6 +164,7 @@ class Replay:
     def forward(self, variation: Variation, copies: list[Copy] | None = None, *, reseed: bool = True) -> Forward:
         copies = self.copies(variation) if copies is None else copies
         arguments = self.arguments([copy.passed for copy in copies])
+        arguments = [one * variation.float_factor if type(one) is float else one for one in arguments]
         conditions = self._case.conditions
         if reseed:
             conditions.random.restore()
@@ -200,13 +204,17 @@ class Replay:
         outputs, seeds = [forward.outputs[number] for number in incoming], list(incoming.values())
         found: Sequence[Tensor | None] = [None] * len(wanted)
         autocast = seen is not None and forward.variation.precision is None
+        if self._fence is not None:
+            self._fence.records_graph = False
         with self.users_code(BackwardRaised, seen or self._case.conditions, autocast=autocast):
             if replayer.accumulates:
                 torch.autograd.backward(outputs, seeds, retain_graph=keep)
             else:
                 leaves = [copies[index].leaf for index in wanted]
                 found = torch.autograd.grad(outputs, leaves, seeds, retain_graph=keep, allow_unused=True)
-        self.backward_drew = self._fence is not None and not RandomState(random.devices).equals(random)
+        if self._fence is not None:
+            self.backward_drew = not RandomState(random.devices).equals(random)
+            self.backward_recorded = self._fence.records_graph
         gradients = {}
         for index, returned in zip(wanted, found, strict=True):
             filled = _take_grad(copies[index])
@@ -227,8 +235,9 @@ class Replay:
                 for surrounding in self._surroundings:
                     stack.enter_context(surrounding(failure.method))
                 # The last mode is the first to see an operator.
-                if self._fence is not None:
+                if self._fence is not None or self._surroundings:
                     stack.enter_context(eager_only())
+                if self._fence is not None:
                     stack.enter_context(self._fence)
                 yield
         except Unchecked:

@@ -26,6 +26,8 @@ class Survey(NamedTuple):
     dtypes: set[torch.dtype]
     forward_draws: bool
     backward_draws: bool
+    # Whether backward builds a graph of its own.
+    recomputes: bool
     # Whether backward writes to an argument that needs no gradient.
     backward_writes: bool
 
@@ -78,7 +80,16 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
             writes = not all(is_ordinary(buffer) and same_values(buffer, before) for buffer, before in buffers)
         draws = not forward.random.equals(replayer.case.conditions.random)
         return Survey(
-            forward.names, seeds, result, failure, filling.lines, replay.dtypes, draws, replay.backward_drew, writes
+            forward.names,
+            seeds,
+            result,
+            failure,
+            filling.lines,
+            replay.dtypes,
+            draws,
+            replay.backward_drew,
+            replay.backward_recorded,
+            writes,
         )
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -84,6 +85,7 @@ def test_a_wrong_gradient_is_reported_once_where_it_is_computed():
     (found,) = watch.findings
     assert (found.code, found.severity, line_of(found)) == ("AGL601", "warning", "grad_weight = (grad * x).mean(0)")
     assert found.message.startswith("Scale.backward: the gradient for `weight` is off by a constant factor: it is 0.25")
+    assert found.message.endswith("(in a call with x=float32[4, 3], weight=float32[3])")
 
 
 def test_it_is_opt_in():
@@ -111,16 +113,18 @@ def test_the_summary_has_a_verdict_for_each_function():
     assert watch.findings == []
     assert verdicts.pop(1).startswith("Surrogate: wrong (silenced): the gradient for `x` is wrong")
     assert verdicts == [
-        "Exp: verified",
+        "Exp: verified (1 kind of call, 13 trials)",
         "Scale: not checked: no call needed a gradient",
-        "Double: not checked: it ran only inside a torch.func transform",
+        "Double: verified (1 kind of call, 11 trials)",
     ]
 
 
 def test_uninformative_inputs_are_followed_by_another_try():
     with autograd_lint.debug(verify=True) as watch:
         Scale.apply(torch.zeros(4, 3, requires_grad=True), torch.zeros(3, requires_grad=True))
-        assert watch.verdicts() == ["Scale: not checked: its inputs are all zeros"]
+        assert watch.verdicts() == [
+            "Scale: partly checked: 13 trials passed; no derivative, since its inputs are all zeros"
+        ]
         Scale.apply(randn(4, 3), randn(3))
     assert [found.code for found in watch.findings] == ["AGL601"]
 
@@ -139,14 +143,16 @@ def test_a_nested_function_is_described_in_its_own_structures():
     with autograd_lint.debug(verify=True) as watch:
         Pair.apply([randn(2, 3), randn(2, 3).square()])
     (found,) = watch.findings
-    assert found.message == "Pair.backward: the gradient for `terms[1]` from `output['twice']` has the wrong sign"
+    assert found.message.startswith(
+        "Pair.backward: the gradient for `terms[1]` from `output['twice']` has the wrong sign"
+    )
 
 
 def test_a_call_that_records_only_inside_backward():
     x = randn(4, 3)
     with autograd_lint.debug(verify=True) as watch:
         checkpoint(lambda x: Exp.apply(x.clone()), x, use_reentrant=True).sum().backward()
-    assert "Exp: verified" in watch.verdicts()
+    assert watch.verdicts()[0].startswith("Exp: verified")
     assert torch.equal(x.grad, x.exp())
 
 
@@ -168,7 +174,9 @@ def test_a_collective_is_not_replayed(tmp_path):
             AllReduce.apply(randn(3)).sum().backward()
     finally:
         distributed.destroy_process_group()
-    assert watch.verdicts() == ["AllReduce: not checked: it communicates with other processes"]
+    assert watch.verdicts() == [
+        "AllReduce: not checked: it communicates; call autograd_lint.verify(..., group=...) on every rank"
+    ]
 
 
 def train():
@@ -229,10 +237,11 @@ def test_a_training_run_keeps_its_bits():
     with autograd_lint.debug(verify=True) as watch:
         verified = train()
     assert verified == train()
-    assert [verdict.partition(": the gradient")[0] for verdict in watch.verdicts()] == [
-        "Noisy: not checked: it draws random numbers",
+    assert [re.split(r" \(|: (?=a replay|the )", verdict)[0] for verdict in watch.verdicts()] == [
+        # Its private generator has moved on.
+        "Noisy: not checked",
         "Counted: verified",
-        "Tally: not checked: it writes to a tensor that is not among its arguments",
+        "Tally: verified",
         "Exp: verified",
         "Scale: wrong",
     ]
@@ -305,15 +314,16 @@ def test_copies_keep_their_attributes_and_stay_parameters(remembers, expected):
     weight.lr_scale = 0.2
     with autograd_lint.debug(verify=True) as watch:
         tagged_product(remembers).apply(randn(3), weight)
-    assert watch.verdicts()[0].endswith(expected)
+    assert expected in watch.verdicts()[0]
 
 
 class Sharded(nn.Parameter):
     pass
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(1, "verified"), (2, "it is 2 times the true gradient")])
 @pytest.mark.parametrize("kind", [nn.Parameter, Sharded])
-def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_called_missing(kind):
+def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_judged_there(kind, factor, expected):
     class Fused(Function):
         @staticmethod
         def forward(ctx, x, weight):
@@ -323,16 +333,16 @@ def test_a_gradient_that_a_kernel_adds_to_an_attribute_is_neither_disturbed_nor_
         @staticmethod
         def backward(ctx, grad):
             x, weight = ctx.saved_tensors
-            for index, value in enumerate((grad * x).tolist()):
-                ctypes.c_float.from_address(weight.main_grad.data_ptr() + 4 * index).value += value
+            for index, value in enumerate((factor * grad * x).tolist()):
+                ctypes.c_float.from_address(weight.accumulated.data_ptr() + 4 * index).value += value
             return grad * weight, None
 
     x, weight = randn(3), kind(randn(1, 3)[0] + 1)
-    weight.main_grad = torch.zeros(3)
+    weight.accumulated = torch.zeros(3)
     with autograd_lint.debug(verify=True) as watch:
         Fused.apply(x, weight).sum().backward()
-    assert torch.equal(weight.main_grad, x)
-    assert "not checked: it writes to `.main_grad`" in watch.verdicts()[0]
+    assert torch.equal(weight.accumulated, factor * x)
+    assert expected in watch.verdicts()[0]
 
 
 @pytest.mark.parametrize("tool", ["verify", "gradcheck"])
@@ -354,4 +364,4 @@ def test_a_cache_that_cannot_be_put_back_keeps_the_real_dtype(tool):
         assert autograd_lint.gradcheck(Ramp.apply, randn(3))
     with autograd_lint.debug(verify=True) as watch:
         assert Ramp.apply(randn(3)).dtype == torch.float32
-    assert watch.verdicts() == ["Ramp: verified"]
+    assert watch.verdicts()[0].startswith("Ramp: verified")

@@ -79,10 +79,12 @@ class Verifier(Observer):
     def _begin(self) -> None:
         self._process = os.getpid()
         self._recorder = Recorder()
+        self._is_replaying = False
         self._followed: dict[Hashable, _Followed] = {}
 
     def before(self, moment: Moment) -> None:
-        if isinstance(moment, Forward):
+        # A replay in this process can go on in another of autograd's threads, where nothing is suspended.
+        if isinstance(moment, Forward) and not self._is_replaying:
             self._before_forward(moment)
         elif isinstance(moment, Backward) and (visit := self._visits.get(moment.call)):
             visit.before_backward(moment.grads, is_boxed=moment.boxed)
@@ -158,6 +160,7 @@ class Verifier(Observer):
 
     def _replay(self, waiting: list[_Followed]) -> None:
         start, is_terminal = time.monotonic(), sys.__stderr__ is not None and sys.__stderr__.isatty()
+        self._is_replaying = True
         try:
             for number, followed in enumerate(waiting, 1):
                 if (is_terminal and self._watch.voice != "raises") or time.monotonic() - start > _QUIET_SECONDS:
@@ -169,6 +172,8 @@ class Verifier(Observer):
             # A program that is over has only its summary left to lose.
             if self._watch.voice == "raises":
                 raise
+        finally:
+            self._is_replaying = False
 
     def _account(self, followed: _Followed) -> Account:
         ledger, function = followed.ledger, followed.first.function

@@ -84,4 +84,4 @@ class _Handshakes(OperatorMode):
             # Among more than two, the ranks that are not addressed have no such step to wait at.
             elif self._ranks.size == 2:
                 self._ranks.shake_hands(["message"])
-        return func(*args, **(kwargs or {}))
+        return self.run(func, args, kwargs)

@@ -164,6 +164,8 @@ def _too_little_evidence(comparisons: list[Comparison]) -> str | None:
     for one in right:
         if not differences.units[one.index].any():
             return f"`{one.name}` has too few values to step between, and on an accelerator no step leaves their range"
+        if _is_doubtful(one, comparisons) and not all(other.is_flat for other in comparisons) and _cancels(one):
+            continue
         if one.outcome is Agreement.UNKNOWN and (within_properties(one) or [None])[0] is not Agreement.AGREES:
             return f"finite differences for `{one.name}` do not settle, as at a kink or a jump, or under heavy rounding"
         same_input = [other for other in comparisons if other.index == one.index]
@@ -175,6 +177,23 @@ def _too_little_evidence(comparisons: list[Comparison]) -> str | None:
             if (nearby := compare_nearby(one)) and nearby.wrong:
                 return f"the elements of `{uniform[0]}` are all equal, and the gradient differs nearby"
     return None
+
+
+def _is_doubtful(one: Comparison, comparisons: list[Comparison]) -> bool:
+    same_input = [other for other in comparisons if other.index == one.index]
+    return one.outcome is Agreement.UNKNOWN or all(other.is_flat for other in same_input)
+
+
+def _cancels(one: Comparison) -> bool:
+    """Whether the input has no effect, here or nearby, and backward says so: a bias before a normalisation."""
+
+    def is_nothing(there: Comparison) -> bool:
+        scale = there.differences.natural_slope(there.index, there.part)
+        blurs = [slope.noise for slope in there.elements.values()]
+        is_sharp = min(blurs, default=0) <= RELATIVE * scale
+        return there.is_flat and is_sharp and float(there.claimed.abs().max()) <= RELATIVE * scale
+
+    return not one.is_none and is_nothing(one) and (nearby := compare_nearby(one)) is not None and is_nothing(nearby)
 
 
 def _is_uniform(values: Tensor) -> bool:

@@ -20,7 +20,7 @@ _ADVICE = (
 def try_frozen(bench: Bench) -> Fault | None:
     together: dict[object, list[int]] = defaultdict(list)
     for index in bench.trainable:
-        if bench.inputs[index].is_direct:
+        if bench.inputs[index].is_direct and not bench.inputs[index].is_held_too:
             together[bench.case.fellows.get(bench.inputs[index].position, index)].append(index)
     # The function sees those that it also reaches by closure as they really are.
     chosen = [indices for indices in together.values() if bench.replayer.borrowed.keys().isdisjoint(indices)]

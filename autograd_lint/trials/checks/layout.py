@@ -6,15 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Roomy
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import Input
 from autograd_lint.trials.draws import SameDraws
-from autograd_lint.trials.errors import BackwardRaised, Inapplicable, Raised, headline
+from autograd_lint.trials.errors import BackwardRaised, Inapplicable, Raised, Uninformative, headline
 from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.isolation.enclosure import Venue
+from autograd_lint.trials.nearby import is_uniform, spread_out
 from autograd_lint.trials.replay import Surrounding, Variation
 from autograd_lint.trials.results import Seeds, Slot
 from autograd_lint.trials.strides import (
@@ -43,20 +45,28 @@ def try_inputs(bench: Bench) -> Fault | None:
     chosen = [index for index, given in enumerate(bench.inputs) if _may_be_strided(bench, given)]
     if not chosen:
         raise Inapplicable
+    # Equal elements look the same in any order.
+    uniform = [index for index in chosen if is_inexact(bench.inputs[index].values) and is_uniform(bench.inputs[index])]
+    confined = bench.case.conditions.on_accelerator
     for index in chosen:
         given = bench.inputs[index]
+        spread = {index: spread_out(given)} if index in uniform and not confined else {}
         for layout, strides in _distinct((DENSE, *REARRANGED), given.values.shape, given.strides):
             # Its caller chooses the layout, so it may refuse one.
             with suppress(Raised):
-                if (slot := bench.changed_by(partial(_with_input_strides, bench, {index: strides}))) is not None:
+                if (
+                    slot := bench.changed_by(partial(_with_input_strides, bench, {index: strides}, spread))
+                ) is not None:
                     return _input_fault(bench, given, layout, slot)
+    if uniform and confined:
+        raise Uninformative(f"the elements of `{bench.inputs[uniform[0]].name}` are all equal")
     return None
 
 
 def _may_be_strided(bench: Bench, given: Input) -> bool:
     if not given.is_direct or given.position in bench.case.kept_dense or not is_ordinary(given.original):
         return False
-    if given.belongs_to_module or given.values.numel() < 2:
+    if given.belongs_to_module or given.is_held_too or given.values.numel() < 2:
         return False
     if is_inexact(given.values) or bench.replayer.enclosure.venue is Venue.CHILD:
         return True
@@ -64,7 +74,11 @@ def _may_be_strided(bench: Bench, given: Input) -> bool:
     return given.values.dim() > 1 or not bool((given.values[1:] >= given.values[:-1]).all())
 
 
-def _with_input_strides(bench: Bench, strides: dict[int, Strides], base: Variation) -> Slot | None:
+def _with_input_strides(
+    bench: Bench, strides: dict[int, Strides], values: dict[int, Tensor], base: Variation
+) -> Slot | None:
+    if values:
+        base = replace(base, values={**base.values, **values})
     return _differing(bench, base, replace(base, strides=strides, room=ROOM), bench.seeds)
 
 

@@ -1,7 +1,6 @@
 """Fill what `torch.empty` gives with one value, then another: no result may depend on it."""
 
 import math
-from contextlib import suppress
 
 from torch import Tensor
 
@@ -21,19 +20,26 @@ _LINES_TRIED = 24
 def try_poison(bench: Bench) -> Fault | None:
     if not bench.survey.allocations:
         return None
+    has_placeholders = False
     for poison in _POISONS:
-        if (slot := _spoilt(bench, Filling(poison))) is not None:
+        slot, placeholders = _spoilt(bench, Filling(poison))
+        if slot is not None:
             return _fault(bench, slot, poison)
+        has_placeholders |= placeholders
+    if not has_placeholders:
+        # Filling is slow, and the other trials can now do without.
+        bench.replayer.standing.clear()
     return None
 
 
-def _spoilt(bench: Bench, filling: Filling) -> Slot | None:
-    # It may check for NaN itself, which is loud.
-    with suppress(Raised):
+def _spoilt(bench: Bench, filling: Filling) -> tuple[Slot | None, bool]:
+    """The first result that changes, and whether any output is a placeholder."""
+    try:
         result = bench.result(PLAIN, filling.during)
-        placeholders = [slot for slot in result if _is_placeholder(bench, slot, numbers(result[slot]))]
-        return bench.differing(result, ignored=placeholders)
-    return None
+    except Raised:  # It may check for NaN itself, which is loud.
+        return None, True
+    placeholders = [slot for slot in result if _is_placeholder(bench, slot, numbers(result[slot]))]
+    return bench.differing(result, ignored=placeholders), bool(placeholders)
 
 
 def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
@@ -45,7 +51,7 @@ def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
 
 def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
     lines = list(bench.survey.allocations)[:_LINES_TRIED]
-    guilty: Line | None = next((line for line in lines if _spoilt(bench, Filling(poison, line)) == slot), None)
+    guilty: Line | None = next((line for line in lines if _spoilt(bench, Filling(poison, line))[0] == slot), None)
     return Fault(
         "AGL602",
         f"{bench.name(slot)} depends on what an uninitialised tensor happened to hold",

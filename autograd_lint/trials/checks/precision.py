@@ -103,7 +103,8 @@ def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact:
         if is_inexact(values) and (slot.kind == "gradient" or slot.number in seeds):
             error, size = distance(*pair(own, exact, slot)), norm(values)
             # Where the terms cancel to nothing, their rounding is all that is left.
-            if max(_MARGIN * rounding, _NOTICEABLE) * size < error < 100 * size:
+            noticeable = max(_MARGIN * rounding, _NOTICEABLE) * size
+            if max(noticeable, _negligible(bench, slot, seeds)) < error < 100 * size:
                 errors[slot] = error
     if not errors:
         return None
@@ -114,13 +115,21 @@ def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact:
             # Random numbers differ from one dtype to another.
             if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
                 raise Inapplicable
+            excused = max(explained[slot] / norm(exact[slot]), 1e-4)
             text = (
                 f"{bench.name(slot)} is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
-                f"{dtype_name(precise.dtype)}; rounding explains {explained[slot] / norm(exact[slot]):.2%}"
+                f"{dtype_name(precise.dtype)}; rounding explains {excused:.2%} at most"
             )
             advice = "keep sums and accumulators in a wider dtype, such as float32, and round once at the end"
             return Fault("AGL605", text, advice, slot.method, bench.position(slot))
     return None
+
+
+def _negligible(bench: Bench, slot: Slot, seeds: Seeds) -> float:
+    """What float32 loses of the numbers that go in. A saturated loss, or its gradient, can be as small as that."""
+    given = seeds.values() if slot.kind == "gradient" else [bench.inputs[index].values for index in bench.trainable]
+    count = bench.plain[slot].numel() if slot in bench.plain else 1
+    return _MARGIN * epsilon(torch.float32) * max(map(norm, given), default=0) * math.sqrt(count)
 
 
 def explained_by_rounding(

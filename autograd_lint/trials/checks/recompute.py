@@ -54,7 +54,7 @@ class _Trace(OperatorMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         given = tensors_in(*args, *kwargs.values())
-        result = func(*args, **kwargs)
+        result = self.run(func, args, kwargs)
         made = results_in(result)
         self._made |= set(map(memory_of, made)) - set(map(memory_of, given))
         if made and (self._method == "forward" or torch.is_grad_enabled()):
@@ -69,6 +69,8 @@ class _Trace(OperatorMode):
 
 
 def try_recompute(bench: Bench) -> Fault | None:
+    if not bench.survey.recomputes:
+        return None
     trace = _Trace()
     bench.result(PLAIN, trace.during)
     for operation, repeats in trace.steps["backward"].items():
@@ -76,11 +78,11 @@ def try_recompute(bench: Bench) -> Fault | None:
             for repeat in repeats:
                 if fault := _redrawn(firsts, repeat) or _recast(bench, firsts, repeat):
                     return fault
-    for memory, (tensor, lines) in trace.writes["backward"].items():
+    for memory, (_, lines) in trace.writes["backward"].items():
         if memory in trace.writes["forward"]:
             text = (
                 "backward runs forward's work again and repeats its side effects: "
-                f"a buffer of shape {list(tensor.shape)}, such as a running statistic, is updated twice in each step"
+                "a buffer, such as a running statistic, is updated twice in each step"
             )
             advice = "switch the update off for the second run, as with `track_running_stats = False`"
             return Fault("AGL607", text, advice, spots=_spots(lines))

@@ -39,7 +39,7 @@ def _drop_results(bench: Bench) -> tuple[dict[int, Callable[[], object]], bool]:
     """For each differentiable output, whether its node still lives; and whether one is an attribute of its node."""
     tokens: dict[int, Callable[[], object]] = {}
     on_ctx = False
-    with bench.replayer.replay(thorough=True) as replay:
+    with bench.replayer.replay() as replay:
         forward = replay.forward(PLAIN)
         for number in bench.seeds:
             node: Any = forward.outputs[number].grad_fn

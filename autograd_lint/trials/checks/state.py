@@ -1,9 +1,10 @@
 """Put other calls in between: a result may depend only on its own."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import Raised, Refused, Unchecked
+from autograd_lint.trials.errors import ForwardRaised, Raised, Refused, Unchecked
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.nearby import other_seeds
 from autograd_lint.trials.replay import PLAIN, gradients_of, outputs_of
@@ -26,7 +27,7 @@ def try_state(bench: Bench) -> Fault | None:
 
 
 def _later_call(bench: Bench) -> Fault | None:
-    with bench.replayer.replay(thorough=True) as replay:
+    with bench.replayer.replay() as replay:
         first = replay.forward(PLAIN)
         gradients = replay.backward(first, replay.incoming(first, bench.seeds))
         before = outputs_of(first) | gradients_of(gradients)
@@ -49,10 +50,13 @@ def _differentiable(bench: Bench, result: Result) -> list[Slot]:
 def _two_forwards(bench: Bench) -> Fault | None:
     if bench.replayer.borrowed or bench.draws_privately:
         return None
-    with bench.replayer.replay(thorough=True) as replay:
+    with bench.replayer.replay() as replay:
         first = replay.forward(PLAIN)
         result = outputs_of(first)
-        replay.forward(bench.shrunk, reseed=False)
+        try:
+            replay.forward(replace(bench.shrunk, float_factor=0.75), reseed=False)
+        except ForwardRaised:  # It may insist on its options.
+            replay.forward(bench.shrunk, reseed=False)
         result |= gradients_of(replay.backward(first, replay.incoming(first, bench.seeds)))
     if (slot := bench.differing(result)) is None:
         return None
@@ -65,7 +69,7 @@ def second_backward(bench: Bench) -> Fault | None:
     # A buffer among the arguments, like a generator, is plainly meant to move with each pass.
     if bench.survey.backward_writes or bench.draws_privately:
         return None
-    with bench.replayer.replay(thorough=True) as replay:
+    with bench.replayer.replay() as replay:
         forward = replay.forward(PLAIN)
         result = outputs_of(forward)
         replay.backward(forward, replay.incoming(forward, bench.seeds), keep=True)

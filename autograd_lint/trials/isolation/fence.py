@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, run_kernel, schema_of
-from autograd_lint.trials.values import dispatches
+from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, schema_of
 
 COMMUNICATES = "it communicates; call autograd_lint.verify(..., group=...) on every rank"
 # Batch norm updates these without declaring it.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
-_TORCHS_OWN = ("aten", "prim", "prims", "profiler")
 
 
 def tensors_in(*values: object) -> list[Tensor]:
@@ -61,6 +59,9 @@ class Fence(OperatorMode):
         super().__init__()
         # The floating-point types that operators have produced.
         self.dtypes: set[torch.dtype] = set()
+        self.operators = 0
+        # Whether one has run with gradients on, since this was last cleared.
+        self.records_graph = False
         self._on_use, self._on_write, self._on_message = on_use, on_write, on_message
         self._own: set[int] = set()
 
@@ -81,11 +82,9 @@ class Fence(OperatorMode):
         for tensor in written_by(func, args, kwargs):
             if memory_of(tensor) not in self._own:
                 self._on_write(tensor)
-        if func.namespace in _TORCHS_OWN or communicates(func) or not given or any(map(dispatches, given)):
-            result = func(*args, **kwargs)
-        else:
-            # Otherwise what a custom operator does inside would pass unseen.
-            result = run_kernel(self, func, given[0].device, args, kwargs)
+        self.operators += 1
+        self.records_graph |= torch.is_grad_enabled()
+        result = self.run(func, args, kwargs)
         made = results_in(result)
         self._own |= set(map(memory_of, made)) - set(map(memory_of, given))
         self.dtypes.update(tensor.dtype for tensor in made if tensor.is_floating_point() or tensor.is_complex())

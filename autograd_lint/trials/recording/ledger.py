@@ -107,9 +107,10 @@ class Ledger:
 
     def _job(self, kind: Kind, record: Record) -> Job:
         earlier = self.outcomes.get(kind, [])
+        faithful = [one for one in earlier if one[PLAIN_REPLAY].status == "passed"]
         trials = []
         for trial in TRIALS:
-            statuses = {one[trial.name].status for one in earlier if trial.name in one}
+            statuses = {one[trial.name].status for one in faithful if trial.name in one}
             is_open = not statuses or statuses == {"unchecked"} or (trial.depends_on_data and "passed" in statuses)
             if is_open and trial.code not in self.unwanted:
                 trials.append(trial)

@@ -1,0 +1,290 @@
+"""Which calls `--verify` records, what a real call proves, and what the verdict then says."""
+
+import gc
+import weakref
+from collections import UserList
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.autograd import Function
+from trials.support import function, memory, randn, store, trained, watched
+
+from autograd_lint.trials.recording import ledger, recorder
+
+X = trained(randn(4, 3))
+needs_operators = pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs torch.library.custom_op")
+
+
+def line(op, *calls):
+    def program():
+        for arguments in calls:
+            op.apply(*arguments).sum().backward()
+
+    (found,) = watched(program).verdicts()
+    return found.removeprefix("Op: ")
+
+
+def wrong_if(condition):
+    def backward(g, x, *rest):
+        return g * (3 if condition(x, *rest) else 2), *(None for _ in rest)
+
+    return function(lambda x, *rest: 2 * x, backward)
+
+
+@pytest.mark.parametrize(
+    ("condition", "usual", "other"),
+    [
+        (lambda x, flag: flag, (X, False), (X, True)),
+        (lambda x, mode: mode == "b", (X, "a"), (X, "b")),
+        (lambda x, dim: dim == 1, (X, 0), (X, 1)),
+        (lambda x, rate: rate > 0, (X, 0.0), (X, 0.1)),
+        (lambda x, mask: mask is None, (X, torch.ones(1, dtype=torch.bool)), (X, None)),
+        (lambda x, options: options["fast"], (X, {"fast": False}), (X, {"fast": True})),
+        (lambda x: len(x) % 2, (X,), (trained(randn(5, 3)),)),
+        (lambda x: len(x) == 1, (X,), (trained(randn(1, 3)),)),
+        (lambda x: len(x) % 16, (trained(randn(16)),), (trained(randn(18)),)),
+        (lambda x: x.dim() == 3, (X,), (trained(randn(2, 2, 3)),)),
+    ],
+)
+def test_each_new_kind_of_call_is_tried(condition, usual, other):
+    # The sample of later calls takes the second and the fourth, and not the third.
+    assert line(wrong_if(condition), usual, usual, other).startswith("wrong: the gradient for `x` is off by a constant")
+
+
+def test_later_calls_are_sampled_since_data_matter():
+    calls = [(X,)] * 3 + [(trained(X.detach() + 10),)]
+    assert line(wrong_if(lambda x: x.mean() > 5), *calls).startswith("wrong")
+
+
+def test_the_verdict_counts_the_kinds():
+    calls = [(X, False), (X, True), (trained(randn(6, 3)), True)]
+    assert line(wrong_if(lambda *_: False), *calls) == "verified (2 kinds of call, 13 trials)"
+
+
+def test_each_class_of_a_factory_is_a_kind():
+    def program():
+        for is_wrong in (False, False, True):
+            wrong_if(lambda x, is_wrong=is_wrong: is_wrong).apply(X)
+
+    assert watched(program).verdicts()[0].startswith("Op: wrong")
+
+
+def test_a_kind_past_the_budget_is_not_called_verified(monkeypatch):
+    monkeypatch.setattr(ledger, "_BUDGET", 1)
+    found = line(wrong_if(lambda *_: False), (X, False), (X, True))
+    assert found.endswith("1 of 2 kinds of call not tried, since its budget of replays was spent")
+    assert found.startswith("partly checked: 13 trials passed")
+
+
+def test_copies_stay_within_their_budget(monkeypatch):
+    monkeypatch.setattr(recorder, "HOST_BUDGET", 16)
+    assert line(wrong_if(lambda x: False), (X,)).startswith("not checked: its copies do not fit")
+
+
+def test_nan_in_a_call_that_was_not_recorded_is_found():
+    op = function(torch.abs, lambda g, x: g * x / x.abs())
+    found = line(op, (X,), (X,), (trained(X.detach().relu()),))
+    assert found == "wrong: the gradient for `x` had NaN in a real call, where the incoming gradient was finite"
+
+
+def test_nan_that_came_in_is_not_blamed_and_not_verified():
+    op = function(torch.sin, lambda g, x: g * x.cos())
+    assert line(op, (X,), (X,), (X * torch.nan,)) == "partly checked: 13 trials passed; a real call gave NaN"
+
+
+def test_a_real_call_that_raised_rules_out_verified():
+    op = function(lambda x: x * (1 / len(x[x > 9]) if x.max() > 5 else 1), lambda g, x: g)
+
+    def program():
+        op.apply(X)
+        with pytest.raises(ZeroDivisionError):
+            op.apply(X + 6)
+
+    assert "partly checked: 13 trials passed; in a real call, forward raised" in watched(program).verdicts()[0]
+
+
+def test_a_real_write_counts_although_the_call_cannot_be_replayed():
+    gains = iter([2.0])
+    op = function(lambda x: x * next(gains), lambda g, x: store(g, 2 * g))
+    (found,) = watched(lambda: (op.apply(X) * X).sum().backward()).findings
+    assert found.code == "AGL405"
+
+
+def test_state_that_has_moved_on_is_not_checked():
+    gain = [2.0]
+    op = function(lambda x: x * gain[0], lambda g, x: g * gain[0])
+
+    def program():
+        op.apply(X).sum().backward()
+        gain[0] = 3.0
+
+    assert "not checked: a replay does not give what the real call gave" in watched(program).verdicts()[0]
+
+
+def test_no_code_of_the_users_runs_twice_and_no_tensor_is_kept():
+    calls, x = [], trained(randn(4, 3))
+    op = function(lambda x: calls.append(1) or 2 * x, lambda g, x: 2 * g)
+
+    def program():
+        activation = x * 1
+        op.apply(activation).sum().backward()
+        alive = weakref.ref(activation)
+        del activation
+        gc.collect()
+        assert (alive(), calls) == (None, [1])
+
+    assert watched(program).verdicts()[0].startswith("Op: verified")
+    assert calls == [1]
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda t: UserList([t]), lambda held: held[0]),
+        (lambda t: SimpleNamespace(gain=t), lambda held: held.gain),
+        (lambda t: {"a": [t]}, lambda held: held["a"][0]),
+    ],
+)
+def test_tensors_inside_an_argument_are_recorded_as_they_were(pack, unpack):
+    op = function(lambda x, y: x * unpack(y), lambda g, x, y: (g * unpack(y), None))
+
+    def program():
+        gain = randn(3)
+        op.apply(X, pack(gain)).sum().backward()
+        gain += 1
+
+    assert watched(program).verdicts()[0].startswith("Op: verified")
+
+
+def test_functions_of_one_name_are_told_apart():
+    def program():
+        function(torch.neg, lambda g, x: -g).apply(X)
+
+        class Op(Function):
+            forward = staticmethod(lambda ctx, x: -x)
+            backward = staticmethod(lambda ctx, grad: -grad)
+
+        Op.apply(X)
+
+    first, second = watched(program).verdicts()
+    assert "support.py:" in first
+    assert "test_recording.py:" in second
+
+
+def test_a_layout_that_the_caller_rules_out_is_not_tried():
+    op = function(lambda x: 2 * memory(x), lambda g, x: 2 * g)
+
+    def in_the_call(x):
+        return op.apply(x.contiguous())
+
+    def beforehand(x):
+        if not x.is_contiguous():
+            x = x.clone(memory_format=torch.contiguous_format)
+        return op.apply(x)
+
+    def dense_arguments(wrapped):
+        return lambda *tensors: wrapped(*[tensor.contiguous() for tensor in tensors])
+
+    def another_tensor(x):
+        X.contiguous()
+        return op.apply(x)
+
+    for caller in (in_the_call, beforehand, dense_arguments(lambda x: op.apply(x))):
+        assert watched(lambda caller=caller: caller(X)).findings == []
+    assert [found.code for found in watched(lambda: another_tensor(X)).findings] == ["AGL603"]
+
+
+@pytest.mark.parametrize(("settings", "codes"), [("", ["AGL113"]), ("ignore = AGL1", []), ("select = AGL6", [])])
+def test_nan_is_looked_for_unless_the_settings_leave_it_out(settings, codes, tmp_path, monkeypatch):
+    (tmp_path / "setup.cfg").write_text(f"[autograd-lint]\n{settings}\n")
+    (tmp_path / "root.py").write_text(
+        "import torch\n"
+        "class Root(torch.autograd.Function):\n"
+        "    forward = staticmethod(lambda ctx, x: x.abs())\n"
+        "    backward = staticmethod(lambda ctx, grad: grad * torch.nan)\n"
+        "Root.apply(torch.randn(3, requires_grad=True))\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    code = compile((tmp_path / "root.py").read_text(), str(tmp_path / "root.py"), "exec")
+    watch = watched(lambda: exec(code, {}))
+    assert [found.code for found in watch.findings if found.code != "AGL601"] == codes
+    assert "verified" not in watch.verdicts()[0]
+
+
+def test_a_fault_that_the_running_program_showed_is_reported_once():
+    class Triple(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 3 * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            grad = grad.contiguous()
+            return grad.mul_(3)
+
+    watch = watched(lambda: (Triple.apply(X) * X).sum().backward())
+    assert [found.code for found in watch.findings] == ["AGL405"]
+    assert watch.verdicts()[0].startswith("Triple: wrong: backward overwrites the incoming gradient `grad`")
+
+
+@needs_operators
+@pytest.mark.parametrize("factor", [1, 2])
+def test_an_operator_with_lists_and_keywords(factor):
+    @torch.library.custom_op(f"recorded::weighted{factor}", mutates_args=())
+    def weighted(terms: list[torch.Tensor], *, gain: float) -> list[torch.Tensor]:
+        return [gain * term for term in terms]
+
+    def setup_context(ctx, inputs, keyword_only_inputs, output):
+        ctx.gain = keyword_only_inputs["gain"]
+
+    weighted.register_autograd(
+        lambda ctx, grads: [ctx.gain * grads[0], factor * ctx.gain * grads[1]], setup_context=setup_context
+    )
+    (found,) = watched(lambda: sum(weighted([X, X * 2], gain=3.0)).sum().backward()).verdicts()
+    assert ("verified" if factor == 1 else "the gradient for `terms[1]` from `output[1]` is off by a constant") in found
+
+
+class OwnStorage(torch.Tensor):
+    """It computes on its own storage, and keeps that as an attribute."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, inner):
+        made = torch.Tensor._make_subclass(cls, inner)
+        made.inner = inner
+        return made
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        result = super().__torch_dispatch__(op, types, args, kwargs)
+        return cls(result) if type(result) is torch.Tensor else result
+
+
+class Wrapper(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, inner):
+        made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, strides=inner.stride(), dtype=inner.dtype)
+        made.inner = inner
+        return made
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        result = op(*[one.inner if isinstance(one, cls) else one for one in args], **(kwargs or {}))
+        return cls(result) if type(result) is torch.Tensor else result
+
+
+class Labelled(torch.Tensor):
+    @property
+    def inner(self):
+        return self.as_subclass(torch.Tensor)
+
+
+@pytest.mark.parametrize("make", [OwnStorage, Wrapper, lambda values: values.as_subclass(Labelled)])
+@pytest.mark.parametrize(("factor", "expected"), [(1, "Op: verified"), (2, "it is 2 times the true gradient")])
+def test_a_derivative_through_a_subclass(make, factor, expected):
+    op = function(lambda x: x.inner.exp(), lambda g, x: factor * g * x.inner.exp())
+    assert expected in watched(lambda: op.apply(make(randn(4, 3)).requires_grad_())).verdicts()[0]
