@@ -37,7 +37,7 @@ def tree_of(path: str) -> ast.Module:
 
 @lru_cache(maxsize=8)
 def _tree(text: str) -> ast.Module:
-    with warnings.catch_warnings():
+    with _lock, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(text)
 

@@ -57,8 +57,8 @@ def _steps(kind: str, method: Method, name: str, note: str = "") -> list[Spot]:
     return on_lines(method, [step.line for step in bytecode.steps(method.code) if step[:2] == (kind, name)], note)
 
 
-# Where a method sets an attribute, reads or calls one, and assigns a local name.
-stored, reads, bound = (partial(_steps, kind) for kind in ("store attribute", "attribute", "store"))
+# Where a method sets an attribute, reads or calls one, assigns a local name, and reads one.
+stored, reads, bound, uses = (partial(_steps, kind) for kind in ("store attribute", "attribute", "store", "load"))
 
 
 def returns(method: Method, note: str = "") -> list[Spot]:

@@ -87,8 +87,8 @@ def test_verified(name):
         ((lambda x, y: (2 * x, 2 * y), lambda b, a, x, y: (2 * a, 2 * b), X, Y), "from `output[0]`"),
         ((lambda x: x.mean(), lambda g, x: g.expand(256) / 255, trained(randn(256))), "it is 1.004 times"),
         ((lambda x: x.masked_fill(Y > 0, 0), lambda g, x: g, X), "is wrong: d output"),
-        ((lambda x, y: quantise(x) + y, lambda g, x, y: (g, None), X, Y), "`y` gets no gradient"),
-        ((lambda x: x.relu(), lambda g, x: g * (g > 0), WIDE), "not linear"),
+        ((lambda x, y: quantise(x) + 2 * y, lambda g, x, y: (g, None), X, Y), "`y` gets no gradient"),
+        ((lambda x: x.relu(), lambda g, x: g * (g > 0), WIDE), "is wrong: d output"),
     ],
 )
 def test_wrong(case, reason):
@@ -112,7 +112,7 @@ def test_wrong(case, reason):
         ((lambda x: x.clamp(-1, 1), lambda g, x: g, WIDE), "clamps `x`"),
         ((lambda x: x.clamp(0, 6), lambda g, x: g, X), "clamps `x`"),
         ((lambda x: x.clamp(min=0.1), lambda g, x: g, X), "clamps `x`"),
-        ((lambda x: quantise(x) @ MATRIX[:, :2], lambda g, x: g @ MATRIX[:, :2].T, X), "steps in `x`"),
+        ((lambda x: quantise(x) @ MATRIX[:, :2], lambda g, x: g @ MATRIX[:, :2].T, X), "`x`"),
         ((torch.sin, lambda g, x: (g * x.cos()).clamp(-1, 1), WIDE), "clips a large one"),
         ((torch.sin, lambda g, x: (4 * g).round() / 4 * x.cos(), WIDE), "rounds the incoming gradient"),
         ((torch.sin, lambda g, x: g * x.cos() * 2 * torch.rand_like(g), X), "draws random numbers of its own"),

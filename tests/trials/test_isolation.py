@@ -1,8 +1,8 @@
 """A replay leaves no trace, in a forked child and in the program's own process."""
 
+import ctypes
 import logging
 import os
-import signal
 import socket
 import subprocess
 import threading
@@ -136,7 +136,7 @@ def test_another_threads_work_is_not_undone(in_process):
 def test_a_crash_costs_only_its_trial():
     def crash_in_float64(grad):
         if grad.dtype is torch.float64:
-            os.kill(os.getpid(), signal.SIGSEGV)
+            ctypes.string_at(0)
 
     found = with_effect(crash_in_float64)
     assert found.startswith(

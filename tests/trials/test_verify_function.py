@@ -1,7 +1,6 @@
 """`autograd_lint.verify`: its arguments, its reference, and exploring."""
 
-import os
-import signal
+import ctypes
 import textwrap
 import threading
 from enum import Enum
@@ -176,7 +175,7 @@ def test_indices_stay_in_range_and_a_refused_size_is_fine():
         if len(x) == 1:
             raise ValueError("needs two rows")
         if y.max() >= x.shape[1]:
-            os.kill(os.getpid(), signal.SIGSEGV)
+            ctypes.string_at(0)
         return x.gather(1, y[:, None])
 
     op = function(forward, lambda g, x, y: (torch.zeros_like(x).scatter(1, y[:, None], g), None))

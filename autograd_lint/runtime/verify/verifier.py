@@ -5,11 +5,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence.diagnosis import say
 from autograd_lint.evidence.paths import shown
 from autograd_lint.runtime.capture.call import Call
@@ -165,7 +167,8 @@ class Verifier(Observer):
             for number, followed in enumerate(waiting, 1):
                 if (is_terminal and self._watch.voice != "raises") or time.monotonic() - start > _QUIET_SECONDS:
                     say(inert(f"autograd_lint: replaying {followed.first.function.name} ({number} of {len(waiting)})"))
-                followed.ledger.replay()
+                with self._guard():
+                    followed.ledger.replay()
         except KeyboardInterrupt:
             for followed in waiting:
                 followed.ledger.abandon()
@@ -175,6 +178,16 @@ class Verifier(Observer):
         finally:
             self._is_replaying = False
 
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        """A crash of ours costs one Function's trials, or one finding."""
+        try:
+            yield
+        except AutogradWarning:  # The user has asked for warnings to be errors.
+            raise
+        except Exception as error:
+            self._reporter.fault(error)
+
     def _account(self, followed: _Followed) -> Account:
         ledger, function = followed.ledger, followed.first.function
         for text in ledger.own_faults:
@@ -182,7 +195,9 @@ class Verifier(Observer):
         for kind, fault in ledger.faults:
             if fault.code not in followed.silenced:
                 followed.silenced[fault.code] = False
-                if not is_reported(fault, function, self._watch.findings):
+                if is_reported(fault, function, self._watch.findings):
+                    continue
+                with self._guard():
                     finding = finding_of(fault, followed.calls.get(kind, followed.first))
                     followed.silenced[fault.code] = not self._reporter.warn(finding, verifying=True)
         is_silenced = bool(followed.silenced) and all(followed.silenced.values())
