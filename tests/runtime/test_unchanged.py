@@ -13,7 +13,7 @@ from runtime.support import python
 
 PROGRAMS = sorted(Path(__file__).with_name("unchanged").glob("*.py"))
 # The options of `run`, each compared with one plain run.
-MODES = [[]]
+MODES = [[], ["--verify"]]
 
 
 def outcome(program, folder, *launcher):

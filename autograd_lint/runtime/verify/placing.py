@@ -12,7 +12,12 @@ from autograd_lint.trials.faults import Fault
 
 
 def is_reported(fault: Fault, function: FunctionInfo, findings: Sequence[Finding]) -> bool:
-    codes = {"AGL601", "AGL112"} if fault.is_missing_gradient else {fault.code}
+    """Whether the running program has shown this fault, or its cause, already."""
+    codes = {fault.code}
+    if fault.is_missing_gradient:
+        codes.add("AGL112")
+    if fault.code == "AGL606":
+        codes.add("AGL209")
     methods = (function.forward, function.setup, function.backward, function.jvp)
     titles = tuple(method.title for method in methods)
     paths = {method.path for method in methods}

@@ -89,7 +89,7 @@ class Verifier(Observer):
         if isinstance(moment, Forward) and not self._is_replaying:
             self._before_forward(moment)
         elif isinstance(moment, Backward) and (visit := self._visits.get(moment.call)):
-            visit.before_backward(moment.grads, is_boxed=moment.boxed)
+            visit.before_backward(moment.grads, is_boxed=moment.boxed is not None)
 
     def _before_forward(self, forward: Forward) -> None:
         call, function = forward.call, forward.call.function
@@ -138,7 +138,7 @@ class Verifier(Observer):
             visit.after_forward(moment.args, moment.output, dirty, constant)
         else:
             results: list[Any] = [moment.wanted.get(index) for index in range(len(ctx.needs_input_grad))]
-            visit.after_backward(None if moment.boxed else moment.grads, results, moment.call.name_of)
+            visit.after_backward(moment.grads if moment.boxed is None else None, results, moment.call.name_of)
 
     def raised(self, moment: Moment, error: BaseException) -> None:
         if isinstance(moment, Forward | Backward) and (visit := self._visits.get(moment.call)):

@@ -112,7 +112,8 @@ def try_incoming(bench: Bench) -> Fault | None:
     for number in chosen:
         seed = bench.seeds[number]
         # Outputs that are not finite must keep their weight of zero.
-        layouts = (*REARRANGED, *EXPANDED) if seed.all() else REARRANGED
+        # And an expanded gradient goes wrong in a backward that writes to it, which is one fault.
+        layouts = (*REARRANGED, *EXPANDED) if seed.all() and "AGL405" not in bench.found else REARRANGED
         for layout, strides in _distinct(layouts, seed.shape, dense(seed.shape)):
             if fault := _with_incoming_layout(bench, number, layout, strides):
                 return fault

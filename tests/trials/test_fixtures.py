@@ -1,0 +1,19 @@
+"""The programs in fixtures/, under `--verify`."""
+
+import pytest
+import torch
+from fixture_files import FIXTURES
+from programs import failure_of
+from trials.support import watched
+
+from autograd_lint.rules import RULES
+
+# A fixture of another rule may break one of these in a way that is beside its point.
+OWN = [fixture for fixture in FIXTURES if RULES[fixture.code].engines in ("V", "SV") and fixture.code != "AGL608"]
+
+
+@pytest.mark.parametrize("fixture", OWN, ids=str)
+def test_only_a_faulty_program_draws_its_rule(fixture):
+    torch.manual_seed(0)
+    codes = {finding.code for finding in watched(lambda: failure_of(fixture.script)).findings}
+    assert codes == ({fixture.code} if fixture.is_bad else set())
