@@ -10,7 +10,8 @@ from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.internals import on_memory_of
-from autograd_lint.trials.case import Input
+from autograd_lint.trials.case import Input, dtype_name
+from autograd_lint.trials.errors import Unsupported
 from autograd_lint.trials.snapshots import Snapshot
 from autograd_lint.trials.strides import Strides, dense, laid_out, overlaps
 from autograd_lint.trials.values import disguised, dispatches, is_ordinary, same_values
@@ -57,7 +58,10 @@ def copy_of(
 
 def arranged(given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, room: int) -> Tensor:
     """Plain values on the input's device, by default in its layout."""
-    wanted = (given.values if values is None else values).to(dtype=dtype).to(given.values.device)
+    try:
+        wanted = (given.values if values is None else values).to(dtype=dtype).to(given.values.device)
+    except TypeError as error:
+        raise Unsupported(f"its device has no {dtype_name(dtype)}") from error
     placed = laid_out(wanted, given.strides if strides is None else strides, room)
     # Elements that share their memory cannot all take a step of their own.
     if values is not None and overlaps(placed.shape, placed.stride()) and not same_values(placed, wanted):

@@ -18,6 +18,10 @@ class Impossible(Unchecked):
     """The reason lies in what the Function is, such as a surrogate, so no call will do."""
 
 
+class Unsupported(Unchecked):
+    """The device does not have a dtype."""
+
+
 class Refused(Unchecked):
     """The replay was stopped before it did something that the program would feel."""
 

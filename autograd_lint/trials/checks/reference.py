@@ -10,7 +10,7 @@ from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import plural
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked, Unsupported
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import NO_GAP, Gap, Result, Slot, distance, element, gap, norm, numbers, pair
@@ -54,7 +54,7 @@ def _exact(bench: Bench) -> tuple[Variation, Result]:
         try:
             _require_same_outputs(bench, bench.replayer.result(variation, None))
             return variation, bench.result(variation)
-        except (Raised, TypeError) as error:
+        except (Raised, Unsupported) as error:
             failure = error
     raise Unchecked(f"the reference's {failure}")
 
