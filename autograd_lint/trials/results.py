@@ -39,7 +39,8 @@ NO_GAP, ENDLESS = Gap(0.0, 0.0), Gap(math.inf, math.inf)
 
 
 def numbers(tensor: Tensor) -> Tensor:
-    """Flat and real, in a dtype that holds its values and their differences."""
+    """Flat and real, on the host, in a dtype that holds its values and their differences."""
+    tensor = tensor.cpu()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.to(torch.complex128))
     is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4

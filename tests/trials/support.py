@@ -33,7 +33,7 @@ def watched(program):
         warnings.simplefilter("ignore", autograd_lint.AutogradWarning)
         with autograd_lint.debug(verify=True) as watch:
             program()
-    assert watch.faults == []
+    assert not watch.faults, watch.faults
     return watch
 
 
