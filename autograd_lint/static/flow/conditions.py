@@ -1,16 +1,21 @@
-"""Path conditions as binary decision diagrams, so that independent branches cost linear time and none is forgotten."""
+"""Path conditions as binary decision diagrams, so that independent branches cost linear time and none is forgotten.
+
+No operation takes more than a fixed number of steps. One that would gives a fresh fact, on which no finding rests.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Literal
+from typing import Literal, TypeVar
 
+T = TypeVar("T")
 Cond = int
 AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "hidden", "other"]
 NEVER: Cond = 0
 ALWAYS: Cond = 1
-_MOST_STEPS = 400_000
-_STEPS_WHEN_CROWDED = 8_000
+# After so many steps in all, further tests count as unrelated; after so many more, each operation gets less.
+_STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 120_000
+_STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 4_000, 40
 
 
 class TooComplexError(Exception):
@@ -29,17 +34,25 @@ class Atom:
     depends_on: frozenset[int] = frozenset()
 
 
+class _OutOfStepsError(Exception):
+    pass
+
+
 class Conditions:
+    """A condition and its negation differ in the lowest bit."""
+
     def __init__(self) -> None:
         self.atoms: dict[int, Atom] = {}
+        # How often an operation has run out of steps.
+        self.guesses = 0
+        self._steps = self._last_step = 0
         self._groups: dict[Hashable, int] = {}
-        # (atom, condition if false, condition if true). Atoms with higher numbers sit nearer the root.
+        # By condition: (atom, condition if false, condition if true). Atoms with higher numbers sit nearer the root.
         self._nodes: list[tuple[int, Cond, Cond]] = [(-1, NEVER, NEVER), (-1, ALWAYS, ALWAYS)]
         self._unique: dict[tuple[int, Cond, Cond], Cond] = {}
         self._named: dict[Hashable, Cond] = {}
         self._conjunctions: dict[tuple[Cond, Cond], Cond] = {}
         self._meetings: dict[tuple[Cond, Cond], bool] = {}
-        self._negations: dict[Cond, Cond] = {NEVER: ALWAYS, ALWAYS: NEVER}
 
     def atom(self, key: Hashable, atom: Atom, topic: Hashable = None) -> Cond:
         """Atoms of one topic get neighbouring numbers.
@@ -54,7 +67,7 @@ class Conditions:
 
     @property
     def is_crowded(self) -> bool:
-        return len(self._conjunctions) > _STEPS_WHEN_CROWDED
+        return self._steps > _STEPS_WHEN_CROWDED
 
     def known(self, key: Hashable) -> Cond | None:
         return self._named.get(key)
@@ -63,54 +76,25 @@ class Conditions:
         return self.atom(object(), Atom("hidden"))
 
     def both(self, a: Cond, b: Cond) -> Cond:
-        if a > b:
-            a, b = b, a
-        if a <= ALWAYS or a == b:
-            return a and b
-        found = self._conjunctions.get((a, b))
-        if found is None:
-            if len(self._conjunctions) > _MOST_STEPS:
-                raise TooComplexError("its conditions are too entangled")
-            (a_atom, a_low, a_high), (b_atom, b_low, b_high) = self._nodes[a], self._nodes[b]
-            if a_atom < b_atom:
-                a_low = a_high = a
-            elif b_atom < a_atom:
-                b_low = b_high = b
-            found = self._node(max(a_atom, b_atom), self.both(a_low, b_low), self.both(a_high, b_high))
-            self._conjunctions[a, b] = found
-        return found
+        if a <= ALWAYS or b <= ALWAYS:
+            return a and b and max(a, b)
+        found = self._bounded(self._both, a, b)
+        return self.atom(("both", a, b), Atom("hidden")) if found is None else found
 
-    def meet(self, a: Cond, b: Cond) -> bool:
-        """Whether both can hold. It stops at the first such path, where `both` would build them all."""
-        if a <= ALWAYS or b <= ALWAYS or a == b:
+    def meet(self, a: Cond, b: Cond) -> bool | None:
+        """Whether both can hold; None if that is too hard. It stops at the first such path."""
+        if a <= ALWAYS or b <= ALWAYS:
             return bool(a and b)
-        found = self._meetings.get((a, b))
-        if found is None:
-            if len(self._meetings) > _MOST_STEPS:
-                raise TooComplexError("its conditions are too entangled")
-            (a_atom, a_low, a_high), (b_atom, b_low, b_high) = self._nodes[a], self._nodes[b]
-            if a_atom < b_atom:
-                a_low = a_high = a
-            elif b_atom < a_atom:
-                b_low = b_high = b
-            found = self._meetings[a, b] = self.meet(a_high, b_high) or self.meet(a_low, b_low)
-        return found
+        return self._bounded(self._meet, a, b)
 
     def negate(self, a: Cond) -> Cond:
-        found = self._negations.get(a)
-        if found is None:
-            atom, low, high = self._nodes[a]
-            found = self._negations[a] = self._node(atom, self.negate(low), self.negate(high))
-            self._negations[found] = a
-        return found
+        return a ^ 1
 
     def either(self, a: Cond, b: Cond) -> Cond:
-        if NEVER in (a, b):
-            return a or b
-        return self.negate(self.both(self.negate(a), self.negate(b)))
+        return self.both(a ^ 1, b ^ 1) ^ 1
 
     def without(self, a: Cond, b: Cond) -> Cond:
-        return self.both(a, self.negate(b))
+        return self.both(a, b ^ 1)
 
     def any(self, conds: Iterable[Cond]) -> Cond:
         return reduce(self.either, conds, NEVER)
@@ -124,28 +108,84 @@ class Conditions:
 
         def visit(node: Cond) -> Cond:
             if node not in done:
+                self._step()
                 atom, low, high = self._nodes[node]
-                low, high = visit(low), visit(high)
-                done[node] = self.either(low, high) if forgotten(atom) else self._node(atom, low, high)
+                if not forgotten(atom):
+                    done[node] = self._node(atom, visit(low), visit(high))
+                elif visit(high) == ALWAYS:
+                    done[node] = ALWAYS
+                else:
+                    done[node] = self._both(visit(low) ^ 1, visit(high) ^ 1) ^ 1
             return done[node]
 
-        return visit(cond)
+        found = self._bounded(visit, cond)
+        return self.fresh() if found is None else found
 
     def support(self, cond: Cond) -> set[int]:
-        """The numbers of the atoms that `cond` depends on."""
+        """The numbers of the atoms that `cond` depends on; of a huge one, the newest."""
         seen, waiting = {NEVER, ALWAYS}, [cond]
-        while waiting:
+        while waiting and len(seen) < self._steps_each:
             if (node := waiting.pop()) not in seen:
                 seen.add(node)
                 waiting += self._nodes[node][1:]
         return {self._nodes[node][0] for node in seen} - {-1}
 
+    @property
+    def _steps_each(self) -> int:
+        return _STEPS_EACH if self._steps < _STEPS_WHEN_SPENT else _STEPS_EACH_WHEN_SPENT
+
+    def _bounded(self, operation: Callable[..., T], *conds: Cond) -> T | None:
+        self._last_step = self._steps + self._steps_each
+        try:
+            return operation(*conds)
+        except (_OutOfStepsError, RecursionError):
+            self.guesses += 1
+            return None
+
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps > self._last_step:
+            raise _OutOfStepsError
+
+    def _split(self, a: Cond, b: Cond) -> tuple[int, Cond, Cond, Cond, Cond]:
+        """The atom nearest the root, with both conditions where it is false, and then where it is true."""
+        self._step()
+        (a_atom, a_low, a_high), (b_atom, b_low, b_high) = self._nodes[a], self._nodes[b]
+        if a_atom < b_atom:
+            return b_atom, a, b_low, a, b_high
+        if b_atom < a_atom:
+            return a_atom, a_low, b, a_high, b
+        return a_atom, a_low, b_low, a_high, b_high
+
+    def _both(self, a: Cond, b: Cond) -> Cond:
+        if a > b:
+            a, b = b, a
+        if a <= ALWAYS or a == b:
+            return a and b
+        if a == b ^ 1:
+            return NEVER
+        found = self._conjunctions.get((a, b))
+        if found is None:
+            atom, a_low, b_low, a_high, b_high = self._split(a, b)
+            found = self._conjunctions[a, b] = self._node(atom, self._both(a_low, b_low), self._both(a_high, b_high))
+        return found
+
+    def _meet(self, a: Cond, b: Cond) -> bool:
+        if a <= ALWAYS or b <= ALWAYS or a | 1 == b | 1:
+            return bool(a and b) and a != b ^ 1
+        found = self._meetings.get((a, b))
+        if found is None:
+            _, a_low, b_low, a_high, b_high = self._split(a, b)
+            found = self._meetings[a, b] = self._meet(a_high, b_high) or self._meet(a_low, b_low)
+        return found
+
     def _node(self, atom: int, low: Cond, high: Cond) -> Cond:
         if low == high:
             return low
-        node = (atom, low, high)
-        found = self._unique.get(node)
+        found = self._unique.get((atom, low, high))
         if found is None:
+            node, negation = (atom, low, high), (atom, low ^ 1, high ^ 1)
             found = self._unique[node] = len(self._nodes)
-            self._nodes.append(node)
+            self._unique[negation] = found ^ 1
+            self._nodes += node, negation
         return found

@@ -4,7 +4,7 @@ The evaluator treats all facts as independent, so it admits paths that no progra
 None, say. A fault on such a path would be a false report. These questions ask for more than that a path exists.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 from autograd_lint.static.flow.conditions import NEVER, Atom, Cond
@@ -22,33 +22,50 @@ class Paths:
 
     @cached_property
     def _plausible(self) -> Cond:
-        return self.conds.without(self._assumed, self.conds.any(self._doubtful))
+        """NEVER if it is too hard to tell."""
+        guesses, plausible = self.conds.guesses, self._assumed
+        for doubtful in self._doubtful:
+            plausible = self.conds.without(plausible, doubtful)
+            if self.conds.guesses != guesses:
+                return NEVER
+        return plausible
+
+    def _meets(self, conds: Iterable[Cond], paths: Cond) -> bool | None:
+        guesses = self.conds.guesses
+        found = self.conds.meet(self.conds.all(conds), paths)
+        return found if self.conds.guesses == guesses else None
 
     def possible(self, *conds: Cond) -> bool:
-        return self.conds.meet(self.conds.all(conds), self._assumed)
+        return bool(self._meets(conds, self._assumed))
+
+    def excluded(self, *conds: Cond) -> bool:
+        """Where the question is too hard, neither this nor `possible` holds."""
+        return self._meets(conds, self._assumed) is False
 
     def plausible(self, *conds: Cond) -> bool:
-        return self.possible(*conds) and self.conds.meet(self.conds.all(conds), self._plausible)
+        return self.possible(*conds) and bool(self._meets(conds, self._plausible))
 
     def implies(self, cond: Cond, consequence: Cond) -> bool:
-        return not self.plausible(cond, self.conds.negate(consequence))
+        exception = cond, self.conds.negate(consequence)
+        return self.excluded(*exception) or (bool(self._plausible) and self._meets(exception, self._plausible) is False)
 
     def alternatives(self, value: Value, when: Cond) -> Iterator[tuple[Cond, Value]]:
         """The options that the value can have under `when`, each with its whole condition."""
         for cond, option in options(value):
-            if self.possible(cond, when):
+            if not self.excluded(cond, when):
                 yield self.conds.both(cond, when), option
 
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
         """Whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
-        conds = self.conds
+        conds, guesses = self.conds, self.conds.guesses
         among = conds.both(conds.either(among, bad), self._plausible)
 
         def hidden(number: int) -> bool:
             return not is_free(number, conds.atoms[number])
 
         reached = conds.forget(conds.both(among, bad), hidden)
-        return reached != NEVER and conds.without(reached, conds.forget(conds.without(among, bad), hidden)) != NEVER
+        unavoidable = reached and conds.without(reached, conds.forget(conds.without(among, bad), hidden))
+        return unavoidable != NEVER and conds.guesses == guesses
 
     def inevitable(self, bad: Cond, among: Cond) -> bool:
         """Whether it takes no more than some choice of the inputs that need a gradient."""
@@ -65,7 +82,7 @@ class Paths:
 
     def settles(self, bad: Cond, among: Cond) -> bool:
         """Whether every path `among` those is bad, or a caller can surely choose one that is."""
-        return not self.possible(self.conds.without(among, bad)) or self.credible(bad, among)
+        return self.excluded(among, self.conds.negate(bad)) or self.credible(bad, among)
 
     def credible(self, bad: Cond, among: Cond) -> bool:
         """Whether one choice that a caller surely has is enough to lead to `bad`.
@@ -74,8 +91,15 @@ class Paths:
         """
         if not self.plausible(bad):
             return False
-        chosen = (number for number in sorted(self.conds.support(bad)) if self.conds.atoms[number].kind != "hidden")
-        return self.inevitable(bad, among) or any(self.forced(bad, among, partial(self._goes_with, n)) for n in chosen)
+        guesses = self.conds.guesses
+        if self.inevitable(bad, among):
+            return True
+        for number in sorted(self.conds.support(bad)):
+            if self.conds.guesses != guesses:
+                break
+            if self.conds.atoms[number].kind != "hidden" and self.forced(bad, among, partial(self._goes_with, number)):
+                return True
+        return False
 
     def follows_from_special_case(self, bad: Cond, among: Cond) -> bool:
         """Whether it takes just one comparison of an input with a constant, such as `x.numel() == 0`."""
