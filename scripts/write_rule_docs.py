@@ -15,6 +15,7 @@ GROUPS = {
     "AGL4": ("lost-gradients.md", "Gradients lost without an error"),
     "AGL5": ("subclasses.md", "Subclasses, Tensor-likes and non-leaf tensors"),
     "AGL6": ("values.md", "Wrong values"),
+    "AGL7": ("hooks.md", "Hooks"),
     "AGL9": ("strict.md", "Strict rules for legal code"),
 }
 NOTICE = "<!-- Written by scripts/write_rule_docs.py. Edit autograd_lint/rules/pages/ instead. -->"

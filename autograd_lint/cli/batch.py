@@ -62,7 +62,7 @@ def _check(
         except UnreadableError as error:
             reports[target] = unreadable(target.path, error, target.codes)
             continue
-        if not may_hold_autograd(target.path, data):
+        if not may_hold_autograd(target.path, data) and not project.imports_alias(target.path, data):
             continue
         job = Job(target.path, data, target.codes)
         if cache and (report := cache.get(project, *job)):

@@ -43,7 +43,7 @@ PAIR_WITH_DIMENSION = _names("max min median nanmedian")
 PAIRS = _names("sort topk kthvalue mode cummax cummin aminmax var_mean std_mean slogdet")
 TENSOR_TUPLES = _names("split chunk unbind tensor_split split_with_sizes meshgrid broadcast_tensors")
 TAKE_SEQUENCES = _names(
-    "cat concat concatenate stack hstack vstack einsum tensor as_tensor Tensor meshgrid multi_dot index_put"
+    "cat concat concatenate stack hstack vstack einsum tensor as_tensor Tensor meshgrid multi_dot index_put block_diag"
 )
 # No argument of these can be a tuple of tensors.
 TAKE_NO_SEQUENCE = _names(
@@ -73,7 +73,9 @@ CUT_THE_GRAPH = _names("data detach item numpy tolist")
 # In place: these give the same content however often they run, and these change no value.
 OVERWRITES = _names("copy_ zero_ fill_ masked_fill_ clamp_ clamp_min_ clamp_max_ scatter_ resize_ set_")
 RESHAPES = _names("unsqueeze_ squeeze_ transpose_ t_ swapaxes_ swapdims_ as_strided_")
-DTYPES = _names("float16 float32 float64 bfloat16 half float double int8 int16 int32 int64 uint8 long bool strided")
+INTEGER_DTYPES = _names("int int8 int16 int32 int64 uint8 short long bool")
+INTEGER_TENSORS = _names("LongTensor IntTensor ShortTensor ByteTensor CharTensor BoolTensor")
+DTYPES = _names("float16 float32 float64 bfloat16 half float double strided") | INTEGER_DTYPES
 
 
 # ctx: each field that torch empties after forward, with the method that fills it.

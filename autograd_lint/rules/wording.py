@@ -369,3 +369,24 @@ def history_cut(cls: str, *, is_wrapper: bool) -> Wording:
     message = f"`{cls}(...)` makes a new leaf from a tensor that has a history, so nothing before it gets a gradient"
     way = f"build it with `autograd_lint.wrap({cls}, tensor)`" if is_wrapper else "use `tensor.as_subclass(cls)`"
     return Wording("AGL503", message, f"{way}, which keeps the history; detach the tensor first if a new leaf is meant")
+
+
+def output_count(function: str, count: int, misuse: str) -> Wording:
+    """`misuse` is such as "unpacks 3 values"."""
+    message = f"{function}.apply returns a tuple of {plural(count, 'output')}, but its caller {misuse}"
+    return Wording("AGL314", message, "unpack it into one name for each output of forward")
+
+
+def fake_signature(fake: str, operator: str, problem: str, parameters: Sequence[str]) -> Wording:
+    advice = f"give it the operator's own parameters: ({', '.join(parameters)})"
+    return Wording("AGL315", f"{fake}, the fake of {operator}, {problem}", advice)
+
+
+def pack_hook_cycle(hook: str) -> Wording:
+    message = f"The pack hook {hook} keeps the very tensor that it is given; a saved output then holds its own graph"
+    return Wording("AGL702", f"{message}, and is freed only by a backward through it", "keep `tensor.detach()` instead")
+
+
+def hook_cycle(name: str) -> Wording:
+    message = f"A hook holds `{name}`, whose graph holds the hook, so neither is ever freed"
+    return Wording("AGL702", message, f"let the hook use a copy made by `{name}.detach()`, or remove it after backward")

@@ -1,59 +1,90 @@
-"""The text gate: most files hold no autograd code, and are passed over without being parsed."""
+"""The text gate: most files hold no autograd code, and are passed over without being parsed.
+
+It may let too much through. No comment or line break may make it let less through.
+"""
 
 import re
+from collections.abc import Iterator
 
 # Each pattern starts with a literal that is rare in source code, which the regex engine finds fastest.
 _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
-        rb"ward(?:(?<=def backward)\b|(?<=def forward) *\(\s*(?:ctx|cls)\b|(?<=\.forward)\(\s*(?:None|ctx)\b)",
-        rb"grad(?<=autograd)(?:(?<=register_autograd)|\.[Ff]unction\b| +import (?:\([^)]*|.*)(?:\*|\b[Ff]unction\b))",
+        rb"ward(?:(?<=def backward)\b|(?<=def forward) *\((?:\s|#.*\n)*(?:ctx|cls)\b)",
+        rb"grad(?<=autograd)(?:(?<=register_autograd)|\.[Ff]unction\b"
+        rb"| +import (?:\((?:[^)#]|#.*\n)*|.*)(?:\*|\b[Ff]unction\b))",
+        rb"k(?:e(?<=register_fake)|s(?<=saved_tensors_hooks)|\((?:(?<=register_hook\()|(?<=register_prehook\()))",
         rb"jv?p\b(?:(?<=def jvp)|(?<=def vjp))",
         rb"xt\b(?<=def setup_context)",
     )
 )
-_APPLY = re.compile(rb"pply\b(?<=\.apply)")
-_RECEIVER = re.compile(rb"[\w.]*$")
-_SUBCLASS = re.compile(rb"bclass(?:(?<=_make_subclass)|(?<=_make_wrapper_subclass))")
-_TRAINABLE = re.compile(rb"requires_grad(?: *= *True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
-_NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?: *= *True|_\()[^()]*\)(\s*[-+*/@.)\[])?")
-_OPERATOR_BEFORE = re.compile(rb"[-+*/@] *[\w.]+\(")
-_GRAD_READ = re.compile(rb"\.grad\b(?!\()")
+_APPLY = re.compile(rb"pply\b(?<=[.\s]apply)")
+_METHOD = re.compile(rb"ward(?:(?<=\.backward)|(?<=\.forward)\((?!(?:\s|#.*\n)*self\b))")
 _CALLED_TWICE = re.compile(rb"\(\)\(")
-_CLASS_NAME = re.compile(rb"_*[A-Z]\w*")
+_NAME_BYTES = bytes(range(128, 256)) + b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
 _LONGEST_NAME = 120
+_BINDS = re.compile(rb"import\b(?: *\((?:[^)#]|#.*\n)*|(?:.*\\\r?\n)*.*)")
+_ALIAS = re.compile(rb"=(?:[\s(\\]|#.*\n)*[\w.]*[A-Z]\w*(?![\w(.\[])")
+_SUBCLASS = re.compile(rb"bclass(?:(?<=_make_subclass)|(?<=_make_wrapper_subclass))")
+_TRAINABLE = re.compile(rb"requires_grad(?:\s*=\s*True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
+_NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?:\s*=\s*True|_\()")
+_GRAD_READ = re.compile(rb"\.grad\b(?!\()")
+_NO_CODE = re.compile(rb"(\"\"\"|\'\'\')(?s:.*?)\1|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])*'|#.*")
+_LEAF_IN_USE = re.compile(rb"requires_grad(?:\s*=\s*True|_\()[^()]*\)\s*[-+*/@.)\[]")
+_LEAF_AS_OPERAND = re.compile(rb"[-+*/@][\s\\]*[\w.]+\((?:[^()]|\([^()]*\))*(?:\)\s*\.|)requires_grad")
 
 
 def may_hold_autograd(data: bytes) -> bool:
     return (
         any(sign.search(data) for sign in _SIGNS)
-        or any(_may_be_function(data, _name_before(data, call.start() - 2)) for call in _APPLY.finditer(data))
-        or any(_CLASS_NAME.fullmatch(_name_before(data, call.start())) for call in _CALLED_TWICE.finditer(data))
-        or may_read_non_leaf_grad(data)
+        or _may_use_function(data)
+        or _may_read_non_leaf_grad(data)
         or bool(_SUBCLASS.search(data) and _TRAINABLE.search(data))
     )
 
 
-def may_read_non_leaf_grad(data: bytes) -> bool:
+def _may_read_non_leaf_grad(data: bytes) -> bool:
     """Whether `.grad` is read, and some expression goes on to compute with a leaf that it has just made."""
-    for leaf in _NEW_LEAF.finditer(data):
-        if leaf[1] or _OPERATOR_BEFORE.search(data, data.rfind(b"\n", 0, leaf.start()) + 1, leaf.start()):
-            return _GRAD_READ.search(data) is not None
-    return False
-
-
-def _name_before(data: bytes, end: int) -> bytes:
-    """With its dots. Empty after a bracket."""
-    found = _RECEIVER.search(data, max(0, end - _LONGEST_NAME), end)
-    return found[0] if found else b""
-
-
-def _may_be_function(data: bytes, receiver: bytes) -> bool:
-    """Modules and data frames have an `apply` too. A Function is named like a class, imported, or an alias of one."""
-    if receiver != receiver.lower():
-        return True
-    if receiver in (b"", b"self"):
+    if not _NEW_LEAF.search(data) or not _GRAD_READ.search(data):
         return False
-    imported = rb"import\b(?:[^\n(]*|\s*\([^)]*)\b%s\b" % receiver.partition(b".")[0]
-    alias = rb"%s *= *[\w.]*[A-Z]\w*(?![\w(.\[])" % re.escape(receiver)
-    return bool(re.search(imported, data) or re.search(alias, data))
+    code = _NO_CODE.sub(b"", data)
+    return bool(_LEAF_IN_USE.search(code) or _LEAF_AS_OPERAND.search(code))
+
+
+def _may_use_function(data: bytes) -> bool:
+    """Modules and data frames have an `apply` too. A Function is named like a class, imported, or an alias of one."""
+    receivers = set(_receivers(data)) - {b"", b"self"}
+    if not receivers:
+        return False
+    if any(receiver != receiver.lower() for receiver in receivers):
+        return True
+    imported = {word for statement in _BINDS.findall(data) for word in re.findall(rb"\w+", statement)}
+    if any(receiver.partition(b".")[0] in imported for receiver in receivers):
+        return True
+    return any(
+        _last_name(data[max(0, m.start() - _LONGEST_NAME) : m.start()].rstrip()) in receivers
+        for m in _ALIAS.finditer(data)
+    )
+
+
+def _receivers(data: bytes) -> Iterator[bytes]:
+    """What stands before each `.apply`, and the classes that stand before `.forward`, `.backward` and `()(`."""
+    for use in _APPLY.finditer(data):
+        before = data[max(0, use.start() - 1 - _LONGEST_NAME) : use.start() - 1]
+        line = before.rpartition(b"\n")[2].strip()
+        if line == b"." or (not line and before.rstrip().endswith(b".") and data[use.end() : use.end() + 1] == b"("):
+            # The receiver is on another line, perhaps behind a comment.
+            yield b"Unknown"
+        elif line.endswith(b"."):
+            yield _last_name(line[:-1].rstrip())
+    for pattern in (_METHOD, _CALLED_TWICE):
+        for use in pattern.finditer(data):
+            end = data.rfind(b".", 0, use.start()) if pattern is _METHOD else use.start()
+            name = _last_name(data[max(0, end - _LONGEST_NAME) : end].rstrip())
+            if name.rpartition(b".")[2].lstrip(b"_")[:1].isupper() and not name.startswith((b"nn.", b"torch.")):
+                yield name
+
+
+def _last_name(text: bytes) -> bytes:
+    """With its dots. Empty after a bracket."""
+    return text[len(text.rstrip(_NAME_BYTES)) :]

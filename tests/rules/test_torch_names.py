@@ -165,3 +165,17 @@ def test_a_type(name):
 @every(api.CTX_RESERVED, api.CTX_METHODS)
 def test_ctx_has_it(name):
     assert name in dir(torch.autograd.function.BackwardCFunction)
+
+
+@every(api.INTEGER_DTYPES, api.INTEGER_TENSORS)
+def test_an_integer_type(name):
+    found = getattr(torch, name)
+    assert not getattr(found, "dtype", found).is_floating_point
+
+
+def test_an_operation_and_its_derivative_take_no_list_of_tensors():
+    names = [name + suffix for name in api.OPERATIONS - api.TAKE_SEQUENCES for suffix in ("", "_backward")]
+    types = {
+        (name, str(argument.type)) for name in names for schema in overloads(name) for argument in schema.arguments
+    }
+    assert {name for name, kind in types if kind.startswith("List[") and "Tensor" in kind} == set()

@@ -11,11 +11,12 @@ from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import diagnose, watching
 from autograd_lint.runtime.watch import Watch
 
+WATCHED = [fixture for fixture in FIXTURES if "\n# linter only\n" not in fixture.script.read_text(encoding="utf-8")]
 RUNTIME_RULES = [code for code, rule in RULES.items() if "R" in rule.engines]
-BAD = [fixture for fixture in FIXTURES if fixture.is_bad and fixture.code in RUNTIME_RULES]
+BAD = [fixture for fixture in WATCHED if fixture.is_bad and fixture.code in RUNTIME_RULES]
 # The debug mode names AGL408 only as the cause of a fault that it has seen, and a wrong value is none.
 BAD = [fixture for fixture in BAD if (fixture.code, fixture.raises) != ("AGL408", "AssertionError")]
-LEGAL = [fixture for fixture in FIXTURES if not fixture.is_bad or reports_legal_code(fixture.code)]
+LEGAL = [fixture for fixture in WATCHED if not fixture.is_bad or reports_legal_code(fixture.code)]
 
 
 def watched(fixture):

@@ -104,3 +104,48 @@ def test_neither_torch_nor_the_checked_code_is_imported(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "1 False"
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        ("from lib.ops import scale", "scale"),
+        ("from lib import resized as op", "op"),
+        ("from lib import ops", "ops.scale"),
+        ("import lib", "lib.resized"),
+        ("from lib.ops import *", "scale"),
+    ],
+)
+def test_an_imported_alias_is_the_only_sign(tmp_path, header, name):
+    files = {"lib/__init__.py": "from .ops import scale as resized\n", "lib/ops.py": SCALE}
+    write(tmp_path, files | {"main.py": f"{header}\n\ndef use(x):\n    return {name}(x)\n"})
+    assert [finding.code for finding in check(tmp_path / "main.py")] == ["AGL305"]
+
+
+def test_an_import_that_may_mean_either_of_two_files_is_not_guessed(tmp_path):
+    files = {"ops.py": SCALE.replace("x, factor):", "x, factor=2):"), "sub/ops.py": SCALE}
+    write(tmp_path, files | {"sub/main.py": "from ops import Scale" + CALL.format("Scale")})
+    assert check(tmp_path / "sub/main.py") == []
+    (tmp_path / "ops.py").unlink()
+    assert [finding.code for finding in check(tmp_path / "sub/main.py")] == ["AGL305"]
+
+
+def test_an_inherited_fault_is_reported_at_its_base_alone(tmp_path):
+    child = "import torch.autograd.function\nfrom ops import Scale\nclass Child(Scale): ...\n"
+    write(tmp_path, {"ops.py": SCALE.replace("grad, None", "grad"), "child.py": child})
+    assert [finding.code for finding in check(tmp_path / "ops.py")] == ["AGL101"]
+    assert check(tmp_path / "child.py") == []
+
+
+def test_calls_that_show_the_same_fault_draw_one_finding(tmp_path):
+    ops = SCALE.replace("x, factor):", "x, factor=2):").replace("grad, None", "grad")
+    write(tmp_path, {"ops.py": ops, "main.py": "from ops import Scale\nScale.apply(x, 3)\nScale.apply(x, 4)\n"})
+    assert [(finding.code, finding.line) for finding in check(tmp_path / "main.py")] == [("AGL101", 2)]
+
+
+def test_a_backward_that_a_neighbour_calls_is_not_repaired(tmp_path):
+    ops = SCALE.replace("x, factor):", "x, on: bool):").replace("x * factor", "x * 2").replace("grad, None", "grad")
+    write(tmp_path, {"ops.py": ops})
+    assert check(tmp_path / "ops.py")[0].fix
+    write(tmp_path, {"reuse.py": "from ops import Scale\ndef reuse(ctx, g):\n    return Scale.backward(ctx, g)\n"})
+    assert not check(tmp_path / "ops.py")[0].fix

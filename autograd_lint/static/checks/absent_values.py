@@ -18,7 +18,7 @@ def unbound(model: Model) -> Iterator[Problem]:
         for event in trace.of(UnboundRead):
             if event.name in reported or event.site.caller:
                 continue
-            if model.paths.credible(model.conds.both(event.when, event.missing), model.completes(trace)):
+            if model.paths.credible(model.conds.both(event.when, event.missing), trace.completes):
                 reported.add(event.name)
                 bindings = [e.site for e in trace.of(Assigned) if e.name == event.name and not e.site.caller]
                 related = [(site, "it is set only here") for site in bindings[:1]]
@@ -47,7 +47,7 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             failed = conds.either(failed, bad)
             # If one call passes None, any test on the way may be what tells it from the others.
             happens = model.paths.inevitable if _is_passed_none(model, event) else model.paths.credible
-            if _is_reportable(model, event, name) and happens(bad, model.completes(trace)):
+            if _is_reportable(model, event, name) and happens(bad, trace.completes):
                 related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
                 yield Problem.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
 

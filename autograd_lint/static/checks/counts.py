@@ -10,7 +10,7 @@ from autograd_lint.static.checks.registry import of_call, of_function, of_model
 from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.flow.conditions import Atom
-from autograd_lint.static.flow.values import Opaque, Value, entries_of, is_none, options, site_of
+from autograd_lint.static.flow.values import Kind, Opaque, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model, Result
 from autograd_lint.static.model.function import Function
 from autograd_lint.text import listing, plural
@@ -26,7 +26,8 @@ def _counted(model: Model) -> Iterator[tuple[Result, int]]:
         return
     nested = {result.event for result in model.results if _is_nested(model, result)}
     for result in model.results_for_torch:
-        if result.count is not None and result.event.explicit and result.event not in nested:
+        is_object = isinstance(result.value, Opaque) and result.value.kind is Kind.OTHER
+        if result.count is not None and result.event.explicit and result.event not in nested and not is_object:
             yield result, result.count
 
 
@@ -83,9 +84,7 @@ def too_few_for_call(model: Model) -> Iterator[Problem]:
         return not atom.depends_on & optional or (atom.kind in ("none", "needs") and atom.input is not None)
 
     for result in short:
-        if _is_certain(model, result, short) and model.paths.forced(
-            result.when, model.completes(model.backward), is_free
-        ):
+        if _is_certain(model, result, short) and model.paths.forced(result.when, model.backward.completes, is_free):
             yield _too_few(model, result, model.least)
 
 
@@ -119,7 +118,9 @@ def too_many(model: Model) -> Iterator[Problem]:
         return
     long = [result for result in model.results_for_torch if result.entries and result.entries.least > most]
     for result in long:
-        if result.entries and spread_entry(model, result) is None and _is_certain(model, result, long):
+        # For one call, a test on the way may be what keeps it from here.
+        reached = not model.for_call or model.paths.credible(result.when, model.backward.completes)
+        if reached and result.entries and spread_entry(model, result) is None and _is_certain(model, result, long):
             yield from _surplus(model, result, most, result.entries.head[most:])
 
 

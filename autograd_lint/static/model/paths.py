@@ -89,6 +89,8 @@ class Paths:
 
         The choices are: which inputs need a gradient, what one input is, and the outcome of one test.
         """
+        if bad == among:
+            return bool(bad) and not self.implies(bad, NEVER)
         if not self.plausible(bad):
             return False
         guesses = self.conds.guesses

@@ -1,10 +1,10 @@
 """Whether a decorator leaves the arguments and the result of its function as they are."""
 
 import ast
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from autograd_lint.rules import torch_names
 from autograd_lint.static.source.scopes import FunctionNode, Scope
 from autograd_lint.static.source.symbols import External, Instance, Resolver, Symbol
 
@@ -13,10 +13,8 @@ _HARMLESS = {
     "custom_bwd", "autocast", "no_grad", "enable_grad", "inference_mode", "compile", "disable", "script", "ignore",
     "allow_in_graph", "record_function", "range",
 }  # fmt: skip
-_METHOD_ACCESS = re.compile(
-    r"\.(?:forward|backward|setup_context|vjp|jvp|apply)\b|setattr\(|\btype\(.*,|^\s+class \w+\(", re.MULTILINE
-)
-_CTX_WRITERS = ("save_for_", "setattr(", "__dict__", "mark_", "set_materialize_grads")
+_METHODS = ("forward", "backward", "setup_context", "vjp", "jvp", "apply", "setattr")
+_CTX_WRITERS = ("setattr", "__dict__", *sorted(torch_names.CTX_METHODS))
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,17 @@ class Decorator:
     # None where its source cannot be read.
     passes_through: bool | None
     may_fill_ctx: bool
-    # Its source, where that is part of the project.
-    text: str = ""
+    # Its definition, where that is part of the project.
+    scope: Scope | None = None
 
     @property
     def may_rewrite_class(self) -> bool:
-        return self.passes_through is False or _METHOD_ACCESS.search(self.text) is not None
+        if self.passes_through is False or self.scope is None:
+            return self.passes_through is False
+        makes_class = any(inner.is_class and inner is not self.scope for inner in self.scope.descendants())
+        return (
+            makes_class or self.scope.mentions(*_METHODS) or any(len(c.args) == 3 for _, c in self.scope.calls("type"))
+        )
 
     @property
     def written(self) -> str:
@@ -55,7 +58,7 @@ def _describe(resolver: Resolver, scope: Scope, node: ast.expr) -> Decorator:
     name = getattr(written, "attr", "") or getattr(written, "id", "")
     if not isinstance(symbol, Scope):
         return Decorator(node, name, False, None, False)
-    return Decorator(node, name, False, *_behaviour(symbol), symbol.text)
+    return Decorator(node, name, False, *_behaviour(symbol), symbol)
 
 
 @lru_cache(maxsize=32)
@@ -64,7 +67,7 @@ def _behaviour(decorator: Scope) -> tuple[bool, bool]:
     inner = list(decorator.descendants())
     bound = (name for scope in inner for name in scope.bindings)
     sets_attribute = any("." in name and not name.startswith("self.") and "__" not in name for name in bound)
-    return all(map(_passes_through, inner)), sets_attribute or any(word in decorator.text for word in _CTX_WRITERS)
+    return all(map(_passes_through, inner)), sets_attribute or decorator.mentions(*_CTX_WRITERS)
 
 
 def _passes_through(scope: Scope) -> bool:

@@ -1,12 +1,12 @@
 """The parts of a Function: a subclass of torch's, or the functions given to `register_autograd`."""
 
 import ast
-import re
 from dataclasses import dataclass, field
 
 from autograd_lint.static.source.decorators import Decorator, decorators_of
-from autograd_lint.static.source.scopes import Scope
-from autograd_lint.static.source.symbols import External, Literal, Member, Resolver, Symbol, external_name
+from autograd_lint.static.source.scopes import Scope, name_of
+from autograd_lint.static.source.stand_ins import function_for_lambda, function_for_schema
+from autograd_lint.static.source.symbols import External, Literal, Member, Partial, Resolver, Symbol, external_name
 
 FUNCTION_BASES = {
     "torch.autograd.Function",
@@ -67,8 +67,9 @@ class Definition:
         """Whether backward has a decorator that cannot be read. One that forward has too cannot be for gradients."""
         forward = self.methods.get("forward")
         shared = {decorator.name for decorator in forward.decorators} if forward else set()
-        decorators = self.backward.decorators if self.backward else []
-        return any(decorator.passes_through is None and decorator.name not in shared for decorator in decorators)
+        unknown = [d.name for d in self.backward.decorators if d.passes_through is None] if self.backward else []
+        # Projects choose torch's `custom_bwd` by version, under a name such as `autocast_custom_bwd`.
+        return any(name not in shared and not name.endswith("custom_bwd") for name in unknown)
 
     @property
     def is_legacy(self) -> bool:
@@ -78,9 +79,8 @@ class Definition:
 
     @property
     def is_abstract(self) -> bool:
-        return self.scope.is_class and bool(
-            re.search(r"^_?(?:Base|Abstract)|Base$", self.name) or "abstractmethod" in self.scope.text
-        )
+        bases = self.node.bases if isinstance(self.node, ast.ClassDef) else []
+        return "ABC" in map(name_of, bases) or (self.scope.is_class and self.scope.mentions("abstractmethod"))
 
 
 def derives_from(resolver: Resolver, cls: Symbol | None, bases: set[str]) -> bool:
@@ -94,7 +94,7 @@ def is_function_class(resolver: Resolver, symbol: Symbol | None) -> bool:
 def follow_member(resolver: Resolver, symbol: Symbol | None) -> Symbol | None:
     """See through a class attribute that is an alias, such as `op = Fn.apply` in the body of a Module."""
     if isinstance(symbol, Member) and (found := resolver.member(symbol.owner, symbol.name)):
-        return found[1] if isinstance(found[1], Member) or is_function_class(resolver, found[1]) else symbol
+        return found[1] if isinstance(found[1], Member | Partial) or is_function_class(resolver, found[1]) else symbol
     return symbol
 
 
@@ -134,7 +134,7 @@ def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Defi
     methods: dict[str, Method] = {
         name: _method(resolver, name, symbol, None)
         for name in ("backward", "setup_context")
-        if name in given and (symbol := resolver.expression(scope, given[name], deep=True)) != Literal(None)
+        if name in given and (symbol := function_named(resolver, scope, given[name])) != Literal(None)
     }
     return _operator_definition(resolver, scope, call, given["op"], methods, all(k.arg for k in call.keywords))
 
@@ -151,25 +151,50 @@ def decorated_definition(resolver: Resolver, backward: Scope) -> Definition | No
 def _operator_definition(
     resolver: Resolver, scope: Scope, node: ast.expr, op: ast.expr, methods: dict[str, Method], complete: bool
 ) -> Definition:
-    operator = _operator(resolver, scope, op)
+    operator = operator_named(resolver, scope, op)
     name = operator.name if operator else ast.unparse(op).strip("'")
     return Definition(name, scope, node, {**methods, "forward": Method("forward", operator)}, complete, library=True)
 
 
-def _operator(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | None:
-    """The function under `@custom_op` that `node` names, directly or by its qualified name."""
+def function_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Symbol | None:
+    return (
+        function_for_lambda(scope, node)
+        if isinstance(node, ast.Lambda)
+        else resolver.expression(scope, node, deep=True)
+    )
+
+
+def operator_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | None:
+    """The function under `@custom_op` that `node` names, directly or by its qualified name, or one for its schema."""
     symbol = resolver.expression(scope, node, deep=True)
     if isinstance(symbol, External) and symbol.name.startswith("torch.ops."):
-        symbol = Literal("::".join(symbol.name.split(".")[2:4]))
+        namespace, _, name = symbol.name.removeprefix("torch.ops.").removesuffix(".default").partition(".")
+        symbol = Literal(f"{namespace}::{name}")
     candidates = [symbol] if isinstance(symbol, Scope) else [c for s in scope.enclosing() for c in s.children]
     for candidate in candidates:
         if len(candidate.decorators) == 1 and isinstance(call := candidate.decorators[0], ast.Call) and call.args:
             outer = candidate.parent or scope
             maker = external_name(resolver.expression(outer, call.func)).rpartition(".")[2]
             named = symbol is candidate or (symbol is not None and symbol == resolver.expression(outer, call.args[0]))
-            if maker in _OPERATOR_DECORATORS and named and all(k.arg != "schema" for k in call.keywords):
-                return candidate
-    return None
+            if maker in _OPERATOR_DECORATORS and named:
+                schemas = [_text(resolver, outer, k.value) for k in call.keywords if k.arg == "schema"]
+                return function_for_schema(outer, candidate.line, candidate.name, schemas[0]) if schemas else candidate
+    return _defined_operator(resolver, str(symbol.value)) if isinstance(symbol, Literal) else None
+
+
+def _defined_operator(resolver: Resolver, qualified: str) -> Scope | None:
+    """By `library.define("name(...) -> ...")` or `torch.library.define("space::name", "(...) -> ...")`."""
+    name, found = qualified.rpartition("::")[2], []
+    for scope, call in resolver.root.calls("define"):
+        text = "".join(_text(resolver, scope, argument) for argument in call.args[:2])
+        if text.partition("(")[0].strip() in (name, qualified):
+            found.append(function_for_schema(scope, call.lineno, name.replace(".", "_"), text))
+    return found[0] if len(found) == 1 else None
+
+
+def _text(resolver: Resolver, scope: Scope, node: ast.expr) -> str:
+    symbol = resolver.expression(scope, node)
+    return symbol.value if isinstance(symbol, Literal) and isinstance(symbol.value, str) else ""
 
 
 def _method(resolver: Resolver, name: str, symbol: Symbol | None, owner: Scope | None) -> Method:

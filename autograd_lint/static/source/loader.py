@@ -1,20 +1,23 @@
 """Finds and reads the other files of a project, on demand.
 
-A check may learn of other files only through `read` and `locate`. They record what was asked, which is what lets the
-cache and the language server tell when a result is stale.
+A check may learn of other files only through `read`, `locate` and `neighbours`. They record what was asked, which
+lets the cache and the language server tell when a result is stale.
 """
 
 import hashlib
 import os
+import sys
 from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
 
-from autograd_lint.static.source.modules import Module, UnreadableError
+from autograd_lint.static.source.modules import MOST_CHARACTERS, Module, UnreadableError
 from autograd_lint.static.source.scopes import Scope
 
+NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
 # A syntax tree takes about 1 KB a line, so only the most recently used ones stay in memory.
 _TREES_KEPT = 48
+_MOST_NEIGHBOURS = 200
 
 
 class Loader:
@@ -25,6 +28,7 @@ class Loader:
         self._modules: dict[Path, Module | None] = {}
         self._scopes: dict[Module, Scope | None] = {}
         self._located: dict[tuple[Path, str, int], Path | None] = {}
+        self._listings: dict[Path, list[str]] = {}
         self._roots: dict[Path, list[Path]] = {}
 
     def record(self) -> dict[str, str]:
@@ -35,7 +39,9 @@ class Loader:
     def answer(self, lookup: str) -> str:
         """What a recorded look-up gives now."""
         path, *imported = lookup.split("\0")
-        if imported:
+        if imported == ["*"]:
+            self.neighbours(Path(path))
+        elif imported:
             self.locate(Path(path), imported[0], int(imported[1]))
         else:
             self.read(Path(path))
@@ -62,8 +68,29 @@ class Loader:
     def _unsaved_text(self, path: Path | str) -> str | None:
         return self._unsaved.get(os.path.realpath(path)) if self._unsaved else None
 
-    def _is_file(self, path: Path | str) -> bool:
+    def is_file(self, path: Path | str) -> bool:
         return os.path.isfile(path) or self._unsaved_text(path) is not None
+
+    def peek(self, path: str) -> bytes:
+        """For the gate alone, which runs anew each time: no finding may rest on it."""
+        if (text := self._unsaved_text(path)) is not None:
+            return text.encode(errors="replace")
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return file.readall() if os.fstat(file.fileno()).st_size <= MOST_CHARACTERS else b""
+        except OSError:
+            return b""
+
+    def neighbours(self, folder: Path) -> list[Path]:
+        """The Python files in a folder, unless they are very many."""
+        if folder not in self._listings:
+            try:
+                names = sorted(name for name in os.listdir(folder) if name.endswith(".py"))
+            except OSError:
+                names = []
+            self._listings[folder] = names if len(names) <= _MOST_NEIGHBOURS else []
+        self._lookups[f"{folder}\0*"] = " ".join(self._listings[folder])
+        return [folder / name for name in self._listings[folder] if self.is_file(folder / name)]
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""
@@ -86,18 +113,28 @@ class Loader:
         """The file, or the folder of a namespace package, that an import in `folder` names."""
         key = (folder, dotted, level)
         if key not in self._located:
-            roots = [folder, *folder.parents][level - 1 : level] if level else self._import_roots(folder)
+            roots = [folder, *folder.parents][level - 1 : level] if level else self.import_roots(folder)
             places = [os.path.join(root, *dotted.split(".")).rstrip(os.sep) for root in roots]
             files = (file for place in places for file in (os.path.join(place, "__init__.py"), f"{place}.py"))
-            found = next(filter(self._is_file, files), None) or next(filter(os.path.isdir, places), None)
+            found = next(filter(self.is_file, files), None) or next(filter(os.path.isdir, places), None)
+            if found and not level and self._is_ambiguous(folder, dotted, found, places):
+                found = None
             self._located[key] = Path(found) if found else None
         self._lookups[f"{folder}\0{dotted}\0{level}"] = str(self._located[key])
         return self._located[key]
 
-    def _import_roots(self, folder: Path) -> list[Path]:
+    def _is_ambiguous(self, folder: Path, dotted: str, found: str, places: list[str]) -> bool:
+        """Whether it means another file as a script than as part of its project. A package's own name does not."""
+        if dotted.partition(".")[0] in folder.parts:
+            return False
+        places = [os.path.join(folder, *dotted.split(".")), *places]
+        files = (file for place in places for file in (os.path.join(place, "__init__.py"), f"{place}.py"))
+        return any(os.path.dirname(file) != os.path.dirname(found) and os.path.isfile(file) for file in files)
+
+    def import_roots(self, folder: Path) -> list[Path]:
         """Folders that may be on sys.path: those around the file that are no package, and their `src`."""
         if folder not in self._roots:
-            outer = [] if folder == folder.parent else self._import_roots(folder.parent)
-            own = [] if self._is_file(folder / "__init__.py") else list(filter(Path.is_dir, (folder, folder / "src")))
+            outer = [] if folder == folder.parent else self.import_roots(folder.parent)
+            own = [] if self.is_file(folder / "__init__.py") else list(filter(Path.is_dir, (folder, folder / "src")))
             self._roots[folder] = own + outer
         return self._roots[folder]

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from autograd_lint.static.gate import may_read_non_leaf_grad
+from autograd_lint.static.source.callbacks import Fake, fakes, hook_registrars, pack_hooks
 from autograd_lint.static.source.definitions import (
     Definition,
     class_definition,
@@ -15,14 +15,17 @@ from autograd_lint.static.source.definitions import (
     is_function_class,
     library_definition,
 )
-from autograd_lint.static.source.scopes import Import, Scope
-from autograd_lint.static.source.symbols import Instance, Member, Package, Resolver, Symbol
+from autograd_lint.static.source.modules import lines_with
+from autograd_lint.static.source.scopes import Import, Scope, name_of
+from autograd_lint.static.source.symbols import Instance, Member, Package, Partial, Resolver, Symbol
 
 MODULE_BASES = {"torch.nn.Module", "torch.nn.modules.Module", "torch.nn.modules.module.Module"}
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript, ast.Call)
 TENSOR_BASES = {"torch.Tensor", "torch._tensor.Tensor"}
-_SUBCLASS_MAKER = re.compile(r"_make_(?:wrapper_)?subclass")
-_MAY_BIND_ONE = re.compile(r"import |class |self\.\w+(?::.*)? = [\w.]+(?:\(\))?(?:\.apply)? *(?:#.*)?$", re.MULTILINE)
-_TRAINABLE = re.compile(r"requires_grad(?: *= *True|_\()|Parameter\(|self\.\w+\(")
+_MAY_BIND_ONE = re.compile(
+    r"import |class |\.\w+(?::.*)? *=[\s(\\]*(?:#|[\w.\s]+(?:\(\)|partial\(.*)?(?:\.apply)? *(?:[#)\\]|$))",
+    re.MULTILINE,
+)
 
 
 @dataclass
@@ -32,15 +35,17 @@ class Located:
     callers: dict[Scope, list[ast.stmt]] = field(default_factory=dict)
     modules_with_backward: list[Scope] = field(default_factory=list)
     wrapper_subclasses: list[Scope] = field(default_factory=list)
+    fakes: list[Fake] = field(default_factory=list)
+    pack_hooks: list[Scope] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
 
 def locate(resolver: Resolver) -> Located:
-    located = Located()
+    located = Located(fakes=list(fakes(resolver)), pack_hooks=list(pack_hooks(resolver)))
     scopes = list(resolver.root.descendants())
-    words = {"apply", "forward(None", "forward(ctx"}
+    words = {"apply", "forward"}
     for scope in scopes:
         if is_function_class(resolver, scope):
             located.definitions.append(class_definition(resolver, scope))
@@ -49,26 +54,44 @@ def locate(resolver: Resolver) -> Located:
         elif scope.is_class and "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
             located.wrapper_subclasses.append(scope)
         words |= _telling_names(resolver, scope)
-    mentions = resolver.root.module.lines_with(words)
-    reads_grad = may_read_non_leaf_grad(resolver.root.module.text.encode(errors="replace"))
+    mentions = lines_with(resolver.root.text, words)
+    read_whole = _non_leaf_readers(resolver.root) | hook_registrars(resolver)
+    for scope, call in sorted(resolver.root.calls("register_autograd"), key=lambda found: found[1].lineno):
+        if definition := library_definition(resolver, scope, call):
+            located.definitions.append(definition)
     for scope in scopes:
-        if "register_autograd" in scope.text:
-            calls = (node for node in scope.expressions() if isinstance(node, ast.Call))
-            located.definitions += filter(None, (library_definition(resolver, scope, call) for call in calls))
         if decorated := decorated_definition(resolver, scope):
             located.definitions.append(decorated)
-        if reads_grad and not scope.is_class and may_read_non_leaf_grad(scope.own_text.encode(errors="replace")):
-            located.callers[scope] = scope.node.body
-        elif not scope.is_class and (excerpt := _excerpt(resolver, scope, mentions)):
+        if not scope.is_class and (
+            excerpt := scope.node.body if scope in read_whole else _excerpt(resolver, scope, mentions)
+        ):
             located.callers[scope] = excerpt
     return located
+
+
+def _non_leaf_readers(root: Scope) -> set[Scope]:
+    """Those that read `.grad`, and have an expression that goes on to compute with a leaf that it has just made."""
+    if ".grad" not in root.text:
+        return set()
+    found, lines = set(), lines_with(root.text, ["requires_grad"])
+    for scope in {scope for scope, _ in root.uses("requires_grad", "requires_grad_")}:
+        outer = (node for node in scope.expressions(lines) if isinstance(node, _OPERATIONS))
+        if any(_makes_leaf(part) for node in outer for part in ast.iter_child_nodes(node)):
+            found.add(scope)
+    return {scope for scope in found if scope.mentions("grad")}
+
+
+def _makes_leaf(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and not {"requires_grad", "requires_grad_"}.isdisjoint(
+        map(name_of, (node.func, *node.keywords))
+    )
 
 
 def subclass_constructor(resolver: Resolver, symbol: Symbol | None) -> Scope | None:
     """The `__new__` of a tensor subclass, if it makes a tensor without history."""
     if isinstance(symbol, Scope) and derives_from(resolver, symbol, TENSOR_BASES):
         _, constructor = resolver.member(symbol, "__new__") or (None, None)
-        if isinstance(constructor, Scope) and _SUBCLASS_MAKER.search(constructor.text):
+        if isinstance(constructor, Scope) and constructor.mentions("_make_subclass", "_make_wrapper_subclass"):
             return constructor
     return None
 
@@ -86,7 +109,7 @@ def self_symbol(resolver: Resolver, method: Scope) -> Symbol | None:
 
 def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
     match follow_member(resolver, symbol):
-        case Member(owner, "apply" | "forward") | Instance(of=Scope() as owner):
+        case Member(owner, "apply" | "forward") | Partial(of=Member(owner)) | Instance(of=Scope() as owner):
             return is_function_class(resolver, owner)
     return False
 
@@ -103,9 +126,7 @@ def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
                 names.add("(")
             elif isinstance(value, Import | Scope):
                 symbol = value if isinstance(value, Scope) else resolver.name(scope, name, binding.line + 1)
-                if isinstance(symbol, Package):
-                    names.add(f"{name}.")
-                elif _is_telling(resolver, symbol):
+                if isinstance(symbol, Package) or _is_telling(resolver, symbol):
                     names.add(name)
             elif (
                 value
@@ -122,42 +143,64 @@ def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 
 def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.stmt]:
-    """The statements up to its last use of a Function or a tensor subclass."""
+    """The statements up to its last use of a Function, of a Function's outputs or of a tensor subclass."""
     lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
     if not lines:
         return []
-    this, calls = self_symbol(resolver, scope), list[ast.Call]()
+    this, called, last_line = self_symbol(resolver, scope), set[ast.AST](), 0
     delayed = False
     for node in scope.expressions(lines):
         match node:
             case ast.Call():
                 symbol = resolve_in_method(resolver, scope, node.func, this)
-                if is_function_class(resolver, symbol):
+                if name_of(node.func) in ("checkpoint", "partial") and node.args:
+                    if _is_function_part(resolver, resolve_in_method(resolver, scope, node.args[0], this)):
+                        return scope.node.body
+                elif is_function_class(resolver, symbol):
                     return scope.node.body
                 if _is_function_part(resolver, symbol) or (
                     subclass_constructor(resolver, symbol) and _may_have_history(scope)
                 ):
-                    calls.append(node)
+                    called.add(node.func)
+                    last_line = max(last_line, node.lineno)
             case ast.Lambda():
                 delayed = True
-            case ast.Attribute(attr="apply") if all(node is not call.func for call in calls):
+            case ast.Attribute(attr="apply") if node not in called:
                 if _is_function_part(resolver, resolve_in_method(resolver, scope, node, this)):
                     return scope.node.body
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
                 if _is_telling(resolver, resolver.expression(scope, chosen)):
                     return scope.node.body
-    if not calls:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=function)):
+                if _may_give_tuple(resolver, resolve_in_method(resolver, scope, function, this)):
+                    later = (read.lineno for read in scope.reads_of(name) if read.lineno > node.lineno)
+                    last_line = max(last_line, min(later, default=0))
+    if not called:
         return []
     # A lambda runs later than it is written, and a Function's own methods are parsed whole anyway.
     if delayed or is_function_class(resolver, scope.parent):
         return scope.node.body
-    return [statement for statement in scope.node.body if statement.lineno <= max(call.lineno for call in calls)]
+    return [statement for statement in scope.node.body if statement.lineno <= last_line]
+
+
+def _may_give_tuple(resolver: Resolver, symbol: Symbol | None) -> bool:
+    match follow_member(resolver, symbol):
+        case Member(owner, "apply") if (found := resolver.member(owner, "forward")) and isinstance(found[1], Scope):
+            return all(isinstance(statement.value, ast.Tuple) for statement in found[1].returns)
+    return False
 
 
 def _may_have_history(scope: Scope) -> bool:
     """Whether anything in the function can be known to be trainable."""
-    own_parameters = scope.parent is not None and scope.parent.is_class and "Parameter(" in scope.parent.text
-    return own_parameters or _TRAINABLE.search(scope.text) is not None
+    if scope.parent and scope.parent.is_class:
+        calls = (node.func for node in scope.expressions() if isinstance(node, ast.Call))
+        uses_layer = any(isinstance(func, ast.Attribute) and name_of(func.value) == "self" for func in calls)
+        if uses_layer or scope.parent.mentions("Parameter"):
+            return True
+    switches = (node for _, node in scope.uses("requires_grad") if isinstance(node, ast.keyword))
+    return scope.mentions("requires_grad_", "Parameter") or any(
+        getattr(k.value, "value", None) is True for k in switches
+    )
 
 
 def resolve_in_method(resolver: Resolver, scope: Scope, node: ast.AST, this: Symbol | None) -> Symbol | None:

@@ -2,16 +2,18 @@
 
 import ast
 import builtins
-import sys
+import operator
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from autograd_lint.static.source.loader import Loader
+from autograd_lint.static.source.loader import NEVER_READ, Loader
 from autograd_lint.static.source.modules import Module
-from autograd_lint.static.source.scopes import Binding, Import, Scope
+from autograd_lint.static.source.scopes import Binding, Import, Scope, name_of
 
-_NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
 _WRAPPERS = {"builtins.staticmethod", "builtins.classmethod"}
 
 
@@ -49,11 +51,58 @@ class Literal:
     value: Any
 
 
-Symbol = Scope | External | Package | Member | Instance | Literal
+@dataclass(frozen=True)
+class Partial:
+    """A Function's apply, with so many arguments and these keywords given in advance."""
+
+    of: Member
+    given: int
+    keywords: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A class made by `namedtuple`."""
+
+    fields: int
+
+
+Symbol = Scope | External | Package | Member | Instance | Literal | Partial | Record
+_FOLDED: dict[type, Callable[[Any, Any], Any]] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_LARGEST_FOLDED = 512
 
 
 def external_name(symbol: Symbol | None) -> str:
     return symbol.name if isinstance(symbol, External) else ""
+
+
+def _folded(left: Symbol | None, sign: ast.operator, right: Symbol | None) -> Literal | None:
+    """Small counts, and tuples of None."""
+    operands = [symbol.value for symbol in (left, right) if isinstance(symbol, Literal)]
+    sizes = [len(value) if isinstance(value, tuple) else value for value in operands if isinstance(value, int | tuple)]
+    if len(sizes) < 2 or max(map(abs, sizes)) > _LARGEST_FOLDED:
+        return None
+    try:
+        return Literal(_FOLDED[type(sign)](*operands))
+    except TypeError:
+        return None
+
+
+def _is_redefined_after(scope: Scope, name: str, line: int) -> bool:
+    """Then code on that line may run with either class, as in a notebook whose cells were edited."""
+    bindings = scope.bindings.get(name, [])
+    if len(bindings) < 2 or not bindings[0].line < line < bindings[-1].line:
+        return False
+    return isinstance(bindings[0].value, Scope) and bindings[0].value.is_class
+
+
+def _is_set_elsewhere(scope: Scope, name: str) -> bool:
+    """As a global, or as an attribute."""
+    for holder, node in scope.root.uses(name):
+        is_shared = name in holder.outer_names or (isinstance(node, ast.Attribute) and scope.is_class)
+        if is_shared and isinstance(getattr(node, "ctx", None), ast.Store):
+            return True
+    return False
 
 
 def _may_freeze(parameter: ast.Call) -> bool:
@@ -77,6 +126,12 @@ class Resolver:
         self._seen_from_inside: dict[tuple[Scope, str, bool], Symbol | None] = {}
         self._starred: dict[tuple[Scope, str, bool], Symbol | None] = {}
 
+    @cached_property
+    def _applied(self) -> set[Binding]:
+        """The imports whose `apply` this file uses."""
+        owners = (node.value for _, node in self.root.uses("apply") if isinstance(node, ast.Attribute))
+        return {binding for owner in owners for binding in self.root.bindings.get(name_of(owner), [])}
+
     def expression(self, scope: Scope, node: ast.AST, *, deep: bool = False) -> Symbol | None:
         match node:
             case ast.Name():
@@ -87,25 +142,43 @@ class Resolver:
                 return Literal(node.value)
             case ast.Tuple() if all(isinstance(item, ast.Constant) and item.value is None for item in node.elts):
                 return Literal((None,) * len(node.elts))
-            case ast.BinOp(left=ast.Tuple(), op=ast.Mult(), right=ast.Constant(value=int() as times)) if times < 100:
-                padding = self.expression(scope, node.left)
-                return Literal(padding.value * times) if isinstance(padding, Literal) else None
+            case ast.BinOp() if type(node.op) in _FOLDED and (right := self.expression(scope, node.right, deep=deep)):
+                return (
+                    _folded(self.expression(scope, node.left, deep=deep), node.op, right)
+                    if isinstance(right, Literal)
+                    else None
+                )
             case ast.Call():
-                callee = self.expression(scope, node.func, deep=deep)
-                if external_name(callee) in _WRAPPERS and node.args:
-                    return self.expression(scope, node.args[0], deep=deep)
-                if external_name(callee) == "functools.partial" and len(node.args) == 1:
-                    wrapped = self.expression(scope, node.args[0], deep=deep)
-                    return wrapped if isinstance(wrapped, External) else None
-                if external_name(callee).endswith(".Parameter") and _may_freeze(node):
-                    return None
-                return callee and Instance(callee)
+                return self._result(scope, node, deep)
         return None
+
+    def _result(self, scope: Scope, call: ast.Call, deep: bool) -> Symbol | None:
+        callee = self.expression(scope, call.func, deep=deep)
+        name, keywords = external_name(callee), tuple(keyword.arg or "" for keyword in call.keywords)
+        if name in _WRAPPERS and call.args:
+            return self.expression(scope, call.args[0], deep=deep)
+        if name == "functools.partial" and call.args:
+            wrapped = self.expression(scope, call.args[0], deep=deep)
+            if isinstance(wrapped, Member) and wrapped.name == "apply":
+                is_whole = all(keywords) and not any(isinstance(argument, ast.Starred) for argument in call.args)
+                return Partial(wrapped, len(call.args) - 1, keywords) if is_whole else None
+            return wrapped if isinstance(wrapped, External) and len(call.args) == 1 else None
+        if name == "collections.namedtuple":
+            match call.args[1:]:
+                case [ast.Constant(value=str() as fields)]:
+                    return Record(len(fields.replace(",", " ").split()))
+                case [ast.List(elts=items) | ast.Tuple(elts=items)] if all(isinstance(i, ast.Constant) for i in items):
+                    return Record(len(items))
+        if name.endswith(".Parameter") and _may_freeze(call):
+            return None
+        return callee and Instance(callee)
 
     def name(self, scope: Scope, name: str, line: int | None = None, *, deep: bool = False) -> Symbol | None:
         """`line` says where in `scope` the name is read. Code in nested functions runs after all of an outer scope."""
         if scope.is_function and name not in scope.bindings and scope.parent:
             outer = next(outer for outer in scope.parent.enclosing() if not outer.is_class)
+            if _is_redefined_after(outer, name, scope.line):
+                return None
             if (outer, name, deep) not in self._seen_from_inside:
                 self._seen_from_inside[outer, name, deep] = self.name(outer, name, deep=deep)
             return self._seen_from_inside[outer, name, deep]
@@ -113,11 +186,10 @@ class Resolver:
             if outer is scope or not outer.is_class:
                 bindings = outer.bindings.get(name, [])
                 if line is not None:
-                    bindings = [binding for binding in bindings if binding.line < line] or (
-                        bindings if outer.is_function else []
-                    )
+                    earlier = bindings[: bisect_left(bindings, line, key=lambda binding: binding.line)]
+                    bindings = earlier or (bindings if outer.is_function else [])
                 if bindings and name not in outer.outer_names:
-                    return self._only(outer, name, bindings, deep)
+                    return self._latest(outer, name, bindings, line, deep)
             line = None if outer.is_function or line is None else outer.line
         if hasattr(builtins, name):
             return External(f"builtins.{name}")
@@ -151,11 +223,47 @@ class Resolver:
         if cls not in self._lineages and isinstance(cls.node, ast.ClassDef) and cls.parent:
             self._lineages[cls] = [cls]
             found: list[Symbol | None] = [cls]
+            # Its name says nothing, so a base is read wherever the class may be a Function.
+            deep = cls.root is not self.root or any(name in cls.bindings for name in ("backward", "setup_context"))
             for node in cls.node.bases:
-                base = self.expression(cls.parent, node.value if isinstance(node, ast.Subscript) else node)
+                base = self.expression(cls.parent, node.value if isinstance(node, ast.Subscript) else node, deep=deep)
                 found += self.lineage(base) if isinstance(base, Scope) and base.is_class else [base]
             self._lineages[cls] = list(dict.fromkeys(reversed(found)))[::-1]
         return self._lineages.get(cls, [cls])
+
+    def neighbours_with(self, cls: Scope) -> list[Scope]:
+        """The other files in the folder of a class that may name it."""
+        paths = (path for path in self._loader.neighbours(cls.module.path.parent) if path != cls.module.path)
+        roots = (self._root_with(Package(path), cls.name) for path in paths)
+        return [root for root in roots if root]
+
+    def _latest(self, scope: Scope, name: str, bindings: list[Binding], line: int | None, deep: bool) -> Symbol | None:
+        """A later star import replaces what it exports."""
+        for star in reversed(scope.bindings.get("*", [])):
+            if bindings[-1].line < star.line and (line is None or star.line < line):
+                source = self.bound(scope, star, deep=deep)
+                if isinstance(source, Package) and self._is_public(source, name) and self._may_bind(source, name):
+                    return None if star.conditional else self.attribute(source, name, deep=deep)
+        return self._only(scope, name, bindings, deep)
+
+    def _may_bind(self, source: Package, name: str) -> bool:
+        root = self._root_with(source, name, "import *")
+        return root is not None and (name in root.bindings or self._from_star(root, name, True) is not None)
+
+    def _is_public(self, source: Package, name: str) -> bool:
+        """Whether a star import takes the name. An `__all__` that is computed may hold any."""
+        root = self._root_with(source, "__all__")
+        if root is None or "__all__" not in root.bindings:
+            return not name.startswith("_")
+        match root.bindings["__all__"]:
+            case [Binding(value=ast.List(elts=items) | ast.Tuple(elts=items))] if not root.reads_of("__all__"):
+                return any(not isinstance(item, ast.Constant) or item.value == name for item in items)
+        return True
+
+    def _root_with(self, source: Package, *words: str) -> Scope | None:
+        """Parsed only if it holds one of the words."""
+        module = self.root.module if source.path == self.root.module.path else self._loader.read(source.path)
+        return self._root_of(module) if module and any(word in module.text for word in words) else None
 
     def _only(self, scope: Scope, name: str, bindings: list[Binding], deep: bool) -> Symbol | None:
         """The one thing that the bindings can leave, apart from fallbacks such as `except ImportError: x = None`."""
@@ -168,7 +276,7 @@ class Resolver:
             if all(map(external_name, values)) and len({external_name(v).rpartition(".")[2] for v in values}) == 1:
                 return max(values, key=external_name)
         value = values.pop() if len(values) == 1 else None
-        if isinstance(value, Literal) and (len(bindings) > 1 or f"global {name}" in scope.module.text):
+        if isinstance(value, Literal) and (len(bindings) > 1 or _is_set_elsewhere(scope, name)):
             return None
         return value
 
@@ -179,14 +287,14 @@ class Resolver:
         if key not in self._values:
             self._values[key] = None
             if isinstance(value, Import):
-                self._values[key] = self._imported(scope, value, deep)
+                self._values[key] = self._imported(scope, value, deep or binding in self._applied)
             else:
                 self._values[key] = self.expression(scope, value, deep=deep)
         return self._values[key]
 
     def _imported(self, scope: Scope, imported: Import, deep: bool) -> Symbol | None:
         path = None
-        if imported.level or imported.module.partition(".")[0] not in _NEVER_READ:
+        if imported.level or imported.module.partition(".")[0] not in NEVER_READ:
             path = self._loader.locate(scope.module.path.parent, imported.module, imported.level)
         module = Package(path) if path else None if imported.level else External(imported.module)
         return module if imported.name in (None, "*") else self.attribute(module, imported.name or "", deep=deep)
@@ -198,7 +306,7 @@ class Resolver:
         found = None
         if (name in module.text or "import *" in module.text) and (root := self._root_of(module)):
             bindings = root.bindings.get(name)
-            found = self._only(root, name, bindings, deep) if bindings else self._from_star(root, name, deep)
+            found = self._latest(root, name, bindings, None, deep) if bindings else self._from_star(root, name, deep)
         if found is None and (path.name == "__init__.py" or path.suffix != ".py"):
             inner = self._loader.locate(path.parent if path.suffix == ".py" else path, name, 1)
             return Package(inner) if inner else None
@@ -215,11 +323,12 @@ class Resolver:
             self._starred[key] = None
             for binding in reversed(root.bindings.get("*", [])):
                 # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
-                if binding.conditional and "TYPE_CHECKING" in root.module.text:
+                if binding.conditional and root.mentions("TYPE_CHECKING"):
                     continue
                 source = self.bound(root, binding, deep=deep)
                 known = isinstance(source, Package) or (name, source) == ("Function", External("torch.autograd"))
-                if known and (found := self.attribute(source, name, deep=deep)):
+                found = self.attribute(source, name, deep=deep) if known else None
+                if found and (not isinstance(source, Package) or self._is_public(source, name)):
                     self._starred[key] = found
                     break
         return self._starred[key]
@@ -229,7 +338,7 @@ class Resolver:
         values = {
             self.bound(method, binding, deep=deep)
             for owner in self.lineage(cls)
-            if isinstance(owner, Scope) and f".{name}" in owner.text
+            if isinstance(owner, Scope) and name in owner.text
             for method in owner.children
             if method.parameters
             for binding in method.bindings.get(f"{method.parameters[0]}.{name}", [])
@@ -237,4 +346,5 @@ class Resolver:
         if not values:
             return Member(cls, name)
         value = values.pop() if len(values) == 1 else None
-        return None if isinstance(value, Literal) or f".{name}.requires_grad" in cls.text else value
+        flags = (node for _, node in cls.uses("requires_grad", "requires_grad_") if isinstance(node, ast.Attribute))
+        return None if isinstance(value, Literal) or any(name_of(flag.value) == name for flag in flags) else value

@@ -1,0 +1,120 @@
+"""Whether a file imports a name such as `scale = Scale.apply`. Its own text need show no sign of autograd.
+
+Every file of a project is asked this, so it goes by the text of import statements, and remembers the answers.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from autograd_lint.static.source.loader import NEVER_READ, Loader
+
+_FROM = re.compile(rb"from ([\w.]+) import *(\((?:[^)#]+|#.*\n)*|(?:.*\\\r?\n)*.*)")
+_IMPORT = re.compile(rb"\nimport (\w[\w.]*)(?: as (\w+))?")
+_ALIAS = re.compile(
+    rb"^[ \t]*(\w+)(?::[^=\n]*)? *=(?:[\s(\\]|#.*\n)*(?:[\w.]*partial\()?[\w.\s]+\.apply\b(?!\()", re.MULTILINE
+)
+_APPLY_NOT_CALLED = re.compile(rb"pply\b(?<=\.apply)(?!\()")
+_WORD = re.compile(rb"\w+|\*")
+_OUTSIDE = {name.encode() for name in NEVER_READ}
+
+
+@dataclass(frozen=True)
+class _Exports:
+    folder: str
+    aliases: frozenset[bytes]
+    # Each module that it imports from, with the text of the names; and all the words in those texts.
+    imports: list[tuple[bytes, bytes]]
+    imported: frozenset[bytes]
+    is_package: bool
+
+
+class Aliases:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._files: dict[tuple[str, bytes], str] = {}
+        self._roots: dict[str, list[str]] = {}
+        self._exports: dict[str, _Exports] = {}
+        self._answers: dict[tuple[str, bytes], bool] = {}
+
+    def are_imported_by(self, path: str, data: bytes) -> bool:
+        folder = os.path.dirname(os.path.abspath(path))
+        for dotted, names in _FROM.findall(data):
+            if (file := self._file(folder, dotted)) and self._gives(file, names):
+                return True
+        for dotted, name in _IMPORT.findall(b"\n" + data):
+            if file := self._file(folder, dotted):
+                attributes = re.findall(re.escape(name or dotted) + rb"\.(\w+)", data)
+                if self._gives(file, b" ".join(sorted(set(attributes)))):
+                    return True
+        return False
+
+    def _file(self, folder: str, dotted: bytes) -> str:
+        """As `Loader.locate`, but with strings alone, and with answers that neighbouring folders share."""
+        name = dotted.lstrip(b".")
+        if name != dotted:
+            return self._at(folder.rsplit(os.sep, len(dotted) - len(name) - 1)[0], name)
+        if name.partition(b".")[0] not in _OUTSIDE:
+            for root in self._roots_of(folder):
+                if file := self._at(root, name):
+                    return file
+        return ""
+
+    def _roots_of(self, folder: str) -> list[str]:
+        if folder not in self._roots:
+            self._roots[folder] = list(map(str, self._loader.import_roots(Path(folder))))
+        return self._roots[folder]
+
+    def _at(self, folder: str, name: bytes) -> str:
+        if (folder, name) not in self._files:
+            place = os.sep.join([folder, *os.fsdecode(name).split(".")]) if name else folder
+            files = (file for file in (f"{place}.py", f"{place}{os.sep}__init__.py") if self._loader.is_file(file))
+            self._files[folder, name] = next(files, place if os.path.isdir(place) else "")
+        return self._files[folder, name]
+
+    def _gives(self, file: str, names: bytes) -> bool:
+        if (file, names) not in self._answers:
+            self._answers[file, names] = False
+            exports, wanted = self._exports_of(file), set(_WORD.findall(names))
+            if not exports.is_package and b"*" not in wanted and b"*" not in exports.imported:
+                wanted &= exports.imported | exports.aliases if exports.aliases else exports.imported
+            self._answers[file, names] = any(self._has(exports, name) for name in wanted)
+        return self._answers[file, names]
+
+    def _has(self, exports: _Exports, name: bytes) -> bool:
+        """Whether the name is an alias there, or a module that defines one. `*` stands for any."""
+        if name in exports.aliases or (name == b"*" and exports.aliases):
+            return True
+        if name == b"*" or name in exports.imported or b"*" in exports.imported:
+            for dotted, names in exports.imports:
+                if names != b"*" and name != b"*" and name not in names:
+                    continue
+                wanted = name if names == b"*" else _original(names, name)
+                if wanted and (source := self._file(exports.folder, dotted)) and self._gives(source, wanted):
+                    return True
+        inner = exports.is_package and name.islower() and self._at(exports.folder, name)
+        return bool(inner and self._exports_of(inner).aliases)
+
+    def _exports_of(self, file: str) -> _Exports:
+        if file not in self._exports:
+            data = self._loader.peek(file)
+            aliases = _ALIAS.findall(data) if _APPLY_NOT_CALLED.search(data) else []
+            # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
+            is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data
+            imports = [(dotted, names.strip()) for dotted, names in _FROM.findall(data) if names != b"*" or not is_lazy]
+            imported = frozenset(_WORD.findall(b" ".join(names for _, names in imports)))
+            folder, name = file.rsplit(os.sep, 1) if file.endswith(".py") else (file, "__init__.py")
+            self._exports[file] = _Exports(folder, frozenset(aliases), imports, imported, name == "__init__.py")
+        return self._exports[file]
+
+
+def _original(names: bytes, name: bytes) -> bytes:
+    """What an import statement calls the thing that it binds to the name; empty if it does not."""
+    if name == b"*":
+        return names
+    words = _WORD.findall(names)
+    if name not in words:
+        return b""
+    index = words.index(name)
+    return bytes(words[index - 2] if index > 1 and words[index - 1] == b"as" else name)
