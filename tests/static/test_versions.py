@@ -16,6 +16,8 @@ NAMES = "MAJOR = int(torch.__version__.split('.')[0])\nMINOR = int(torch.__versi
         ("parse(torch.__version__) >= parse('2.1.0')", True),
         ("torch.__version__ < (2, 0) and fast", False),
         ("not torch.__version__ >= '1.8'", False),
+        ("lt_version(torch.__version__, '0.4.0')", False),
+        ("fits(torch.__version__, '0.4.0')", None),
         ("MAJOR == 1", False),
         ("MAJOR > 1 or MINOR > 7", True),
         ("MINOR < 2", None),

@@ -35,7 +35,7 @@ def settled_tests(tree: ast.Module) -> list[tuple[ast.expr, bool]]:
 
 def _outcome(test: ast.expr, names: dict[str, ast.expr | None]) -> bool | None:
     match test:
-        case ast.Name(id=name) if isinstance(value := names.get(name), ast.Compare | ast.BoolOp):
+        case ast.Name(id=name) if isinstance(value := names.get(name), ast.Compare | ast.BoolOp | ast.Call):
             return _outcome(value, {**names, name: None})
         case ast.UnaryOp(op=ast.Not()):
             outcome = _outcome(test.operand, names)
@@ -45,6 +45,10 @@ def _outcome(test: ast.expr, names: dict[str, ast.expr | None]) -> bool | None:
             return decisive if decisive in outcomes else None if None in outcomes else not decisive
         case ast.Compare(ops=[sign], comparators=[right]) if type(sign) in _COMPARISONS and (bound := _numbers(right)):
             return _compared(test.left, _COMPARISONS[type(sign)], bound, names)
+        case ast.Call(args=[left, right]) if bound := _numbers(right):
+            words = re.split(r"[_.]", ast.unparse(test.func))
+            signs = [sign for sign in _COMPARISONS.values() if sign.__name__ in words]
+            return _compared(left, signs[0], bound, names) if len(signs) == 1 else None
     return None
 
 
