@@ -31,7 +31,8 @@ class Plugin:
         # An exception here would cost the user every finding of every plugin.
         try:
             source = "".join(self._lines)
-            if static.may_hold_autograd(source.encode("utf-8", "replace")):
+            data = source.encode("utf-8", "replace")
+            if static.may_hold_autograd(data) or static.Project().imports_alias(self._filename, data):
                 yield from self._check(source)
         except Exception as error:
             yield self._violation(1, 1, f"AGL002 the file was not analysed: internal error {error!r}")

@@ -233,6 +233,8 @@ class Resolver:
 
     def neighbours_with(self, cls: Scope) -> list[Scope]:
         """The other files in the folder of a class that may name it."""
+        if cls.module.path.suffix == ".ipynb":
+            return []
         paths = (path for path in self._loader.neighbours(cls.module.path.parent) if path != cls.module.path)
         roots = (self._root_with(Package(path), cls.name) for path in paths)
         return [root for root in roots if root]
