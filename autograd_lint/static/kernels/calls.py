@@ -1,0 +1,165 @@
+"""Calls in a kernel: of Triton's language, of methods, and of other kernels."""
+
+import ast
+from dataclasses import replace
+
+from autograd_lint.static.kernels.decorators import dotted_name, is_kernel
+from autograd_lint.static.kernels.flags import Fixed
+from autograd_lint.static.kernels.summary import AccessKind, Program, Step
+from autograd_lint.static.kernels.values import UNKNOWN, Value, added, as_flag, computed, either
+from autograd_lint.static.kernels.walk import Frame, Walk
+from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.symbols import Member
+
+_MOST_FRAMES = 8
+_LANES = Value(frozenset([Step.LANE]))
+_HELPER = Value(frozenset([Step.HELPER, Step.UNEVEN]))
+_UNEVEN = Value(frozenset([Step.UNEVEN]))
+_COMBINING = {f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor")}
+# These give their first argument in another type or shape.
+_KEEPING = {
+    "to", "cast", "multiple_of", "max_contiguous", "max_constancy", "broadcast_to", "expand_dims", "reshape", "view",
+    "trans", "permute", "ravel", "constexpr",
+}  # fmt: skip
+_UNREADABLE = {"inline_asm_elementwise", "extern_elementwise", "atomic_cas", "atomic_xchg"}
+
+
+class _Arguments:
+    def __init__(self, positional: list[Value], named: dict[str | None, Value]) -> None:
+        self.positional, self.named = positional, named
+
+    def get(self, index: int, name: str) -> Value | None:
+        return self.positional[index] if index < len(self.positional) else self.named.get(name)
+
+    def value(self, index: int, name: str) -> Value:
+        return self.get(index, name) or UNKNOWN
+
+    def mask(self, index: int) -> Value | None:
+        mask = self.get(index, "mask")
+        return None if mask and mask.exact == Fixed(None) else mask
+
+    @property
+    def all(self) -> list[Value]:
+        return [*self.positional, *self.named.values()]
+
+
+def call(walk: Walk, node: ast.Call) -> Value:
+    function, scope = node.func, walk.frame.scope
+    positional = [walk.evaluate(argument) for argument in node.args]
+    given = _Arguments(positional, {keyword.arg: walk.evaluate(keyword.value) for keyword in node.keywords})
+    root = function
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    if not isinstance(root, ast.Name) or root.id in walk.frame.variables:
+        if isinstance(function, ast.Attribute):
+            return _method(walk, node, walk.evaluate(function.value), function.attr, given)
+        return walk.obscure(given.all)
+    library, _, name = dotted_name(scope, function).rpartition(".")
+    if library in ("triton.language", "triton.language.core"):
+        return _language(walk, node, name, given)
+    if library in ("builtins", "math", "triton") or library.endswith((".math", ".libdevice")):
+        return computed([*given.all, _UNEVEN])
+    # A helper that gets no pointer touches no memory. It is read if it is at hand and gets a flag.
+    gets_flag = not library and any(value.exact for value in given.all)
+    if not gets_flag and not any(value.pointers or value.items for value in given.all):
+        return computed([*given.all, _HELPER])
+    callee = walk.resolver.expression(scope, function, deep=True)
+    if isinstance(callee, Member) and (found := walk.resolver.member(callee.owner, callee.name)):
+        callee, walk.reads_other_files = found[1], True
+    walk.reads_other_files |= not isinstance(callee, Scope) or callee.module is not scope.module
+    spread = None in given.named or any(isinstance(argument, ast.Starred) for argument in node.args)
+    if isinstance(callee, Scope) and is_kernel(callee) and not spread:
+        return _enter(walk, callee, given)
+    return walk.obscure(given.all)
+
+
+def _language(walk: Walk, node: ast.Call, name: str, given: _Arguments) -> Value:
+    if name == "load":
+        return walk.access("load", node, given.value(0, "pointer"), given.value(2, "other"), given.mask(1))
+    if name == "store" or name in _COMBINING:
+        kind: AccessKind = "store" if name == "store" else "add"
+        stored = given.get(1, "value") or given.value(1, "val")
+        return walk.access(kind, node, given.value(0, "pointer"), stored, given.mask(2))
+    if name in _KEEPING:
+        return given.value(0, "input")
+    match name:
+        case "program_id":
+            axis = given.value(0, "axis").exact
+            return Value(frozenset([Program(axis.value if isinstance(axis, Fixed) else None)]))
+        case "arange":
+            walk.tile_sizes |= computed(given.all).sources
+            return _LANES
+        case "zeros" | "full":
+            walk.tile_sizes |= given.value(0, "shape").sources
+            return Value(given.value(1, "value").sources)
+        case "make_block_ptr":
+            walk.tile_sizes |= given.value(4, "block_shape").sources
+            return _block(given, given.value(3, "offsets"))
+        case "make_tensor_descriptor" | "_experimental_make_tensor_descriptor":
+            walk.tile_sizes |= given.value(3, "block_shape").sources
+            return _block(given, UNKNOWN)
+        case "advance":
+            return added(given.value(0, "base"), given.value(1, "offsets"))
+        case "load_tensor_descriptor" | "_experimental_descriptor_load":
+            return _method(walk, node, given.value(0, "desc"), "load", _Arguments(given.positional[1:2], given.named))
+        case "store_tensor_descriptor":
+            return _method(walk, node, given.value(0, "desc"), "store", _Arguments(given.positional[1:], given.named))
+        case "where" if given.value(1, "x").pointers and given.value(2, "y").pointers:
+            return either(*(given.value(index, part) for index, part in enumerate(("condition", "x", "y"))))
+        case "static_assert":
+            walk.guard = (*walk.guard, as_flag(given.value(0, "cond")))
+    if name in _UNREADABLE or name.startswith("_"):
+        return walk.obscure(given.all)
+    return computed([*given.all, _UNEVEN])
+
+
+def _block(given: _Arguments, offsets: Value) -> Value:
+    """A block pointer or a descriptor. A stride that is a constant steps through memory as a bare `arange` does."""
+    strides = given.value(2, "strides")
+    address = added(given.value(0, "base"), computed([given.value(1, "shape"), strides, offsets, _LANES, _UNEVEN]))
+    is_dense = any(stride.exact == Fixed(1) for stride in strides.items or ())
+    return added(address, _LANES) if is_dense else address
+
+
+def _method(walk: Walk, node: ast.Call, owner: Value, name: str, given: _Arguments) -> Value:
+    if name in _KEEPING:
+        return owner
+    if name == "advance":
+        return added(owner, computed(given.all))
+    if name in ("load", "gather") and owner.pointers:
+        return walk.access("load", node, added(owner, computed([*given.all, _LANES, _UNEVEN])), UNKNOWN, None)
+    if name in ("store", "scatter") or name in _COMBINING:
+        # A descriptor takes offsets and a value, and a pointer a value and a mask.
+        address = added(owner, computed([given.value(0, "offsets"), _LANES, _UNEVEN]))
+        return walk.access("add" if name in _COMBINING else "store", node, address, computed(given.all), None)
+    return walk.obscure([owner, *given.all]) if owner.pointers else computed([owner, *given.all, _UNEVEN])
+
+
+def _enter(walk: Walk, callee: Scope, given: _Arguments) -> Value:
+    assert isinstance(callee.node, ast.FunctionDef)
+    frames = [*walk.callers, walk.frame]
+    if len(frames) >= _MOST_FRAMES or callee.node.args.vararg or any(frame.scope is callee for frame in frames):
+        return walk.obscure(given.all)
+    variables = dict.fromkeys(callee.parameters, UNKNOWN)
+    variables |= {name: Value(exact=Fixed(value)) for name, value in constant_defaults(callee.node).items()}
+    variables |= zip(callee.parameters, given.positional, strict=False)
+    variables |= {name: value for name, value in given.named.items() if name}
+    guard, frame = walk.guard, Frame(callee, variables)
+    walk.callers.append(walk.frame)
+    walk.frame = frame
+    walk.execute(callee.node.body)
+    walk.frame, walk.guard = walk.callers.pop(), guard
+    if not frame.results:
+        return UNKNOWN
+    *earlier, (_, result) = frame.results
+    # Which of its results it gives may rest on any argument.
+    deciding = computed(value for value in given.all if value.exact)
+    for when, value in reversed(earlier):
+        result = either(replace(deciding, exact=when), value, result)
+    return result
+
+
+def constant_defaults(function: ast.FunctionDef) -> dict[str, object]:
+    parameters = [*function.args.posonlyargs, *function.args.args]
+    pairs = zip(reversed(parameters), reversed(function.args.defaults), strict=False)
+    return {parameter.arg: default.value for parameter, default in pairs if isinstance(default, ast.Constant)}

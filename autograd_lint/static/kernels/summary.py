@@ -1,0 +1,145 @@
+"""The account of one kernel, which holds for every launch of it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from autograd_lint.static.kernels.flags import Flag
+from autograd_lint.static.source.modules import Module
+
+
+class Line(NamedTuple):
+    module: Module
+    number: int
+
+
+class Loaded(NamedTuple):
+    """What is in the memory behind a parameter."""
+
+    pointer: str
+
+
+class Program(NamedTuple):
+    """`tl.program_id(axis)`."""
+
+    axis: object
+
+
+class Step(Enum):
+    LANE = "the position within a block"
+    TURN = "the turn of a loop"
+    HELPER = "whatever a kernel that was not read gives"
+    # It marks `pid // n` as something other than `pid * n`.
+    UNEVEN = "arithmetic other than sums and products"
+
+
+# What a value was computed from: the name of a parameter, or one of the above.
+Sources = frozenset[Hashable]
+AccessKind = Literal["load", "store", "add"]
+
+
+def varies(sources: Sources) -> bool:
+    """Whether a value can differ within one launch."""
+    return any(not isinstance(source, str) and source is not Step.UNEVEN for source in sources)
+
+
+def parameters_in(sources: Sources) -> set[str]:
+    return {source for source in sources if isinstance(source, str)}
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """A `return` that only some programs take."""
+
+    line: Line
+    when: Flag
+
+
+@dataclass(slots=True, eq=False)
+class Access:
+    """An "add" is any atomic that combines the new value with the old."""
+
+    kind: AccessKind
+    pointer: str
+    line: Line
+    # The tests around it.
+    when: Flag
+    mask: Flag
+    # What is added to the pointer, as a whole and term by term. The parameters in it are its strides and sizes.
+    offset: Sources
+    terms: frozenset[Sources]
+    # What the written value was computed from.
+    stored: Sources
+    in_loop: bool
+    # Those that come before it.
+    exits: tuple[Exit, ...]
+
+    @property
+    def is_one_element(self) -> bool:
+        """The same one in every program."""
+        return not varies(self.offset)
+
+    @property
+    def steps_by_one(self) -> bool:
+        """Whether neighbouring lanes are taken to be neighbours in memory."""
+        return frozenset([Step.LANE]) in self.terms
+
+
+@dataclass(frozen=True, slots=True)
+class UnboundLocal:
+    name: str
+    read: Line
+    bound: Line
+    # Where it is read and has no value.
+    when: Flag
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    parameters: list[str]
+    # The constants that parameters have if a launch leaves them out.
+    defaults: dict[str, object]
+    # In the order of the code.
+    accesses: list[Access]
+    unbound: list[UnboundLocal]
+    # Parameters that went where they cannot be followed. If one is a pointer, anything may be done through it.
+    obscured: frozenset[str]
+    # Parameters that size a block, and so divide up the work.
+    tile_sizes: frozenset[str]
+    # The parameters that each one under `triton.heuristics` is computed from.
+    derived: dict[str, Sources]
+    # A hook that runs before each launch may clear a buffer.
+    may_have_hook: bool
+
+    @cached_property
+    def written(self) -> set[str]:
+        return {access.pointer for access in self.accesses if access.kind != "load"}
+
+    @cached_property
+    def influences(self) -> Sources:
+        """All that the written values are computed from."""
+        return frozenset().union(*(access.stored for access in self.accesses))
+
+    def uses(self, name: str) -> bool:
+        """Whether the parameter's value, or the memory behind it, can matter."""
+        return name in self.obscured or name in self._by_pointer or self.is_changed_by(name)
+
+    def is_changed_by(self, name: str) -> bool:
+        """Whether the argument changes what is computed, and not just where it goes or how the work is divided."""
+        if name in self.tile_sizes or name in self.written:
+            return False
+        flags = (flag for flag, sources in self.derived.items() if name in sources and flag not in self.tile_sizes)
+        return not self.influences.isdisjoint((name, Loaded(name), *flags))
+
+    def through(self, pointer: str) -> list[Access]:
+        return self._by_pointer.get(pointer, [])
+
+    @cached_property
+    def _by_pointer(self) -> dict[str, list[Access]]:
+        found: dict[str, list[Access]] = {}
+        for access in self.accesses:
+            found.setdefault(access.pointer, []).append(access)
+        return found
