@@ -7,6 +7,7 @@ from pathlib import Path
 from autograd_lint.rules import DEFAULT_CODES
 
 ROOT = Path(__file__).parent.parent / "fixtures"
+DEBUG_MODE_ONLY = "# debug mode only"
 
 
 def reports_legal_code(code: str) -> bool:

@@ -5,6 +5,8 @@ import sys
 import warnings
 from pathlib import Path
 
+import pytest
+
 
 def failure_of(script: Path) -> Exception | None:
     """What `python script` would raise, or None. Modules beside the script are forgotten afterwards."""
@@ -17,6 +19,8 @@ def failure_of(script: Path) -> Exception | None:
             warnings.simplefilter("ignore")
             runpy.run_path(str(script), run_name="__main__")
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+            pytest.skip("Triton is not installed; it is built only for Linux")
         return error
     finally:
         sys.dont_write_bytecode = wrote_bytecode

@@ -35,6 +35,7 @@ SHAPED_LIKE = _names(
 MAY_COPY = _names("reshape reshape_as flatten contiguous ravel")
 # Nothing meaningful is in the result until it is written to.
 ZEROS = _names("zeros zeros_like new_zeros empty empty_like new_empty")
+UNINITIALISED = _names("empty empty_like new_empty")
 INTEGRAL = _names(
     "long int bool short byte char argmax argmin argsort randint randperm eq ne lt le gt ge isnan isfinite"
 )

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from fixture_files import FIXTURES, Fixture, reports_legal_code
+from fixture_files import DEBUG_MODE_ONLY, FIXTURES, Fixture, reports_legal_code
 from programs import failure_of
 
 from autograd_lint import cli, static
@@ -85,7 +85,7 @@ def test_every_rule_has_fixtures(rule):
         marked = {code for _, _, code in fixture.expected}
         if not fixture.is_bad:
             assert not marked, fixture
-        elif "S" in rule.engines:
+        elif "S" in rule.engines and DEBUG_MODE_ONLY not in fixture.script.read_text(encoding="utf-8"):
             assert rule.code in marked, fixture
     assert any("fix" in fixture.expected.values() for fixture in own) == rule.fixable
 

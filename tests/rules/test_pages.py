@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from fixture_files import reports_legal_code
+from fixture_files import DEBUG_MODE_ONLY, reports_legal_code
 from programs import failure_of
 
 from autograd_lint import rules, static
@@ -56,7 +56,7 @@ def test_a_mistake_fails_under_torch(rule, source, tmp_path):
 
 @pytest.mark.parametrize(("rule", "source"), [case for case in MISTAKES if "S" in case.values[0].engines])
 def test_a_mistake_draws_its_own_rule(rule, source):
-    assert codes_in(source, rule) == {rule.code}
+    assert codes_in(source, rule) == (set() if DEBUG_MODE_ONLY in source else {rule.code})
 
 
 @pytest.mark.parametrize(("rule", "source"), REMEDIES)

@@ -46,7 +46,10 @@ def none_dereference(model: Model) -> Iterator[Problem]:
                 continue
             failed = conds.either(failed, bad)
             # If one call passes None, any test on the way may be what tells it from the others.
-            happens = model.paths.inevitable if _is_passed_none(model, event) else model.paths.credible
+            # So may any test within a helper, for a None that it has from its own default or made itself.
+            is_helpers_own = origin is not None and origin.caller is not None and origin.caller is event.site.caller
+            is_special = is_helpers_own or _is_passed_none(model, event)
+            happens = model.paths.inevitable if is_special else model.paths.credible
             if _is_reportable(model, event, name) and happens(bad, trace.completes):
                 related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
                 yield Problem.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
@@ -85,7 +88,7 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
         return True
     parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Opaque) and o.parameter]
     tested = (model.facts.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
-    return _is_passed_none(model, event) or any(tested)
+    return _is_passed_none(model, event) or (any(tested) and not event.site.caller)
 
 
 def _is_required(model: Model, parameter: Parameter) -> bool:

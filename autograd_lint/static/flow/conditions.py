@@ -3,7 +3,8 @@
 No operation takes more than a fixed number of steps. One that would gives a fresh fact, on which no finding rests.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeVar
@@ -68,6 +69,15 @@ class Conditions:
     @property
     def is_crowded(self) -> bool:
         return self._steps > _STEPS_WHEN_CROWDED
+
+    @contextmanager
+    def own_budget(self) -> Iterator[None]:
+        """What is done within costs the code around it no precision."""
+        steps = self._steps
+        try:
+            yield
+        finally:
+            self._steps = steps
 
     def known(self, key: Hashable) -> Cond | None:
         return self._named.get(key)

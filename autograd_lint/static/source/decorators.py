@@ -11,7 +11,7 @@ from autograd_lint.static.source.symbols import External, Instance, Resolver, Sy
 _HARMLESS = {
     "staticmethod", "classmethod", "override", "final", "wraps", "no_type_check", "once_differentiable", "custom_fwd",
     "custom_bwd", "autocast", "no_grad", "enable_grad", "inference_mode", "compile", "disable", "script", "ignore",
-    "allow_in_graph", "record_function", "range",
+    "allow_in_graph", "record_function", "range", "custom_op", "triton_op",
 }  # fmt: skip
 _METHODS = ("forward", "backward", "setup_context", "vjp", "jvp", "apply", "setattr")
 _CTX_WRITERS = ("setattr", "__dict__", *sorted(torch_names.CTX_METHODS))

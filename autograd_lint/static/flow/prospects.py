@@ -1,0 +1,68 @@
+"""What following a helper may show, judged from a glance at its `ast` and those of the helpers that it calls.
+
+The evaluator is too slow to read every launcher. This errs on the side of too much, and proves nothing by itself.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autograd_lint.static.source.scopes import FunctionNode, Scope
+
+# These give the kernel that they are given.
+KERNEL_WRAPPERS = {"torch.library.wrap_triton", "torch._library.capture_triton", "torch._library.triton.wrap_triton"}
+# What a variable may hold: the name of a parameter, an Absent, or the `ast.Call` that made an uninitialised tensor.
+Aliases = frozenset[Hashable]
+
+
+class Absent(NamedTuple):
+    """None, for some values of the parameters that were tested."""
+
+    tested: Aliases = frozenset()
+    # The launcher that returned it, and which of that one's parameters were tested.
+    launcher: Scope | None = None
+    tested_there: Aliases = frozenset()
+
+
+class Option(NamedTuple):
+    launcher: Scope
+    name: str
+
+
+@dataclass
+class Prospects:
+    """The sets hold names of the helper's parameters."""
+
+    launches: bool = False
+    # In place, in any way; and by a kernel.
+    edited: set[Hashable] = field(default_factory=set)
+    overwritten: set[Hashable] = field(default_factory=set)
+    # A kernel reads one element of it, or none.
+    barely_read: set[Hashable] = field(default_factory=set)
+    # A kernel may leave part of it as it was.
+    unfilled: set[Hashable] = field(default_factory=set)
+    dereferenced: set[Hashable] = field(default_factory=set)
+    # If it is None or off, a launcher may return a None that is then used. And the same for each such launcher.
+    needed: set[Hashable] = field(default_factory=set)
+    needed_by: dict[Scope, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
+    # The helpers whose results it unpacks to another length than their longest.
+    miscounted: set[Scope] = field(default_factory=set)
+    # It may hold a fault whatever it is given: in any method, or in backward.
+    is_suspect: bool = False
+    is_suspect_in_backward: bool = False
+    # For each parameter, the kernels whose results it changes, and the options of other launchers that it becomes.
+    changes: dict[Hashable, set[str]] = field(default_factory=lambda: defaultdict(set))
+    becomes: dict[Hashable, set[Option]] = field(default_factory=lambda: defaultdict(set))
+    # Options that change a result, and that a call in it leaves at their default.
+    omitted: set[Option] = field(default_factory=set)
+    # What each item of its result may be. A result that is no tuple has the index None.
+    results: dict[int | None, Aliases] = field(default_factory=dict)
+
+
+def defaults_of(scope: Scope) -> dict[str, ast.expr]:
+    assert isinstance(scope.node, FunctionNode)
+    given = scope.node.args
+    keyword_only = {p.arg: default for p, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default}
+    return dict(zip(reversed(scope.parameters), reversed(given.defaults), strict=False)) | keyword_only
