@@ -14,6 +14,7 @@ from autograd_lint.static.source.definitions import (
     follow_member,
     is_function_class,
     library_definition,
+    tuple_sizes,
 )
 from autograd_lint.static.source.modules import lines_with
 from autograd_lint.static.source.scopes import Import, Scope, name_of
@@ -186,7 +187,7 @@ def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.
 def _may_give_tuple(resolver: Resolver, symbol: Symbol | None) -> bool:
     match follow_member(resolver, symbol):
         case Member(owner, "apply") if (found := resolver.member(owner, "forward")) and isinstance(found[1], Scope):
-            return all(isinstance(statement.value, ast.Tuple) for statement in found[1].returns)
+            return bool(tuple_sizes(found[1]) - {None})
     return False
 
 
