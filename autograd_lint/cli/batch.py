@@ -9,10 +9,11 @@ from autograd_lint import static
 from autograd_lint.cli.terminal import Progress
 from autograd_lint.cli.workers import Job, run_all
 from autograd_lint.linting.cache import Cache
-from autograd_lint.linting.checking import may_hold_autograd, unreadable
+from autograd_lint.linting.checking import unreadable
 from autograd_lint.linting.discovery import Target
 from autograd_lint.linting.repairs import MOST_ROUNDS, repair
 from autograd_lint.linting.reports import Report
+from autograd_lint.linting.screening import Screening
 from autograd_lint.static.source.modules import UnreadableError
 
 Mode = Literal["check", "fix", "diff"]
@@ -55,6 +56,7 @@ def _check(
 ) -> dict[Target, Report]:
     reports: dict[Target, Report] = {}
     jobs: dict[Target, Job] = {}
+    screening = Screening(project, cache, len(targets))
     for seen, target in enumerate(targets):
         progress.show(seen - len(jobs), len(targets))
         try:
@@ -62,7 +64,7 @@ def _check(
         except UnreadableError as error:
             reports[target] = unreadable(target.path, error, target.codes)
             continue
-        if not may_hold_autograd(target.path, data) and not project.imports_alias(target.path, data):
+        if not screening.passes(target.path, data):
             continue
         job = Job(target.path, data, target.codes)
         if cache and (report := cache.get(project, *job)):
@@ -71,6 +73,7 @@ def _check(
             reports[target] = job.run(project, cache)
         else:
             jobs[target] = job
+    screening.save()
     left = len(jobs)
     for target, report in zip(jobs, run_all(list(jobs.values()), project, cache), strict=True):
         progress.show(len(targets) - left, len(targets))

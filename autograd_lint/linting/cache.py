@@ -32,37 +32,41 @@ class Cache:
         self._folder = parent / FOLDER
 
     def get(self, project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> Report | None:
-        entry = self._entry(path)
-        try:
-            if not entry.is_file():
-                return None
-            checksum, _, stored = entry.read_bytes().partition(b"\n")
-            if checksum != _checksum(path, data, codes, stored):
-                return None
-            report = _restored(path, json.loads(stored))
-        except OSError:
+        stored = self.load(os.path.abspath(path), _key(path, data, codes))
+        if stored is None or not project.is_current(stored["lookups"]):
             return None
-        if not project.is_current(report.lookups):
-            return None
+        report = _restored(path, stored)
         if report.findings:
             report.document = open_document(path, data)
         return report
 
     def put(self, report: Report, data: bytes, codes: frozenset[str]) -> None:
-        if any(report.gaps[gap] for gap in _PASSING):
-            return
-        entry, stored = self._entry(report.path), json.dumps(_stored(report)).encode()
+        if not any(report.gaps[gap] for gap in _PASSING):
+            self.store(os.path.abspath(report.path), _key(report.path, data, codes), _stored(report))
+
+    def load(self, name: str, key: object) -> Any:
+        """What was stored under the name, if that was with the same key and the same code of ours; else None."""
+        entry = self._entry(name)
+        with suppress(OSError):
+            if entry.is_file():
+                checksum, _, content = entry.read_bytes().partition(b"\n")
+                if checksum == _checksum(name, key, content):
+                    return json.loads(content)
+        return None
+
+    def store(self, name: str, key: object, value: object) -> None:
+        entry, content = self._entry(name), json.dumps(value).encode()
         with suppress(OSError):
             self._folder.mkdir(exist_ok=True)
-            for name, content in _MARKS.items():
+            for mark, text in _MARKS.items():
                 with suppress(FileExistsError):
-                    _create(self._folder / name, content)
+                    _create(self._folder / mark, text)
             entry.unlink(missing_ok=True)
-            _create(entry, _checksum(report.path, data, codes, stored) + b"\n" + stored)
+            _create(entry, _checksum(name, key, content) + b"\n" + content)
 
-    def _entry(self, path: str) -> Path:
-        """One for each file, so that edits do not make the cache grow."""
-        return self._folder / hashlib.sha256(os.fsencode(os.path.abspath(path))).hexdigest()[:32]
+    def _entry(self, name: str) -> Path:
+        """One for each name, whatever the key, so that edits do not make the cache grow."""
+        return self._folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
 def _create(file: Path, content: bytes) -> None:
@@ -71,10 +75,13 @@ def _create(file: Path, content: bytes) -> None:
         stream.write(content)
 
 
-def _checksum(path: str, data: bytes, codes: frozenset[str], stored: bytes) -> bytes:
-    # Of the settings, only the codes bear on a file's report.
-    key = [_our_code(), path, os.path.abspath(path), sorted(codes), hashlib.sha256(data).hexdigest()]
-    return hashlib.sha256(json.dumps(key).encode() + stored).hexdigest().encode()
+def _key(path: str, data: bytes, codes: frozenset[str]) -> object:
+    """Of the settings, only the codes bear on a file's report."""
+    return [path, sorted(codes), hashlib.sha256(data).hexdigest()]
+
+
+def _checksum(name: str, key: object, content: bytes) -> bytes:
+    return hashlib.sha256(json.dumps([_our_code(), name, key]).encode() + content).hexdigest().encode()
 
 
 @cache

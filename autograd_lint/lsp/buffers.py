@@ -35,14 +35,16 @@ class Buffers(dict[str, Buffer]):
         """Check it, unless its text, its settings and every file that it depends on are as they were."""
         codes, error = _codes_for(buffer.path)
         same_settings = (codes, error) == (buffer.codes, buffer.settings_error)
-        if buffer.report and same_settings and project.is_current(buffer.report.lookups):
+        before = buffer.report
+        # Without look-ups it may have been passed over, which an alias in another file can change.
+        if before and same_settings and before.lookups and project.is_current(before.lookups):
             return False
         buffer.codes, buffer.settings_error = codes, error
         buffer.report = check(project, buffer.path, buffer.document, codes) if codes else Report(buffer.path)
         if error:
             complaint = unreadable(buffer.path, UnreadableError(error), codes).findings[0]
             buffer.report.findings.insert(0, replace(complaint, message=f"cannot use the settings in {error}"))
-        return True
+        return not before or (before.findings, before.lookups) != (buffer.report.findings, buffer.report.lookups)
 
     def may_repair(self, buffer: Buffer) -> bool:
         """Not if another open file calls this one's backward: a repair would change what it gets."""

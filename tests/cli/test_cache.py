@@ -11,11 +11,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from autograd_lint import static
-from autograd_lint.linting import cache
+from autograd_lint.linting import cache, screening
 
 FOLDER = Path(cache.FOLDER)
 WIDER = GOOD.replace("ctx, x", "ctx, x, y").replace("grad * result", "grad * result, None")
 USE = "from ops import Exp\n\nExp.apply(1, 2)\n"
+ALIAS_USE = "from ops import exp\n\nexp(1, 2)\n"
 
 
 def entries():
@@ -41,6 +42,19 @@ def test_only_what_an_edit_can_affect_is_checked_again(command, analysed):
     save("ops.py", WIDER)
     assert "AGL305" in first.out and "AGL305" not in command().out
     assert (analysed, len(entries())) == (["ops.py", "use.py"], 3)
+
+
+def test_a_file_that_was_passed_over_is_checked_once_it_imports_an_alias(codes, monkeypatch):
+    screened, usual = [], screening.may_hold_autograd
+    monkeypatch.setattr(screening, "may_hold_autograd", lambda path, data: screened.append(path) or usual(path, data))
+    monkeypatch.setattr(screening, "_FEWEST_FILES", 1)
+    save("use.py", ALIAS_USE)
+    assert codes() == codes() == []
+    save("ops.py", GOOD)
+    assert codes() == []
+    save("ops.py", GOOD + "exp = Exp.apply\n")
+    assert codes() == codes() == ["AGL305"]
+    assert screened == ["use.py", "ops.py", "ops.py"]
 
 
 def test_every_part_of_every_finding_comes_back(command, analysed):
@@ -119,6 +133,7 @@ def test_a_warm_run_needs_no_parser():
 
 HELPED = "from helpers import finish\n" + GOOD.replace("grad * result", "finish(grad * result)")
 MODULES = [None, GOOD, BAD, WIDER, HELPED, BROKEN, commented("# noqa"), "from impl import *", "from impl import Exp"]
+MODULES += [GOOD + "exp = Exp.apply\n", "from impl import exp"]
 CONTENTS = {
     **dict.fromkeys(["ops.py", "ops/__init__.py", "pkg/ops.py", "src/ops.py", "impl.py"], MODULES),
     "helpers.py": [None, "def finish(g):\n    return g\n", "def finish(g):\n    return g, g\n"],
@@ -131,9 +146,11 @@ edits = st.sampled_from(list(CONTENTS)).flatmap(lambda path: st.tuples(st.just(p
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
 @given(steps=st.lists(edits, min_size=3, max_size=6))
-def test_a_cached_run_is_as_an_uncached_one_after_any_edits(command, tmp_path, steps):
+def test_a_cached_run_is_as_an_uncached_one_after_any_edits(command, tmp_path, monkeypatch, steps):
+    monkeypatch.setattr(screening, "_FEWEST_FILES", 1)
     os.chdir(tempfile.mkdtemp(dir=tmp_path))
     save("ops.py", HELPED), save("impl.py", GOOD), save("pkg/use.py", USE), save("demo.ipynb", notebook(USE))
+    save("pkg/alias.py", ALIAS_USE)
     command()
     for path, content in steps:
         if content is None:

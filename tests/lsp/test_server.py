@@ -63,6 +63,13 @@ def test_it_follows_a_file_that_was_never_saved(editor, ops):
     assert editor.next_codes(use) == ["AGL305"]
 
 
+def test_it_follows_an_alias_as_it_is_typed(editor, ops):
+    use = save(ops, GOOD).with_name("use.py")
+    assert editor.type(use, "from ops import exp\n\nexp(1, 2)\n") == []
+    editor.type(ops, GOOD + "exp = Exp.apply\n")
+    assert editor.next_codes(use) == ["AGL305"]
+
+
 def test_it_follows_files_and_settings_on_disk(editor, ops):
     use = save(ops, WIDER).with_name("use.py")
     assert editor.type(use, USE) == []

@@ -3,10 +3,12 @@
 Every file of a project is asked this, so it goes by the text of import statements, and remembers the answers.
 """
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from autograd_lint.static.source.loader import NEVER_READ, Loader
 
@@ -30,6 +32,14 @@ class _Exports:
     is_package: bool
 
 
+class Grounds(NamedTuple):
+    """What was learnt of the file system: each folder's import roots, where names led, and the files that were read."""
+
+    roots: dict[str, list[str]]
+    files: list[tuple[str, str, str]]
+    digests: dict[str, str]
+
+
 class Aliases:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
@@ -37,6 +47,25 @@ class Aliases:
         self._roots: dict[str, list[str]] = {}
         self._exports: dict[str, _Exports] = {}
         self._answers: dict[tuple[str, bytes], bool] = {}
+        self._digests: dict[str, str] = {}
+
+    def grounds(self) -> Grounds:
+        """All that the answers so far rest on, beside the text of the file that each is about."""
+        files = [(folder, os.fsdecode(name), file) for (folder, name), file in self._files.items()]
+        return Grounds(self._roots, files, self._digests)
+
+    def still_hold(self, grounds: Grounds) -> bool:
+        """If they do, they are part of its own from now on."""
+        return (
+            all(self._roots_of(folder) == roots for folder, roots in grounds.roots.items())
+            and all(self._at(folder, os.fsencode(name)) == file for folder, name, file in grounds.files)
+            and all(self._digest(file) == digest for file, digest in grounds.digests.items())
+        )
+
+    def _digest(self, file: str, data: bytes | None = None) -> str:
+        if file not in self._digests:
+            self._digests[file] = hashlib.sha256(self._loader.peek(file) if data is None else data).hexdigest()
+        return self._digests[file]
 
     def are_imported_by(self, path: str, data: bytes) -> bool:
         folder = os.path.dirname(os.path.abspath(path))
@@ -99,6 +128,7 @@ class Aliases:
     def _exports_of(self, file: str) -> _Exports:
         if file not in self._exports:
             data = self._loader.peek(file)
+            self._digest(file, data)
             aliases = _ALIAS.findall(data) if _APPLY_NOT_CALLED.search(data) else []
             # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
             is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data

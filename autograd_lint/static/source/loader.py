@@ -72,7 +72,7 @@ class Loader:
         return os.path.isfile(path) or self._unsaved_text(path) is not None
 
     def peek(self, path: str) -> bytes:
-        """For the gate alone, which runs anew each time: no finding may rest on it."""
+        """For `Aliases` alone, which keeps its own record: no finding may rest on it."""
         if (text := self._unsaved_text(path)) is not None:
             return text.encode(errors="replace")
         try:
