@@ -94,7 +94,7 @@ def test_a_failed_write_loses_nothing(command, monkeypatch, failure, status, cau
 
     path = save("ops.py")
     monkeypatch.setattr(os, "fsync", fail)
-    outcome = command("--fix", "--exit-zero")
+    outcome = command("--fix", "--exit-zero", "--no-cache")
     assert (outcome.status, path.read_text(), os.listdir()) == (status, BAD, ["ops.py"])
     assert outcome.err.removeprefix("autograd-lint: error: ops.py was not fixed: ") == cause
 
@@ -151,7 +151,7 @@ def test_fixes_of_all_fixtures_parse_and_converge(command):
 def test_a_signal_leaves_no_temporary_file(number):
     path = save("ops.py")
     interrupt = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number:d})"
-    script = f"{interrupt}; from autograd_lint import cli; cli.main(['--fix'])"
+    script = f"{interrupt}; from autograd_lint import cli; cli.main(['--fix', '--no-cache'])"
     assert python("-c", script).returncode == -number
     assert (os.listdir(), path.read_text()) == (["ops.py"], GOOD)
 

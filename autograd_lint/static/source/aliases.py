@@ -99,7 +99,7 @@ class Aliases:
         if (folder, name) not in self._files:
             place = os.sep.join([folder, *os.fsdecode(name).split(".")]) if name else folder
             files = (file for file in (f"{place}.py", f"{place}{os.sep}__init__.py") if self._loader.is_file(file))
-            self._files[folder, name] = next(files, place if os.path.isdir(place) else "")
+            self._files[folder, name] = next(files, place if self._loader.is_folder(place) else "")
         return self._files[folder, name]
 
     def _gives(self, file: str, names: bytes) -> bool:

@@ -6,8 +6,10 @@ lets the cache and the language server tell when a result is stale.
 
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -28,6 +30,7 @@ class Loader:
         self._modules: dict[Path, Module | None] = {}
         self._scopes: dict[Module, Scope | None] = {}
         self._located: dict[tuple[Path, str, int], Path | None] = {}
+        self._modes: dict[str, int] = {}
         self._listings: dict[Path, list[str]] = {}
         self._roots: dict[Path, list[Path]] = {}
 
@@ -38,6 +41,8 @@ class Loader:
 
     def answer(self, lookup: str) -> str:
         """What a recorded look-up gives now."""
+        if lookup in self._lookups:
+            return self._lookups[lookup]
         path, *imported = lookup.split("\0")
         if imported == ["*"]:
             self.neighbours(Path(path))
@@ -68,8 +73,21 @@ class Loader:
     def _unsaved_text(self, path: Path | str) -> str | None:
         return self._unsaved.get(os.path.realpath(path)) if self._unsaved else None
 
-    def is_file(self, path: Path | str) -> bool:
-        return os.path.isfile(path) or self._unsaved_text(path) is not None
+    def is_file(self, path: str) -> bool:
+        return stat.S_ISREG(self._mode(path)) or self._unsaved_text(path) is not None
+
+    def is_folder(self, path: str) -> bool:
+        return stat.S_ISDIR(self._mode(path))
+
+    def _mode(self, path: str) -> int:
+        """0 if nothing is there. An import is tried in many folders, and most lack even its first name."""
+        if path not in self._modes:
+            self._modes[path] = 0
+            parent = path.rpartition(os.sep)[0]
+            if os.sep not in parent.lstrip(os.sep) or self._mode(parent):
+                with suppress(OSError, ValueError):
+                    self._modes[path] = os.stat(path).st_mode
+        return self._modes[path]
 
     def peek(self, path: str) -> bytes:
         """For `Aliases` alone, which keeps its own record: no finding may rest on it."""
@@ -90,7 +108,7 @@ class Loader:
                 names = []
             self._listings[folder] = names if len(names) <= _MOST_NEIGHBOURS else []
         self._lookups[f"{folder}\0*"] = " ".join(self._listings[folder])
-        return [folder / name for name in self._listings[folder] if self.is_file(folder / name)]
+        return [folder / name for name in self._listings[folder] if self.is_file(os.path.join(folder, name))]
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""
@@ -114,9 +132,9 @@ class Loader:
         key = (folder, dotted, level)
         if key not in self._located:
             roots = [folder, *folder.parents][level - 1 : level] if level else self.import_roots(folder)
-            places = [os.path.join(root, *dotted.split(".")).rstrip(os.sep) for root in roots]
-            files = (file for place in places for file in (os.path.join(place, "__init__.py"), f"{place}.py"))
-            found = next(filter(self.is_file, files), None) or next(filter(os.path.isdir, places), None)
+            places = [os.path.join(root, dotted.replace(".", os.sep)).rstrip(os.sep) for root in roots]
+            files = (file for place in places for file in (f"{place}{os.sep}__init__.py", f"{place}.py"))
+            found = next(filter(self.is_file, files), None) or next(filter(self.is_folder, places), None)
             if found and not level and self._is_ambiguous(folder, dotted, found, places):
                 found = None
             self._located[key] = Path(found) if found else None
@@ -128,13 +146,15 @@ class Loader:
         if dotted.partition(".")[0] in folder.parts:
             return False
         places = [os.path.join(folder, *dotted.split(".")), *places]
-        files = (file for place in places for file in (os.path.join(place, "__init__.py"), f"{place}.py"))
-        return any(os.path.dirname(file) != os.path.dirname(found) and os.path.isfile(file) for file in files)
+        files = (file for place in places for file in (f"{place}{os.sep}__init__.py", f"{place}.py"))
+        return any(os.path.dirname(file) != os.path.dirname(found) and self.is_file(file) for file in files)
 
     def import_roots(self, folder: Path) -> list[Path]:
         """Folders that may be on sys.path: those around the file that are no package, and their `src`."""
         if folder not in self._roots:
             outer = [] if folder == folder.parent else self.import_roots(folder.parent)
-            own = [] if self.is_file(folder / "__init__.py") else list(filter(Path.is_dir, (folder, folder / "src")))
+            own = []
+            if not self.is_file(os.path.join(folder, "__init__.py")):
+                own = [root for root in (folder, folder / "src") if self.is_folder(str(root))]
             self._roots[folder] = own + outer
         return self._roots[folder]
