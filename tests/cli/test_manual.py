@@ -66,7 +66,7 @@ def test_the_editor_task_reads_concise_output(command):
 
 def test_the_readme_shows_what_the_example_gives(command, flake8, monkeypatch):
     monkeypatch.chdir(ROOT)
-    (shown,) = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    shown, *_ = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     assert shown in command("examples").out
     assert shown.splitlines()[0] in flake8("--select", "AGL", "examples").out
 
