@@ -24,6 +24,8 @@ from autograd_lint.trials.results import Result, Seeds, Slot
 from autograd_lint.trials.strides import Strides, dense, laid_out
 from autograd_lint.trials.values import disguised, on_host, plain, widened
 
+# In a budget, a replay counts once more for each this many operators that it runs.
+OPERATORS_IN_A_REPLAY = 200
 # Entered around the user's code, and told whether that is "forward" or "backward".
 Surrounding = Callable[[str], AbstractContextManager[object]]
 
@@ -66,7 +68,10 @@ class Replayer:
     def __init__(self, case: Case, enclosure: Enclosure, limit: int | None = None) -> None:
         self.case, self.enclosure, self.inputs = case, enclosure, case.inputs
         self.count = 0
-        self.on_replay: Callable[[], None] = lambda: None
+        # How many operators of torch's a forward and backward run, once that is known.
+        self.operators = 0
+        # Told what each replay counts for.
+        self.on_replay: Callable[[int], None] = lambda cost: None
         # The inputs whose gradient is looked at.
         self.trainable = [index for index, given in enumerate(self.inputs) if given.trains and given.is_direct]
         # Inputs that the function reaches by closure too. Their own data is swapped for the length of a replay.
@@ -88,8 +93,9 @@ class Replayer:
         """`thorough`: find out all that it changes, which is slow. Not `fenced`: under no dispatch mode at all."""
         if self._limit is not None and self.count >= self._limit:
             raise Unchecked(f"it takes more than {self._limit} replays")
+        cost = 1 + self.operators // OPERATORS_IN_A_REPLAY
         self.count += 1
-        self.on_replay()
+        self.on_replay(cost)
         fenced &= self.allows_modes
         around = [*self.standing, *surroundings] if fenced else []
         fenced &= bool(thorough or self.enclosure.venue is Venue.PROGRAM)
@@ -127,6 +133,10 @@ class Replay:
         self.dtypes = fence.dtypes if fence else set()
         # Of the last backward, likewise: whether it drew random numbers, and ran operators with gradients on.
         self.backward_drew = self.backward_recorded = False
+
+    @property
+    def operators(self) -> int:
+        return self._fence.operators if self._fence else 0
 
     def result(self, variation: Variation, seeds: Seeds | None) -> Result:
         forward = self.forward(variation)

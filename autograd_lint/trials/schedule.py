@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from autograd_lint.torch_compat.modes import suspended
@@ -11,7 +10,7 @@ from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.isolation.child import ChildLost, NoChild, from_child
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
-from autograd_lint.trials.outcomes import PASSED, PLAIN_REPLAY, Outcome, attempt, run_trials
+from autograd_lint.trials.outcomes import MOVED_ON, PASSED, PLAIN_REPLAY, Outcome, attempt, run_trials
 from autograd_lint.trials.replay import Replayer
 
 # The clock is a last resort. A child may use no CPU for this many seconds, and spend this many on one replay,
@@ -41,8 +40,8 @@ class _Report(NamedTuple):
     outcome: Outcome | None
 
 
-# None stands for one replay.
-_Send = Callable[[_Report | None], None]
+# A number is the cost of one replay.
+_Send = Callable[[_Report | int], None]
 
 
 @dataclass
@@ -85,9 +84,9 @@ class Schedule:
             else:
                 return
 
-    def _hear(self, report: _Report | None) -> None:
-        if report is None:
-            self.spent += 1
+    def _hear(self, report: _Report | int) -> None:
+        if isinstance(report, int):
+            self.spent += report
         elif not report.trial:
             self.jobs[report.job].is_done = True
         elif report.outcome is None:
@@ -98,7 +97,7 @@ class Schedule:
                 self.found.add(report.outcome.fault.code)
 
     def _work_in_child(self, send: _Send) -> None:
-        def hear_and_send(report: _Report | None) -> None:
+        def hear_and_send(report: _Report | int) -> None:
             self._hear(report)
             send(report)
 
@@ -127,8 +126,14 @@ class Schedule:
         def run() -> None:
             tell(PLAIN_REPLAY, None)
             replayer = Replayer(job.load(), enclosure, self.job_limit)
-            replayer.on_replay = partial(send, None)
-            run_trials(replayer, [trial for trial in job.trials if trial.name not in job.outcomes], self.found, tell)
+            replayer.on_replay = send
+            trials = [trial for trial in job.trials if trial.name not in job.outcomes]
+            # One call whose state has moved on is tried for a cause of that, and the budget is kept for the others.
+            if any(
+                other.outcomes.get(PLAIN_REPLAY, PASSED).text == MOVED_ON for other in self.jobs if other is not job
+            ):
+                trials = [trial._replace(stands_alone=False) for trial in trials]
+            run_trials(replayer, trials, self.found, tell)
 
         if (outcome := attempt(run)) is not PASSED:
             tell(PLAIN_REPLAY, outcome)

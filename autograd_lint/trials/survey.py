@@ -78,6 +78,7 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
             except BackwardRaised as raised:
                 failure = raised
             writes = not all(is_ordinary(buffer) and same_values(buffer, before) for buffer, before in buffers)
+        replayer.operators = replay.operators
         draws = not forward.random.equals(replayer.case.conditions.random)
         return Survey(
             forward.names,

@@ -117,6 +117,7 @@ def test_wrong(case, reason):
         ((torch.sin, lambda g, x: (4 * g).round() / 4 * x.cos(), WIDE), "rounds the incoming gradient"),
         ((torch.sin, lambda g, x: g * x.cos() * 2 * torch.rand_like(g), X), "draws random numbers of its own"),
         ((lambda x: x.view_as(x), lambda g, x: -g, X), "returns `x` unchanged"),
+        ((lambda x: x * Y.detach(), lambda g, x: -g * x, trained((X > 0).float())), "holds only 0 and 1"),
         ((torch.sin, lambda g, x: None, X), "no gradient at all"),
         ((torch.square, lambda g, x: 3 * g * x, trained(torch.zeros(3))), "all zeros"),
         ((torch.sin, lambda g, x: g, trained(torch.zeros(3))), "all zeros"),

@@ -111,6 +111,22 @@ def test_a_real_write_counts_although_the_call_cannot_be_replayed():
     assert found.code == "AGL405"
 
 
+def test_a_backward_that_is_meant_for_losses_with_a_symmetry_is_not_called_wrong():
+    def root_backward(g, x):
+        # Right only if the loss sees the root through root @ root.T.
+        gradient = g @ torch.linalg.cholesky(x).inverse() / 2
+        return (gradient + gradient.T) / 2
+
+    op, matrix = function(torch.linalg.cholesky, root_backward), randn(5, 5)
+    x = trained(matrix @ matrix.T + torch.eye(5))
+
+    def verdict_under(loss):
+        return watched(lambda: loss(op.apply(x)).backward()).verdicts()[0]
+
+    assert "right for the real loss" in verdict_under(lambda root: (root @ root.T).sin().sum())
+    assert verdict_under(lambda root: root.sin().sum()).startswith("Op: wrong")
+
+
 def test_state_that_has_moved_on_is_not_checked():
     gain = [2.0]
     op = function(lambda x: x * gain[0], lambda g, x: g * gain[0])

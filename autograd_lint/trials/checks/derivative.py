@@ -11,9 +11,9 @@ from autograd_lint.trials.checks.recompute import REDRAWN_ADVICE
 from autograd_lint.trials.differences import excuses
 from autograd_lint.trials.differences.causes import explain
 from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, compare, compare_nearby
-from autograd_lint.trials.differences.properties import within_properties
+from autograd_lint.trials.differences.properties import settle_within_properties
 from autograd_lint.trials.differences.slopes import Differences, too_coarse
-from autograd_lint.trials.differences.vector_map import VectorMap
+from autograd_lint.trials.differences.vector_map import VectorMap, vector
 from autograd_lint.trials.errors import Impossible, Inapplicable, Raised, Unchecked, Uninformative
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
@@ -56,7 +56,9 @@ def _judge(bench: Bench, precise: Widened | None) -> Fault | None:
     mapping = differences.mapping
     inputs = [index for index in mapping.trainable if mapping.inputs[index].form.size]
     parts = _parts_with_gradient(bench, differences)
-    comparisons = [compare(differences, index, part) for index in inputs for part in parts]
+    comparisons = [
+        compare(differences, index, part, settles=settle_within_properties) for index in inputs for part in parts
+    ]
     wrong = [one for one in comparisons if one.wrong]
     if wrong and bench.survey.backward_draws:
         return _with_random_backward(bench, precise, wrong[0])
@@ -64,7 +66,12 @@ def _judge(bench: Bench, precise: Widened | None) -> Fault | None:
     if surrogate:
         # It changes what the other gradients should be, but not that there should be one.
         wrong = [one for one in wrong if one.is_none and not one.is_flat and not excuses.jumps(one)]
-    doubts = []
+    doubts: list[str | None] = []
+    if suited := next((one for one in wrong if _suits_real_loss(bench, one)), None):
+        doubts.append(
+            f"the gradient for `{suited.name}` is right for the real loss, and may rely on a symmetry of that"
+        )
+        wrong = [one for one in wrong if not one.claimed.any()]
     for one in wrong:
         found = _examine(bench, one)
         if isinstance(found, Fault):
@@ -86,12 +93,9 @@ def _surrogate(bench: Bench, wrong: list[Comparison], comparisons: list[Comparis
 
 
 def _examine(bench: Bench, one: Comparison) -> Fault | str | None:
-    """A fault; or why the difference may be none; or None, if it is right wherever it can be meant to be."""
+    """A fault, or why the difference may be none."""
     if not one.claimed.any() and (bench.changes_state or bench.survey.backward_writes):
         return f"backward returns no gradient for `{one.name}`, but stores something that may be it"
-    if within := within_properties(one):
-        agreement, text = within
-        return None if agreement is Agreement.AGREES else f"{text}, and steps that keep it so do not settle"
     doubt = excuses.circumstantial(one)
     is_slight = excuses.share_of_error(one) <= excuses.SIGNIFICANT
     if doubt and not is_slight:
@@ -113,6 +117,27 @@ def _examine(bench: Bench, one: Comparison) -> Fault | str | None:
         involves_saving=cause.kind == "swapped",
         is_missing_gradient=cause.kind == "missing",
     )
+
+
+def _suits_real_loss(bench: Bench, one: Comparison) -> bool:
+    """A factorisation is not unique, and its backward is meant for losses that do not care which they get.
+
+    It is no accident if backward is right for an incoming gradient that has all different values, and wrong for ours.
+    """
+    real = bench.case.witness.incoming if bench.case.witness else None
+    mapping = one.differences.mapping
+    output = mapping.outputs[one.part]
+    if not real or output.number not in real or len(mapping.parts) != len(mapping.outputs):
+        return False
+    incoming = torch.zeros_like(mapping.base)
+    for other in mapping.outputs:
+        if other.number in real:
+            incoming[other.span] = vector(real[other.number])
+    if len(incoming[output.span].unique()) < max(8, int(incoming[output.span].count_nonzero()) // 4):
+        return False
+    differences = Differences(mapping, one.differences.precision, incoming / incoming.abs().max())
+    again = compare(differences, one.index, one.part, settles=settle_within_properties)
+    return not again.wrong and not again.is_flat
 
 
 def _with_random_backward(bench: Bench, precise: Widened | None, wrong: Comparison) -> Fault:
@@ -166,7 +191,9 @@ def _too_little_evidence(comparisons: list[Comparison]) -> str | None:
             return f"`{one.name}` has too few values to step between, and on an accelerator no step leaves their range"
         if _is_doubtful(one, comparisons) and not all(other.is_flat for other in comparisons) and _cancels(one):
             continue
-        if one.outcome is Agreement.UNKNOWN and (within_properties(one) or [None])[0] is not Agreement.AGREES:
+        if one.outcome is Agreement.UNKNOWN and one.within:
+            return f"`{one.name}` {one.within}, and finite differences that keep it so do not settle"
+        if one.outcome is Agreement.UNKNOWN:
             return f"finite differences for `{one.name}` do not settle, as at a kink or a jump, or under heavy rounding"
         same_input = [other for other in comparisons if other.index == one.index]
         if all(other.is_flat for other in same_input) and not all(other.is_none for other in same_input):
@@ -174,7 +201,7 @@ def _too_little_evidence(comparisons: list[Comparison]) -> str | None:
     # Zeros and ones, as in a fresh bias or gain, make many a wrong formula right.
     if uniform := [given.name for given, at in zip(mapping.inputs, mapping.point, strict=True) if _is_uniform(at)]:
         for one in right:
-            if (nearby := compare_nearby(one)) and nearby.wrong:
+            if not one.within and (nearby := compare_nearby(one)) and nearby.wrong:
                 return f"the elements of `{uniform[0]}` are all equal, and the gradient differs nearby"
     return None
 

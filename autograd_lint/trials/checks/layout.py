@@ -17,7 +17,7 @@ from autograd_lint.trials.errors import BackwardRaised, Inapplicable, Raised, Un
 from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.isolation.enclosure import Venue
 from autograd_lint.trials.nearby import is_uniform, spread_out
-from autograd_lint.trials.replay import Surrounding, Variation
+from autograd_lint.trials.replay import OPERATORS_IN_A_REPLAY, Surrounding, Variation
 from autograd_lint.trials.results import Seeds, Slot
 from autograd_lint.trials.strides import (
     DENSE,
@@ -83,7 +83,10 @@ def _with_input_strides(
 
 
 def _differing(bench: Bench, base: Variation, varied: Variation, seeds: Seeds) -> Slot | None:
-    around: list[Surrounding] = [Roomy(ROOM).during]
+    replayer = bench.replayer
+    # It is slow for a long chain of torch's own operators, and a child can do without.
+    is_spared = replayer.enclosure.venue is Venue.CHILD and replayer.operators > OPERATORS_IN_A_REPLAY
+    around: list[Surrounding] = [] if is_spared else [Roomy(ROOM).during]
     if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
         same = SameDraws()
         expected = bench.result(base, same.during, seeds=seeds)

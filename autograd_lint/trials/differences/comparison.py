@@ -5,6 +5,7 @@ step sizes agree with each other and not with backward. Bisection of a direction
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -51,6 +52,8 @@ class Comparison:
     # The places where backward is wrong, the worst first.
     wrong: list[int] = field(default_factory=list)
     outcome: Agreement = Agreement.UNKNOWN
+    # The property of the input that the outcome is limited to, such as "is symmetric".
+    within: str = ""
 
     def __post_init__(self) -> None:
         # torch's absolute tolerance alone would pass any gradient that is small throughout.
@@ -112,7 +115,14 @@ class Comparison:
         return math.inf if math.isnan(error) else error
 
 
-def compare(differences: Differences, index: int, part: int, every_element: bool = False) -> Comparison:
+def compare(
+    differences: Differences,
+    index: int,
+    part: int,
+    every_element: bool = False,
+    settles: Callable[[Comparison, float], bool] | None = None,
+) -> Comparison:
+    """`settles` may decide it, given the best step, before the costly search for a wrong element."""
     gradient = differences.claimed(index, part)
     claimed = torch.zeros_like(differences.units[index]) if gradient is None else gradient
     comparison = Comparison(differences, index, part, claimed.where(differences.units[index] > 0, 0), gradient is None)
@@ -124,6 +134,8 @@ def compare(differences: Differences, index: int, part: int, every_element: bool
         step = _best_step(comparison)
         if _screen(comparison, step):
             comparison.outcome = Agreement.AGREES
+            return comparison
+        if settles and settles(comparison, step):
             return comparison
         outcomes = _search(comparison, step)
         places = _sample(comparison, movable)

@@ -153,6 +153,8 @@ def circumstantial(one: Comparison) -> str | None:
     large = [place for place in one.wrong if one.error_at(place) > SIGNIFICANT * scale]
     if not large:
         return f"the gradient for `{one.name}` is off by only {share_of_error(one):.2%}, which may be an approximation"
+    if len(at) >= 8 and at.unique().tolist() == [0, 1]:
+        return f"`{one.name}` holds only 0 and 1, and its gradient may be meant as a surrogate for such events"
     if at.any() and not at[large].any():
         return f"the gradient for `{one.name}` differs only where that is zero, which may be padding or a convention"
     return None

@@ -12,12 +12,13 @@ from autograd_lint.trials.values import signed_noise
 Projection = Callable[[Tensor], Tensor]
 
 
-def within_properties(one: Comparison) -> tuple[Agreement, str] | None:
-    """The first property that a Function may be relying on, with how well backward agrees for such steps."""
+def settle_within_properties(one: Comparison, step: float) -> bool:
+    """Whether the input has a property that a Function may be relying on, and no step that keeps it shows a fault."""
     for text, project in _properties(one):
-        if (agreement := _agreement(one, project)) is not Agreement.DIFFERS:
-            return agreement, f"`{one.name}` {text}"
-    return None
+        if (agreement := _agreement(one, project, step)) is not Agreement.DIFFERS:
+            one.outcome, one.within = agreement, text
+            return True
+    return False
 
 
 def _properties(one: Comparison) -> Iterator[tuple[str, Projection]]:
@@ -48,12 +49,11 @@ def _properties(one: Comparison) -> Iterator[tuple[str, Projection]]:
         yield "has rows of log-probabilities", lambda step: step - (step * x.exp()).sum(-1, keepdim=True)
 
 
-def _agreement(one: Comparison, project: Projection) -> Agreement:
+def _agreement(one: Comparison, project: Projection, step: float) -> Agreement:
     differences = one.differences
     form, units = differences.mapping.inputs[one.index].form, differences.units[one.index]
-    step = one.elements[one.wrong[0]].step if one.wrong else differences.steps[0]
     agreement = Agreement.AGREES
-    for seed in range(3):
+    for seed in range(2):
         kept = project(form.view(signed_noise(len(units), seed + 100) * units.clamp(max=units.median())))
         direction = (torch.view_as_real(kept.resolve_conj()) if kept.is_complex() else kept).reshape(-1)
         slope = differences.slopes(one.index, direction, step)[one.part]

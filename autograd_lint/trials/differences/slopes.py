@@ -41,7 +41,7 @@ _OUT_OF_DOMAIN = Slope(0.0, math.inf, 0.0, 0.0, 0.0, 0.0)
 class Differences:
     """Both sides of the comparison at one point, each worked out once."""
 
-    def __init__(self, mapping: VectorMap, at_best: float = _DOUBLE) -> None:
+    def __init__(self, mapping: VectorMap, at_best: float = _DOUBLE, incoming: Tensor | None = None) -> None:
         """`at_best` is the machine epsilon, where the caller knows that the function computes more coarsely."""
         self.mapping = mapping
         self._usable = mapping.base.abs() < HUGE
@@ -49,7 +49,7 @@ class Differences:
             raise Uninformative("no output is finite")
         self.all_finite = bool(mapping.base.isfinite().all())
         self._base = mapping.base.where(self._usable, 0)
-        self.incoming = signed_noise(len(mapping.base), seed=0) * self._usable
+        self.incoming = (signed_noise(len(mapping.base), seed=0) if incoming is None else incoming) * self._usable
         self.precision = max(at_best, self._find_precision(at_best))
         self.steps = _STEPS[self.precision]
         self._claims: dict[int, list[Tensor | None]] = {}
