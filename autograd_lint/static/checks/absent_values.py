@@ -9,6 +9,7 @@ from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
 from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model
+from autograd_lint.static.model.caller import may_be_no_tensor
 
 
 @of_model("AGL109")
@@ -92,6 +93,9 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
 
 
 def _is_required(model: Model, parameter: Parameter) -> bool:
+    """A test for None further down may be a leftover, where the file has calls and none shows a None."""
+    if not parameter.optional and model.calls.rows and parameter.index is not None:
+        return not any(map(may_be_no_tensor, model.calls.passed(parameter.index)))
     return parameter.annotated and (model.for_call or not parameter.optional)
 
 
