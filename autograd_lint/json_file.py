@@ -38,6 +38,13 @@ class JsonFile:
         finally:
             temporary.unlink(missing_ok=True)
 
+    def add(self, entry: Mapping[str, object], identifying: Sequence[str]) -> None:
+        """Append an entry, unless one agrees with it in these keys. Other processes may be adding theirs."""
+        self.check()
+        present = json.loads(self.path.read_bytes().strip() or "[]") if self.path.exists() else []
+        if not any(all(other[key] == entry[key] for key in identifying) for other in present):
+            self.write([*present, entry])
+
     def check(self) -> None:
         """Raise OSError if the file is there, and is not ours to replace."""
         if self.is_stream or not self.path.exists():

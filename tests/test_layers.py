@@ -22,7 +22,7 @@ LAYERS = {
         "torch_compat",
         "settings noqa",
         "rules",
-        "json_file",
+        "json_file deferred",
         "findings text errors",
     ],
     "autograd_lint.runtime": ["checks", "capture"],

@@ -1,11 +1,14 @@
 """Running a script, a folder or a module in this process, exactly as `python` does."""
 
+import atexit
 import builtins
 import os
 import pkgutil
 import runpy
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.machinery import BuiltinImporter, SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
@@ -21,6 +24,9 @@ def execute(script: str | None, module: str | None, arguments: list[str]) -> Non
     sys.argv = [named[0], *arguments]
     # It stays for good: exit handlers and threads pickle its classes after its body has ended.
     program = sys.modules["__main__"] = ModuleType("__main__")
+    if "__mp_main__" in sys.modules:
+        # multiprocessing's name for it, by which a spawned child's results are unpickled.
+        sys.modules["__mp_main__"] = program
     vars(program).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
         program.__annotations__ = {}
@@ -67,3 +73,18 @@ def show_as_python_would(error: BaseException, afterwards: Callable[[], None]) -
             afterwards()
 
     sys.excepthook = hook
+
+
+def status_of(stop: SystemExit) -> int:
+    if stop.code is None or isinstance(stop.code, int):
+        return stop.code or 0
+    print(stop.code, file=sys.stderr)
+    return 1
+
+
+def shut_down() -> None:
+    """What the interpreter does first when it exits: wait for the threads, and run the exit handlers."""
+    # As there, Ctrl-C ends only the waiting.
+    with suppress(KeyboardInterrupt):
+        vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()

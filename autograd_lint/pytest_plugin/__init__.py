@@ -2,23 +2,46 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentTypeError
+
 import pytest
+
+_SWITCHES = {
+    "--autograd-lint": "watch every custom autograd Function, and list the findings with their tests",
+    "--autograd-lint-fail": "the same, and a test that draws a warning fails",
+    "--autograd-lint-verify": "the same, and put each Function through the trials after the last test",
+    "--autograd-lint-libraries": "the same, and also warn of silent hazards in installed libraries",
+    "--autograd-lint-eager": "the same, and run compiled code eagerly, so that its Functions are seen",
+    "--autograd-lint-coverage": "the same, and list each Function of the project with what ran of it",
+}
+_FAIL_UNDER, _VERDICTS = "--autograd-lint-fail-under", "--autograd-lint-verdicts"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("autograd-lint", "diagnosing custom autograd code")
-    options = {
-        "--autograd-lint": "watch every custom autograd Function, and list the findings with their tests",
-        "--autograd-lint-fail": "the same, and a test that draws a warning fails",
-        "--autograd-lint-verify": "the same, and check each Function once against finite differences",
-        "--autograd-lint-libraries": "the same, and also warn of silent hazards in installed libraries",
-    }
-    for flag, text in options.items():
+    for flag, text in _SWITCHES.items():
         group.addoption(flag, action="store_true", help=text)
+    group.addoption(
+        _FAIL_UNDER,
+        metavar="PERCENT",
+        type=_percent,
+        help="list coverage, and fail unless this share of Functions ran backward or, when verifying, passed",
+    )
+    group.addoption(_VERDICTS, metavar="FILE", help="write each Function, what ran, and its verdict as JSON")
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (number := float(text.removesuffix("%"))) <= 100:
+            return number
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"it takes a percentage from 0 to 100, not {text!r}")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if any(config.getoption(f"autograd_lint{suffix}") for suffix in ("", "_fail", "_verify", "_libraries")):
+    has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, _VERDICTS))
+    if has_value or any(map(config.getoption, _SWITCHES)):
         from autograd_lint.pytest_plugin.session import PytestSession
 
         config.pluginmanager.register(PytestSession(config), "autograd-lint-session")

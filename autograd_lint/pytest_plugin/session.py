@@ -1,4 +1,4 @@
-"""The debug mode across a pytest session: which findings each test drew, and the summary.
+"""The debug mode across a pytest session: which findings each test drew, the gates, and the summary.
 
 Only reports are edited, never what a test raises, so that fixtures, xfail and other plugins act as they do without us.
 """
@@ -6,65 +6,65 @@ Only reports are edited, never what a test raises, so that fixtures, xfail and o
 from __future__ import annotations
 
 from collections.abc import Generator
-from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from autograd_lint.evidence.diagnosis import render
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.deferred import when_torch_loads
+from autograd_lint.runtime.jobs.job import Job, Plan
+from autograd_lint.runtime.jobs.verdict_file import entry_for, verdict_file
 from autograd_lint.runtime.selection import Selection
-from autograd_lint.runtime.session import explain, watching
-from autograd_lint.runtime.watch import Watch, summary
+from autograd_lint.runtime.session import explain
+from autograd_lint.runtime.tally import Tally, merged
+from autograd_lint.runtime.watch import place_of
 from autograd_lint.settings import SettingsError
+from autograd_lint.text import inert
+
+if TYPE_CHECKING:
+    from autograd_lint.pytest_plugin.coverage import Coverage
 
 __tracebackhide__ = True
 
+_PREFIX = "--autograd-lint-"
 _OUTSIDE = "outside any test"
+_REPLAYED = "a call that was replayed after the last one"
 _TESTS_SHOWN = 5
 
 
 class PytestSession:
     def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._is_worker = hasattr(config, "workerinput")
+        self._verdicts = None
         try:
             selection = Selection(str(config.rootpath))
-        except SettingsError as error:
+            if self._option("verdicts") is not None and not self._is_worker:
+                self._verdicts = verdict_file(config.invocation_params.dir / self._option("verdicts"))
+        except (SettingsError, OSError) as error:
             raise pytest.UsageError(f"autograd-lint: {error}") from error
-        self._fails = config.getoption("autograd_lint_fail")
-        self._watch = Watch(
-            verify=config.getoption("autograd_lint_verify"),
-            libraries=config.getoption("autograd_lint_libraries"),
-            voice="silent",
-        )
-        self._watch.on_sighting = self._sighted
+        self._job = Job(Plan(selection, "silent", *map(self._option, ("verify", "libraries", "eager"))))
+        self._job.watch.on_sighting = self._sighted
         self._test = _OUTSIDE
-        # The texts of the hazards since the last report, by place.
-        self._fresh: dict[str, str] = {}
-        # Whether a hazard was drawn anywhere but in a test that was expected to fail, and did.
-        self._warned = False
-        # By place: a finding's severity and text, and the tests that drew it.
-        self._findings: dict[str, tuple[str, str, list[str]]] = {}
-        # What the workers of pytest-xdist have sent.
-        self._shares: list[dict[str, Any]] = []
-        self._stack = ExitStack()
-        config.add_cleanup(self._stack.close)
-        watched = watching(self._watch, selection)
-        self._stack.enter_context(when_torch_loads(lambda: self._stack.enter_context(watched)))
+        # The places of the hazards since the last report.
+        self._fresh: dict[str, None] = {}
+        # The tests that were expected to fail, and did.
+        self._xfailed: set[str] = set()
+        # What the workers of pytest-xdist have sent, and at last the whole.
+        self._tally = Tally()
+        self._closing_lines: list[str] = []
+        self._failures: list[str] = []
+        config.add_cleanup(self._job.close)
+        self._job.begin()
+
+    def _option(self, name: str) -> Any:
+        return self._config.getoption(_PREFIX + name)
 
     def _sighted(self, finding: Finding, raised: bool) -> None:
-        place = f"{finding.code} {finding.path}:{finding.line}"
-        if place not in self._findings:
-            self._findings[place] = (finding.severity, render(finding), [])
-        _, text, tests = self._findings[place]
+        tests = self._job.watch.listed[place_of(finding)].tests
         if self._test not in tests[-1:]:
             tests.append(self._test)
-        if raised:
-            return
-        if self._test == _OUTSIDE:
-            self._warned = True
-        else:
-            self._fresh[place] = text
+        if not raised and self._test != _OUTSIDE:
+            self._fresh[place_of(finding)] = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -78,12 +78,14 @@ class PytestSession:
         report = (yield).get_result()
         _explain_in(report, call)
         fresh, self._fresh = self._fresh, {}
-        if not fresh or (report.skipped and hasattr(report, "wasxfail")):
-            return
-        self._warned = True
-        if self._fails and report.passed:
-            report.outcome, report.longrepr = "failed", "\n".join(fresh.values())
+        if fresh and report.passed and self._option("fail"):
+            report.outcome = "failed"
+            report.longrepr = "\n".join(self._job.watch.listed[place].text for place in fresh)
             vars(report).pop("wasxfail", None)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.skipped and hasattr(report, "wasxfail"):
+            self._xfailed.add(report.nodeid)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, None]:
@@ -91,49 +93,65 @@ class PytestSession:
         if call := getattr(report, "call", None):
             _explain_in(report, call)
 
-    def _share(self) -> dict[str, Any]:
-        watch = self._watch
-        verdicts = watch.verdicts()
-        return {
-            "findings": self._findings,
-            "warned": self._warned or bool(self._fresh),
-            "functions": {repr(identity): standing for identity, standing in watch.functions.items()},
-            "calls": watch.calls,
-            "faults": watch.faults,
-            "verdicts": verdicts,
-        }
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if (output := getattr(session.config, "workeroutput", None)) is not None:
-            output["autograd_lint"] = self._share()
-        warned = any(share["warned"] for share in [self._share(), *self._shares])
-        if self._fails and warned and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if share := getattr(node, "workeroutput", {}).get("autograd_lint"):
-            self._shares.append(share)
+        sent = getattr(node, "workeroutput", {}).get("autograd_lint")
+        if sent is None:
+            self._closing_lines.append("A worker crashed, and what it saw is missing.")
+        self._tally = merged([self._tally, Tally.from_json(sent) if sent else Tally(finished=False)])
+
+    # After the teardown of the session's fixtures.
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: Any) -> None:
+        self._test = _REPLAYED
+        self._tally = merged([self._job.end(), self._tally])
+        if self._is_worker:
+            session.config.workeroutput["autograd_lint"] = self._tally.as_json()
+            return
+        if self._option("fail") and self._has_warned():
+            self._failures.append(f"{_PREFIX}fail: there are warnings")
+        if self._option("coverage") or self._option("fail-under") is not None or self._verdicts:
+            self._cover()
+        if self._failures and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _has_warned(self) -> bool:
+        hazards = [listed for listed in self._tally.findings.values() if not listed.raised]
+        return any(not listed.tests or not self._xfailed.issuperset(listed.tests) for listed in hazards)
+
+    def _cover(self) -> None:
+        from autograd_lint.pytest_plugin.coverage import Coverage
+
+        try:
+            coverage = Coverage(self._config.rootpath, self._tally, self._option("verify"))
+            self._write_verdicts(coverage)
+        except (SettingsError, OSError) as error:
+            self._failures.append(inert(f"autograd-lint: {error}"))
+            return
+        least = self._option("fail-under")
+        if self._option("coverage") or least is not None:
+            self._closing_lines += ["", *coverage.lines()]
+        if least is not None and not coverage.reaches(least) and not self._config.getoption("collectonly"):
+            self._failures.append(f"{_PREFIX}fail-under: the share is below {least:g}%")
+
+    def _write_verdicts(self, coverage: Coverage) -> None:
+        if self._verdicts:
+            functions = [*(row.function for row in coverage.rows), *coverage.others]
+            self._verdicts.write([entry_for(function, _PREFIX) for function in functions])
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        shares = [self._share(), *self._shares]
-        findings: dict[str, tuple[str, str, list[str]]] = {}
-        for share in shares:
-            for place, (severity, text, tests) in share["findings"].items():
-                findings.setdefault(place, (severity, text, []))[2].extend(tests)
+        tally = self._tally
         terminalreporter.section("autograd-lint")
-        for _, text, tests in findings.values():
-            more = [f"  and {len(tests) - _TESTS_SHOWN} more"] if len(tests) > _TESTS_SHOWN else []
-            terminalreporter.line("\n".join([text, *(f"  test: {test}" for test in tests[:_TESTS_SHOWN]), *more, ""]))
-        faults, verdicts = (
-            list(dict.fromkeys(item for share in shares for item in share[key])) for key in ("faults", "verdicts")
-        )
-        for line in [*faults, *verdicts]:
+        for listed in tally.findings.values():
+            tests = [f"  test: {test}" for test in listed.tests[:_TESTS_SHOWN]] or ["  in a child process"]
+            if len(listed.tests) > _TESTS_SHOWN:
+                tests.append(f"  and {len(listed.tests) - _TESTS_SHOWN} more")
+            terminalreporter.line("\n".join([listed.text, *tests, ""]))
+        verdicts = map(inert, tally.verdicts(f"{_PREFIX}eager"))
+        for line in [*tally.faults, *verdicts, tally.summary(), *self._closing_lines]:
             terminalreporter.line(line)
-        functions = {name: standing for share in shares for name, standing in share["functions"].items()}
-        severities = [severity for severity, *_ in findings.values()]
-        calls = sum(share["calls"] for share in shares)
-        terminalreporter.line(summary(functions.values(), calls, severities, len(faults)))
+        for failure in self._failures:
+            terminalreporter.line(f"FAILED {failure}", red=True)
 
 
 def _explain_in(report: Any, call: pytest.CallInfo[Any]) -> None:

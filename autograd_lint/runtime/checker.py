@@ -17,7 +17,17 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import checks
-from autograd_lint.runtime.capture.moments import Derivative, FirstSight, Forward, InCall, Jvp, Moment, Observer
+from autograd_lint.runtime.capture.moments import (
+    Backward,
+    Derivative,
+    FirstSight,
+    Forward,
+    InCall,
+    Jvp,
+    Moment,
+    Observer,
+)
+from autograd_lint.runtime.census import Census
 from autograd_lint.runtime.checks import registry
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import Check, Suspicion
@@ -32,8 +42,9 @@ for _module in pkgutil.iter_modules(checks.__path__):
 
 
 class Checker(Observer):
-    def __init__(self, reporter: Reporter, absorb: Callable[[Exception], None]) -> None:
+    def __init__(self, reporter: Reporter, census: Census, absorb: Callable[[Exception], None]) -> None:
         self._reporter = reporter
+        self._census = census
         self._absorb = absorb
         # Suspicions that wait for torch's error.
         self._waiting: deque[tuple[Check, Suspicion]] = deque(maxlen=8)
@@ -64,8 +75,9 @@ class Checker(Observer):
             if (site := moment.call.site) is not None and site[0].co_filename not in self._paths:
                 self._meet(site[0].co_filename)
             if moment.call.function.counts:
-                for watch in self._reporter.watches:
-                    watch.calls += 1
+                self._census.forward(moment.call.function)
+        elif type(moment) is Backward:
+            self._census.backward(moment.call.function)
         for check in self._selected.get(("before", type(moment)), ()):
             try:
                 check.run(moment)
@@ -79,8 +91,6 @@ class Checker(Observer):
                 # The class may come of a file that was edited and loaded again.
                 linecache.checkcache(path)
                 self._meet(path)
-            if moment.function.counts:
-                self._reporter.count(moment.function.identity, paths)
         call = moment.call if isinstance(moment, InCall) else None
         quiet = call is not None and call.quiet
         for check in self._selected.get(type(moment), ()):

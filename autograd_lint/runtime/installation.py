@@ -1,5 +1,7 @@
 """The hooks, from when the first watch begins until the last one ends."""
 
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,10 +12,12 @@ from autograd_lint.runtime.capture.call import record_of
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.moments import Observer
 from autograd_lint.runtime.capture.recording import Capture
+from autograd_lint.runtime.census import Census, StepCounter
 from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
+from autograd_lint.torch_compat.compiler import noting_inlined
 from autograd_lint.torch_compat.modes import is_in_transform, suspension
 
 
@@ -23,7 +27,8 @@ class Installation:
         self.remarks = self._reporter.remarks
         source.report_crash = self._reporter.fault
         self._capture = Capture(self._reporter.fault)
-        self._checker = Checker(self._reporter, self._capture.absorb)
+        self._census = Census(self._reporter)
+        self._checker = Checker(self._reporter, self._census, self._capture.absorb)
         self._hooks = Hooks(self._capture)
         self._verifiers: dict[Watch, Observer] = {}
         try:
@@ -36,6 +41,9 @@ class Installation:
             self._hooks.remove()
             message = f"the debug mode cannot watch torch {torch.__version__}, and is off: {error}"
             raise AutogradError(message) from error
+        self._stack = ExitStack()
+        self._stack.callback(self._hooks.remove)
+        self._stack.enter_context(noting_inlined(partial(self._hooks.guarded, self._census.inlined)))
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
@@ -50,7 +58,7 @@ class Installation:
         self._verifiers.pop(watch, None)
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
-            self._hooks.remove()
+            self._stack.close()
         return not self._reporter.watches
 
     def diagnose(self, error: Exception) -> Exception | None:
@@ -59,9 +67,9 @@ class Installation:
 
     def _set(self, watches: tuple[Watch, ...]) -> None:
         self._reporter.watches = watches
-        # A new watch has yet to count each Function.
         self._capture.forget_functions()
-        self._capture.observers = (self._checker, *self._verifiers.values())
+        counters = [StepCounter(watch.on_step) for watch in watches if watch.on_step]
+        self._capture.observers = (self._checker, *counters, *self._verifiers.values())
         self._capture.libraries = any(watch.libraries for watch in watches)
 
 

@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -11,12 +11,12 @@ from functools import lru_cache
 from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence import source
 from autograd_lint.evidence.diagnosis import add_note, as_error, rank, render, say
-from autograd_lint.evidence.paths import is_library, is_ours, is_plumbing
+from autograd_lint.evidence.paths import is_ours
 from autograd_lint.findings import Finding
 from autograd_lint.noqa import Noqa
 from autograd_lint.runtime.remarks import Remarks
 from autograd_lint.runtime.selection import Selection
-from autograd_lint.runtime.watch import Standing, Watch
+from autograd_lint.runtime.watch import Watch
 from autograd_lint.settings import UNCHECKED
 from autograd_lint.text import inert
 
@@ -31,17 +31,6 @@ class Reporter:
         self.remarks = Remarks()
         self._selection = selection
         self._explained: dict[Hashable, Finding | None] = {}
-
-    def count(self, identity: Hashable, paths: Collection[str]) -> None:
-        """A Function has been seen, whose forward and backward are in these files."""
-        heard = [path for path in paths if not is_plumbing(path) and not self._is_silenced(path)]
-        for watch in self.watches:
-            standing: Standing = "checked"
-            if not heard and not all(map(is_plumbing, paths)):
-                standing = "silenced"
-            elif all(map(is_library, heard)) and not watch.libraries:
-                standing = "library"
-            watch.functions[identity] = standing
 
     def suspect(self, key: Hashable, explain: Callable[[], Finding | None]) -> None:
         """Explaining may read source, so it is done once for each key."""
@@ -112,7 +101,7 @@ class Reporter:
                 say(f"autograd_lint: these settings are not used: {inert(problem)}")
         return codes
 
-    def _is_silenced(self, path: str) -> bool:
+    def is_silenced(self, path: str) -> bool:
         return all(map(_noqa(source.text_of(path)).silences_file, self.codes_for(path) - UNCHECKED))
 
     def _warn(self, finding: Finding) -> None:
@@ -137,5 +126,5 @@ def _announce(watches: Sequence[Watch], text: str, path: str, line: int) -> None
     expected = any(category is AutogradWarning for _, _, category, _, _ in warnings.filters)
     if "raises" in voices or ("prints" in voices and expected):
         warnings.warn_explicit(text, AutogradWarning, path, line)
-    elif "prints" in voices:
-        say(f"AutogradWarning: {text}")
+    elif printing := [watch for watch in watches if watch.voice == "prints"]:
+        printing[0].print(f"AutogradWarning: {text}")

@@ -1,17 +1,17 @@
 """One period of watching, and what it saw."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, Literal
 
-from autograd_lint.evidence.diagnosis import render
+from autograd_lint.evidence.diagnosis import render, say
 from autograd_lint.evidence.paths import is_library
 from autograd_lint.findings import Finding
-from autograd_lint.text import plural
+from autograd_lint.runtime.tally import Activity, Listed, Tally
 
 # How the program hears of a finding. Only one that asked, by `debug()` or `enable()`, gets exceptions and warnings.
 Voice = Literal["raises", "prints", "silent"]
-# How much of what a Function does can be reported.
-Standing = Literal["checked", "library", "silenced"]
 
 
 class Watch:
@@ -22,52 +22,57 @@ class Watch:
         self.verify = verify
         self.libraries = libraries
         self.voice = voice
-        self.functions: dict[Hashable, Standing] = {}
-        self.calls = 0
+        self.print: Callable[[str], None] = say
+        self.functions: dict[Hashable, Activity] = {}
         # Faults in the debug mode itself, each of which cost a check.
         self.faults: list[str] = []
-        # Told of each time that a finding occurs, and of each new one, with whether it raised.
+        # Told of each time that a finding occurs, with whether it raised; and of each new one.
         self.on_sighting: Callable[[Finding, bool], None] = lambda finding, raised: None
-        self.on_finding: Callable[[Finding, bool], None] = lambda finding, raised: None
+        self.on_finding: Callable[[Finding], None] = lambda finding: None
+        # Told whenever a Function's count of calls has doubled.
+        self.on_progress: Callable[[], None] = lambda: None
+        # Told of each backward pass that is the program's own. What it returns is called as if by the program.
+        self.on_step: Callable[[], Callable[[], None] | None] | None = None
         # The verifier's account of each Function, and its line. Asking tries the calls that have been recorded.
-        self.accounts: Callable[[], list[Any]] = list
         self.verdicts: Callable[[], list[str]] = list
-        self._places: dict[tuple[str, str, int], object] = {}
+        self.accounts: Callable[[], list[Any]] = list
+        self.listed: dict[str, Listed] = {}
 
     def __repr__(self) -> str:
-        return "\n".join([*map(render, self.findings), *self.faults, self.summary()])
+        tally = self.tally()
+        unseen = [f"{each.name}: not checked: torch.compile inlined it" for each in self._all() if each.is_unseen]
+        return "\n".join([*map(render, self.findings), *self.faults, *unseen, tally.summary()])
+
+    @property
+    def calls(self) -> int:
+        return sum(function.calls for function in self._all())
+
+    def _all(self) -> list[Activity]:
+        return list(self.functions.values())
 
     def add(self, finding: Finding, *, raised: bool) -> bool:
         """List a finding, unless it is listed already or is a silent hazard in an installed library."""
         if is_library(finding.path) and not (raised or self.libraries):
             return False
+        is_new = False
+        if (place := place_of(finding)) not in self.listed:
+            listed = Listed(finding.as_json(), render(finding), raised, shown=not raised)
+            # One step, so that of two threads only one finds the place new.
+            is_new = self.listed.setdefault(place, listed) is listed
         self.on_sighting(finding, raised)
-        # One step, so that of two threads only one finds the place new.
-        if self._places.setdefault(place_of(finding), mark := object()) is not mark:
-            return False
-        self.findings.append(finding)
-        self.on_finding(finding, raised)
-        return True
+        if is_new:
+            self.findings.append(finding)
+            self.on_finding(finding)
+        return is_new
+
+    def tally(self) -> Tally:
+        functions = {repr(identity): replace(function) for identity, function in list(self.functions.items())}
+        return Tally(dict(self.listed), functions, list(self.faults))
 
     def summary(self) -> str:
-        severities = [found.severity for found in self.findings]
-        return summary(list(self.functions.values()), self.calls, severities, len(self.faults))
+        return self.tally().summary()
 
 
-def place_of(finding: Finding) -> tuple[str, str, int]:
+def place_of(finding: Finding) -> str:
     """A finding is listed once for each of these."""
-    return finding.code, finding.path, finding.line
-
-
-def summary(functions: Collection[Standing], calls: int, severities: Sequence[str], faults: int) -> str:
-    watched = plural(len(functions), "Function")
-    caveats = []
-    if silenced := sum(standing == "silenced" for standing in functions):
-        caveats.append(f"{silenced} excluded or silenced, so not checked")
-    if foreign := sum(standing == "library" for standing in functions):
-        caveats.append(f"{foreign} in installed libraries, so checked only for errors")
-    if caveats:
-        watched += f" ({'; '.join(caveats)})"
-    counts = {"error": severities.count("error"), "warning": severities.count("warning"), "internal fault": faults}
-    result = ", ".join(plural(number, noun) for noun, number in counts.items() if number) or "no findings"
-    return f"Watched {watched} in {plural(calls, 'call')}: {result}."
+    return f"{finding.code} {os.path.normpath(finding.path)}:{finding.line}"

@@ -43,6 +43,10 @@ def is_autocasting() -> bool:
     return bool(_C._is_any_autocast_enabled()) or (_HAS_MPS_AUTOCAST and torch.is_autocast_enabled("mps"))
 
 
+def is_in_pass() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
 def hide_from_dynamo(*owners: Any) -> None:
     """After a graph break dynamo would compile these functions and classes. It still compiles what they call."""
     members = [member for owner in owners for member in (vars(owner).values() if isinstance(owner, type) else [owner])]

@@ -1,13 +1,15 @@
 """`pytest --autograd-lint`."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
 
 import pytest
-from runtime.support import python
+import torch
+from runtime.support import needs_torch, python
 
 from autograd_lint import pytest_plugin
 
@@ -229,3 +231,120 @@ def test_it_loads_on_a_pytest_that_exports_no_types(monkeypatch):
     """As pytest 6 does not."""
     monkeypatch.setitem(sys.modules, "pytest", ModuleType("pytest"))
     assert "pytest_addoption" in runpy.run_path(pytest_plugin.__file__)
+
+
+PROJECT = """
+class Base(torch.autograd.Function):
+    @staticmethod
+    def backward(ctx, grad): return grad * 2
+class Double(Base):
+    @staticmethod
+    def forward(ctx, x): return x * 2
+class Twin(Double): pass
+class Wrong(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x): return x * x
+    @staticmethod
+    def backward(ctx, grad): return grad * 7
+class Inference(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x): return x.round()
+def test_double(): Double.apply(leaf()).sum().backward()
+def test_wrong(): Wrong.apply(leaf()).sum().backward()
+def test_forward_only(): Shift.apply(leaf(), 1)
+"""
+
+
+def rows(output):
+    return {cells[0]: cells[2:] for line in output.splitlines() if len(cells := re.split("  +", line)) > 3}
+
+
+def test_coverage_lists_what_ran_of_each_function(session):
+    status, output = session(PROJECT, "--autograd-lint-coverage")
+    assert rows(output) == {
+        "Function": ["forward", "backward"],
+        "Shift": ["ran", "never"],
+        "Base": ["ran", "ran"],
+        "Double": ["ran", "ran"],
+        "Twin": ["never", "never"],
+        "Wrong": ["ran", "ran"],
+        "Inference": ["never", "has none"],
+    }
+    assert status == 0
+    assert "backward ran in 3 of 5 Functions (60%)." in output
+
+
+def test_the_gate_is_on_backward_or_on_the_trials(session):
+    assert session(PROJECT, "--autograd-lint-fail-under", "60")[0] == 0
+    status, output = session(PROJECT, "--autograd-lint-fail-under", "60.1")
+    assert status == 1
+    assert "FAILED --autograd-lint-fail-under: the share is below 60.1%" in output
+    tests = PROJECT.replace("Shift.apply(leaf(), 1)", "Shift.apply(leaf().detach(), 1)")
+    status, output = session(tests, "--autograd-lint-fail-under", "60", "--autograd-lint-verify")
+    assert status == 1
+    assert "2 of 5 Functions (40%) passed every trial that can apply." in output
+    assert [rows(output)[name][-1] for name in ("Double", "Wrong", "Twin")] == ["verified", "wrong", "not checked"]
+    assert session(PROJECT, "--autograd-lint-fail-under", "101")[0] == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_project_in_which_nothing_is_found_does_not_pass_the_gate(session):
+    settings = "[tool.autograd-lint]\nexclude = ['test_ops.py']\n"
+    assert session(CLEAN, "--autograd-lint-fail-under", "1", settings=settings)[0] == 1
+
+
+@pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs custom_op")
+def test_coverage_knows_an_operator_and_an_installed_copy(session, tmp_path):
+    running(tmp_path / "src/kernels/ops.py")
+    (tmp_path / "src/kernels/broken.py").write_text("class F(torch.autograd.Function:\n")
+    test = running(tmp_path / ".tox/site-packages/kernels/ops.py") + (
+        "@torch.library.custom_op('covered::twice', mutates_args=())\n"
+        "def twice(x: torch.Tensor) -> torch.Tensor: return x * 2\n"
+        "def twice_backward(ctx, grad): return grad * 2\n"
+        "twice.register_autograd(twice_backward)\n"
+        "def test_twice(): twice(leaf()).sum().backward()\n"
+    )
+    _, output = session(test, "--autograd-lint-coverage")
+    assert re.search(r"Shift +src/kernels/ops.py:3 +ran +ran", output)
+    assert rows(output)["twice"] == ["ran", "ran"]
+    assert "src/kernels/broken.py could not be read, and is not counted" in output
+
+
+def test_verdicts_never_replace_another_file(session, tmp_path):
+    status, output = session(CLEAN, "--autograd-lint-verdicts", "pyproject.toml")
+    assert status == pytest.ExitCode.USAGE_ERROR
+    assert "pyproject.toml is not a file of verdicts" in output
+
+
+def test_the_workers_of_xdist_add_up(tmp_path):
+    pytest.importorskip("xdist")
+    (tmp_path / "test_ops.py").write_text(OPS + PROJECT + HAZARD.format("first") + HAZARD.format("second"))
+    flags = ["--autograd-lint-verify", "--autograd-lint-fail-under=100", "--autograd-lint-verdicts=verdicts.json"]
+    result = python("-m", "pytest", "-n", "2", *flags, cwd=tmp_path)
+    assert result.returncode == 1
+    assert "5 passed" in result.stdout
+    assert "Watched 3 Functions in 5 calls" in result.stdout
+    assert {"  test: test_ops.py::test_first", "  test: test_ops.py::test_second"} <= set(result.stdout.splitlines())
+    verdicts = {entry["name"]: entry for entry in json.loads((tmp_path / "verdicts.json").read_text())}
+    assert (verdicts["Shift"]["forward_calls"], verdicts["Shift"]["backward_calls"]) == (3, 2)
+    assert [verdicts[name]["status"] for name in ("Double", "Wrong", "Twin")] == ["verified", "wrong", "not checked"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_function_is_named_and_eager_checks_it(session):
+    # Older versions call apply from the graph.
+    needs_torch("2.3")
+    test = "compiled = torch.compile(lambda x, y: Shift.apply(x, y), backend='eager')\n"
+    test += "def test_it(): compiled(leaf(), leaf()).sum().backward()\n"
+    _, output = session(test, "--autograd-lint-coverage")
+    assert "Shift: not checked: torch.compile inlined it; --autograd-lint-eager checks it" in output
+    assert rows(output)["Shift"] == ["compiled", "compiled"]
+    assert "Watched 1 Function in 1 call: 1 warning." in session(test, "--autograd-lint-eager")[1]
+    assert "(1 inlined by torch.compile, so not checked)" in session(test, "--autograd-lint")[1]
+
+
+def test_a_process_that_a_test_starts_counts(session):
+    test = (
+        "import multiprocessing\ndef work(): Shift.apply(leaf(), leaf())\ndef test_it():\n"
+        "    (child := multiprocessing.get_context('fork').Process(target=work)).start()\n    child.join()\n"
+    )
+    assert rows(session(test, "--autograd-lint-coverage")[1])["Shift"] == ["ran", "never"]

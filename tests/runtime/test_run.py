@@ -80,7 +80,7 @@ def test_errors_that_do_not_end_the_program_are_diagnosed_too(tmp_path):
     )
     result = run(tmp_path, "train.py")
     assert (result.returncode, result.stdout) == (0, "as asked\n")
-    assert "autograd_lint: the program caught this error: AGL305 Shift.apply" in result.stderr
+    assert "autograd_lint: an error that was caught, or raised in a worker: AGL305 Shift.apply" in result.stderr
     assert "\nautograd_lint.AutogradError: AGL307 Shift.apply" in result.stderr
     assert "autograd_lint: train.py:15: AGL307 Shift.apply" in result.stderr
 
@@ -128,6 +128,10 @@ def test_a_spawned_process_finds_the_scripts_functions(tmp_path):
         ([], "name a script"),
         (["absent.py"], "absent.py: no such file"),
         (["-m", "absent"], "No module named absent"),
+        (["--steps", "0", "train.py"], "--steps takes a number from 1"),
+        (["--select", "AGL999", "train.py"], "unknown rule `AGL999`"),
+        (["--verdicts", "train.py", "train.py"], "train.py is not a file of verdicts"),
+        (["--verdicts", "a.json", "--report", "a.json", "train.py"], "need a file each"),
         (["--verfy", "train.py"], "--verfy"),
         (["--report", "train.py/found.json", "train.py"], "train.py"),
         (["--report", "train.py", "train.py"], "train.py is not a report"),
@@ -139,3 +143,55 @@ def test_a_wrong_command_says_why_and_runs_nothing(tmp_path, arguments, complain
     assert (result.returncode != 0, result.stdout, script.read_text()) == (True, "", "print('ran')")
     assert complaint in result.stderr
     assert "Traceback" not in result.stderr
+
+
+WARNING = "Shift.apply(x, x * 2).sum().backward()\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "ending", "status"),
+    [
+        ([], "import atexit\natexit.register(lambda: Shift.apply(x, x * 2).sum().backward())\n", 1),
+        ([], WARNING + "raise SystemExit(7)\n", 7),
+        (["--ignore", "AGL1", "--extend-select=AGL113"], WARNING, 0),
+    ],
+    ids=["late finding", "own status", "ignored"],
+)
+def test_fail_changes_only_the_status_of_a_program_that_succeeds(tmp_path, options, ending, status):
+    (tmp_path / "train.py").write_text(FUNCTIONS + "log = open('log', 'w')\nlog.write('never closed')\n" + ending)
+    result = run(tmp_path, "--fail", *options, "train.py")
+    assert (result.returncode, (tmp_path / "log").read_text()) == (status, "never closed")
+    assert result.stderr.count("Watched 1 Function") == 1
+
+
+def test_steps_end_an_endless_program_which_is_then_judged(tmp_path):
+    (tmp_path / "train.py").write_text(
+        FUNCTIONS + "try:\n    while True:\n        Shift.apply(x, 1).sum().backward()\n        print('step')\n"
+        "finally:\n    print('cleaned up')\n"
+    )
+    result = run(tmp_path, "--verify", "--steps", "3", "--verdicts", "verdicts.json", "train.py")
+    assert (result.returncode, result.stdout) == (0, "step\nstep\ncleaned up\n")
+    assert "Traceback" not in result.stderr
+    assert "autograd_lint: Stopped after 3 backward passes.\n" in result.stderr
+    (entry,) = json.loads((tmp_path / "verdicts.json").read_text())
+    del entry["detail"]
+    place = {"name": "Shift", "path": str(tmp_path / "train.py"), "line": 7}
+    assert entry == {**place, "forward_calls": 3, "backward_calls": 3, "status": "verified", "complete": True}
+
+
+def test_the_ranks_of_torchs_spawn_come_into_one_summary_and_take_their_steps(tmp_path):
+    (tmp_path / "train.py").write_text(
+        FUNCTIONS + "def work(rank):\n"
+        "    for _ in torch.utils.data.DataLoader(range(99), num_workers=1, multiprocessing_context='fork'):\n"
+        "        Shift.apply(x, x * 2).sum().backward()\n"
+        "if __name__ == '__main__':\n    Shift.apply(x, 1)\n    torch.multiprocessing.spawn(work, nprocs=2)\n"
+        "    print('evaluating')\n"
+    )
+    (temporary := tmp_path / "tmp").mkdir()
+    result = run(tmp_path, "--steps", "3", "--fail", "--report", "found.json", "./train.py", TMPDIR=str(temporary))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Traceback" not in result.stderr
+    assert result.stderr.count("AutogradWarning: AGL112") == 1
+    assert result.stderr.endswith("autograd_lint: Watched 1 Function in 7 calls: 1 warning.\n")
+    assert reported(tmp_path / "found.json") == [("AGL112", 9)]
+    assert not list(temporary.glob("autograd-lint*"))

@@ -1,6 +1,7 @@
 """A Function as its author wrote it, whatever class torch generated around it."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType
@@ -43,7 +44,7 @@ class FunctionInfo:
         self.filler = self.setup if self.has_setup or self.is_operator else self.forward
         # Equal for classes with the same code, and for those at the same place.
         self.key = (name, self.forward.path, self.forward.code, self.backward.code)
-        self.identity = (name, self.forward.path, self.forward.code.co_firstlineno)
+        self.identity = (name, os.path.normpath(self.forward.path), self.forward.code.co_firstlineno)
         self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()

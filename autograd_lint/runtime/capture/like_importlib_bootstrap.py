@@ -162,6 +162,8 @@ class Hooks:
             if run is not None:
                 run.result = result
                 self.guarded(self._capture.end, run)
+                if run.afterwards is not None:
+                    run.afterwards()
             return result
 
         return run_backward

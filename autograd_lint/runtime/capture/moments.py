@@ -1,6 +1,6 @@
 """What observers are told of. A moment lasts no longer than its step of torch's, and so may hold tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
@@ -135,6 +135,8 @@ class Pass(Moment):
     result: Any = None
     # What a check saw beforehand.
     notes: Any = None
+    # To be called as if by the program, outside the guard.
+    afterwards: Callable[[], None] | None = None
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> None:
         self._args, self._kwargs, self._caller = args, kwargs, caller

@@ -1,0 +1,106 @@
+"""Which of the project's Functions ran, and which passed their trials."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autograd_lint import static
+from autograd_lint.evidence.paths import shown
+from autograd_lint.linting.checking import open_document
+from autograd_lint.linting.discovery import Discovery
+from autograd_lint.runtime.tally import Activity, Tally, combined
+from autograd_lint.static.inventory import Declared, declared_in
+from autograd_lint.static.source.loader import Loader
+from autograd_lint.static.source.modules import UnreadableError
+from autograd_lint.text import inert, plural
+
+EAGER = "--autograd-lint-eager"
+
+
+@dataclass
+class Row:
+    function: Activity
+    has_backward: bool
+
+
+class Coverage:
+    def __init__(self, root: Path, tally: Tally, verifies: bool) -> None:
+        self._verifies = verifies
+        # Why each file that may hold Functions could not be read.
+        self.unread: list[str] = []
+        seen = list(tally.functions.values())
+        declared = self._declared_under(root)
+        matches = [_runs_of(function, seen) for function in declared]
+        self.rows = [_row(function, runs) for function, runs in zip(declared, matches, strict=True)]
+        # Those that ran, but are not the project's or are made in a way that the linter cannot follow.
+        matched = {id(run) for runs in matches for run in runs}
+        self.others = [run for run in seen if id(run) not in matched]
+        counted = [row.function for row in self.rows if row.has_backward]
+        self.total = len(counted)
+        self.covered = sum(map(self._is_covered, counted))
+
+    def _declared_under(self, root: Path) -> list[Declared]:
+        loader, found = Loader(), []
+        # No test imports a notebook.
+        for target in Discovery({}, False).targets([str(root)]):
+            if not target.path.endswith(".py"):
+                continue
+            try:
+                if static.may_hold_autograd(data := Path(target.path).read_bytes()):
+                    found += declared_in(loader, target.path, open_document(target.path, data).text)
+            except (OSError, UnreadableError, RecursionError) as error:
+                self.unread.append(inert(f"{shown(target.path)} could not be read, and is not counted: {error}"))
+        return found
+
+    def _is_covered(self, function: Activity) -> bool:
+        if not self._verifies:
+            return function.backward_calls > 0
+        verdict = function.verdict(EAGER)
+        return verdict is not None and verdict.complete
+
+    def reaches(self, percent: float) -> bool:
+        """With nothing to count, nothing has been shown."""
+        return percent == 0 or (self.total > 0 and 100 * self.covered >= percent * self.total)
+
+    def lines(self) -> list[str]:
+        table = [["Function", "defined at", "forward", "backward", "verdict" if self._verifies else ""]]
+        for row in self.rows:
+            function = row.function
+            backward = _ran(function.backward_calls, function) if row.has_backward else "has none"
+            verdict = function.verdict(EAGER)
+            status = verdict.status if verdict else "not checked"
+            place = f"{shown(function.path)}:{function.line}"
+            table.append(
+                [function.name, place, _ran(function.calls, function), backward, status if self._verifies else ""]
+            )
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [inert("  ".join(map(str.ljust, cells, widths)).rstrip()) for cells in table]
+        return [*(lines if self.rows else []), *self.unread, self.result()]
+
+    def result(self) -> str:
+        if not self.total:
+            return "The linter finds no Function with a backward in this project."
+        # Rounded down, so that 100% means all.
+        share = f"{self.covered} of {plural(self.total, 'Function')} ({100 * self.covered // self.total}%)"
+        return f"{share} passed every trial that can apply." if self._verifies else f"backward ran in {share}."
+
+
+def _ran(calls: int, function: Activity) -> str:
+    if calls:
+        return "ran"
+    return "compiled" if function.inlined else "never"
+
+
+def _runs_of(function: Declared, seen: list[Activity]) -> list[Activity]:
+    """A Function is known by its backward's place and, since subclasses share that, by its name."""
+    path = os.path.realpath(function.backward_path)
+    runs = [run for run in seen if run.line in function.backward_lines and os.path.realpath(run.path) == path]
+    if named := [run for run in runs if run.name == function.name]:
+        return named
+    # A base class runs through its subclasses. A factory's classes and operators go by other names.
+    return [] if function.inherits else runs
+
+
+def _row(function: Declared, runs: list[Activity]) -> Row:
+    activity = combined(runs) if runs else Activity("", "", 0)
+    return Row(replace(activity, name=function.name, path=function.path, line=function.line), function.has_backward)

@@ -1,0 +1,77 @@
+"""Counting each Function, its calls, and the program's own backward passes."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from autograd_lint.evidence.paths import is_library, is_plumbing, source_of
+from autograd_lint.runtime.capture.function import FunctionInfo, describe
+from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
+from autograd_lint.runtime.capture.moments import Moment, Observer, Pass
+from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.runtime.tally import Activity, Standing
+from autograd_lint.runtime.watch import Watch
+from autograd_lint.torch_compat.compiler import is_traced
+from autograd_lint.torch_compat.modes import is_in_pass, is_in_transform
+
+
+class Census:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+
+    def forward(self, function: FunctionInfo) -> None:
+        for watch in self._reporter.watches:
+            activity = watch.functions.get(function.identity) or self._activity(watch, function)
+            activity.calls += 1
+            if activity.calls.bit_count() == 1:
+                watch.on_progress()
+
+    def backward(self, function: FunctionInfo) -> None:
+        for watch in self._reporter.watches:
+            activity = watch.functions.get(function.identity) or self._activity(watch, function)
+            activity.backward_calls += 1
+            if activity.backward_calls == 1:
+                watch.on_progress()
+
+    def inlined(self, cls: Any) -> None:
+        if function := describe(cls):
+            for watch in self._reporter.watches:
+                self._activity(watch, function).inlined = True
+                watch.on_progress()
+
+    def _activity(self, watch: Watch, function: FunctionInfo) -> Activity:
+        code = (function.forward if is_plumbing(function.backward.path) else function.backward).code
+        fresh = Activity(
+            function.name, source_of(code.co_filename), code.co_firstlineno, self._standing(watch, function)
+        )
+        return watch.functions.setdefault(function.identity, fresh)
+
+    def _standing(self, watch: Watch, function: FunctionInfo) -> Standing:
+        paths = [path for path in (function.forward.path, function.backward.path) if not is_plumbing(path)]
+        heard = [path for path in paths if not self._reporter.is_silenced(path)]
+        if paths and not heard:
+            return "silenced"
+        return "library" if all(map(is_library, heard)) and not watch.libraries else "checked"
+
+
+class StepCounter(Observer):
+    def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
+        self._on_step = on_step
+
+    def after(self, moment: Moment) -> None:
+        if isinstance(moment, Pass) and _is_step(moment):
+            moment.afterwards = self._on_step()
+
+
+def _is_step(run: Pass) -> bool:
+    """Whether a pass is the program's own, and not a part of computing a loss, another pass or a batch."""
+    # torch.func creates a graph whether or not anything more is differentiated.
+    if run.creates_graph and not run.accumulates and not is_in_transform():
+        return False
+    if is_in_pass() or is_traced(run.roots) or torch.utils.data.get_worker_info() is not None:
+        return False
+    callers = traceback.walk_stack(sys._getframe())
+    return not any(frame.f_code is Hooks._forward.__code__ for frame, _ in callers)

@@ -1,0 +1,44 @@
+"""torch.compile inlines a Function, which then never runs as one. Nothing here loads torch before the program does."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from autograd_lint.deferred import replaced, when_imported
+
+
+def noting_inlined(note: Callable[[Any], None]) -> AbstractContextManager[None]:
+    """`note` is given each class that dynamo traces. One that it gives up on runs eagerly, and is seen."""
+
+    def wrap(real: Any) -> Any:
+        def call_apply(variable: Any, *args: Any, **kwargs: Any) -> Any:
+            result = real(variable, *args, **kwargs)
+            note(variable.fn_cls)
+            return result
+
+        return call_apply
+
+    return replaced("torch._dynamo.variables.misc", "AutogradFunctionVariable.call_apply", wrap)
+
+
+@contextmanager
+def running_eagerly() -> Iterator[None]:
+    """torch.compile still returns its wrappers, so that `_orig_mod` and the keys of a checkpoint stay the same."""
+
+    def switch_off() -> None:
+        dynamo = sys.modules["torch._dynamo"]
+        if hasattr(dynamo, "set_stance"):
+            # Making it sets the stance, and leaving it restores the earlier one.
+            stack.push(dynamo.set_stance("force_eager"))
+        else:
+            stack.callback(setattr, dynamo.config, "disable", dynamo.config.disable)
+            dynamo.config.disable = True
+
+    with ExitStack() as stack, when_imported("torch._dynamo", switch_off):
+        yield
+
+
+def is_traced(tensors: Any) -> bool:
+    """Whether they stand for the program's own, as when torch.compile works out a backward."""
+    return sys.modules["torch"]._guards.detect_fake_mode(tensors) is not None
