@@ -98,6 +98,9 @@ def outer_bwd(dy, factor=1.0):
 def normed(x, scales=None):
     return scaled(x, scales.stride(0) if is_quantised(x) else 1), None
 
+def flat(x):
+    return x.contiguous().view(-1)
+
 def pair(x):
     return scaled(x), scaled(x)
 
@@ -144,6 +147,7 @@ CASES = [
     case("", DENSE + "scale[(1,)](grad, grad, 2, **settings())\ndx = grad"),
     case("", DENSE + "dx = grad.clone()\nscale[(1,)](dx, dx, 2)"),
     case("AGL404", forward="y = scaled(x, out=x)\nreturn y"),
+    case("AGL404", forward="rows = flat(x)\nscale[(1,)](rows, rows, 2)\nreturn x.sum()"),
     case("", forward="y = scaled(x, out=x)\nctx.mark_dirty(x)\nreturn y"),
     case("", forward="scaled(x, out=option)\nreturn x * 2"),
     case("", forward="scaled(x, out=x)\ntorch.autograd.graph.increment_version(x)\nreturn x * 2"),
