@@ -15,7 +15,7 @@ from autograd_lint.trials.schedule import Job, Schedule
 _SAMPLED = frozenset({1, 2, 4, 16, 64, 256, 1024, 4096, 16384})
 _MOST_KINDS, _MOST_SAMPLES = 64, 16
 # In replays: for a Function, and more for each of its real calls; and for one call.
-_BUDGET, _PER_CALL, _MOST_REPLAYS, _CALL_LIMIT = 600, 2, 4000, 2500
+_BUDGET, _PER_CALL, _MOST_REPLAYS, _CALL_LIMIT = 600, 1, 4000, 2500
 # Either can leave NaN in a real call.
 _CAUSES_OF_NAN = {"AGL602", "AGL603", "AGL407"}
 
@@ -84,13 +84,24 @@ class Ledger:
         for kind, record in waiting:
             by_kind[kind].append(record)
         kinds = most_novel_first(list(by_kind))
-        self._run([(kind, by_kind[kind].pop(0)) for kind in kinds if kind not in self.outcomes])
+        earned = _PER_CALL * self.calls.total()
+        budget = min(_BUDGET + earned, _MOST_REPLAYS)
+        self._run([(kind, by_kind[kind].pop(0)) for kind in kinds if kind not in self.outcomes], budget - self._spent)
         # The latest first: it is furthest from the first call, and nearest to the present state.
         turns = [(turn, kind, one) for kind in kinds for turn, one in enumerate(reversed(by_kind[kind]))]
-        self._run([(kind, record) for _, kind, record in sorted(turns, key=lambda entry: entry[0])])
+        later = [(kind, record) for _, kind, record in sorted(turns, key=lambda entry: entry[0])]
+        unsettled = {kind for kind in kinds if self._is_unsettled(kind)}
+        self._run([(kind, record) for kind, record in later if kind in unsettled], budget - self._spent)
+        # A second opinion may cost only what the real calls have earned.
+        self._run(
+            [(kind, record) for kind, record in later if kind not in unsettled], min(earned, budget - self._spent)
+        )
 
-    def _run(self, chosen: list[tuple[Kind, Record]]) -> None:
-        budget = min(_BUDGET + _PER_CALL * self.calls.total(), _MOST_REPLAYS) - self._spent
+    def _is_unsettled(self, kind: Kind) -> bool:
+        calls = self.outcomes.get(kind)
+        return not calls or any(outcome.status == "unchecked" for outcome in calls[-1].values())
+
+    def _run(self, chosen: list[tuple[Kind, Record]], budget: int) -> None:
         jobs = [(kind, self._job(kind, record)) for kind, record in chosen]
         jobs = [(kind, job) for kind, job in jobs if job.trials]
         if not jobs or budget <= 0:
