@@ -61,17 +61,23 @@ def _processes_for(jobs: list[Job]) -> int:
 
 def _in_processes(jobs: list[Job], processes: int, project: static.Project, cache: Cache | None) -> Iterator[Report]:
     from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
+    from multiprocessing import active_children, get_context
 
     # Once, and not in each process.
     import_module("autograd_lint.static.analysis")
-    pool = ProcessPoolExecutor(processes, get_context("fork"), _start_worker, (jobs, project, cache))
-    try:
-        # Neighbouring files import the same modules, so they go to one process.
-        share = max(len(jobs) // (processes * _SHARES_FOR_A_PROCESS), 1)
-        yield from pool.map(_work, range(len(jobs)), chunksize=share)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # Neighbouring files import the same modules, so they go to one process.
+    size = max(len(jobs) // (processes * _SHARES_FOR_A_PROCESS), 1)
+    others = set(active_children())
+    with ProcessPoolExecutor(processes, get_context("fork"), _start_worker, (jobs, project, cache)) as pool:
+        try:
+            shares = [pool.submit(_work, start, start + size) for start in range(0, len(jobs), size)]
+            for share in shares:
+                yield from share.result()
+        except BaseException:
+            # The pool would wait for all the work to be done.
+            for worker in set(active_children()) - others:
+                worker.kill()
+            raise
 
 
 _inherited: tuple[list[Job], static.Project, Cache | None]
@@ -93,6 +99,6 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(index: int) -> Report:
+def _work(start: int, end: int) -> list[Report]:
     jobs, project, cache = _inherited
-    return jobs[index].run(project, cache)
+    return [job.run(project, cache) for job in jobs[start:end]]
