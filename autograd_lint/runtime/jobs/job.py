@@ -1,5 +1,6 @@
 """Watching a whole program from outside, as `run` and pytest do: one Job in each of its processes."""
 
+import atexit
 import os
 import threading
 import time
@@ -77,6 +78,8 @@ class Job:
         self._stack.close()
         if self.is_here:
             self.plan.mailbox.remove()
+            # A child that is still alive, such as a loader's worker, may yet make it again.
+            atexit.register(self.plan.mailbox.remove)
 
     @property
     def is_here(self) -> bool:
