@@ -1,0 +1,45 @@
+"""Calls that make something other than a tensor: arrays, named tuples and dataclasses."""
+
+import ast
+from dataclasses import replace
+
+from autograd_lint.rules import torch_names
+from autograd_lint.static.flow.arguments import Arguments, unknown_call
+from autograd_lint.static.flow.machine import Machine
+from autograd_lint.static.flow.values import (
+    Const,
+    Kind,
+    Opaque,
+    Ref,
+    Seq,
+    Value,
+)
+from autograd_lint.static.source.definitions import derives_from
+from autograd_lint.static.source.scopes import Scope, name_of
+from autograd_lint.static.source.symbols import Record
+
+
+def gives_array(name: str, call: Arguments) -> bool:
+    """Given a tensor, NumPy may return a tensor."""
+    operands = call.given or []
+    arrays = [value for value in operands if isinstance(value, Opaque) and value.kind is Kind.ARRAY]
+    others = [value for value in operands if value not in arrays and not isinstance(value, Const)]
+    return bool(arrays) and not others and name.removeprefix("numpy.") in torch_names.OPERATIONS
+
+
+def record(m: Machine, cls: Record | Scope, call: Arguments) -> Value | None:
+    """An instance of a named tuple or a dataclass."""
+    fields = cls.fields if isinstance(cls, Record) else sum(isinstance(s, ast.AnnAssign) for s in cls.node.body)
+    if isinstance(cls, Record) or derives_from(m.resolver, cls, {"typing.NamedTuple"}):
+        given = call.given or []
+        rest = [m.unknown(call.node, *call.operands) for _ in range(fields - len(given))]
+        if rest:
+            m.escape(Seq("tuple", tuple(call.operands)))
+        return Seq("tuple", (*given, *rest), m.site(call.node))
+    if is_dataclass(cls) and m.resolver.lineage(cls) == [cls]:
+        return replace(unknown_call(m, Ref(cls), "", call), kind=Kind.OTHER, nullable=False)
+    return None
+
+
+def is_dataclass(cls: Scope) -> bool:
+    return any(name_of(getattr(decorator, "func", decorator)) == "dataclass" for decorator in cls.decorators)
