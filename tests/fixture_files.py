@@ -43,6 +43,10 @@ class Fixture:
         return sorted(self.path.rglob("*.py")) if self.path.is_dir() else [self.path]
 
     @property
+    def needs_verify(self) -> bool:
+        return "\n# verify only\n" in self.script.read_text(encoding="utf-8")
+
+    @property
     def raises(self) -> str | None:
         match = re.search(r"^# raises: (\w+)$", self.script.read_text(encoding="utf-8"), re.MULTILINE)
         return match and match[1]

@@ -143,6 +143,12 @@ def operands(site: Site) -> list[Operand]:
     return found
 
 
+def calls(code: CodeType, name: str) -> bool:
+    """Whether it calls what a local name holds."""
+    called = [operands((code, step.offset))[:1] for step in steps(code) if step.kind.startswith("CALL")]
+    return [Operand((name,), None)] in called
+
+
 def _within(step: Step, outer: Step) -> bool:
     if step.span is None or outer.span is None:
         return step.line == outer.line

@@ -2,11 +2,12 @@
 
 import inspect
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import CodeType
 
 from autograd_lint.evidence import bytecode
 from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.rules import torch_names
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,12 @@ class Method:
         return "data" in self.names
 
     @cached_property
+    def leaves_torch(self) -> bool:
+        """Whether it names anything but torch's own operators and ctx, or takes a tensor out of autograd's sight."""
+        known = torch_names.CTX_NAMES | {"torch"}
+        return self.names_data or not all(name in known or torch_names.is_tensor_member(name) for name in self.names)
+
+    @cached_property
     def binds_saved(self) -> dict[str, bytecode.Site]:
         """The names that it binds to all of `ctx.saved_tensors`, and where."""
         return bytecode.bound_whole(self.code, "saved_tensors")
@@ -62,6 +69,10 @@ class Method:
     def ctx_name(self) -> str:
         known = self.ctx_index is not None and self.ctx_index < self.code.co_argcount
         return self.code.co_varnames[self.ctx_index or 0] if known else "ctx"
+
+    def spans(self, path: str, line: int) -> bool:
+        last = max(step.line for step in bytecode.steps(self.code))
+        return path == self.path and self.code.co_firstlineno <= line <= last
 
     def parameter(self, index: int) -> str:
         """The name of the parameter that receives a positional argument."""
@@ -91,3 +102,11 @@ class Method:
         """Whether it may read the value of a positional argument."""
         parts = self.parts_read(index)
         return parts is None or bool(parts)
+
+
+def method_of(function: object) -> Method | None:
+    """Of a function, a bound method or a partial."""
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(function, "__code__", None) if inspect.isroutine(function) else None
+    return None if code is None else Method(code.co_name, code)

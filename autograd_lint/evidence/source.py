@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from autograd_lint.evidence import bytecode
 from autograd_lint.evidence.method import Method
 from autograd_lint.findings import Finding
 
@@ -96,8 +95,7 @@ def static_finding(method: Method, code: str) -> Finding | None:
     """What the linter reports of one rule within a method."""
     if not method.defined:
         return None
-    lines = range(method.code.co_firstlineno, max(step.line for step in bytecode.steps(method.code)) + 1)
-    return next((finding for finding in static_findings(method.path, code) if finding.line in lines), None)
+    return next((found for found in static_findings(method.path, code) if method.spans(method.path, found.line)), None)
 
 
 def static_findings(path: str, code: str) -> list[Finding]:

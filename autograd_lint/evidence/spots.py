@@ -28,6 +28,8 @@ def definition(method: Method, note: str = "") -> list[Spot]:
 def matching(method: Method, pattern: str) -> int | None:
     """The first line of a method's decorators and header that starts with a pattern."""
     first = method.code.co_firstlineno
+    if method.code.co_name == "<lambda>":
+        return None
     for number, line in enumerate(linecache.getlines(method.path)[first - 1 :], first):
         if re.match(pattern, line.strip()):
             return number

@@ -58,11 +58,15 @@ class Checker(Observer):
     def _select(self, codes: frozenset[str]) -> None:
         if not codes <= self._codes:
             self._codes |= codes
-            selected: dict[object, list[Check]] = {}
-            for check in sorted(registry.CHECKS, key=lambda one: (one.fallback, not one.errors, one.run.__module__)):
-                if check.codes & self._codes:
-                    selected.setdefault(check.when, []).append(check)
-            self._selected = selected
+            self.reselect()
+
+    def reselect(self) -> None:
+        verifying = any(watch.verify for watch in self._reporter.watches)
+        selected: dict[object, list[Check]] = {}
+        for check in sorted(registry.CHECKS, key=lambda one: (one.fallback, not one.errors, one.run.__module__)):
+            if check.codes & self._codes and (verifying or not check.verifying):
+                selected.setdefault(check.when, []).append(check)
+        self._selected = selected
 
     def _meet(self, path: str) -> None:
         """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""

@@ -1,5 +1,6 @@
 """The hooks, from when the first watch begins until the last one ends."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -8,15 +9,18 @@ import torch
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
+from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.runtime.capture.call import record_of
+from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
-from autograd_lint.runtime.capture.moments import Observer
+from autograd_lint.runtime.capture.moments import Compiled, Observer
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.runtime.census import Census, StepCounter
 from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
+from autograd_lint.torch_compat import tracing
 from autograd_lint.torch_compat.compiler import noting_inlined
 from autograd_lint.torch_compat.modes import is_in_transform, suspension
 
@@ -43,7 +47,7 @@ class Installation:
             raise AutogradError(message) from error
         self._stack = ExitStack()
         self._stack.callback(self._hooks.remove)
-        self._stack.enter_context(noting_inlined(partial(self._hooks.guarded, self._census.inlined)))
+        self._stack.enter_context(noting_inlined(partial(self._hooks.guarded, self._inlined)))
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
@@ -65,11 +69,19 @@ class Installation:
         diagnosis: Exception | None = self._hooks.guarded(self._checker.escaped, error)
         return diagnosis
 
+    def _inlined(self, cls: Any, translator: Any, arguments: Sequence[Any]) -> None:
+        self._census.inlined(cls)
+        if not suspension.active and (function := describe(cls)) and (rules := tracing.bypassed_rules(arguments)):
+            compiled = Compiled(cls, function, Spot(*tracing.place_of(translator)), rules)
+            tracing.when_compiled(translator, partial(self._hooks.guarded, self._capture.end, compiled))
+
     def _set(self, watches: tuple[Watch, ...]) -> None:
         self._reporter.watches = watches
         self._capture.forget_functions()
         counters = [StepCounter(watch.on_step) for watch in watches if watch.on_step]
         self._capture.observers = (self._checker, *counters, *self._verifiers.values())
+        self._checker.reselect()
+        self._capture.verifying = any(watch.verify for watch in watches)
         self._capture.libraries = any(watch.libraries for watch in watches)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from autograd_lint.deferred import replaced, when_imported
 
 
-def noting_inlined(note: Callable[[Any], None]) -> AbstractContextManager[None]:
-    """`note` is given each class that dynamo traces. One that it gives up on runs eagerly, and is seen."""
+def noting_inlined(note: Callable[[Any, Any, Any], None]) -> AbstractContextManager[None]:
+    """`note` is given each class that dynamo traces, its translator and the arguments. Any other runs eagerly."""
 
     def wrap(real: Any) -> Any:
-        def call_apply(variable: Any, *args: Any, **kwargs: Any) -> Any:
-            result = real(variable, *args, **kwargs)
-            note(variable.fn_cls)
+        def call_apply(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+            result = real(variable, tx, args, kwargs)
+            note(variable.fn_cls, tx, args)
             return result
 
         return call_apply

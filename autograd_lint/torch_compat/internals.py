@@ -52,6 +52,24 @@ def is_transformed(tensor: Tensor) -> bool:
     return bool(_C._functorch.is_functorch_wrapped_tensor(tensor) or "Batched" in _C._dispatch_key_set(tensor))
 
 
+def untransformed(tensor: Tensor) -> Tensor:
+    """What lies under the wrappers of torch.func: for vmap, the whole batch."""
+    while _C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def start_alike(first: Any, second: Any) -> bool:
+    """Whether they are plain tensors whose first elements lie at one address."""
+    plain = {type(first), type(second)} <= {Tensor, torch.nn.Parameter}
+    return plain and _C._has_storage(first) and _C._has_storage(second) and first.data_ptr() == second.data_ptr() != 0
+
+
+def is_newest(node: Any) -> bool:
+    """Whether no node has been made on this thread since. A tensor that is being saved is then that node's output."""
+    return node is not None and node._sequence_nr() == _C._autograd._get_sequence_nr() - 1
+
+
 def without_subclass(tensor: Tensor) -> Tensor:
     """A plain tensor on a subclass's own storage."""
     with _C._DisableTorchDispatch():

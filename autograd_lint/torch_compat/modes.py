@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import Any
 
@@ -17,6 +17,9 @@ without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
 with_torch_function: Callable[[], Any] = _C._EnableTorchFunction
 is_in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 is_dispatch_mode_on: Callable[[], int] = _C._len_torch_dispatch_stack
+is_forward_mode_on: Callable[[], bool] = _C._is_fwd_grad_enabled
+without_transforms: Callable[[], Any] = _C._DisableFuncTorch
+without_dispatch_modes: Callable[[], Any] = _C._DisableTorchDispatch
 # A decorator that does not load dynamo until the function is called.
 uncompiled: Callable[[Any], Any] = vars(torch)["_disable_dynamo"]
 
@@ -45,6 +48,13 @@ def is_autocasting() -> bool:
 
 def is_in_pass() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def transforms() -> list[str]:
+    """Those of torch.func that are under way, outermost first: Grad, Jvp, Vmap or Functionalize."""
+    with suppress(AttributeError):
+        return [level.key().name for level in _C._functorch.get_interpreter_stack() or ()]
+    return []
 
 
 def hide_from_dynamo(*owners: Any) -> None:

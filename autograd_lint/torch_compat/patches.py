@@ -22,6 +22,14 @@ from autograd_lint.torch_compat.modes import hide_from_dynamo, suspension
 
 _C: Any = torch._C
 _ABSENT = object()
+HOOK_REGISTRARS = tuple(
+    function.__code__
+    for function in (
+        torch.Tensor.register_hook,
+        torch.Tensor.register_post_accumulate_grad_hook,
+        BackwardCFunction._register_hook,
+    )
+)
 Wrap = Callable[[Any], Any]
 
 

@@ -35,7 +35,9 @@ WITHOUT_SOURCE = {"bad_tuple_ends_up_in_a_slot": "AGL104"}
 
 @pytest.fixture
 def default_device(device, case):
-    if device != "cpu" and re.search(r"\.numpy\(|autocast\(", inspect.getsource(case)):
+    if device != "cpu" and re.search(
+        r"\.numpy\(|autocast\(|compiled\(|operator\(\"|torch\.func\.jac", inspect.getsource(case)
+    ):
         pytest.skip("it is written for the CPU")
     with nullcontext() if device == "cpu" else torch.device(device):
         yield device
@@ -106,7 +108,8 @@ def test_a_look_alike_is_left_alone(case, default_device):
     assert (error, list(map(render, watch.findings)), watch.faults) == (None, [], [])
 
 
-@pytest.mark.parametrize("case", BAD)
+# The compiler itself needs the source.
+@pytest.mark.parametrize("case", [case for case in BAD if not case.__module__.endswith("compiled")])
 def test_an_error_is_diagnosed_without_the_source_too(case):
     original = plainly(case)
     watch, error = watched(without_source(case))

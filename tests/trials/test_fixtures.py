@@ -9,7 +9,7 @@ from trials.support import watched
 from autograd_lint.rules import RULES
 
 # A fixture of another rule may break one of these in a way that is beside its point.
-OWN = [fixture for fixture in FIXTURES if RULES[fixture.code].engines in ("V", "SV") and fixture.code != "AGL608"]
+OWN = [fixture for fixture in FIXTURES if RULES[fixture.code].engines in ("V", "SV") or fixture.code == "AGL607"]
 
 
 @pytest.mark.parametrize("fixture", OWN, ids=str)

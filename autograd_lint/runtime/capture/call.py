@@ -12,6 +12,7 @@ from autograd_lint.evidence.diagnosis import Spot, worded
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
+from autograd_lint.tensors.holds import Hold
 
 # The dtype and shape of a tensor. None for what is no tensor.
 Metadata = tuple[Any, Any] | None
@@ -65,6 +66,8 @@ class Call:
     ctx_attributes: tuple[str, ...] = ()
     # By its path on ctx.
     kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
+    # An input, by position, and an output that starts at the same address without being a view of it.
+    hidden_aliases: tuple[tuple[int, Hold, Hold], ...] = ()
 
     # The moment of the backward or jvp that is running.
     running: Any = None

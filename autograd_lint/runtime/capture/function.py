@@ -82,7 +82,7 @@ def describe(cls: Any) -> FunctionInfo | None:
             function.operator_arguments = operator.arguments
             return function if function.forward.defined or function.backward.defined else None
         written, origin = functions.untransformed(cls)
-    nested = issubclass(written, FlatFunction)
+    nested = FlatFunction in written.__bases__
     function = FunctionInfo(cls, origin, written.__name__, _methods(written.declared if nested else written), nested)
     is_users = written.__module__.partition(".")[0] not in ("torch", "autograd_lint", "functorch")
     return function if function.forward.defined or function.backward.defined or is_users else None

@@ -8,23 +8,47 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
+from types import FrameType, SimpleNamespace
+from typing import Any, NamedTuple
 from weakref import ref
 
 import torch
 from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.hooks import RemovableHandle
 
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.method import Method, method_of
 from autograd_lint.evidence.paths import is_ours, is_plumbing, users_site
 from autograd_lint.rules.torch_names import CTX_FIELDS
 from autograd_lint.runtime.capture.call import RECORDS, keep_record
-from autograd_lint.runtime.capture.moments import Construction, Forward, Gradcheck, Moment, Pass
+from autograd_lint.runtime.capture.moments import (
+    Construction,
+    Forward,
+    Gradcheck,
+    Hooked,
+    Moment,
+    Packed,
+    Pass,
+    Unpacked,
+)
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.torch_compat.modes import hide_from_dynamo, set_compiler, suspension, without_torch_function
-from autograd_lint.torch_compat.patches import Patches, class_attribute, thread
+from autograd_lint.torch_compat.patches import HOOK_REGISTRARS, Patches, class_attribute, thread
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
+
+# Under a mode, or for a subclass, these stand between the user and a method of Tensor.
+_OVERRIDING = ("__torch_function__", "handle_torch_function")
+
+
+class _Noted(NamedTuple):
+    """What a pack hook has returned, with a check's note."""
+
+    result: Any
+    note: Any
 
 
 class Hooks:
@@ -32,7 +56,7 @@ class Hooks:
         self._capture = capture
         self._patches = Patches(capture.forget_functions)
         self.remove = self._patches.remove
-        hide_from_dynamo(Hooks, Pass, keep_record, users_site, is_ours, is_plumbing.__wrapped__)
+        hide_from_dynamo(Hooks, Pass, _Noted, keep_record, users_site, is_ours, is_plumbing.__wrapped__)
 
     def install(self) -> None:
         patches = self._patches
@@ -48,6 +72,8 @@ class Hooks:
         patches.wrap_passes(self._pass)
         patches.wrap_gradcheck(self._gradcheck)
         patches.wrap_constructors(self._constructor, is_plumbing)
+        patches.wrap(RemovableHandle, "__init__", self._handle)
+        patches.wrap(saved_tensors_hooks, "__enter__", self._saving_hooks)
         patches.hide_from_swap_tensors(Hold)
 
     def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
@@ -151,6 +177,7 @@ class Hooks:
 
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             run = None if suspension.active else self.guarded(self._capture.begin, Pass(args, kwargs, sys._getframe(1)))
+            self._capture.passes += 1
             try:
                 thread.passing = is_python
                 result = real(*args, **kwargs)
@@ -192,3 +219,51 @@ class Hooks:
             return made
 
         return construct
+
+    def _handle(self, real: Any) -> Any:
+        """Every hook on a tensor or a node gets a handle, from a function of torch's that the user has called."""
+
+        def init(handle: Any, hooks: Any, *args: Any, **kwargs: Any) -> None:
+            real(handle, hooks, *args, **kwargs)
+            if not suspension.active:
+                self.guarded(self._hooked, hooks, handle.id, sys._getframe(1))
+
+        return init
+
+    def _hooked(self, hooks: Any, number: int, registrar: FrameType) -> None:
+        caller = registrar.f_back
+        while caller and (caller.f_code in HOOK_REGISTRARS or caller.f_code.co_name in _OVERRIDING):
+            caller = caller.f_back
+        if registrar.f_code in HOOK_REGISTRARS and caller and not is_plumbing(caller.f_code.co_filename):
+            given = registrar.f_locals if registrar.f_code.co_name == "register_hook" else {}
+            place = Spot(caller.f_code.co_filename, caller.f_lineno)
+            self._capture.end(Hooked(hooks, number, place, self._capture.passes, given.get("self"), given.get("hook")))
+
+    def _saving_hooks(self, real: Any) -> Any:
+        def enter(hooks: Any) -> Any:
+            # torch's own hooks are left alone, and the compiler must find those that it knows.
+            pack = None if suspension.active else self.guarded(method_of, hooks.pack_hook)
+            unpack = pack and self.guarded(method_of, hooks.unpack_hook)
+            if not pack or not unpack or not pack.defined:
+                return real(hooks)
+            return real(self._watched_pair(hooks.pack_hook, hooks.unpack_hook, pack, unpack, sys._getframe(1)))
+
+        return enter
+
+    def _watched_pair(self, real_pack: Any, real_unpack: Any, pack: Method, unpack: Method, caller: FrameType) -> Any:
+        entered, verifying = users_site(caller), self._capture.verifying
+
+        def pack_hook(tensor: Any) -> Any:
+            result = real_pack(tensor)
+            packed = self.guarded(Packed, pack, entered, tensor, result, sys._getframe(1))
+            self.guarded(self._capture.end, packed)
+            return _Noted(result, packed.note) if verifying and packed and packed.note else result
+
+        def unpack_hook(kept: Any) -> Any:
+            if type(kept) is not _Noted:
+                return real_unpack(kept)
+            tensor = real_unpack(kept.result)
+            self.guarded(lambda: self._capture.end(Unpacked(pack, unpack, kept.note, tensor)))
+            return tensor
+
+        return SimpleNamespace(pack_hook=pack_hook, unpack_hook=unpack_hook if verifying else real_unpack)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
@@ -139,7 +141,7 @@ class Pass(Moment):
     afterwards: Callable[[], None] | None = None
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> None:
-        self._args, self._kwargs, self._caller = args, kwargs, caller
+        self._args, self._kwargs, self.caller = args, kwargs, caller
 
     roots = _argument(0, "tensors")
     keeps_graph = _argument(2, "keep_graph")
@@ -151,7 +153,7 @@ class Pass(Moment):
 
     @property
     def site(self) -> Site | None:
-        return users_site(self._caller)
+        return users_site(self.caller)
 
 
 @dataclass
@@ -179,3 +181,51 @@ class Construction(Moment):
     made: Any
     arguments: Sequence[Any]
     frame: FrameType
+
+
+@dataclass
+class Compiled(Moment):
+    """torch.compile has put a call of apply into a graph."""
+
+    cls: Any
+    function: FunctionInfo
+    place: Spot
+    # The methods that a transform would have called.
+    bypassed: Sequence[str]
+
+
+@dataclass
+class Hooked(Moment):
+    """A line of the user's is adding a hook to a tensor or a node."""
+
+    hooks: dict[int, Any]
+    # Its key among them.
+    number: int
+    place: Spot
+    # How many passes have begun.
+    step: int
+    # Known only for `Tensor.register_hook`.
+    tensor: Any
+    hook: Any
+
+
+@dataclass
+class Packed(Moment):
+    """A pack hook of the user's has returned."""
+
+    pack: Method
+    # Where its `saved_tensors_hooks` were entered.
+    entered: Site | None
+    tensor: Tensor
+    result: Any
+    caller: FrameType
+    # If a check sets this, it is kept beside the result, and is told of when that is unpacked.
+    note: Any = None
+
+
+@dataclass
+class Unpacked(Moment):
+    pack: Method
+    unpack: Method
+    note: Any
+    tensor: Any

@@ -33,6 +33,8 @@ class Capture:
         self.observers: tuple[Observer, ...] = ()
         # Whether silent faults in installed libraries are of interest.
         self.libraries = False
+        self.verifying = False
+        self.passes = 0
         self._on_fault = on_fault
         self._functions: dict[int, tuple[FunctionInfo | None, ref[Any]]] = {}
 

@@ -1,5 +1,7 @@
 """Exceptions that come of autocast, or of the decorators that carry it into backward."""
 
+import torch
+
 from autograd_lint.evidence import spots
 from autograd_lint.evidence.diagnosis import worded
 from autograd_lint.evidence.tracebacks import Escaped
@@ -8,8 +10,11 @@ from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import error_escaping, error_in
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.torch_compat.modes import is_autocasting
 
-_CLASH = r"same dtype|expected scalar type|Expected .*dtype|[Ii]nput type .* should be the same|dtypes? .*must match"
+_HALVES = (torch.float16, torch.bfloat16)
+_NAMES_A_HALF = r"\bHalf\b|HalfTensor|BFloat16|float16|\b(fp|bf)16"
 
 
 @error_in(["forward", "backward"], "AGL311")
@@ -35,16 +40,56 @@ def no_device_type(escaped: Escaped) -> Finding | None:
     return worded(wording.amp_without_device(match[1]), spots.at(escaped.deepest_site)) if match else None
 
 
-@error_in(["backward"], "AGL311", fallback=True)
-def dtype_clash(raised: Raised) -> Finding | None:
+def _is_about_dtypes(raised: Raised) -> bool:
+    """By its words; or because it is an `assert` or a `raise` that a test of dtypes has led to."""
+    if raised.says("(?i)out of memory|shape|size") and not raised.says("(?i)dtype|scalar ?type"):
+        return False
+    return bool(raised.says(_NAMES_A_HALF) and raised.deepest) or raised.follows_test_of("dtype")
+
+
+@error_in(["forward"], "AGL311", fallback=True)
+def half_in_forward(raised: Raised) -> Finding | None:
     call, function = raised.call, raised.call.function
-    decorated = any(entry.frame.f_code.co_name == "decorate_bwd" for entry in raised.trace)
-    clash = raised.says(_CLASH, RuntimeError) and raised.says("Half|BFloat16|float16")
-    if not call.autocast or decorated or not clash:
+    halves = [index for index, given in enumerate(raised.given) if is_tensor(given) and given.dtype in _HALVES]
+    if not is_autocasting() or not _is_about_dtypes(raised):
+        return None
+    cause = "autocast, which stays on inside a Function, has made an intermediate half precision"
+    if halves:
+        cause = f"under autocast `{call.name_of(halves[0])}` arrives as {raised.given[halves[0]].dtype}"
+    advice = (
+        "decorate forward with `torch.amp.custom_fwd(device_type=..., cast_inputs=torch.float32)` and backward with "
+        "`custom_bwd`; without `cast_inputs` it casts nothing"
+    )
+    if function.is_operator:
+        advice = f'cast its inputs: `torch.library.register_autocast("{function.name}", device_type, torch.float32)`'
+    elif function.has_setup:
+        advice = "cast the inputs with `.float()`, and call apply under `torch.autocast(device_type, enabled=False)`"
+    words = Wording("AGL311", f"{function.forward.title} fails on a dtype, because {cause}", advice)
+    return call.finding(words, *raised.failed_within(), *spots.definition(function.forward, "forward"))
+
+
+@error_in(["backward"], "AGL311", fallback=True)
+def half_in_backward(raised: Raised) -> Finding | None:
+    call, function = raised.call, raised.call.function
+    if not call.autocast or not _is_about_dtypes(raised):
         return None
     message = f"{function.backward.title} mixes dtypes, because forward ran under autocast and backward does not"
     advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)` and backward with `custom_bwd`"
-    if function.has_setup or function.is_operator:
-        advice = "cast the saved tensors to the dtype of the incoming gradient"
     places = [*raised.failed_within(), *spots.definition(function.backward), *spots.definition(function.forward)]
+    decorators = [entry.frame for entry in raised.trace if entry.frame.f_code.co_name == "decorate_bwd"]
+    named = decorators[0].f_locals.get("device_type", "cuda") if decorators else None
+    devices = [given.device.type for given in raised.given if is_tensor(given)]
+    if named and devices and named not in devices:
+        message += f': its decorators name "{named}", but the tensors are on "{devices[0]}"'
+        advice = f'give both decorators `device_type="{devices[0]}"`'
+        places = [*spots.decorator(function.backward, "custom_bwd"), *places]
+    elif named or not raised.says(r"Float\b|float\b|float32|same dtype"):
+        message = (
+            f"{function.backward.title} fails on half precision, which it is given because forward ran under autocast"
+        )
+        advice = (
+            "give forward `torch.amp.custom_fwd(device_type=..., cast_inputs=torch.float32)`, and backward `custom_bwd`"
+        )
+    if function.has_setup or function.is_operator:
+        advice = "cast the saved tensors and the incoming gradient to one dtype that this line can take"
     return call.finding(Wording("AGL311", message, advice), *places)

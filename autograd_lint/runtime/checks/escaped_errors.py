@@ -29,7 +29,7 @@ _BINDING = r"missing (a )?required|missing \d+ required|too many positional"
 
 def functions_in(escaped: Escaped) -> Iterator[tuple[Any, FunctionInfo]]:
     """The Functions that the failing call may have been to: from torch's frames, else from the names on the line."""
-    values = [escaped.torch_local(name) for name in ("autograd_function", "cls", "self")]
+    values = [escaped.torch_local(name) for name in ("autograd_function", "cls", "self", "Generated")]
     values += [named.value for named in escaped.values()]
     # As in `table[name](x)`, where the table leaves no doubt.
     entries = [entry for named in escaped.values() if named.indexed for _, entry in members(named.value)]

@@ -77,17 +77,9 @@ def refused_edit(raised: Raised) -> Finding | None:
     return edited_gradient(raised.call, edited[0], *raised.failed_within())
 
 
-def _tests_strides(raised: Raised) -> bool:
-    """Whether it is an `assert` or a `raise` that a test of strides has just led to."""
-    if (site := raised.deepest_site) is None or (failed := bytecode.step_at(site)).kind != "RAISE_VARARGS":
-        return False
-    lines = (failed.line,) if isinstance(raised.error, AssertionError) else (failed.line - 1, failed.line)
-    return any(step.value in ("is_contiguous", "stride") and step.line in lines for step in bytecode.steps(site[0]))
-
-
 @error_in(["backward"], "AGL407", fallback=True)
 def strided_gradient(raised: Raised) -> Finding | None:
-    asserted = _tests_strides(raised)
+    asserted = raised.follows_test_of("is_contiguous", "stride")
     if not asserted and not raised.says(r"view size is not compatible|contiguous|[Ss]tride"):
         return None
     strided = [output for output, grad in enumerate(raised.given) if is_tensor(grad) and not grad.is_contiguous()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autograd_lint.evidence import spots
+from autograd_lint.evidence import bytecode, spots
 from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.evidence.method import Method
@@ -38,6 +38,13 @@ class Raised(Escaped):
     def failed_within(self) -> list[Spot]:
         """The other way round, where the method's own line is the one to change."""
         return [*spots.at(self.site), *spots.at(self.deepest_site, "it fails here")]
+
+    def follows_test_of(self, *attributes: str) -> bool:
+        """Whether it is an `assert` or a `raise` that a test of one of these has just led to."""
+        if (site := self.deepest_site) is None or (failed := bytecode.step_at(site)).kind != "RAISE_VARARGS":
+            return False
+        lines = (failed.line,) if isinstance(self.error, AssertionError) else (failed.line - 1, failed.line)
+        return any(step.value in attributes and step.line in lines for step in bytecode.steps(site[0]))
 
     def unbindable(self, method: Method) -> bool:
         """Whether Python refused to call a method with the arguments that it was given."""

@@ -40,11 +40,14 @@ class Check:
     # Whether it is asked only after the more particular checks.
     fallback: bool = False
     needs: Callable[[Any], object] | None = None
+    # Whether it runs only under --verify.
+    verifying: bool = False
 
 
 CHECKS: list[Check] = []
 Notices = Callable[[M], Iterable[Suspicion] | None]
 Reads = Callable[[Raised], Finding | None]
+Meets = Callable[[Escaped], Finding | None]
 Explains = Callable[[M, Escaped], Finding | None]
 
 
@@ -61,9 +64,9 @@ def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Call
     return _register(codes, [("before", moment)])
 
 
-def after(moment: type[M], *codes: str, needs: str = "", errors: bool = False) -> Callable[[Notices[M]], Notices[M]]:
+def after(moment: type[M], *codes: str, needs: str = "", **options: bool) -> Callable[[Notices[M]], Notices[M]]:
     """`needs` is an attribute of the moment, such as `call.autocast`. Where it is false, the check is not called."""
-    return _register(codes, [moment], errors=errors, needs=attrgetter(needs) if needs else None)
+    return _register(codes, [moment], needs=attrgetter(needs) if needs else None, **options)
 
 
 def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M]]:
@@ -75,9 +78,9 @@ def error_in(methods: Iterable[MethodName], *codes: str, fallback: bool = False)
     return _register(codes, methods, fallback=fallback)
 
 
-def error_escaping(*codes: str) -> Callable[[Callable[[Escaped], Finding | None]], Callable[[Escaped], Finding | None]]:
+def error_escaping(*codes: str, fallback: bool = False) -> Callable[[Meets], Meets]:
     """An error from the user's own code is leaving `debug()`, a program or a test."""
-    return _register(codes, ["escaping"])
+    return _register(codes, ["escaping"], fallback=fallback)
 
 
 # What checks keep between moments. Each is emptied when the debug mode starts anew.

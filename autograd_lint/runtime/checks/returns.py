@@ -19,12 +19,11 @@ from autograd_lint.findings import Finding, Severity
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call, Returned
-from autograd_lint.runtime.capture.moments import Backward, FirstSight, Jvp, Pass
+from autograd_lint.runtime.capture.moments import Backward, FirstSight, Pass
 from autograd_lint.runtime.capture.recording import note_result
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of, memory
 from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as_tensor
-from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
 
@@ -291,28 +290,3 @@ def _described(complaint: str) -> tuple[str, str, str]:
         advice = "make it from the incoming gradient, as in `grad.new_zeros(...)`, or move it with `.to(...)`"
         return f"a gradient on {match[2]}", f"which is on {match[1]}", advice
     return "a gradient", f"which torch rejects: {complaint}", "return a tensor like the input"
-
-
-@after(Jvp, *_CODES, errors=True)
-def malformed_tangents(jvp: Jvp) -> Iterator[Suspicion]:
-    call = jvp.call
-    if call.returned and (len(jvp.results) != len(call.output_ids) or not all(map(is_tensor, jvp.results))):
-        error = r"number of forward gradients|expected Variable or None|new_grad_base|new_grad\.defined"
-        yield Suspicion(partial(_tangents, call, call.returned), error=error)
-
-
-def _tangents(call: Call, returned: Returned) -> Finding | None:
-    jvp = call.function.jvp
-    words = wording.tangent_count(jvp.title, len(returned.entries), len(call.output_ids))
-    pairs = enumerate(zip(returned.entries, call.output_types, strict=False), 1)
-    wrong = [(n, kind) for n, (kind, given) in pairs if issubclass(given, Tensor) and not issubclass(kind, Tensor)]
-    if returned.whole is _NONE:
-        words = Wording("AGL105", f"{jvp.title} returns no tangent", words.help)
-    elif issubclass(returned.whole, list):
-        words = wording.not_a_tuple(jvp.title, "a list", "tangent")
-    elif len(returned.entries) == len(call.output_ids):
-        if not wrong:
-            return None
-        slot = f"the tangent of output {wrong[0][0]}"
-        words = wording.non_tensor_gradient(jvp.title, a(wrong[0][1]), slot)._replace(help=words.help)
-    return call.finding(words, *places(call, jvp=True), *spots.returns(call.function.forward, "the outputs")[:1])

@@ -20,7 +20,8 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Backward, Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, memory
+from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of, memory
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import attribute_of
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
@@ -121,6 +122,24 @@ def refused_second_derivative(run: Pass, escaped: Escaped) -> Finding | None:
     if _alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):
         return next((mark.explain() for mark in _met(run)), None)
     return None
+
+
+@error_in(["backward"], "AGL410")
+def leaves_torch(raised: Raised) -> Finding | None:
+    refused = raised.says(
+        r"numpy\(\) on Tensor that requires grad|export tensors that require grad|functions with out="
+    )
+    if not refused or not raised.call.running.grad_mode or not raised.failure:
+        return None
+    message = (
+        f"{raised.method.title} works outside autograd, but create_graph asks for a backward that can be "
+        "differentiated; `.detach()` would end the error, and silently lose a term of the second derivative"
+    )
+    advice = (
+        "put this step into a Function of its own, and apply that here; "
+        "if no second derivative is ever taken, decorate backward with `once_differentiable`"
+    )
+    return raised.call.finding(Wording("AGL410", message, advice), *raised.failed_within())
 
 
 def _leave_marks(run: Pass) -> None:

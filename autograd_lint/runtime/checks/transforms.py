@@ -75,7 +75,13 @@ def no_vmap_rule(escaped: Escaped) -> Finding | None:
 @error_in(["forward", *DERIVATIVES], "AGL312")
 def unbatchable(raised: Raised) -> Finding | None:
     call, method = raised.call, raised.method
-    if not raised.says(_UNBATCHABLE, RuntimeError):
+    if raised.failure and raised.says(
+        r"call Tensor.requires_grad_\(\).*transform|backward\(\) called inside a functorch"
+    ):
+        message = f"{method.title} runs an autograd pass of its own, which torch.func does not allow within a transform"
+        return call.finding(Wording("AGL312", message, "use `torch.func.vjp` for it"), *raised.failed_within())
+    # For a random operation torch names the remedy itself, which is an option of vmap.
+    if not raised.says(_UNBATCHABLE, RuntimeError) or raised.says("randomness"):
         return None
     if call.function.origin == "vmapped":
         return _generated_rule(call, raised.deepest_site)

@@ -1,0 +1,179 @@
+"""What goes wrong only under torch.compile, which traces a Function's code in place of running it."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from torch.autograd import Function
+
+from autograd_lint.evidence import source, spots
+from autograd_lint.evidence.diagnosis import Spot, finding, worded
+from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.findings import Finding
+from autograd_lint.rules import wording
+from autograd_lint.runtime.capture.function import FunctionInfo, describe
+from autograd_lint.runtime.capture.moments import Compiled
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
+from autograd_lint.torch_compat import tracing
+from autograd_lint.torch_compat.tracing import Fake
+
+_OWN_OPERATOR = (
+    "move that work into a `torch.library.custom_op` with a `register_fake`, which the compiler does not trace"
+)
+_EAGER = "if it fails uncompiled too, `autograd-lint run --eager` says why"
+
+
+@after(Compiled, "AGL608")
+def skipped_rule(compiled: Compiled) -> Iterator[Suspicion]:
+    name = compiled.function.name
+    for rule in compiled.bypassed:
+        if getattr(compiled.cls, rule) is not getattr(Function, rule):
+            done = "batches" if rule == "vmap" else "differentiates"
+            message = f"under torch.compile, {name}.{rule} is skipped: the transform {done} the code of forward instead"
+            advice = "leave this call out of the compiled region, or put it in a function with `torch.compiler.disable`"
+            places = [
+                compiled.place._replace(note="compiled here"),
+                *spots.class_member(compiled.cls, rule, "never runs"),
+            ]
+            yield Suspicion(partial(finding, "AGL608", message, places, advice), (compiled.place, rule))
+
+
+def _causes(error: BaseException | None) -> list[Escaped]:
+    """The compiler hides the first error behind its own."""
+    found: list[Escaped] = []
+    while isinstance(error, Exception) and all(error is not known.error for known in found):
+        found.append(Escaped(error))
+        error = error.__cause__ or error.__context__
+    return found
+
+
+def _traced(escaped: Escaped) -> list[Spot]:
+    """The user's lines that the compiler was at, innermost first."""
+    frames = reversed(tracing.traced_stack(escaped.error))
+    return [
+        Spot(frame.filename, frame.lineno or 1, "traced here") for frame in frames if not is_plumbing(frame.filename)
+    ]
+
+
+def _compiled_call(escaped: Escaped) -> list[Spot]:
+    """The last of the user's lines before the compiler took over."""
+    before = takewhile(lambda entry: not tracing.is_compiler(entry.frame), escaped.trace)
+    sites = [entry.site for entry in before if not is_plumbing(entry.frame.f_code.co_filename)]
+    return spots.at(sites[-1] if sites else None, "the compiled call")
+
+
+def _all_functions(base: Any = Function) -> Iterator[tuple[Any, FunctionInfo]]:
+    for cls in base.__subclasses__():
+        if function := describe(cls):
+            yield cls, function
+        yield from _all_functions(cls)
+
+
+@error_escaping("AGL608", fallback=True)
+def untraceable_function(escaped: Escaped) -> Finding | None:
+    if not tracing.is_from_compiler(escaped.error):
+        return None
+    traced, compiled_call = _traced(escaped), _compiled_call(escaped)
+    if match := escaped.says("Unsupported custom (jvp|vjp)"):
+        return _unsupported_rule(match[1], traced)
+    # An operator's backward is really run, on tensors without data.
+    ran = [spot for cause in _causes(escaped.error) for entry in reversed(cause.trace) for spot in spots.at(entry.site)]
+    reason = str(_causes(escaped.error)[-1].error).strip().partition("\n")[0]
+    for _, function in _all_functions():
+        for method in (function.forward, function.setup, function.backward):
+            inside = [spot for spot in (*traced, *ran) if method.defined and method.spans(spot.path, spot.line)]
+            if inside:
+                message = f"torch.compile cannot trace {method.title}: {reason}"
+                advice = _OWN_OPERATOR if function.is_operator else f"{_OWN_OPERATOR}; or allow a graph break"
+                return finding("AGL608", message, [inside[0], *traced, *compiled_call], f"{_EAGER}. If not, {advice}")
+    if escaped.says(r"Higher Order Operator: autograd\.Function|ApplyTemplateBackward"):
+        message = f"torch.compile fails on a Function that this code applies: {reason}"
+        return finding("AGL608", message, [*traced, *compiled_call], f"{_EAGER}. If not, allow a graph break")
+    return None
+
+
+def _unsupported_rule(rule: str, traced: list[Spot]) -> Finding | None:
+    having = [cls for cls, _ in _all_functions() if getattr(cls, rule) is not getattr(Function, rule)]
+    line = source.code_on(*traced[0][:2]) if traced else ""
+    candidates = [cls for cls in having if re.search(rf"\b{cls.__name__}\b", line)] or having
+    if len({cls.__qualname__ for cls in candidates}) != 1:
+        return None
+    cls = candidates[-1]
+    message = f"torch.compile cannot trace {cls.__name__}, because it defines {rule}"
+    advice = (
+        "rename it to `backward`"
+        if rule == "vjp"
+        else "move jvp to a subclass, and apply that only outside compiled code"
+    )
+    return finding("AGL608", message, [*spots.class_member(cls, rule), *traced], advice)
+
+
+@error_escaping("AGL608")
+def second_derivative_of_compiled_code(escaped: Escaped) -> Finding | None:
+    if not escaped.says("aot_autograd does not currently support double backward", RuntimeError):
+        return None
+    message = "a second derivative is taken through compiled code, whose backward torch cannot differentiate"
+    advice = 'run the part that is differentiated twice uncompiled, or compile it with `backend="eager"`'
+    return finding("AGL608", message, spots.at(escaped.deepest_site), advice)
+
+
+@error_escaping("AGL315", "AGL608")
+def failing_fake(escaped: Escaped) -> Finding | None:
+    causes = _causes(escaped.error)
+    frames = [entry for cause in causes for entry in cause.trace]
+    if not any("fake" in cause.text for cause in causes) and not any("fake" in e.frame.f_code.co_name for e in frames):
+        return None
+    text, used = (
+        " ".join(cause.text for cause in causes),
+        [*_traced(escaped), *spots.at(escaped.deepest_site, "called here")],
+    )
+    if match := re.search(
+        r"does not support running with fake tensors.*unsupported operator: (\w+)\.(\w+)", text, re.S
+    ):
+        return _no_fake(f"{match[1]}::{match[2]}", used)
+    for fake in tracing.fakes():
+        code = getattr(inspect.unwrap(fake.function), "__code__", None)
+        is_named = re.search(rf"(?<![\w.]){re.escape(fake.operator).replace('::', '(::|[.])')}\b", text)
+        failed = [
+            spot for entry in frames if entry.frame.f_code is code for spot in spots.at(entry.site, "it fails here")
+        ]
+        if code is None and is_named and "no fake impl" in text and fake.kernel:
+            return _no_fake(fake.operator, [*spots.definition(Method("", fake.kernel.__code__)), *used])
+        if code is None or is_plumbing(code.co_filename):
+            continue
+        refused = f"{fake.function.__qualname__}() " in text and (is_named or escaped.torch_local("self") is not None)
+        if (failed or is_named or refused) and (
+            found := _fake_fault(fake, Method(code.co_name, code), causes[-1], failed, used)
+        ):
+            return found
+    return None
+
+
+def _no_fake(operator: str, places: list[Spot]) -> Finding | None:
+    message = f"{operator} has no fake, from which torch.compile would learn the shapes that it returns"
+    advice = "give it one with `register_fake`, returning `torch.empty_like(...)` or the like for each output"
+    return None if operator.startswith("aten::") else finding("AGL608", message, places, advice)
+
+
+def _fake_fault(fake: Fake, method: Method, cause: Escaped, failed: list[Spot], used: list[Spot]) -> Finding | None:
+    places = [*spots.definition(method, "the fake"), *failed, *used]
+    try:
+        inspect.signature(fake.function).bind(*fake.parameters, **dict.fromkeys(fake.keywords))
+    except TypeError:
+        problem = f"takes ({', '.join(inspect.signature(fake.function).parameters)}), which its arguments do not fit"
+        return worded(
+            wording.fake_signature(method.title, fake.operator, problem, fake.parameters + fake.keywords), places
+        )
+    if proven := source.static_finding(method, "AGL315"):
+        return finding("AGL315", proven.message, places, proven.help)
+    # Of a TypeError, the compiler keeps no traceback.
+    if not failed and not (isinstance(cause.error, TypeError) and not cause.trace):
+        return None
+    message = f"{method.title}, the fake of {fake.operator}, raises: {cause.text.strip().partition(chr(10))[0]}"
+    advice = "a fake is given tensors without data: use only their shapes, dtypes and devices, and run no kernel"
+    return finding("AGL608", message, [*failed, *places], advice)
