@@ -30,7 +30,7 @@ class OperatorMode(TorchDispatchMode):
         """From the handler. Of a custom operator, the mode then also sees the operators that it is made of."""
         kwargs = kwargs or {}
         # `redispatch` came with torch 2.4.
-        if operator.namespace in _TORCHS_OWN or "c10d" in operator.namespace or not hasattr(operator, "redispatch"):
+        if is_torchs_own(operator) or "c10d" in operator.namespace or not hasattr(operator, "redispatch"):
             return operator(*args, **kwargs)
         tensors = [leaf for leaf in tree_flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
         if not tensors or any(type(one) not in (Tensor, Parameter) or one.layout != torch.strided for one in tensors):
@@ -39,6 +39,10 @@ class OperatorMode(TorchDispatchMode):
         key = getattr(_C.DispatchKey, _C._dispatch_key_for_device(device))
         with self:
             return operator.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
+
+
+def is_torchs_own(operator: Any) -> bool:
+    return operator.namespace in _TORCHS_OWN
 
 
 def active_modes() -> list[object]:

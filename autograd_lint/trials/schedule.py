@@ -52,14 +52,15 @@ class Schedule:
     # No job starts after this many replays, and none takes more than `job_limit`.
     budget: int | None = None
     job_limit: int | None = None
-    may_communicate: bool = False
+    # Whether the program goes on afterwards, without knowing that its threads should stand still.
+    minds_threads: bool = False
     found: set[str] = field(default_factory=set)
     spent: int = 0
     _running: _Report | None = None
 
     def run(self) -> None:
         with suspended():
-            if self.may_communicate or any(job.conditions.on_accelerator for job in self.jobs):
+            if any(job.conditions.on_accelerator for job in self.jobs):
                 self._work(self.venue, self._hear)
                 return
             try:
@@ -104,12 +105,13 @@ class Schedule:
         self._work(Venue.CHILD, hear_and_send)
 
     def _work(self, venue: Venue, send: _Send) -> None:
-        enclosure = Enclosure(venue, may_communicate=self.may_communicate)
+        enclosure = Enclosure(venue)
         waiting = [(number, job) for number, job in enumerate(self.jobs) if not job.is_done]
 
         def run_all() -> None:
             devices = {device for job in self.jobs for device in job.conditions.devices}
-            with enclosure.entered(devices), enclosure.sealed(root for job in self.jobs for root in job.roots):
+            roots = [root for job in self.jobs for root in job.roots]
+            with enclosure.entered(devices), enclosure.sealed(roots, minds_threads=self.minds_threads):
                 for number, job in waiting:
                     if self.budget is None or self.spent < self.budget or job.outcomes:
                         self._run_job(number, job, enclosure, send)
@@ -126,6 +128,7 @@ class Schedule:
         def run() -> None:
             tell(PLAIN_REPLAY, None)
             replayer = Replayer(job.load(), enclosure, self.job_limit)
+            enclosure.admit(replayer.case)
             replayer.on_replay = send
             trials = [trial for trial in job.trials if trial.name not in job.outcomes]
             # One call whose state has moved on is tried for a cause of that, and the budget is kept for the others.

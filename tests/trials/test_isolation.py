@@ -7,6 +7,7 @@ import socket
 import subprocess
 import threading
 
+import numpy
 import pytest
 import torch
 from trials.support import function, randn, store, trained, watched
@@ -112,6 +113,12 @@ def test_shared_memory_is_kept():
     total = torch.zeros(1).share_memory_()
     assert with_effect(lambda grad: total.add_(1)).startswith("not checked: it writes to memory that it shares")
     assert total == 1
+
+
+def test_a_mapped_file_is_kept(venue, tmp_path):
+    mapped = numpy.memmap(tmp_path / "offloaded", numpy.float32, "w+", shape=(1,))
+    assert with_effect(lambda grad: numpy.add(mapped, 1, out=mapped)).startswith("not checked")
+    assert mapped[0] == 1
 
 
 def test_the_random_state_is_kept(venue):

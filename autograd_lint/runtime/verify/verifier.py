@@ -53,8 +53,8 @@ class Account(NamedTuple):
 class _Followed:
     """One Function."""
 
-    def __init__(self, call: Call) -> None:
-        self.ledger = Ledger()
+    def __init__(self, call: Call, ledger: Ledger) -> None:
+        self.ledger = ledger
         # Why none of its calls is recorded.
         self.exemption: str | None = None
         # For each kind of call the latest, whose lines a finding names.
@@ -118,7 +118,7 @@ class Verifier(Observer):
             self._begin()
         function = call.function
         if (followed := self._followed.get(function.key)) is None:
-            followed = _Followed(call)
+            followed = _Followed(call, Ledger(program_goes_on=self._watch.voice == "raises"))
             wanted = self._reporter.codes_for(function.backward.path, verifying=True)
             followed.ledger.unwanted = {trial.code for trial in TRIALS} - wanted
             if function.in_library and not self._watch.libraries:

@@ -1,7 +1,9 @@
 """Do some work in a forked copy of this process, which contains its state, its crashes and its hangs."""
 
+import ctypes
 import faulthandler
 import gc
+import mmap
 import os
 import signal
 import sys
@@ -108,10 +110,19 @@ def _cut_ties(spared: int) -> None:
     void = os.open(os.devnull, os.O_RDWR)
     for descriptor in {*map(int, os.listdir("/dev/fd"))} - {spared, void}:
         os.dup2(void, descriptor)
+    _protect_shared_memory()
     # The threads of torch's pool are gone, and it would wait for them.
     torch.set_num_threads(1)
     # The program's garbage has finalisers, and collecting would copy every page.
     gc.freeze()
+
+
+def _protect_shared_memory() -> None:
+    """A write to a mapped file, or to another process's counter or lock, then ends the child in its place."""
+    with suppress(FileNotFoundError), open("/proc/self/maps", "rb") as mappings:
+        shared = [line.split()[0].split(b"-") for line in mappings if line.split()[1] == b"rw-s"]
+        for start, stop in ([int(address, 16) for address in span] for span in shared):
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.PROT_READ)
 
 
 def _end_when_idle(seconds: float) -> None:

@@ -59,6 +59,7 @@ class Conditions:
             self.devices.add(torch.device("cuda", torch.cuda.current_device()))
         self.random = RandomState(self.devices)
         self.autocast = autocast_state(self.devices)
+        self.is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self.default_dtype = torch.get_default_dtype()
 
     @property

@@ -6,19 +6,21 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from autograd_lint.evidence.paths import is_library
-from autograd_lint.torch_compat.dispatch import eager_only
+from autograd_lint.torch_compat.dispatch import eager_only, functions_of_operator
+from autograd_lint.trials.case import Case
 from autograd_lint.trials.errors import Refused
 from autograd_lint.trials.isolation.conditions import RandomState
-from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
+from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence, communicates
 from autograd_lint.trials.isolation.kept_tensors import KeptTensors
 from autograd_lint.trials.isolation.outside import shut_in
 from autograd_lint.trials.isolation.python_state import PythonState
+from autograd_lint.trials.values import dispatches
 
 
 class Venue(Enum):
@@ -42,6 +44,7 @@ class Enclosure:
         self._tensors = KeptTensors()
         self._usual_undoers: list[Callable[[], bool]] = []
         self._refusal: str | None = None
+        self._has_peers = False
 
     @contextmanager
     def entered(self, devices: Iterable[torch.device]) -> Iterator[None]:
@@ -54,10 +57,10 @@ class Enclosure:
             yield
 
     @contextmanager
-    def sealed(self, roots: Iterable[object]) -> Iterator[None]:
+    def sealed(self, roots: Iterable[object], *, minds_threads: bool) -> Iterator[None]:
         """Also keep the Python state that these roots lead to, and the world outside the process."""
         in_child = self.venue is Venue.CHILD
-        if self.venue is Venue.PROGRAM and _other_threads_run():
+        if minds_threads and not in_child and _other_threads_run():
             raise Refused("another thread of the program is running, and this process cannot fork a replay")
         self._state = PythonState(roots)
         if self._state.obstacle and not in_child:
@@ -75,7 +78,7 @@ class Enclosure:
             yield
 
     def fence(self) -> Fence:
-        return Fence(self._note_use, self._note_write, self._note_message)
+        return Fence(self._note_use, self._note_write, self._note_foreign)
 
     def refuse(self, reason: str) -> NoReturn:
         self._refusal = reason
@@ -111,9 +114,17 @@ class Enclosure:
             self.refuse("it writes to memory that it shares with other processes")
         self._tensors.keep(tensor)
 
-    def _note_message(self) -> None:
-        if not self.may_communicate:
+    def _note_foreign(self, operator: Any) -> None:
+        if communicates(operator) and not self.may_communicate:
             self.refuse(COMMUNICATES)
+        if self._has_peers and not functions_of_operator(operator):
+            self.refuse(f"`{operator}` is native code, which may communicate with other processes")
+
+    def admit(self, case: Case) -> None:
+        """In a distributed job, a collective that passes no operator would wait for ranks that never join it."""
+        self._has_peers = self.venue is Venue.PROGRAM and case.conditions.is_distributed
+        if self._has_peers and any(dispatches(given.original) for given in case.inputs):
+            raise Refused("it takes a tensor subclass, which may communicate with other processes")
 
 
 def _other_threads_run() -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of, schema_of
+from autograd_lint.torch_compat.dispatch import OperatorMode, is_torchs_own, memory_of, schema_of
 
 COMMUNICATES = "it communicates; call autograd_lint.verify(..., group=...) on every rank"
 # Batch norm updates these without declaring it.
@@ -53,16 +53,18 @@ class Fence(OperatorMode):
     """A replay owns the copies that were made for it, and what it allocates. All other tensors are the program's."""
 
     def __init__(
-        self, on_use: Callable[[Tensor], None], on_write: Callable[[Tensor], None], on_message: Callable[[], None]
+        self, on_use: Callable[[Tensor], None], on_write: Callable[[Tensor], None], on_foreign: Callable[[Any], None]
     ) -> None:
-        """It tells of a trainable tensor of the program's, of a write to any of its tensors, and of a collective."""
+        """It tells of a trainable tensor of the program's, of a write to any of its tensors, and of an operator
+        that is not torch's own, or is a collective.
+        """
         super().__init__()
         # The floating-point types that operators have produced.
         self.dtypes: set[torch.dtype] = set()
         self.operators = 0
         # Whether one has run with gradients on, since this was last cleared.
         self.records_graph = False
-        self._on_use, self._on_write, self._on_message = on_use, on_write, on_message
+        self._on_use, self._on_write, self._on_foreign = on_use, on_write, on_foreign
         self._own: set[int] = set()
 
     def own(self, tensors: Iterable[Tensor]) -> None:
@@ -74,8 +76,8 @@ class Fence(OperatorMode):
         # torch.tensor(...) allocates before it reaches the dispatcher.
         if func is torch.ops.aten.lift_fresh.default:
             self.own(given)
-        if communicates(func):
-            self._on_message()
+        if not is_torchs_own(func):
+            self._on_foreign(func)
         for tensor in given:
             if tensor.requires_grad and memory_of(tensor) not in self._own:
                 self._on_use(tensor)

@@ -1,6 +1,7 @@
 """The Python state that a Function can reach, so that what a replay changes in it can be undone."""
 
 import io
+import mmap
 import pickle
 import random
 import sys
@@ -115,7 +116,7 @@ class PythonState:
             self._keep_generator(value.get_state, value.set_state)
         elif hasattr(cls, "bit_generator"):
             self._keep_generator(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
-        elif isinstance(value, io.IOBase):
+        elif isinstance(value, io.IOBase | mmap.mmap) or cls.__name__ == "memmap":
             self.obstacle = "an open file"
         elif isinstance(value, Iterator):
             self.obstacle = "an iterator"

@@ -21,7 +21,8 @@ _CAUSES_OF_NAN = {"AGL602", "AGL603", "AGL407"}
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, *, program_goes_on: bool) -> None:
+        self._program_goes_on = program_goes_on
         self.calls: Counter[Kind] = Counter()
         # For each kind, the outcomes of each of its calls that was tried.
         self.outcomes: dict[Kind, list[dict[str, Outcome]]] = defaultdict(list)
@@ -107,7 +108,7 @@ class Ledger:
         if not jobs or budget <= 0:
             return
         found = {outcome.fault.code for _, outcome in self._all_outcomes() if outcome.fault}
-        schedule = Schedule([job for _, job in jobs], Venue.PROGRAM, budget, _CALL_LIMIT, found=found)
+        schedule = Schedule([job for _, job in jobs], Venue.PROGRAM, budget, _CALL_LIMIT, self._program_goes_on, found)
         try:
             schedule.run()
         finally:
