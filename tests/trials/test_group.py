@@ -37,7 +37,7 @@ WRONG = {
     "one rank skips the collective": "could not be checked: the ranks do not all make the same collectives",
     "the ranks make different collectives": "could not be checked: the ranks do not all make the same collectives",
     "not replicated after all": "ValueError: `x` is listed as replicated, but differs between the ranks",
-    "wrong only for another size": "x = torch.randn((3, 3)).requires_grad_()",
+    "wrong only for another size": "((3, 3)).requires_grad_()",
 }
 
 

@@ -69,6 +69,9 @@ class Call:
     # An input, by position, and an output that starts at the same address without being a view of it.
     hidden_aliases: tuple[tuple[int, Hold, Hold], ...] = ()
 
+    # What each verifier keeps of it. A weak dictionary's callback could swallow a Ctrl-C.
+    visits: Mapping[object, Any] = MappingProxyType({})
+
     # The moment of the backward or jvp that is running.
     running: Any = None
     # Of the last one: the identity of each saved tensor that it read, and its result.

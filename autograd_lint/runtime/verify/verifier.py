@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence.diagnosis import say
@@ -17,6 +16,7 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Backward, Forward, Moment, Observer
 from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.runtime.tally import Judgement
 from autograd_lint.runtime.verify.invocation import prepare
 from autograd_lint.runtime.verify.placing import finding_of, is_reported
 from autograd_lint.runtime.watch import Watch
@@ -24,7 +24,7 @@ from autograd_lint.text import inert
 from autograd_lint.torch_compat.functions import ends_a_recomputation
 from autograd_lint.trials.checks import TRIALS
 from autograd_lint.trials.recording.ledger import Ledger
-from autograd_lint.trials.recording.recorder import Recorder, Visit
+from autograd_lint.trials.recording.recorder import Recorder
 from autograd_lint.trials.recording.verdict import Status, judge
 
 # A replay in this process undoes its changes to shared state, so two must not overlap.
@@ -46,8 +46,7 @@ class Account(NamedTuple):
     def line(self, *, with_place: bool) -> str:
         _, path, number = self.identity
         name = f"{self.name} ({shown(path)}:{number})" if with_place else self.name
-        status = f"{self.status} (silenced)" if self.is_silenced else self.status
-        return inert(f"{name}: {status}{' ' if self.status == 'verified' else ': '}{self.detail}")
+        return inert(f"{name}: {Judgement(self.status, self.detail, self.complete, self.is_silenced)}")
 
 
 class _Followed:
@@ -74,7 +73,6 @@ class _Lifted(threading.local):
 class Verifier(Observer):
     def __init__(self, reporter: Reporter, watch: Watch) -> None:
         self._reporter, self._watch = reporter, watch
-        self._visits: WeakKeyDictionary[Call, Visit] = WeakKeyDictionary()
         self._lifted = _Lifted()
         self._begin()
 
@@ -88,7 +86,7 @@ class Verifier(Observer):
         # A replay in this process can go on in another of autograd's threads, where nothing is suspended.
         if isinstance(moment, Forward) and not self._is_replaying:
             self._before_forward(moment)
-        elif isinstance(moment, Backward) and (visit := self._visits.get(moment.call)):
+        elif isinstance(moment, Backward) and (visit := moment.call.visits.get(self)):
             visit.before_backward(moment.grads, is_boxed=moment.boxed is not None)
 
     def _before_forward(self, forward: Forward) -> None:
@@ -108,7 +106,7 @@ class Verifier(Observer):
             own = forward.args[: len(forward.args) - function.hidden]
             context = id(forward.cls), call.autocast, flags
             if visit := self._recorder.begin(followed.ledger, own, context, partial(prepare, forward, flags)):
-                self._visits[call] = visit
+                call.visits = {**call.visits, self: visit}
                 if visit.is_recorded:
                     followed.calls[visit.kind] = call
 
@@ -130,7 +128,7 @@ class Verifier(Observer):
         return followed
 
     def after(self, moment: Moment) -> None:
-        if not isinstance(moment, Forward | Backward) or (visit := self._visits.get(moment.call)) is None:
+        if not isinstance(moment, Forward | Backward) or (visit := moment.call.visits.get(self)) is None:
             return
         ctx = moment.ctx
         if isinstance(moment, Forward):
@@ -141,7 +139,7 @@ class Verifier(Observer):
             visit.after_backward(moment.grads if moment.boxed is None else None, results, moment.call.name_of)
 
     def raised(self, moment: Moment, error: BaseException) -> None:
-        if isinstance(moment, Forward | Backward) and (visit := self._visits.get(moment.call)):
+        if isinstance(moment, Forward | Backward) and (visit := moment.call.visits.get(self)):
             is_failure = isinstance(error, Exception) and not ends_a_recomputation(error)
             visit.ended_early("forward" if isinstance(moment, Forward) else "backward", error if is_failure else None)
 

@@ -50,7 +50,8 @@ class Explorer:
                 found["lost"] = (
                     f"In the call with {call}, {report.loss}\n  help: if that call is illegal, raise an error"
                 )
-        return list(found.values()), gaps
+        # Each rank has written the call from its own values.
+        return self._agree(list(found.values())), self._agree(gaps)
 
     def _plan(self) -> list[Variant]:
         options, sizes = list(variants.options(self._given)), list(variants.sizes(self._given))

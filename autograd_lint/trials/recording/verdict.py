@@ -13,24 +13,24 @@ Status = Literal["verified", "partly checked", "wrong", "not checked"]
 _BEST_FIRST = ("passed", "inapplicable", "impossible", "unchecked", "lost", "broken", "fault")
 
 
-class Judgement(NamedTuple):
+class Verdict(NamedTuple):
     status: Status
     detail: str
     # Whether it passed every trial that can apply to it.
     complete: bool = False
 
 
-def judge(ledger: Ledger) -> Judgement:
+def judge(ledger: Ledger) -> Verdict:
     if faults := ledger.faults:
         more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
-        return Judgement("wrong", faults[0][1].text + more)
+        return Verdict("wrong", faults[0][1].text + more)
     if not ledger.calls:
-        return Judgement("not checked", ledger.obstacle or "no call needed a gradient")
+        return Verdict("not checked", ledger.obstacle or "no call needed a gradient")
     best = {kind: _best_outcomes(calls) for kind, calls in ledger.outcomes.items()}
     tried = {kind: outcomes for kind, outcomes in best.items() if outcomes[PLAIN_REPLAY].status == "passed"}
     untried = [_why_untried(ledger, kind, best) for kind in ledger.calls if kind not in tried]
     if not tried:
-        return Judgement("not checked", ledger.blemish or untried[0])
+        return Verdict("not checked", ledger.blemish or untried[0])
     passed, gaps = _tally(ledger, tried)
     if untried:
         gaps.append(
@@ -39,10 +39,10 @@ def judge(ledger: Ledger) -> Judgement:
     gaps += [Outcome("unchecked", reason) for reason in (ledger.obstacle, ledger.blemish) if reason]
     if gaps:
         detail = "; ".join([f"{plural(passed, 'trial')} passed", *(gap.text for gap in gaps)])
-        return Judgement("partly checked", detail, all(gap.status == "impossible" for gap in gaps))
+        return Verdict("partly checked", detail, all(gap.status == "impossible" for gap in gaps))
     remarks = {outcome.text: None for outcomes in tried.values() for outcome in outcomes.values() if outcome.text}
     counts = f"({plural(len(tried), 'kind')} of call, {plural(passed, 'trial')})"
-    return Judgement("verified", ", ".join([counts, *remarks]), complete=True)
+    return Verdict("verified", ", ".join([counts, *remarks]), complete=True)
 
 
 def _best_outcomes(calls: list[dict[str, Outcome]]) -> dict[str, Outcome]:
