@@ -1,6 +1,6 @@
 """Plant faults in correct Triton kernels, and give each to verify, to torch's gradcheck and to opcheck.
 
-All three start from one ordinary call: 64 rows of 8 float16 values, contiguous, with the flag off. torch's gradcheck
+All three start from one ordinary call: 16 rows of 8 float16 values, contiguous, with the flag off. torch's gradcheck
 gets float64 copies of it, as its documentation asks, and opcheck gets the kernel as an operator.
 """
 

@@ -8,7 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-TILE = 64
+# Rows in a tile, and in one of a tall matrix.
+TILE, TALL_TILE = 16, 1024
 TAIL, FLAG, STRIDE, HALF, UNWRITTEN, CONSTANT = FAULTS = (
     "dropped tail block",
     "ignored flag",
@@ -26,9 +27,10 @@ def wide(x):
 def launch(kernel, x, *arguments, drops_tail=False):
     """One program for each tile of rows."""
     rows, n = x.shape
-    programs = max(1, rows // TILE) if drops_tail else triton.cdiv(rows, TILE)
+    tile = TILE if rows < TALL_TILE else TALL_TILE
+    programs = max(1, rows // tile) if drops_tail else triton.cdiv(rows, tile)
     accumulator = tl.float64 if x.dtype == torch.float64 else tl.float32
-    kernel[(programs,)](*arguments, rows, n, accumulator, TILE, triton.next_power_of_2(n))
+    kernel[(programs,)](*arguments, rows, n, accumulator, tile, triton.next_power_of_2(n))
 
 
 def strides(tensor, ignored=False):

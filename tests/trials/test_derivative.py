@@ -88,6 +88,7 @@ def test_verified(name):
         ((lambda x: x.mean(), lambda g, x: g.expand(256) / 255, trained(randn(256))), "it is 1.004 times"),
         ((lambda x: x.masked_fill(Y > 0, 0), lambda g, x: g, X), "is wrong: d output"),
         ((lambda x, y: quantise(x) + 2 * y, lambda g, x, y: (g, None), X, Y), "`y` gets no gradient"),
+        ((lambda x, y: x * y.round(), lambda g, x, y: (16 * g * y.round(), g * x), X, Y), "it is 16 times"),
         ((lambda x: x.relu(), lambda g, x: g * (g > 0), WIDE), "is wrong: d output"),
     ],
 )

@@ -127,6 +127,32 @@ def test_a_backward_that_is_meant_for_losses_with_a_symmetry_is_not_called_wrong
     assert verdict_under(lambda root: root.sin().sum()).startswith("Op: wrong")
 
 
+def test_an_ignored_output_counts_once_the_real_loss_uses_it():
+    op = function(lambda x: (2 * x, x.mean()), lambda g, other, x: 2 * g + 0 * other)
+    assert "except for `output[1]`" in watched(lambda: op.apply(X)[0].sum().backward()).verdicts()[0]
+    assert (
+        watched(lambda: sum(op.apply(X)).sum().backward()).verdicts()[0].startswith("Op: wrong: `x` gets no gradient")
+    )
+
+
+@pytest.mark.parametrize(("served", "expected"), [(2, "verified"), (1, "wrong: `y.1.weight` gets no"), (0, "partly")])
+def test_parameters_inside_an_argument_must_be_served_too(served, expected):
+    def backward(grad, x, layers):
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            layers(x).backward(grad, inputs=[x, *layers[:served].parameters()])
+        return x.grad, None
+
+    layers = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3))
+    assert line(function(lambda x, layers: layers(x), backward), (X, layers)).startswith(expected)
+
+
+def test_a_second_derivative_is_not_called_verified():
+    op = function(torch.sin, lambda g, x: g * x.cos())
+    (found,) = watched(lambda: torch.autograd.grad(op.apply(X).sum(), X, create_graph=True)).verdicts()
+    assert found.endswith("its backward ran with `create_graph`, and no trial takes a second derivative")
+
+
 def test_state_that_has_moved_on_is_not_checked():
     gain = [2.0]
     op = function(lambda x: x * gain[0], lambda g, x: g * gain[0])

@@ -302,7 +302,7 @@ class TestRecompute:
     def test_another_autocast(self):
         with torch.autocast("cpu"):
             assert complaint(checkpoint(), linear, X) == ""
-            text = complaint(checkpoint(restores_autocast=False), linear, X)
+            text = complaint(checkpoint(restores_autocast=False), nn.Linear(3, 2).requires_grad_(False), X)
         assert "AGL607 backward runs forward's work again in float32, where forward ran under autocast in bf" in text
 
     def test_side_effects(self):

@@ -185,6 +185,12 @@ def test_indices_stay_in_range_and_a_refused_size_is_fine():
     )
 
 
+@pytest.mark.parametrize("indices", [[2, 0, 3, 1], [3, 0]])
+def test_indices_that_must_be_distinct_stay_so(indices):
+    op = function(lambda x, y: x[y], lambda g, x, y: (torch.zeros_like(x).index_put((y,), g), None))
+    assert complaint(torch.compiler.disable(op.apply), trained(randn(4)), torch.tensor(indices), explore=True) == ""
+
+
 def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived():
     def forward(x):
         if len(x) == 1:

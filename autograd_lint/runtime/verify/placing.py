@@ -15,7 +15,7 @@ def is_reported(fault: Fault, function: FunctionInfo, findings: Sequence[Finding
     """Whether the running program has shown this fault, or its cause, already."""
     codes = {fault.code}
     if fault.is_missing_gradient:
-        codes.add("AGL112")
+        codes |= {"AGL112", "AGL406"}
     if fault.code == "AGL606":
         codes.add("AGL209")
     methods = (function.forward, function.setup, function.backward, function.jvp)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.api import variants
@@ -14,12 +15,11 @@ from autograd_lint.trials.case import describe_call
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
 from autograd_lint.trials.faults import Fault
 
-Plan = TypeVar("Plan")
 # Given the arguments, the trials, and whether the call is derived.
 Judge = Callable[[Sequence[Any], Sequence[Trial], bool], Report]
 
 
-def _own(plan: Plan) -> Plan:
+def _own(plan: Any) -> Any:
     return plan
 
 
@@ -37,6 +37,8 @@ class Explorer:
         for variant in self._agree(self._plan()):
             # The cause comes first, here too.
             trials = [one for one in TRIALS if one.code not in found and found.keys().isdisjoint(one.explained_by)]
+            if not self._is_legal(variant):
+                continue
             trials = [trial for trial in trials if variant.codes is None or trial.code in variant.codes]
             report = self.judge(self._arguments(variant), trials, True)
             for fault in report.faults:
@@ -61,6 +63,16 @@ class Explorer:
 
     def _arguments(self, variant: Variant) -> tuple[Any, ...]:
         return variants.arguments_of(self._given, variant)
+
+    def _is_legal(self, variant: Variant) -> bool:
+        """The given indices may be distinct by chance, or because they have to be."""
+        return not self._agree(variants.repeats_an_index(self._given, variant)) or self._takes_repeats
+
+    @cached_property
+    def _takes_repeats(self) -> bool:
+        trials = [trial for trial in TRIALS if trial.code in ("AGL602", "AGL601")]
+        report = self.judge(variants.with_a_repeated_index(self._given), trials, True)
+        return report.was_replayed and not report.faults and not report.loss
 
     def _is_unwarranted(self, variant: Variant, fault: Fault) -> bool:
         """forward takes None for a tensor that it only saves, and that does not make the tensor optional."""
@@ -95,7 +107,8 @@ class Explorer:
         def fails_at(size: int) -> bool:
             nonlocal variant, fault, failing, passing
             smaller = replace(variant, sizes={**variant.sizes, extent: size})
-            if again := self._shows(self._arguments(smaller), fault):
+            again = self._shows(self._arguments(smaller), fault) if self._is_legal(smaller) else None
+            if again:
                 variant, fault, failing = smaller, again, size
             else:
                 passing = size
@@ -104,6 +117,7 @@ class Explorer:
         for size in (1, 2, 3, 4, *(2**power + 1 for power in range(2, failing.bit_length()))):
             if size >= failing or fails_at(size):
                 break
-        while failing - passing > 1:
+        # Large calls are slow, and their exact size says little.
+        while failing - passing > (1 if failing <= 64 else failing // 4):
             fails_at((failing + passing) // 2)
         return variant, fault

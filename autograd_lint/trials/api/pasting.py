@@ -15,7 +15,7 @@ from autograd_lint.trials.values import is_ordinary
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype)
 # A tensor of more elements is written out only if random ones do not show the fault.
-_SHORT, _LONG = 16, 4096
+_SHORT, _LONG = 16, 256
 
 
 class Recipe(NamedTuple):

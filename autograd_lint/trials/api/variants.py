@@ -102,10 +102,13 @@ def _resizable(given: Given) -> list[Tensor]:
 
 
 def extents(given: Given) -> list[int]:
-    """That can move. The length of a list of offsets cannot, since each entry must suit the others."""
+    """Those that can move: not the length of a list of offsets, nor that of a list of counts, nor their total."""
     tensors = _resizable(given)
     found = dict.fromkeys(extent for tensor in tensors for extent in tensor.shape if extent)
     pinned = {len(tensor) for tensor in tensors if _are_offsets(tensor, found)}
+    for tensor in tensors:
+        if not is_inexact(tensor) and tensor.dim() == 1 and not _is_permutation(tensor) and int(tensor.sum()) in found:
+            pinned |= {len(tensor), int(tensor.sum())}
     return [extent for extent in found if extent not in pinned]
 
 
@@ -113,6 +116,39 @@ def _are_offsets(tensor: Tensor, known: Mapping[int, object]) -> bool:
     if is_inexact(tensor) or tensor.dim() != 1 or len(tensor) < 2:
         return False
     return int(tensor[0]) == 0 and int(tensor[-1]) in known and bool((tensor[1:] >= tensor[:-1]).all())
+
+
+def _is_permutation(tensor: Tensor) -> bool:
+    return (
+        _are_distinct(tensor) and tensor.dim() == 1 and (int(tensor.min()), int(tensor.max())) == (0, len(tensor) - 1)
+    )
+
+
+def _are_distinct(value: Any) -> bool:
+    """Whether it is a tensor of indices, with none twice in a row of it."""
+    if not is_tensor(value) or not is_ordinary(value) or is_inexact(value) or value.dtype is torch.bool:
+        return False
+    return value.numel() > 0 and value.dim() > 0 and bool(value.cpu().sort().values.diff().all())
+
+
+def repeats_an_index(given: Given, variant: Variant) -> bool:
+    pairs = zip(given.arguments, arguments_of(given, variant), strict=True)
+    return any(_are_distinct(old) and is_tensor(new) and not _are_distinct(new) for old, new in pairs)
+
+
+def with_a_repeated_index(given: Given) -> list[Any]:
+    return [
+        torch.cat([value[..., :-1], value[..., :1]], -1) if _are_distinct(value) else value for value in given.arguments
+    ]
+
+
+def _permutation(order: list[int], length: int) -> list[int]:
+    """Cut out of its cycles, so that the inverse of one becomes the inverse of the other."""
+    resized = [*order, *range(len(order), length)][:length]
+    for place in range(length):
+        while resized[place] >= length:
+            resized[place] = order[resized[place]]
+    return resized
 
 
 def sizes(given: Given) -> Iterator[Variant]:
@@ -164,6 +200,8 @@ def _tensor(original: Tensor, moves: Mapping[int, int], known: Mapping[int, obje
     if not original.numel() or (is_inexact(original) and shape == list(original.shape)):
         return original
     source = original.detach().cpu()
+    if _is_permutation(source) and len(source) > 1:
+        return original.new_tensor(_permutation(source.tolist(), shape[0]))
     values = _drawn_from(source, shape, seed)
     kept = tuple(slice(min(pair)) for pair in zip(shape, source.shape, strict=True))
     values[kept] = source[kept]

@@ -30,16 +30,26 @@ def try_compile(bench: Bench) -> Fault | None:
         # This backend traces forward and backward as the default does, but needs no compiler for the kernels.
         return torch.compile(lambda *given: bench.case.function(*given), backend="aot_eager")(*arguments)
 
-    advice = "wrap the part that cannot be traced in `torch.library.custom_op`, or in `torch.compiler.disable`"
+    advice = (
+        "give each operator a function with `register_fake`, and wrap whatever else cannot be traced in "
+        "`torch.library.custom_op` or `torch.compiler.disable`"
+    )
     try:
         with compiling_allowed(), _interpreter_untraced(), bench.replayer.replay(fenced=False) as replay:
             result = replay.result(Variation(function=compiled), bench.seeds)
     except Raised as failure:
-        text = f"{failure.method} raises only under torch.compile: {headline(failure.__cause__)}"
+        text = f"{failure.method} raises only under torch.compile: {headline(_first_cause(failure))}"
         return raising(Fault("AGL608", text, advice, failure.method), failure)
     if (slot := bench.differing(result)) is None or bench.survey.forward_draws:
         return None
     return Fault("AGL608", f"{bench.name(slot)} changes under torch.compile", advice, slot.method, bench.position(slot))
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """The compiler wraps an error several times."""
+    while (earlier := error.__cause__ or error.__context__) is not None and str(earlier):
+        error = earlier
+    return error
 
 
 def _interpreter_untraced() -> AbstractContextManager[object]:
@@ -64,7 +74,6 @@ def try_opcheck(bench: Bench) -> Fault | None:
             with compiling_allowed(), bench.replayer.replay(fenced=False) as replay:
                 replay.forward(Variation(function=check))
         except ForwardRaised as failure:
-            cause = failure.__cause__
-            said = headline(cause.__cause__ or cause if cause else None)
+            said = headline(_first_cause(failure))
             return Fault("AGL608", f"it fails {test} of torch.library.opcheck: {said}", advice, "forward")
     return None

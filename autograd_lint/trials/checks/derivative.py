@@ -16,9 +16,10 @@ from autograd_lint.trials.differences.slopes import Differences, too_coarse
 from autograd_lint.trials.differences.vector_map import VectorMap, vector
 from autograd_lint.trials.errors import Impossible, Inapplicable, Raised, Unchecked, Uninformative
 from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.nearby import shaken_inputs
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot
-from autograd_lint.trials.values import epsilon
+from autograd_lint.trials.values import epsilon, is_ordinary
 
 
 def try_derivative(bench: Bench) -> Fault | None:
@@ -64,8 +65,7 @@ def _judge(bench: Bench, precise: Widened | None) -> Fault | None:
         return _with_random_backward(bench, precise, wrong[0])
     surrogate = _surrogate(bench, wrong, comparisons)
     if surrogate:
-        # It changes what the other gradients should be, but not that there should be one.
-        wrong = [one for one in wrong if one.is_none and not one.is_flat and not excuses.jumps(one)]
+        wrong = [one for one in wrong if _is_beside_surrogate(one, comparisons)]
     doubts: list[str | None] = []
     if suited := next((one for one in wrong if _suits_real_loss(bench, one)), None):
         doubts.append(
@@ -79,6 +79,8 @@ def _judge(bench: Bench, precise: Widened | None) -> Fault | None:
         doubts.append(found)
     if surrogate:
         raise Impossible(surrogate)
+    if fault := _overlooked(bench):
+        return fault
     if doubt := next(filter(None, doubts), None) or _too_little_evidence(comparisons):
         raise Uninformative(doubt)
     if ignored := [f"`{name}`" for part, (name, _) in enumerate(mapping.parts) if part not in parts]:
@@ -90,6 +92,40 @@ def _surrogate(bench: Bench, wrong: list[Comparison], comparisons: list[Comparis
     if not bench.case.allows_surrogates:
         return None
     return next(filter(None, (excuses.deliberate(one, comparisons) for one in wrong)), None)
+
+
+def _is_beside_surrogate(one: Comparison, comparisons: list[Comparison]) -> bool:
+    """A surrogate changes what the other gradients should be, but it excuses no missing one, and no exact cause."""
+    if one.is_flat or excuses.jumps(one) or excuses.deliberate(one, comparisons):
+        return False
+    return one.is_none or explain(one, compare_nearby(one)).kind in ("factor", "sign", "swapped", "transposed")
+
+
+def _overlooked(bench: Bench) -> Fault | None:
+    """A trainable tensor inside an argument, which autograd does not see, and which backward does not serve either."""
+    hidden = [index for index, given in enumerate(bench.inputs) if given.trains and not given.is_direct]
+    neglected = [
+        index for index in hidden if index not in bench.trainable and is_ordinary(bench.inputs[index].original)
+    ]
+
+    def matter(indices: list[int]) -> bool:
+        values = shaken_inputs(
+            bench.inputs, dict.fromkeys(indices, 0.5), 0, confined=bench.case.conditions.on_accelerator
+        )
+        with suppress(Raised):
+            outputs = {slot: one for slot, one in bench.plain.items() if slot.kind == "output"}
+            return bench.differing(bench.replayer.result(Variation(values=values), None), outputs) is not None
+        return False
+
+    if not neglected or not matter(neglected):
+        return None
+    given = bench.inputs[next((index for index in neglected if matter([index])), neglected[0])]
+    text = f"`{given.name}` gets no gradient, although it requires one and the output depends on it"
+    # Beside others that do get one, it is not meant as a constant.
+    if len(neglected) == len(hidden):
+        raise Unchecked(text)
+    advice = "differentiate for it in backward like the others, or give it to apply and return its gradient"
+    return Fault("AGL601", text, advice, position=given.position, is_missing_gradient=True)
 
 
 def _examine(bench: Bench, one: Comparison) -> Fault | str | None:
@@ -152,7 +188,7 @@ def _with_random_backward(bench: Bench, precise: Widened | None, wrong: Comparis
 
 
 def _parts_with_gradient(bench: Bench, differences: Differences) -> list[int]:
-    """Statistics and the like are often returned with no thought of a gradient. AGL406 tells if the loss uses them."""
+    """Statistics are often returned with no thought of a gradient. They count if the real loss used them."""
     mapping = differences.mapping
 
     def given(source: Differences, part: int) -> list[Tensor]:
@@ -164,7 +200,11 @@ def _parts_with_gradient(bench: Bench, differences: Differences) -> list[int]:
     if not bench.case.allows_surrogates:
         return list(range(len(mapping.parts)))
     if parts := answered(differences):
-        return parts
+        used = (bench.case.witness.incoming if bench.case.witness else None) or {}
+        is_separate = len(mapping.parts) == len(mapping.outputs)
+        return sorted(
+            {*parts, *(part for part, one in enumerate(mapping.outputs) if is_separate and one.number in used)}
+        )
     if not any(at.any() for at in mapping.point):
         raise Uninformative("its inputs are all zeros")
     # The given call had a gradient, so this is no layer that stops them.

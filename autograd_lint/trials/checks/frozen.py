@@ -44,7 +44,10 @@ def _with_frozen(bench: Bench, indices: list[int], base: Variation) -> Slot | No
     found, expected = bench.result(replace(base, trains=dict.fromkeys(indices, False))), bench.unvaried(base)
     # An output may be there only to serve backward, and be left out when it does not.
     outputs = [slot for slot in {*found, *expected} if slot.kind == "output" and slot.number not in bench.seeds]
-    return bench.differing(found, expected, ignored=[*(Slot("gradient", index) for index in indices), *outputs])
+    # A Module's parameters may be served by backward alone, which runs only if an argument of apply trains.
+    inner = [index for index in bench.trainable if bench.inputs[index].belongs_to_module]
+    lost = [Slot("gradient", index) for index in (*indices, *inner) if Slot("gradient", index) not in found]
+    return bench.differing(found, expected, ignored=[*lost, *outputs])
 
 
 def frozen_culprit(bench: Bench, failure: BackwardRaised) -> Fault | None:

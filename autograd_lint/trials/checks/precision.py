@@ -22,6 +22,10 @@ from autograd_lint.trials.values import epsilon
 _MARGIN = 6
 # And only from this share of the result: float32 solvers and long chains of operators lose less.
 _NOTICEABLE = 5e-3
+PRECISION_ADVICE = (
+    "keep sums and accumulators in a wider dtype, such as float32, and round once at the end; "
+    "if this dtype has a path of its own, check its formula"
+)
 NOT_FINITE_ADVICE = "look for 0 / 0, 0 * inf and the root or logarithm of 0, and keep those elements out with `where`"
 
 
@@ -120,8 +124,7 @@ def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact:
                 f"{bench.name(slot)} is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
                 f"{dtype_name(precise.dtype)}; rounding explains {excused:.2%} at most"
             )
-            advice = "keep sums and accumulators in a wider dtype, such as float32, and round once at the end"
-            return Fault("AGL605", text, advice, slot.method, bench.position(slot))
+            return Fault("AGL605", text, PRECISION_ADVICE, slot.method, bench.position(slot))
     return None
 
 

@@ -98,8 +98,8 @@ def _redrawn(firsts: list[_Step], repeat: _Step) -> Fault | None:
 
 
 def _recast(bench: Bench, firsts: list[_Step], repeat: _Step) -> Fault | None:
-    # The same line of the same block: a backward with formulas of its own may choose its precision.
-    dtypes = {first.dtype for first in firsts if first.lines[-1:] == repeat.lines[-1:]}
+    # The same line of the same block, below the two methods' own: other formulas may choose their precision.
+    dtypes = {first.dtype for first in firsts if first.lines[1:][-1:] == repeat.lines[1:][-1:]}
     lowered = dtypes & set(bench.case.conditions.autocast.values())
     if not lowered or repeat.dtype is None or repeat.dtype in dtypes:
         return None

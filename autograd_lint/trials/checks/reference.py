@@ -10,6 +10,7 @@ from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import plural
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
+from autograd_lint.trials.checks.precision import PRECISION_ADVICE
 from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked, Unsupported
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
@@ -84,8 +85,7 @@ def _fault(bench: Bench, slot: Slot, own: Tensor, wanted: Tensor, allowed: float
             f"{bench.name(slot)} is off by {error / size:.2%} in {dtype_name(bench.coarsest)}, which is more than "
             "rounding explains, although it agrees with the reference in a wider dtype"
         )
-        advice = "keep sums and accumulators in a wider dtype, such as float32, and round once at the end"
-        return Fault("AGL605", text, advice, slot.method, bench.position(slot))
+        return Fault("AGL605", text, PRECISION_ADVICE, slot.method, bench.position(slot))
     cause, advice = _cause(numbers(own).double(), numbers(wanted).double(), wanted, allowed)
     return Fault("AGL601", f"{bench.name(slot)} {cause}", advice, slot.method, bench.position(slot))
 

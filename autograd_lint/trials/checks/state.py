@@ -78,4 +78,6 @@ def second_backward(bench: Bench) -> Fault | None:
         return None
     text = f"{bench.name(slot)} changes in a second backward pass over one graph"
     advice = "do not edit in place what forward saved or kept on ctx, and clear a workspace before adding to it"
+    if slot.kind == "gradient" and (name := bench.replayer.sinks.get(slot.number)):
+        advice = f"add to `.{name}`, which holds the gradients of earlier passes, and do not overwrite it"
     return Fault("AGL606", text, advice, position=bench.position(slot), involves_saving=True)

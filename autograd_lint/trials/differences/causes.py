@@ -61,7 +61,10 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
         if cures(repair):
             return Cause(kind, f"{gradient} {text}", advice)
     if all(one.wrong and _is_forward_derivative(one) for one in witnesses):
-        advice = "backward multiplies by the transpose of forward's matrix: `grad @ W.T` for `x @ W`"
+        advice = (
+            "backward repeats forward's linear map, where its transpose is due: `grad @ W.T` for `x @ W`, "
+            "the inverse of a permutation, the conjugate of a complex factor"
+        )
         return Cause("transposed", f"{gradient} is computed with a transposed Jacobian", advice)
     return Cause("value", f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
 
@@ -71,6 +74,9 @@ def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
         return "it is right for slightly different inputs: look for a special case, or a tie that has no derivative"
     if wrong.error_at(wrong.wrong[0]) < 0.01 * float(wrong.claimed.abs().max()):
         return "it is off by under 1% of its size: look for an approximation, or for half precision in backward"
+    incoming = wrong.differences.incoming[wrong.differences.mapping.parts[wrong.part][1]]
+    if incoming.shape == wrong.claimed.shape and torch.allclose(incoming, wrong.claimed):
+        return "backward passes the incoming gradient straight through: multiply it by forward's derivative"
     return "derive this gradient again"
 
 

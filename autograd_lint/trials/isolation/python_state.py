@@ -116,8 +116,10 @@ class PythonState:
             self._keep_generator(value.get_state, value.set_state)
         elif hasattr(cls, "bit_generator"):
             self._keep_generator(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
-        elif isinstance(value, io.IOBase | mmap.mmap) or cls.__name__ == "memmap":
+        elif isinstance(value, io.IOBase | mmap.mmap):
             self.obstacle = "an open file"
+        elif hasattr(cls, "__array_interface__"):
+            return [value.base]
         elif isinstance(value, Iterator):
             self.obstacle = "an iterator"
         elif cls.__name__ in _CHANNELS and _package(cls) != "torch":

@@ -33,6 +33,7 @@ class Ledger:
         # What the real calls showed: faults by their code, and what else rules out "verified".
         self.witnessed: dict[str, tuple[Kind, Fault]] = {}
         self.blemish: str | None = None
+        self.is_differentiated_twice = False
         # The codes that the user has switched off.
         self.unwanted: Collection[str] = ()
         self.waiting: list[tuple[Kind, Record]] = []

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
+
 from autograd_lint.torch_compat.dispatch import is_traced
 from autograd_lint.torch_compat.modes import is_in_transform
 from autograd_lint.trials.checks.precision import NOT_FINITE_ADVICE
@@ -105,6 +107,7 @@ class Visit:
     def before_backward(self, incoming: Sequence[Any], *, is_boxed: bool) -> None:
         if is_in_transform() or is_traced():
             return
+        self._ledger.is_differentiated_twice |= torch.is_grad_enabled()
         if self._record is not None:
             self._record.before_backward(incoming, may_hold=not is_boxed)
         # A boxed backward frees them as it goes.

@@ -37,6 +37,10 @@ def judge(ledger: Ledger) -> Verdict:
             Outcome("unchecked", f"{len(untried)} of {len(ledger.calls)} kinds of call not tried, since {untried[0]}")
         )
     gaps += [Outcome("unchecked", reason) for reason in (ledger.obstacle, ledger.blemish) if reason]
+    if ledger.is_differentiated_twice:
+        gaps.append(
+            Outcome("impossible", "its backward ran with `create_graph`, and no trial takes a second derivative")
+        )
     if gaps:
         detail = "; ".join([f"{plural(passed, 'trial')} passed", *(gap.text for gap in gaps)])
         return Verdict("partly checked", detail, all(gap.status == "impossible" for gap in gaps))
