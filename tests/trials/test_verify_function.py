@@ -133,9 +133,9 @@ def reduce(x: torch.Tensor, how: Literal["sum", "mean"]):
 
 def shifted(x, bias, twice=False):
     def backward(g, x, bias):
-        return g * (1 + twice) * (bias is not None), None if bias is None else g.sum(0)
+        return g * (2 + twice) * (bias is not None), None if bias is None else g.sum(0)
 
-    return function(lambda x, bias: x * (1 + twice) + (0 if bias is None else bias), backward).apply(x, bias)
+    return function(lambda x, bias: x * (2 + twice) + (0 if bias is None else bias), backward).apply(x, bias)
 
 
 EXPLORED = {
