@@ -7,6 +7,8 @@ import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,7 +18,7 @@ from autograd_lint.evidence import spots
 from autograd_lint.evidence.paths import shown
 from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
-from autograd_lint.runtime import checks
+from autograd_lint.runtime import checks as topics
 from autograd_lint.runtime.capture.moments import (
     Backward,
     Derivative,
@@ -37,8 +39,8 @@ from autograd_lint.torch_compat.functions import ends_a_recomputation
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
-for _module in pkgutil.iter_modules(checks.__path__):
-    importlib.import_module(f"{checks.__name__}.{_module.name}")
+for _module in pkgutil.iter_modules(topics.__path__):
+    importlib.import_module(f"{topics.__name__}.{_module.name}")
 
 
 class Checker(Observer):
@@ -51,8 +53,11 @@ class Checker(Observer):
         self._paths: set[str] = set()
         self._codes: frozenset[str] = frozenset()
         self._selected: dict[object, list[Check]] = {}
+        # It stands for the selection in the key of a plan.
+        self._selection = object()
+        self._plans: dict[object, Any] = {}
         self._select(reporter.settings.codes)
-        for memory in registry.MEMORIES:
+        for memory in vars(Moment.memory).values():
             memory.clear()
 
     def _select(self, codes: frozenset[str]) -> None:
@@ -67,6 +72,7 @@ class Checker(Observer):
             if check.codes & self._codes and (verifying or not check.verifying):
                 selected.setdefault(check.when, []).append(check)
         self._selected = selected
+        self._selection = object()
 
     def _meet(self, path: str) -> None:
         """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
@@ -96,10 +102,10 @@ class Checker(Observer):
                 linecache.checkcache(path)
                 self._meet(path)
         call = moment.call if isinstance(moment, InCall) else None
-        quiet = call is not None and call.quiet
-        for check in self._selected.get(type(moment), ()):
-            if (check.needs is not None and not check.needs(moment)) or (quiet and not check.errors):
-                continue
+        plans = self._plans if call is None else call.function.plans
+        occasion = (type(moment), call is not None and call.quiet, self._selection)
+        checks, needs = plans.get(occasion) or plans.setdefault(occasion, self._plan(moment, quiet=occasion[1]))
+        for check in compress(checks, needs(moment)):
             try:
                 for suspicion in check.run(moment) or ():
                     if suspicion.error:
@@ -110,6 +116,17 @@ class Checker(Observer):
             except Exception as fault:
                 self._absorb(fault)
         return None
+
+    def _plan(self, moment: Moment, quiet: bool) -> tuple[list[Check], Callable[[Moment], Any]]:
+        """The checks for such moments of one Function, and what tells in one step which have what they need."""
+        checks, needs = [], []
+        for check in self._selected.get(type(moment), ()):
+            of_function = check.needs.startswith("call.function.")
+            if (check.errors or not quiet) and (not of_function or attrgetter(check.needs)(moment)):
+                checks.append(check)
+                needs.append(check.needs if check.needs and not of_function else "always")
+        # With fewer than two names, it would not give a tuple.
+        return checks, attrgetter(*needs, "always", "always")
 
     def _foresee(self, check: Check, suspicion: Suspicion, recording: bool) -> Exception | None:
         error = _rehearse(suspicion, recording)

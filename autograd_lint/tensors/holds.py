@@ -4,7 +4,7 @@ import weakref
 
 from torch import Tensor
 
-from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, reclaim, version
+from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, edit_count, reclaim
 
 
 class Hold(weakref.ref[Tensor]):
@@ -14,17 +14,18 @@ class Hold(weakref.ref[Tensor]):
 
     def __init__(self, tensor: Tensor) -> None:
         self._address = address(tensor)
-        self.version = version(tensor)
+        try:
+            self.version: int | None = edit_count(tensor)
+        except RuntimeError:
+            self.version = None
 
     def get(self) -> Tensor | None:
         """None if it is gone, or has been swapped for another."""
-        if (tensor := self()) is None:
-            return None
-        if NEEDS_RECLAIMING:
+        if (tensor := self()) is not None and NEEDS_RECLAIMING:
             reclaim(tensor)
-        return tensor if address(tensor) == self._address else None
+        return tensor if tensor is not None and address(tensor) == self._address else None
 
     def edited(self) -> Tensor | None:
         """The tensor, if it has been edited in place since."""
-        tensor = self.get()
-        return tensor if tensor is not None and version(tensor) != self.version else None
+        tensor = None if self.version is None else self.get()
+        return tensor if tensor is not None and edit_count(tensor) != self.version else None

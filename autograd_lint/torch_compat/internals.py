@@ -14,6 +14,8 @@ NEEDS_RECLAIMING = torch.__version__ < "2.10"
 
 # Of the C++ tensor, which `swap_tensors` exchanges under a Python object.
 address: Callable[[Tensor], int] = attrgetter("_cdata")
+# It raises for an inference tensor.
+edit_count: Callable[[Tensor], int] = attrgetter("_version")
 reclaim = methodcaller("_fix_weakref")
 # Of a node, in the order of their making.
 serial_number = methodcaller("_sequence_nr")

@@ -41,9 +41,12 @@ def suspended() -> Iterator[None]:
         suspension.active = before
 
 
-def is_autocasting() -> bool:
-    # torch's own test leaves MPS out.
-    return bool(_C._is_any_autocast_enabled()) or (_HAS_MPS_AUTOCAST and torch.is_autocast_enabled("mps"))
+def is_autocasting_with_mps() -> bool:
+    """torch's own test leaves MPS out."""
+    return bool(_C._is_any_autocast_enabled()) or torch.is_autocast_enabled("mps")
+
+
+is_autocasting: Callable[[], bool] = is_autocasting_with_mps if _HAS_MPS_AUTOCAST else _C._is_any_autocast_enabled
 
 
 def is_in_pass() -> bool:

@@ -8,6 +8,7 @@ from torch.autograd import Function
 
 import autograd_lint
 from autograd_lint import AutogradError
+from autograd_lint.torch_compat.modes import is_autocasting_with_mps
 
 
 class Three(Function):
@@ -54,7 +55,7 @@ def test_no_value_is_copied_to_the_host(sim):
 
 def test_autocast_is_seen_on_mps_too(monkeypatch):
     needs_torch("2.5")
-    monkeypatch.setattr("autograd_lint.torch_compat.modes._HAS_MPS_AUTOCAST", True)
+    monkeypatch.setattr("autograd_lint.runtime.capture.recording.is_autocasting", is_autocasting_with_mps)
 
     class Mixed(Project):
         @staticmethod

@@ -48,6 +48,8 @@ class FunctionInfo:
         self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
+        # Which checks its moments call for, for the observer that runs them.
+        self.plans: dict[object, Any] = {}
         self._backward_code = getattr(functions.backward_of(cls, origin), "__code__", None)
 
     def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> Method:

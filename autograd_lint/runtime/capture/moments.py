@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FrameType, MappingProxyType
+from types import FrameType, MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -19,7 +19,9 @@ from autograd_lint.torch_compat.functions import class_of
 
 
 class Moment:
-    pass
+    always = True
+    # What checks keep between moments.
+    memory = SimpleNamespace()
 
 
 class Observer:
@@ -68,6 +70,8 @@ class Forward(InCall):
     takes_objects = returns_objects = False
     held: Sequence[Held] = ()
     in_setup = False
+    # Whether it has filled torch's own fields of ctx with anything but saved tensors.
+    fills_more = False
     output: Any = None
     outputs: tuple[Any, ...] = ()
     # The tensors on ctx afterwards, by path.
@@ -118,6 +122,7 @@ class Jvp(Derivative):
 
 
 class Backward(Derivative):
+    edited_lent = False
     # Whether it ran with gradients on.
     grad_mode = False
     # The entry for each input that requires a gradient. Empty if torch is about to reject the number or the types.

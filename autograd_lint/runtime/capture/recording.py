@@ -103,13 +103,17 @@ class Capture:
         forward.outputs = outputs = output if isinstance(output, tuple) else (output,)
         call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
         forward.returns_objects = not PLAIN_OR_ATOM.issuperset(call.output_types)
-        forward.edited = _edited(forward.versions, forward.given)
+        if forward.versions and (now := versions(forward.given)) != forward.versions:
+            forward.edited = _edited(forward.versions, now)
+        if not (ctx.dirty_tensors is ctx.non_differentiable is ctx.saved_for_forward is None):
+            forward.fills_more = True
         if type(saved := ctx.to_save) is tuple:
             call.saved_ids = [*map(id, saved)]
-            for tensor in saved:
-                if tensor.__dict__ if type(tensor) in PLAIN else is_tensor(tensor):
-                    classes = [base for base in type(tensor).__mro__ if base not in Tensor.__mro__]
-                    call.saved_attributes += (tuple(vars(tensor)), *map(vars, classes))
+            for entry in saved:
+                if entry is not None and (type(entry) not in PLAIN or entry.__dict__):
+                    _note_unusual_saved(forward, entry)
+        elif saved is not None:
+            forward.fills_more = True
         if ctx.__dict__:
             call.ctx_attributes = tuple(ctx.__dict__)
             if call.recording and call.function.direct and not call.quiet:
@@ -162,7 +166,10 @@ class Capture:
         note_result(running, running.result, from_operator)
         call.input_count = len(flags)
         if type(running) is Backward:
-            running.edited = _edited(running.versions, running.given if running.boxed is None else running.grads)
+            if (now := versions(running.given if running.boxed is None else running.grads)) != running.versions:
+                running.edited = _edited(running.versions, now)
+            for _, hold in running.lent:
+                running.edited_lent |= hold.edited() is not None
             _note_wanted(running, flags[:-1] if from_operator else flags)
         return self.end(running)
 
@@ -176,9 +183,15 @@ def note_result(running: Derivative, result: Any, from_operator: bool) -> None:
     running.call.returned = Returned(type(result), [*map(type, entries)], site, _metadata(entries))
 
 
-def _edited(earlier: Sequence[int | None], values: Sequence[Any]) -> Sequence[int]:
-    if not earlier or (now := versions(values)) == earlier:
-        return ()
+def _note_unusual_saved(forward: Forward, entry: object) -> None:
+    if is_tensor(entry):
+        classes = [base for base in type(entry).__mro__ if base not in Tensor.__mro__]
+        forward.call.saved_attributes += (tuple(vars(entry)), *map(vars, classes))
+    else:
+        forward.fills_more = True
+
+
+def _edited(earlier: Sequence[int | None], now: Sequence[int | None]) -> list[int]:
     return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
 
 

@@ -29,7 +29,7 @@ _BEHIND = "()"
 
 
 # Since the last pass, the last call that made no graph although a container held trainable tensors.
-_graphless: list[Callable[[], Finding]] = memory([])
+_graphless: list[Callable[[], Finding]] = memory([], "graphless")
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
@@ -68,7 +68,7 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
     return None
 
 
-@after(Pass, "AGL401")
+@after(Pass, "AGL401", needs="memory.graphless")
 def forget_graphless(run: Pass) -> None:
     _graphless.clear()
 

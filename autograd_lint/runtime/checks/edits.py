@@ -95,7 +95,7 @@ def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
     return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
-@after(Backward, "AGL209", needs="lent")
+@after(Backward, "AGL209", needs="edited_lent")
 def edited_saved(backward: Backward) -> Iterator[Suspicion]:
     call, method = backward.call, backward.call.function.backward
     for label, hold in backward.lent:

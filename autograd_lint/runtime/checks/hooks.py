@@ -32,10 +32,10 @@ _STEPS = 5
 _COMPARED, _SAMPLES = 2000, 64
 
 # For each dict of hooks, by its identity: the hooks that each line has added, by the step in which it did.
-_added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({})
+_added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({}, "added")
 # For each line, a hook of each step that holds its own tensor.
-_cyclic: dict[Spot, dict[int, tuple[weakref.ref[Any], int]]] = memory({})
-_compared: Counter[CodeType] = memory(Counter())
+_cyclic: dict[Spot, dict[int, tuple[weakref.ref[Any], int]]] = memory({}, "cyclic")
+_compared: Counter[CodeType] = memory(Counter(), "compared")
 
 
 @after(Hooked, "AGL703")

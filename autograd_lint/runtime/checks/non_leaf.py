@@ -35,7 +35,7 @@ class _Note:
     freed_above: set[int] | None = None
 
 
-_notes: set[weakref.ref[_Note]] = memory(set())
+_notes: set[weakref.ref[_Note]] = memory(set(), "notes")
 
 
 @before(Pass, "AGL507")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from autograd_lint.evidence.tracebacks import Escaped
@@ -39,7 +38,7 @@ class Check:
     errors: bool = False
     # Whether it is asked only after the more particular checks.
     fallback: bool = False
-    needs: Callable[[Any], object] | None = None
+    needs: str = ""
     # Whether it runs only under --verify.
     verifying: bool = False
 
@@ -65,8 +64,10 @@ def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Call
 
 
 def after(moment: type[M], *codes: str, needs: str = "", **options: bool) -> Callable[[Notices[M]], Notices[M]]:
-    """`needs` is an attribute of the moment, such as `call.autocast`. Where it is false, the check is not called."""
-    return _register(codes, [moment], needs=attrgetter(needs) if needs else None, **options)
+    """`needs` is an attribute of the moment, such as `call.autocast`, or `memory.NAME`. Where it is false, the check is
+    not called.
+    """
+    return _register(codes, [moment], needs=needs, **options)
 
 
 def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M]]:
@@ -83,10 +84,8 @@ def error_escaping(*codes: str, fallback: bool = False) -> Callable[[Meets], Mee
     return _register(codes, ["escaping"], fallback=fallback)
 
 
-# What checks keep between moments. Each is emptied when the debug mode starts anew.
-MEMORIES: list[Any] = []
-
-
-def memory(container: T) -> T:
-    MEMORIES.append(container)
+def memory(container: T, name: str) -> T:
+    """What checks keep between moments. It is emptied when the debug mode starts anew."""
+    assert not hasattr(Moment.memory, name), name
+    setattr(Moment.memory, name, container)
     return container

@@ -14,13 +14,13 @@ from autograd_lint.rules import torch_names, wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Forward
 from autograd_lint.runtime.checks.registry import Suspicion, after
-from autograd_lint.tensors.predicates import PLAIN, is_tensor
+from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat import internals
 
 _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if field != "materialize_grads"}
 
 
-@after(Forward, "AGL206", "AGL211", errors=True)
+@after(Forward, "AGL206", "AGL211", needs="fills_more", errors=True)
 def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
     for field, method in _FIELDS.items():
@@ -31,12 +31,16 @@ def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
             yield Suspicion(partial(reserved_name, call, field), error=error, mistake=partial(_set, field, value))
             return
         for position, entry in enumerate(value):
-            if type(entry) not in PLAIN and not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
+            if not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
                 error = "can only save var|can only accept var|only accepts var"
                 mistake = partial(_set, field, value) if field != "dirty_tensors" else None
                 yield Suspicion(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
-    if "apply" in call.ctx_attributes and call.recording:
-        yield Suspicion(partial(reserved_name, call, "apply"), error="not callable")
+
+
+@after(Forward, "AGL211", needs="call.ctx_attributes", errors=True)
+def apply_on_ctx(forward: Forward) -> Iterator[Suspicion]:
+    if "apply" in forward.call.ctx_attributes and forward.call.recording:
+        yield Suspicion(partial(reserved_name, forward.call, "apply"), error="not callable")
 
 
 def _set(field: str, value: object, ctx: Any) -> None:
@@ -66,10 +70,12 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
     return call.finding(words, *places)
 
 
-@after(Forward, "AGL404", needs="ctx.dirty_tensors", errors=True)
+@after(Forward, "AGL404", needs="fills_more", errors=True)
 def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
     call, outputs = forward.call, forward.outputs
-    for entry in forward.ctx.dirty_tensors:
+    if not isinstance(forward.ctx.dirty_tensors, tuple):
+        return
+    for entry in filter(is_tensor, forward.ctx.dirty_tensors):
         name = call.name_of(call.argument_ids.index(id(entry))) if id(entry) in call.argument_ids else ""
         if id(entry) not in call.output_ids:
             explain = partial(_dirty_not_returned, call, name)

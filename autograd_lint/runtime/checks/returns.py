@@ -40,7 +40,7 @@ _MALFORMED = (
 
 
 # On each thread, the call whose backward returned last: the one that torch is about to judge. The latest is last.
-_returning: dict[int, Call] = memory({})
+_returning: dict[int, Call] = memory({}, "returning")
 
 
 @after(Backward, *_CODES, "AGL111", "AGL201", errors=True)

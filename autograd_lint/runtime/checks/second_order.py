@@ -73,12 +73,12 @@ class _Mark:
         return call.finding(Wording("AGL410", message, advice), *places)
 
 
-_alive: set[weakref.ref[_Mark]] = memory(set())
+_alive: set[weakref.ref[_Mark]] = memory(set(), "alive")
 # Backwards of the passes under way, which cannot be differentiated.
-_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([])
+_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([], "pending")
 # If the last pass made a gradient with no graph at all, there was nothing to leave its mark on.
-_homeless: list[_Mark] = memory([])
-_culprits: dict[Hashable, _Label | None] = memory({})
+_homeless: list[_Mark] = memory([], "homeless")
+_culprits: dict[Hashable, _Label | None] = memory({}, "culprits")
 
 
 @after(Backward, "AGL410", needs="grad_mode")
@@ -104,15 +104,22 @@ def note_incomplete_backward(backward: Backward) -> None:
         _pending.append((weakref.ref(ctx), call, culprit))
 
 
-@after(Pass, "AGL410")
+@after(Pass, "AGL410", needs="memory.alive")
 def second_derivative(run: Pass) -> list[Suspicion]:
-    if not (_alive or _homeless or _pending):
-        return []
-    met = _met(run) if _alive or _homeless else []
+    return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in _met(run)]
+
+
+@after(Pass, "AGL410", needs="memory.homeless")
+def second_derivative_of_a_constant(run: Pass) -> list[Suspicion]:
+    met = second_derivative(run)
     _homeless.clear()
-    if _pending and run.creates_graph:
+    return list(met or ())
+
+
+@after(Pass, "AGL410", needs="memory.pending")
+def mark_gradients(run: Pass) -> None:
+    if run.creates_graph:
         _leave_marks(run)
-    return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in met]
 
 
 @error_of(Pass, "AGL410")

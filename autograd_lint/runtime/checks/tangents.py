@@ -19,7 +19,7 @@ from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 from autograd_lint.torch_compat import internals, modes
 
 # The call whose jvp returned last. torch judges the result in apply, where no hook can catch the error.
-_last: list[Call] = memory([])
+_last: list[Call] = memory([], "last")
 _CODES = ("AGL101", "AGL102", "AGL103", "AGL105", "AGL106", "AGL107", "AGL111")
 _MALFORMED = r"number of forward gradients|expected Variable or None|new_grad_base|new_grad\.defined"
 

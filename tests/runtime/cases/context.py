@@ -958,3 +958,13 @@ def ok_ctx_is_listed_and_copied():
             return grad * vars(ctx)["factor"]
 
     Scale.apply(leaf()).sum().backward()
+
+
+def bad_tensor_kept_under_the_name_of_the_dirty_ones():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.dirty_tensors = x  # finds: AGL211 dirty_tensors
+            return x * 2
+
+    Double.apply(leaf())
