@@ -114,21 +114,7 @@ class Conditions:
 
     def forget(self, cond: Cond, forgotten: Callable[[int], bool]) -> Cond:
         """Where `cond` holds for some value of the atoms with the forgotten numbers."""
-        done = {NEVER: NEVER, ALWAYS: ALWAYS}
-
-        def visit(node: Cond) -> Cond:
-            if node not in done:
-                self._step()
-                atom, low, high = self._nodes[node]
-                if not forgotten(atom):
-                    done[node] = self._node(atom, visit(low), visit(high))
-                elif visit(high) == ALWAYS:
-                    done[node] = ALWAYS
-                else:
-                    done[node] = self._both(visit(low) ^ 1, visit(high) ^ 1) ^ 1
-            return done[node]
-
-        found = self._bounded(visit, cond)
+        found = self._bounded(self._forget, cond, forgotten, {NEVER: NEVER, ALWAYS: ALWAYS})
         return self.fresh() if found is None else found
 
     def support(self, cond: Cond) -> set[int]:
@@ -144,10 +130,10 @@ class Conditions:
     def _steps_each(self) -> int:
         return _STEPS_EACH if self._steps < _STEPS_WHEN_SPENT else _STEPS_EACH_WHEN_SPENT
 
-    def _bounded(self, operation: Callable[..., T], *conds: Cond) -> T | None:
+    def _bounded(self, operation: Callable[..., T], *operands: object) -> T | None:
         self._last_step = self._steps + self._steps_each
         try:
-            return operation(*conds)
+            return operation(*operands)
         except (_OutOfStepsError, RecursionError):
             self.guesses += 1
             return None
@@ -188,6 +174,18 @@ class Conditions:
             _, a_low, b_low, a_high, b_high = self._split(a, b)
             found = self._meetings[a, b] = self._meet(a_high, b_high) or self._meet(a_low, b_low)
         return found
+
+    def _forget(self, cond: Cond, forgotten: Callable[[int], bool], done: dict[Cond, Cond]) -> Cond:
+        if cond not in done:
+            self._step()
+            atom, low, high = self._nodes[cond]
+            if not forgotten(atom):
+                done[cond] = self._node(atom, self._forget(low, forgotten, done), self._forget(high, forgotten, done))
+            elif self._forget(high, forgotten, done) == ALWAYS:
+                done[cond] = ALWAYS
+            else:
+                done[cond] = self._both(self._forget(low, forgotten, done) ^ 1, done[high] ^ 1) ^ 1
+        return done[cond]
 
     def _node(self, atom: int, low: Cond, high: Cond) -> Cond:
         if low == high:
