@@ -207,8 +207,8 @@ def _parts_with_gradient(bench: Bench, differences: Differences) -> list[int]:
         )
     if not any(at.any() for at in mapping.point):
         raise Uninformative("its inputs are all zeros")
-    # The given call had a gradient, so this is no layer that stops them.
-    if bench.case.is_derived:
+    # A derived call comes of one that had a gradient, and a test is not written for a layer that gives zeros.
+    if bench.case.is_derived or (bench.case.witness is None and given(differences, 0)):
         return list(range(len(mapping.parts)))
     # A guard on the wrong flag, or a gradient in the wrong slot, shows once every input is trained.
     with suppress(Raised, Unchecked):
