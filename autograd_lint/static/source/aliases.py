@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ _ALIAS = re.compile(
 )
 _APPLY_NOT_CALLED = re.compile(rb"pply\b(?<=\.apply)(?!\()")
 _WORD = re.compile(rb"\w+|\*")
+_BOUND = re.compile(rb"(\w+|\*)(?:[\s\\]+as[\s\\]+(\w+))?")
+_COMMENT = re.compile(rb"#.*")
 _OUTSIDE = {name.encode() for name in NEVER_READ}
 
 
@@ -26,10 +29,18 @@ _OUTSIDE = {name.encode() for name in NEVER_READ}
 class _Exports:
     folder: str
     aliases: frozenset[bytes]
-    # Each module that it imports from, with the text of the names; and all the words in those texts.
+    # Each module that it imports from, with the text of the names.
     imports: list[tuple[bytes, bytes]]
-    imported: frozenset[bytes]
     is_package: bool
+
+    @cached_property
+    def origins(self) -> dict[bytes, list[tuple[bytes, bytes]]]:
+        """For each name that an import binds, and for `*`: the modules, each with what the thing is called there."""
+        origins: dict[bytes, list[tuple[bytes, bytes]]] = {}
+        for dotted, names in self.imports:
+            for original, renamed in _BOUND.findall(_COMMENT.sub(b"", names)):
+                origins.setdefault(renamed or original, []).append((dotted, original))
+        return origins
 
 
 class Grounds(NamedTuple):
@@ -105,23 +116,22 @@ class Aliases:
     def _gives(self, file: str, names: bytes) -> bool:
         if (file, names) not in self._answers:
             self._answers[file, names] = False
-            exports, wanted = self._exports_of(file), set(_WORD.findall(names))
-            if not exports.is_package and b"*" not in wanted and b"*" not in exports.imported:
-                wanted &= exports.imported | exports.aliases if exports.aliases else exports.imported
-            self._answers[file, names] = any(self._has(exports, name) for name in wanted)
+            exports = self._exports_of(file)
+            self._answers[file, names] = any(self._has(exports, name) for name in _WORD.findall(names))
         return self._answers[file, names]
 
     def _has(self, exports: _Exports, name: bytes) -> bool:
         """Whether the name is an alias there, or a module that defines one. `*` stands for any."""
         if name in exports.aliases or (name == b"*" and exports.aliases):
             return True
-        if name == b"*" or name in exports.imported or b"*" in exports.imported:
-            for dotted, names in exports.imports:
-                if names != b"*" and name != b"*" and name not in names:
-                    continue
-                wanted = name if names == b"*" else _original(names, name)
-                if wanted and (source := self._file(exports.folder, dotted)) and self._gives(source, wanted):
-                    return True
+        if name == b"*":
+            sources = exports.imports
+        else:
+            stars = [(dotted, name) for dotted, _ in exports.origins.get(b"*", [])]
+            sources = exports.origins.get(name, []) + stars
+        for dotted, wanted in sources:
+            if (source := self._file(exports.folder, dotted)) and self._gives(source, wanted):
+                return True
         inner = exports.is_package and name.islower() and self._at(exports.folder, name)
         return bool(inner and self._exports_of(inner).aliases)
 
@@ -133,18 +143,6 @@ class Aliases:
             # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
             is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data
             imports = [(dotted, names.strip()) for dotted, names in _FROM.findall(data) if names != b"*" or not is_lazy]
-            imported = frozenset(_WORD.findall(b" ".join(names for _, names in imports)))
             folder, name = file.rsplit(os.sep, 1) if file.endswith(".py") else (file, "__init__.py")
-            self._exports[file] = _Exports(folder, frozenset(aliases), imports, imported, name == "__init__.py")
+            self._exports[file] = _Exports(folder, frozenset(aliases), imports, name == "__init__.py")
         return self._exports[file]
-
-
-def _original(names: bytes, name: bytes) -> bytes:
-    """What an import statement calls the thing that it binds to the name; empty if it does not."""
-    if name == b"*":
-        return names
-    words = _WORD.findall(names)
-    if name not in words:
-        return b""
-    index = words.index(name)
-    return bytes(words[index - 2] if index > 1 and words[index - 1] == b"as" else name)
