@@ -1,6 +1,5 @@
 """Checking files in several processes, where there is enough autograd code for that to win by the clock."""
 
-import gc
 import os
 import signal
 import sys
@@ -30,8 +29,6 @@ class Job(NamedTuple):
         report = check_bytes(project, *self)
         if cache:
             cache.put(report, self.data, self.codes)
-        # One file's garbage is cheapest to collect now, while it is young and still in the processor's cache.
-        gc.collect(0)
         return report
 
 
