@@ -86,16 +86,22 @@ class Conditions:
         return self.atom(object(), Atom("hidden"))
 
     def both(self, a: Cond, b: Cond) -> Cond:
-        if a <= ALWAYS or b <= ALWAYS:
-            return a and b and max(a, b)
-        found = self._bounded(self._both, a, b)
+        if a in (ALWAYS, b):
+            return b
+        if b == ALWAYS:
+            return a
+        if not a or not b or a == b ^ 1:
+            return NEVER
+        found = self._conjunctions.get((a, b) if a < b else (b, a))
+        if found is None:
+            found = self._bounded(self._both, a, b)
         return self.atom(("both", a, b), Atom("hidden")) if found is None else found
 
     def meet(self, a: Cond, b: Cond) -> bool | None:
         """Whether both can hold; None if that is too hard. It stops at the first such path."""
         if a <= ALWAYS or b <= ALWAYS:
             return bool(a and b)
-        return self._bounded(self._meet, a, b)
+        return self._meetings[a, b] if (a, b) in self._meetings else self._bounded(self._meet, a, b)
 
     def negate(self, a: Cond) -> Cond:
         return a ^ 1
