@@ -1,11 +1,14 @@
 """What every static check keeps to."""
 
 import ast
+import gc
 from pathlib import Path
 
+from autograd_lint import static
 from autograd_lint.rules import RULES
 from autograd_lint.static import checks
 from autograd_lint.static.checks import registry
+from autograd_lint.static.flow.syntax import Unit
 
 # The analysis itself reports these.
 WITHOUT_CHECK = {"AGL001", "AGL002", "AGL302"}
@@ -24,3 +27,21 @@ def test_no_check_reaches_into_the_evaluator():
                 assert node.module.rpartition(".")[2] not in ("interpreter", "machine", "execution"), path.name
             elif isinstance(node, ast.Attribute):
                 assert node.attr not in ("_m", "_execution"), path.name
+
+
+def test_no_syntax_tree_is_left_to_the_garbage_collector():
+    """A cycle that holds one costs a run a few percent, since the collector must then walk every node."""
+    path = Path(__file__).parents[2] / "fixtures" / "AGL407" / "bad_kernel_without_strides.py"
+    source = path.read_text(encoding="utf-8")
+
+    def trees():
+        return sum(type(thing) is Unit for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = trees()
+        assert static.Project().check(str(path), source, frozenset(RULES)).findings
+        assert trees() == before
+    finally:
+        gc.enable()
