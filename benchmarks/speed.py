@@ -193,9 +193,11 @@ def scaling(repeats: int) -> bool:
 def _generated(files: int = 1, functions: int = 1) -> Cost:
     """One run on a made-up project."""
     with tempfile.TemporaryDirectory() as scratch:
-        source = "import torch\n" + "\n".join(FUNCTION.format(number=number) for number in range(functions))
-        for number in range(files):
-            Path(scratch, f"ops{number}.py").write_text(source, encoding="utf-8")
+        for file in range(files):
+            parts = [FUNCTION.format(number=f"{file}_{number}") for number in range(functions)]
+            folder = Path(scratch, f"package{file // 20}")
+            folder.mkdir(exist_ok=True)
+            (folder / f"ops{file}.py").write_text("\n".join(["import torch", *parts]), encoding="utf-8")
         return measure(UNCACHED, Path(scratch))
 
 

@@ -8,6 +8,8 @@ import pytest
 from autograd_lint import static
 from autograd_lint.rules import DEFAULT_CODES
 from autograd_lint.static.source import loader
+from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.scopes import Scope
 
 SCALE = """
 import torch
@@ -149,3 +151,12 @@ def test_a_backward_that_a_neighbour_calls_is_not_repaired(tmp_path):
     assert check(tmp_path / "ops.py")[0].fix
     write(tmp_path, {"reuse.py": "from ops import Scale\ndef reuse(ctx, g):\n    return Scale.backward(ctx, g)\n"})
     assert not check(tmp_path / "ops.py")[0].fix
+
+
+def test_a_name_is_found_alike_by_search_and_by_index(tmp_path):
+    text = "".join(f"@wrap(f{n - 1})\ndef f{n}(): return (\n    g{n})\nk{n} = 1; f{n}()\n" for n in range(150))
+    module = Module(tmp_path / "a.py", text)
+    root = Scope(module.parse(), module, None)
+    for n in range(149):
+        assert sorted(node.lineno for _, node in root.uses(f"f{n}")) == [4 * n + 4, 4 * n + 5]
+        assert [(scope.name, node.lineno) for scope, node in root.uses(f"g{n}")] == [(f"f{n}", 4 * n + 3)]
