@@ -8,7 +8,7 @@ from autograd_lint import static
 from autograd_lint.rules import RULES
 from autograd_lint.static import checks
 from autograd_lint.static.checks import registry
-from autograd_lint.static.flow.syntax import Unit
+from autograd_lint.static.flow.syntax import Site
 
 # The analysis itself reports these.
 WITHOUT_CHECK = {"AGL001", "AGL002", "AGL302"}
@@ -29,19 +29,19 @@ def test_no_check_reaches_into_the_evaluator():
                 assert node.attr not in ("_m", "_execution"), path.name
 
 
-def test_no_syntax_tree_is_left_to_the_garbage_collector():
-    """A cycle that holds one costs a run a few percent, since the collector must then walk every node."""
+def test_no_evaluation_is_left_to_the_garbage_collector():
+    """The command seldom collects, so a cycle would keep the evaluation and its syntax trees in memory."""
     path = Path(__file__).parents[2] / "fixtures" / "AGL407" / "bad_kernel_without_strides.py"
     source = path.read_text(encoding="utf-8")
 
-    def trees():
-        return sum(type(thing) is Unit for thing in gc.get_objects())
+    def sites():
+        return sum(type(thing) is Site for thing in gc.get_objects())
 
     gc.collect()
     gc.disable()
     try:
-        before = trees()
+        before = sites()
         assert static.Project().check(str(path), source, frozenset(RULES)).findings
-        assert trees() == before
+        assert sites() == before
     finally:
         gc.enable()
