@@ -141,8 +141,7 @@ def test_each_thread_gets_the_diagnosis_of_its_own_call():
     assert sorted(codes(watch)) == ["AGL101", "AGL102"]
 
 
-def test_a_backward_on_one_of_the_engines_own_threads_is_diagnosed():
-    """As on a GPU. On the CPU, the engine moves to a thread of its own past 60 nested passes."""
+def fail_past_sixty_nested_passes():
     threads = set()
 
     class Descend(Function):
@@ -163,6 +162,16 @@ def test_a_backward_on_one_of_the_engines_own_threads_is_diagnosed():
     with pytest.raises(AutogradError, match=r"AGL101 Descend\.backward"), autograd_lint.debug():
         Descend.apply(leaf(), 61).sum().backward()
     assert len(threads) == 2
+
+
+@pytest.mark.usefixtures("forks")
+def test_a_backward_on_one_of_the_engines_own_threads_is_diagnosed():
+    """As on a GPU. On the CPU, the engine moves to a thread of its own past 60 nested passes."""
+    # Once it has such a thread, autograd refuses to run in any fork, and later tests need it to.
+    process = multiprocessing.get_context("fork").Process(target=fail_past_sixty_nested_passes)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def test_under_enable_an_uncaught_error_is_diagnosed(monkeypatch):

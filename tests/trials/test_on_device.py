@@ -1,5 +1,7 @@
 """The trials on an accelerator, where they run in the program's process and must stay inside the kernel's domain."""
 
+import ctypes
+
 import pytest
 import torch
 from trials.support import complaint, function, memory, randn, trained, verdict, watched
@@ -37,11 +39,11 @@ def test_a_device_without_float64(sim):
     "backward", [lambda g, x: g / x, lambda g, x: 2 * g / x, lambda g, x: g * x, lambda g, x: g * 0]
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_no_step_leaves_the_range_of_an_input(sim, backward, dtype, tmp_path):
+def test_no_step_leaves_the_range_of_an_input(sim, backward, dtype):
     x, index = trained((randn(5, 4).abs() + 0.01).to("sim", dtype)), torch.tensor([3, 0, 2]).to("sim")
     low, high = float(x.detach().min()), float(x.detach().max())
     # Out of reach of the replay's undoing.
-    seen = torch.zeros(2).numpy()
+    seen = (ctypes.c_int * 2)()
 
     def forward(x, y):
         seen[0] += 1
