@@ -113,7 +113,7 @@ class Reporter:
             return None
         if _noqa(source.text_of(finding.path)).silences(finding.code, finding.line):
             return None
-        # A bare `# noqa` on another line was written for something else.
+        # A bare suppression on another line was written for something else.
         if any(_noqa(source.text_of(place.path)).names(finding.code, place.line) for place in finding.related):
             return None
         number = rank()

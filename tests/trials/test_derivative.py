@@ -7,6 +7,7 @@ import torch
 from trials.support import randn, trained, verdict
 
 X, Y, WIDE = trained(randn(4, 3)), trained(randn(4, 3, seed=1)), trained(randn(64, 100))
+CONSTANT = randn(4, 3, seed=1)
 MATRIX, HIDDEN = randn(3, 3), trained(randn(3))
 
 
@@ -57,13 +58,16 @@ CORRECT = {
     "symmetric": (lower_half_logdet, lambda g, x: g * x.inverse(), trained(MATRIX @ MATRIX.T + torch.eye(3))),
     "unit length": (lambda x: x / x.norm(), lambda g, x: g, trained(torch.tensor([0.6, 0.8]))),
     "triangular": (lambda x: x @ MATRIX, lambda g, x: (g @ MATRIX.T).tril(), trained(MATRIX.tril())),
-    "closes over a parameter": (lambda x: x * HIDDEN, lambda g, x: g * HIDDEN, X),
 }
 
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_verified(name):
     assert verdict(*CORRECT[name]).startswith("verified")
+
+
+def test_one_that_closes_over_a_parameter_is_verified(forks):
+    assert verdict(lambda x: x * HIDDEN, lambda g, x: g * HIDDEN, X).startswith("verified")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +90,7 @@ def test_verified(name):
         ((lambda x: x.square().sum(), lambda g, x: 2 * x, X), "not multiplied"),
         ((lambda x, y: (2 * x, 2 * y), lambda b, a, x, y: (2 * a, 2 * b), X, Y), "from `output[0]`"),
         ((lambda x: x.mean(), lambda g, x: g.expand(256) / 255, trained(randn(256))), "it is 1.004 times"),
-        ((lambda x: x.masked_fill(Y > 0, 0), lambda g, x: g, X), "is wrong: d output"),
+        ((lambda x: x.masked_fill(CONSTANT > 0, 0), lambda g, x: g, X), "is wrong: d output"),
         ((lambda x, y: quantise(x) + 2 * y, lambda g, x, y: (g, None), X, Y), "`y` gets no gradient"),
         ((lambda x, y: x * y.round(), lambda g, x, y: (16 * g * y.round(), g * x), X, Y), "it is 16 times"),
         ((lambda x: x.relu(), lambda g, x: g * (g > 0), WIDE), "is wrong: d output"),
@@ -118,7 +122,7 @@ def test_wrong(case, reason):
         ((torch.sin, lambda g, x: (4 * g).round() / 4 * x.cos(), WIDE), "rounds the incoming gradient"),
         ((torch.sin, lambda g, x: g * x.cos() * 2 * torch.rand_like(g), X), "draws random numbers of its own"),
         ((lambda x: x.view_as(x), lambda g, x: -g, X), "returns `x` unchanged"),
-        ((lambda x: x * Y.detach(), lambda g, x: -g * x, trained((X > 0).float())), "holds only 0 and 1"),
+        ((lambda x: x * CONSTANT, lambda g, x: -g * x, trained((X > 0).float())), "holds only 0 and 1"),
         ((torch.sin, lambda g, x: None, X), "no gradient at all"),
         ((torch.square, lambda g, x: 3 * g * x, trained(torch.zeros(3))), "all zeros"),
         ((torch.sin, lambda g, x: g, trained(torch.zeros(3))), "all zeros"),

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from fixture_files import FIXTURES
+from fixture_files import FIXTURES, NEED_A_FORK
 from programs import failure_of
 from trials.support import watched
 
@@ -13,7 +13,11 @@ OWN = [fixture for fixture in FIXTURES if RULES[fixture.code].engines in ("V", "
 
 
 @pytest.mark.parametrize("fixture", OWN, ids=str)
-def test_only_a_faulty_program_draws_its_rule(fixture):
+def test_only_a_faulty_program_draws_its_rule(fixture, request):
+    if fixture.code in NEED_A_FORK:
+        request.getfixturevalue("forks")
+    if "import triton" in fixture.script.read_text(encoding="utf-8"):
+        pytest.importorskip("triton", "3")  # The interpreter of earlier ones needs a GPU.
     torch.manual_seed(0)
     codes = {finding.code for finding in watched(lambda: failure_of(fixture.script)).findings}
     assert codes == ({fixture.code} if fixture.is_bad else set())

@@ -30,8 +30,7 @@ def in_process(monkeypatch):
 
 @pytest.fixture(params=["child", "process"])
 def venue(request):
-    if request.param == "process":
-        request.getfixturevalue("in_process")
+    request.getfixturevalue("forks" if request.param == "child" else "in_process")
     return request.param
 
 
@@ -109,7 +108,7 @@ def test_other_tensors_are_kept(venue, how):
     assert found.startswith("not checked: it writes to a tensor that is not among" if is_refused else "verified")
 
 
-def test_shared_memory_is_kept():
+def test_shared_memory_is_kept(forks):
     total = torch.zeros(1).share_memory_()
     assert with_effect(lambda grad: total.add_(1)).startswith("not checked: it writes to memory that it shares")
     assert total == 1
@@ -140,7 +139,7 @@ def test_another_threads_work_is_not_undone(in_process):
         thread.join()
 
 
-def test_a_crash_costs_only_its_trial():
+def test_a_crash_costs_only_its_trial(forks):
     def crash_in_float64(grad):
         if grad.dtype is torch.float64:
             ctypes.string_at(0)
@@ -151,7 +150,7 @@ def test_a_crash_costs_only_its_trial():
     )
 
 
-def test_a_hang_is_survived(monkeypatch):
+def test_a_hang_is_survived(monkeypatch, forks):
     monkeypatch.setattr(schedule, "_IDLE_SECONDS", 0.5)
     process = os.getpid()
     found = with_effect(lambda grad: os.getpid() == process or threading.Event().wait())

@@ -191,7 +191,7 @@ def test_indices_that_must_be_distinct_stay_so(indices):
     assert complaint(torch.compiler.disable(op.apply), trained(randn(4)), torch.tensor(indices), explore=True) == ""
 
 
-def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived():
+def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived(forks):
     def forward(x):
         if len(x) == 1:
             threading.Event().wait()
