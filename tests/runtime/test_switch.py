@@ -164,11 +164,10 @@ def fail_past_sixty_nested_passes():
     assert len(threads) == 2
 
 
-@pytest.mark.usefixtures("forks")
 def test_a_backward_on_one_of_the_engines_own_threads_is_diagnosed():
     """As on a GPU. On the CPU, the engine moves to a thread of its own past 60 nested passes."""
     # Once it has such a thread, autograd refuses to run in any fork, and later tests need it to.
-    process = multiprocessing.get_context("fork").Process(target=fail_past_sixty_nested_passes)
+    process = multiprocessing.get_context("spawn").Process(target=fail_past_sixty_nested_passes)
     process.start()
     process.join()
     assert process.exitcode == 0
