@@ -16,7 +16,7 @@ def test_examples(page, capsys, tmp_path, monkeypatch):
     path = DOCS / f"{page}.md"
     text = path.read_text(encoding="utf-8")
     if "import triton" in text:
-        pytest.importorskip("triton")
+        pytest.importorskip("triton", "3")  # The interpreter of earlier ones needs a GPU.
     examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL)
     assert len(examples) == text.count("```python") > 0
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))

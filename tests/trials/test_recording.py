@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.autograd import Function
+from torch.utils.flop_counter import FlopCounterMode
 from trials.support import function, memory, randn, store, trained, watched
 
 from autograd_lint.trials.recording import ledger, recorder
@@ -325,7 +326,16 @@ class Labelled(torch.Tensor):
         return self.as_subclass(torch.Tensor)
 
 
-@pytest.mark.parametrize("make", [OwnStorage, Wrapper, lambda values: values.as_subclass(Labelled)])
+def labelled(values):
+    try:
+        with FlopCounterMode(display=False):
+            values.as_subclass(Labelled)
+    except RuntimeError:
+        pytest.skip("this torch cannot make such a subclass under any dispatch mode, so it is not checked")
+    return values.as_subclass(Labelled)
+
+
+@pytest.mark.parametrize("make", [OwnStorage, Wrapper, labelled])
 @pytest.mark.parametrize(("factor", "expected"), [(1, "Op: verified"), (2, "it is 2 times the true gradient")])
 def test_a_derivative_through_a_subclass(make, factor, expected):
     op = function(lambda x: x.inner.exp(), lambda g, x: factor * g * x.inner.exp())
