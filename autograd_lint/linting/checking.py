@@ -16,8 +16,10 @@ from autograd_lint.static.source.modules import UnreadableError
 def may_hold_autograd(path: str, data: bytes) -> bool:
     # Python rejects UTF-16, and so must we, not pass over it.
     data = data.replace(b"\0", b"")
-    # In JSON, a word that starts a line follows the `n` of an escape.
-    return static.may_hold_autograd(data.replace(b"\\n", b"\n") if _is_notebook(path) else data)
+    if not _is_notebook(path):
+        return static.may_hold_autograd(data)
+    # In JSON, a word that starts a line follows the `n` of an escape, and a new leaf is made inside a string.
+    return b"requires_grad" in data or static.may_hold_autograd(data.replace(b"\\n", b"\n"))
 
 
 def open_document(path: str, data: bytes) -> Document:

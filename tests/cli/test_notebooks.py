@@ -150,3 +150,10 @@ def test_an_edit_gives_the_notebook_that_jupyter_would_save(first, span, text, a
 def test_the_suffix_may_be_in_capitals(codes):
     save("DEMO.IPYNB", notebook(BAD))
     assert codes() == ["AGL204"]
+
+
+def test_a_new_leaf_on_the_last_line_of_a_cell_is_seen(findings):
+    save(
+        "demo.ipynb", notebook("import torch\nx = torch.ones(3, requires_grad=True) * 2", "x.sum().backward()\nx.grad")
+    )
+    assert [finding["code"] for finding in findings()] == ["AGL506"]
