@@ -23,7 +23,7 @@ LAYERS = {
         "settings noqa",
         "rules",
         "json_file deferred",
-        "findings text errors",
+        "findings text errors digests",
     ],
     "autograd_lint.runtime": ["checks", "capture"],
     "autograd_lint.static": ["checks", "model", "flow", "kernels", "source"],

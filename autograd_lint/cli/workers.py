@@ -62,6 +62,7 @@ def _in_processes(jobs: list[Job], processes: int, project: static.Project, cach
 
     # Once, and not in each process.
     import_module("autograd_lint.static.analysis")
+    import_module("autograd_lint.static.source.concrete")
     # Neighbouring files import the same modules, so they go to one process.
     size = max(len(jobs) // (processes * _SHARES_FOR_A_PROCESS), 1)
     others = set(active_children())

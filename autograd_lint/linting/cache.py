@@ -4,7 +4,6 @@ Each is a checksum followed by JSON. The checksum covers the key too, so one com
 damaged one, and one that another run is still writing. Any trouble with the folder only costs time.
 """
 
-import hashlib
 import json
 import os
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from autograd_lint import static
+from autograd_lint.digests import digest_of
 from autograd_lint.findings import Edit, Finding, Place
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.reports import Gap, Report
@@ -30,6 +30,7 @@ _PASSING = (Gap.TOO_HARD, Gap.UNREADABLE)
 class Cache:
     def __init__(self, parent: Path) -> None:
         self._folder = parent / FOLDER
+        self._is_marked = False
 
     def get(self, project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> Report | None:
         stored = self.load(os.path.abspath(path), _key(path, data, codes))
@@ -57,16 +58,21 @@ class Cache:
     def store(self, name: str, key: object, value: object) -> None:
         entry, content = self._entry(name), json.dumps(value).encode()
         with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
-            for mark, text in _MARKS.items():
-                with suppress(FileExistsError):
-                    _create(self._folder / mark, text)
+            if not self._is_marked:
+                self._mark()
             entry.unlink(missing_ok=True)
             _create(entry, _checksum(name, key, content) + b"\n" + content)
 
+    def _mark(self) -> None:
+        self._folder.mkdir(exist_ok=True)
+        for mark, text in _MARKS.items():
+            with suppress(FileExistsError):
+                _create(self._folder / mark, text)
+        self._is_marked = True
+
     def _entry(self, name: str) -> Path:
         """One for each name, whatever the key, so that edits do not make the cache grow."""
-        return self._folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+        return self._folder / digest_of(os.fsencode(name))
 
 
 def _create(file: Path, content: bytes) -> None:
@@ -77,11 +83,11 @@ def _create(file: Path, content: bytes) -> None:
 
 def _key(path: str, data: bytes, codes: frozenset[str]) -> object:
     """Of the settings, only the codes bear on a file's report."""
-    return [path, sorted(codes), hashlib.sha256(data).hexdigest()]
+    return [path, sorted(codes), digest_of(data)]
 
 
 def _checksum(name: str, key: object, content: bytes) -> bytes:
-    return hashlib.sha256(json.dumps([_our_code(), name, key]).encode() + content).hexdigest().encode()
+    return digest_of(json.dumps([_our_code(), name, key]).encode() + content).encode()
 
 
 @cache
@@ -92,10 +98,7 @@ def _our_code() -> str:
     for library, name in (("libcst", "_version.py"), ("flake8", "defaults.py")):
         if (spec := find_spec(library)) and spec.origin:
             files.append(Path(spec.origin).with_name(name))
-    digest = hashlib.sha256(sys.version.encode())
-    for file in filter(Path.is_file, files):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+    return digest_of(b"".join([sys.version.encode(), *(file.read_bytes() for file in files if file.is_file())]))
 
 
 def _stored(report: Report) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Which files are worth a check. Most are not, and in a large project even telling so is worth remembering."""
 
-import hashlib
 import os
 
 from autograd_lint import static
+from autograd_lint.digests import digest_of
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import may_hold_autograd
 from autograd_lint.static.source.aliases import Grounds
@@ -30,7 +30,7 @@ class Screening:
     def passes(self, path: str, data: bytes) -> bool:
         if not self._cache:
             return may_hold_autograd(path, data) or self._project.imports_alias(path, data)
-        digest = hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()[:32]
+        digest = digest_of(os.fsencode(path) + b"\0" + data)
         self._seen.add(digest)
         if digest not in self._shows:
             self._shows[digest], self._has_news = may_hold_autograd(path, data), True

@@ -29,15 +29,35 @@ _SUBCLASS = re.compile(rb"bclass(?:(?<=_make_subclass)|(?<=_make_wrapper_subclas
 _TRAINABLE = re.compile(rb"requires_grad(?:\s*=\s*True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
 _NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?:\s*=\s*True|_\()")
 _GRAD_READ = re.compile(rb"\.grad\b(?!\()")
-_NO_CODE = re.compile(rb"(\"\"\"|\'\'\')(?s:.*?)\1|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])*'|#.*")
+_STRINGS = (rb"QQQ[^Q\\]*(?:(?:\\.|Q(?!QQ))[^Q\\]*)*QQQ", rb"Q[^Q\\\n]*(?:\\.[^Q\\\n]*)*Q")
+_NO_CODE = re.compile(
+    b"|".join([*(form.replace(b"Q", quote) for form in _STRINGS for quote in (b'"', b"'")), rb"#[^\n]*"]), re.DOTALL
+)
 _LEAF_IN_USE = re.compile(rb"requires_grad(?:\s*=\s*True|_\()[^()]*\)\s*[-+*/@.)\[]")
 _LEAF_AS_OPERAND = re.compile(rb"[-+*/@][\s\\]*[\w.]+\((?:[^()]|\([^()]*\))*(?:\)\s*\.|)requires_grad")
 
 
 def may_hold_autograd(data: bytes) -> bool:
+    return any(sign.search(data) for sign in _SIGNS) or _has_weak_sign(data)
+
+
+def code_may_hold_autograd(source: bytes) -> bool:
+    """Stricter, for plain Python: comments and docstrings are full of the likes of `Model.forward`."""
+    if any(sign.search(source) for sign in _SIGNS):
+        return True
+    return _has_weak_sign(source) and _has_weak_sign(_NO_CODE.sub(_without_prose, source))
+
+
+def _without_prose(text: re.Match[bytes]) -> bytes:
+    if text[0].startswith(b"#"):
+        return b""
+    # An f-string holds code.
+    return text[0] if b"{" in text[0] else b'""'
+
+
+def _has_weak_sign(data: bytes) -> bool:
     return (
-        any(sign.search(data) for sign in _SIGNS)
-        or _may_use_function(data)
+        _may_use_function(data)
         or _may_read_non_leaf_grad(data)
         or bool(_SUBCLASS.search(data) and _TRAINABLE.search(data))
     )

@@ -3,6 +3,7 @@
 import pytest
 
 from autograd_lint.static import may_hold_autograd
+from autograd_lint.static.gate import code_may_hold_autograd
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,7 @@ from autograd_lint.static import may_hold_autograd
 )
 def test_signs_of_autograd_code(text):
     assert may_hold_autograd(text.encode())
+    assert code_may_hold_autograd(text.encode())
 
 
 @pytest.mark.parametrize(
@@ -44,3 +46,19 @@ def test_signs_of_autograd_code(text):
 )
 def test_other_code(text):
     assert not may_hold_autograd(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ("# Scale.apply(x)", False),
+        ('"""See `Scale.forward(x)`."""', False),
+        ("mark = '#'; Scale.apply(x)", True),
+        ('print(f"{Scale.apply(x)}")', True),
+        ('"""A \\""" in it."""\nScale.apply(x)\n"""More."""', True),
+        ("# It's here:\nScale.apply(x)  # isn't it", True),
+        ("(Scale  # the Function\n    .apply(x))", True),
+    ],
+)
+def test_a_weak_sign_counts_only_in_code(text, passes):
+    assert code_may_hold_autograd(text.encode()) == passes

@@ -3,7 +3,6 @@
 Every file of a project is asked this, so it goes by the text of import statements, and remembers the answers.
 """
 
-import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from autograd_lint.digests import digest_of
 from autograd_lint.static.source.loader import NEVER_READ, Loader
 
 _FROM = re.compile(rb"from ([\w.]+) import *(\((?:[^)#]+|#.*\n)*|(?:.*\\\r?\n)*.*)")
@@ -73,9 +73,9 @@ class Aliases:
             and all(self._digest(file) == digest for file, digest in grounds.digests.items())
         )
 
-    def _digest(self, file: str, data: bytes | None = None) -> str:
+    def _digest(self, file: str) -> str:
         if file not in self._digests:
-            self._digests[file] = hashlib.sha256(self._loader.peek(file) if data is None else data).hexdigest()
+            self._digests[file] = digest_of(self._loader.peek(file))
         return self._digests[file]
 
     def are_imported_by(self, path: str, data: bytes) -> bool:
@@ -138,7 +138,7 @@ class Aliases:
     def _exports_of(self, file: str) -> _Exports:
         if file not in self._exports:
             data = self._loader.peek(file)
-            self._digest(file, data)
+            self._digests.setdefault(file, digest_of(data))
             aliases = _ALIAS.findall(data) if _APPLY_NOT_CALLED.search(data) else []
             # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
             is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data

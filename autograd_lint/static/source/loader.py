@@ -4,7 +4,6 @@ A check may learn of other files only through `read`, `locate` and `neighbours`.
 lets the cache and the language server tell when a result is stale.
 """
 
-import hashlib
 import os
 import stat
 import sys
@@ -26,10 +25,9 @@ class Loader:
     def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
         self._unsaved = {os.path.realpath(path): text for path, text in (unsaved or {}).items()}
         self._lookups: dict[str, str] = {}
-        self._digests: dict[Path, str] = {}
-        self._modules: dict[Path, Module | None] = {}
+        self._modules: dict[str, Module | None] = {}
         self._scopes: dict[Module, Scope | None] = {}
-        self._located: dict[tuple[Path, str, int], Path | None] = {}
+        self._located: dict[str, Path | None] = {}
         self._modes: dict[str, int] = {}
         self._listings: dict[Path, list[str]] = {}
         self._roots: dict[Path, list[Path]] = {}
@@ -54,21 +52,20 @@ class Loader:
 
     def read(self, path: Path) -> Module | None:
         module = self._module(path)
-        if module and path not in self._digests:
-            self._digests[path] = hashlib.sha256(module.text.encode(errors="surrogatepass")).hexdigest()
-        self._lookups[str(path)] = self._digests.get(path, "")
+        self._lookups[str(path)] = module.digest if module else ""
         return module
 
     def _module(self, path: Path) -> Module | None:
-        if path not in self._modules:
+        name = str(path)
+        if name not in self._modules:
             try:
                 text = self._unsaved_text(path)
                 if text is None:
-                    text = "" if path.is_dir() else decode_source(path.read_bytes())
-                self._modules[path] = Module(path, text)
+                    text = "" if self.is_folder(name) else decode_source(path.read_bytes())
+                self._modules[name] = Module(path, text)
             except (OSError, SyntaxError, ValueError, LookupError):
-                self._modules[path] = None
-        return self._modules[path]
+                self._modules[name] = None
+        return self._modules[name]
 
     def _unsaved_text(self, path: Path | str) -> str | None:
         return self._unsaved.get(os.path.realpath(path)) if self._unsaved else None
@@ -129,7 +126,7 @@ class Loader:
 
     def locate(self, folder: Path, dotted: str, level: int) -> Path | None:
         """The file, or the folder of a namespace package, that an import in `folder` names."""
-        key = (folder, dotted, level)
+        key = f"{folder}\0{dotted}\0{level}"
         if key not in self._located:
             roots = [folder, *folder.parents][level - 1 : level] if level else self.import_roots(folder)
             places = [os.path.join(root, dotted.replace(".", os.sep)).rstrip(os.sep) for root in roots]
@@ -138,7 +135,7 @@ class Loader:
             if found and not level and self._is_ambiguous(folder, dotted, found, places):
                 found = None
             self._located[key] = Path(found) if found else None
-        self._lookups[f"{folder}\0{dotted}\0{level}"] = str(self._located[key])
+        self._lookups[key] = str(self._located[key])
         return self._located[key]
 
     def _is_ambiguous(self, folder: Path, dotted: str, found: str, places: list[str]) -> bool:

@@ -297,7 +297,7 @@ class Resolver:
     def _imported(self, scope: Scope, imported: Import, deep: bool) -> Symbol | None:
         path = None
         if imported.level or imported.module.partition(".")[0] not in NEVER_READ:
-            path = self._loader.locate(scope.module.path.parent, imported.module, imported.level)
+            path = self._loader.locate(scope.module.folder, imported.module, imported.level)
         module = Package(path) if path else None if imported.level else External(imported.module)
         return module if imported.name in (None, "*") else self.attribute(module, imported.name or "", deep=deep)
 
