@@ -5,6 +5,7 @@ import gc
 import sys
 
 INTERRUPTED = 130
+_LARGE_BLOCK = 30_000_000
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -18,6 +19,8 @@ def main(argv: list[str] | None = None) -> int:
         # Syntax trees are millions of objects. The collector would scan them again and again, and once more at exit.
         gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
+        # Once it has freed a block this large, glibc keeps the parser's memory between files, and does not map it anew.
+        bytes(_LARGE_BLOCK)
     try:
         from autograd_lint.cli.commands import explain_or_lint
 

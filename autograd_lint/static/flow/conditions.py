@@ -169,7 +169,8 @@ class Conditions:
         found = self._conjunctions.get((a, b))
         if found is None:
             atom, a_low, b_low, a_high, b_high = self._split(a, b)
-            found = self._conjunctions[a, b] = self._node(atom, self._both(a_low, b_low), self._both(a_high, b_high))
+            low, high = a_low and self._both(a_low, b_low), a_high and self._both(a_high, b_high)
+            found = self._conjunctions[a, b] = low if low == high else self._node(atom, low, high)
         return found
 
     def _meet(self, a: Cond, b: Cond) -> bool:

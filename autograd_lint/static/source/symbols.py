@@ -176,7 +176,9 @@ class Resolver:
     def name(self, scope: Scope, name: str, line: int | None = None, *, deep: bool = False) -> Symbol | None:
         """`line` says where in `scope` the name is read. Code in nested functions runs after all of an outer scope."""
         if scope.is_function and name not in scope.bindings and scope.parent:
-            outer = next(outer for outer in scope.parent.enclosing() if not outer.is_class)
+            outer = scope.parent
+            while outer.is_class and outer.parent:
+                outer = outer.parent
             if _is_redefined_after(outer, name, scope.line):
                 return None
             if (outer, name, deep) not in self._seen_from_inside:
@@ -269,6 +271,8 @@ class Resolver:
 
     def _only(self, scope: Scope, name: str, bindings: list[Binding], deep: bool) -> Symbol | None:
         """The one thing that the bindings can leave, apart from fallbacks such as `except ImportError: x = None`."""
+        if len(bindings) == 1 and not isinstance(value := self.bound(scope, bindings[0], deep=deep), Literal):
+            return value
         last = max((index for index, binding in enumerate(bindings) if not binding.conditional), default=0)
         # A function may be called between two assignments of its own, or of the function around it.
         live = bindings if scope.is_function else bindings[last:]
