@@ -1,8 +1,8 @@
 """Tells whether content is the same as before."""
 
-import hashlib
+from xxhash import xxh3_128_hexdigest
 
 
 def digest_of(data: bytes) -> str:
-    """A warm run is largely this. BLAKE2 is fast on processors without instructions for SHA too."""
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
+    """Every run hashes every file. With hashlib, that would be a third of a warm one."""
+    return xxh3_128_hexdigest(data)

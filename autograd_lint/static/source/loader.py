@@ -17,7 +17,7 @@ from autograd_lint.static.source.scopes import Scope
 
 NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
 # A syntax tree takes about 1 KB a line, so only the most recently used ones stay in memory.
-_TREES_KEPT = 96
+_TREES_KEPT = 32
 _MOST_NEIGHBOURS = 200
 
 
