@@ -74,11 +74,10 @@ def _check(
         else:
             jobs[target] = job
     screening.save()
-    left = len(jobs)
-    for target, report in zip(jobs, run_all(list(jobs.values()), project, cache), strict=True):
-        progress.show(len(targets) - left, len(targets))
-        reports[target] = report
-        left -= 1
+    waiting = list(jobs)
+    for done, (index, report) in enumerate(run_all(list(jobs.values()), project, cache), len(targets) - len(jobs)):
+        progress.show(done, len(targets))
+        reports[waiting[index]] = report
     return {target: reports[target] for target in targets if target in reports}
 
 

@@ -1,23 +1,30 @@
 """Checking files in several processes, where there is enough autograd code for that to win by the clock."""
 
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
-from typing import NamedTuple
+from itertools import islice
+from mmap import mmap
+from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_lint import static
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import check_bytes
 from autograd_lint.linting.reports import Report
 
+if TYPE_CHECKING:
+    from multiprocessing.synchronize import Lock
+
 # About a second's work. With less, a process spends its gain on reading the same imports as the others.
 _BYTES_FOR_A_PROCESS = 300_000
 _MOST_PROCESSES = 8
-_SHARES_FOR_A_PROCESS = 3
+_JOBS_IN_A_TURN = 4
 
 
 class Job(NamedTuple):
@@ -32,19 +39,19 @@ class Job(NamedTuple):
         return report
 
 
-def run_all(jobs: list[Job], project: static.Project, cache: Cache | None) -> Iterator[Report]:
-    """The reports, in the order of the jobs."""
-    done = 0
+def run_all(jobs: list[Job], project: static.Project, cache: Cache | None) -> Iterator[tuple[int, Report]]:
+    """The index of each job with its report, in any order."""
+    left = dict(enumerate(jobs))
     if (processes := _processes_for(jobs)) > 1:
         from concurrent.futures import BrokenExecutor
 
         # Where processes cannot be had, or one is killed, the rest is done here.
         with suppress(OSError, NotImplementedError, BrokenExecutor):
-            for report in _in_processes(jobs, processes, project, cache):
-                done += 1
-                yield report
-    for job in jobs[done:]:
-        yield job.run(project, cache)
+            for index, report in _in_processes(jobs, processes, project, cache):
+                del left[index]
+                yield index, report
+    for index, job in left.items():
+        yield index, job.run(project, cache)
 
 
 def _processes_for(jobs: list[Job]) -> int:
@@ -56,34 +63,61 @@ def _processes_for(jobs: list[Job]) -> int:
     return min(worthwhile, len(jobs), len(os.sched_getaffinity(0)), _MOST_PROCESSES)
 
 
-def _in_processes(jobs: list[Job], processes: int, project: static.Project, cache: Cache | None) -> Iterator[Report]:
+def _in_processes(
+    jobs: list[Job], processes: int, project: static.Project, cache: Cache | None
+) -> Iterator[tuple[int, Report]]:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import active_children, get_context
 
     # Once, and not in each process.
     import_module("autograd_lint.static.analysis")
     import_module("autograd_lint.static.source.concrete")
-    # Neighbouring files import the same modules, so they go to one process.
-    size = max(len(jobs) // (processes * _SHARES_FOR_A_PROCESS), 1)
-    others = set(active_children())
-    with ProcessPoolExecutor(processes, get_context("fork"), _start_worker, (jobs, project, cache)) as pool:
+    context, others = get_context("fork"), set(active_children())
+    worker = _Worker(jobs, project, cache, mmap(-1, len(jobs)), context.Lock())
+    with ProcessPoolExecutor(processes, context, _start_worker, (worker,)) as pool:
         try:
-            shares = [pool.submit(_work, start, start + size) for start in range(0, len(jobs), size)]
-            for share in shares:
-                yield from share.result()
+            for turn in [pool.submit(_work) for _ in range(0, len(jobs), _JOBS_IN_A_TURN)]:
+                yield from turn.result()
         except BaseException:
             # The pool would wait for all the work to be done.
-            for worker in set(active_children()) - others:
-                worker.kill()
+            for child in set(active_children()) - others:
+                child.kill()
             raise
 
 
-_inherited: tuple[list[Job], static.Project, Cache | None]
+@dataclass
+class _Worker:
+    jobs: list[Job]
+    project: static.Project
+    cache: Cache | None
+    # Shared by all: 1 for each job that one of them has taken.
+    taken: mmap
+    lock: "Lock"
+    next_job: int = 0
+
+    def take(self) -> int | None:
+        """Neighbouring files import the same modules, so it goes straight on. If it cannot, it halves what is left."""
+        with self.lock:
+            if self.next_job == len(self.jobs) or self.taken[self.next_job]:
+                stretches = [free.span() for free in re.finditer(b"\0+", self.taken)]
+                if not stretches:
+                    return None
+                self.next_job = sum(max(stretches, key=lambda span: span[1] - span[0])) // 2
+            self.taken[self.next_job] = 1
+        self.next_job += 1
+        return self.next_job - 1
+
+    def turn(self) -> list[tuple[int, Report]]:
+        indices = islice(iter(self.take, None), _JOBS_IN_A_TURN)
+        return [(index, self.jobs[index].run(self.project, self.cache)) for index in indices]
 
 
-def _start_worker(jobs: list[Job], project: static.Project, cache: Cache | None) -> None:
-    global _inherited
-    _inherited = jobs, project, cache
+_worker: _Worker
+
+
+def _start_worker(worker: _Worker) -> None:
+    global _worker
+    _worker = worker
     # Ctrl-C reaches every process. Only the command answers it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -97,6 +131,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(start: int, end: int) -> list[Report]:
-    jobs, project, cache = _inherited
-    return [job.run(project, cache) for job in jobs[start:end]]
+def _work() -> list[tuple[int, Report]]:
+    return _worker.turn()

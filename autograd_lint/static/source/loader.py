@@ -8,7 +8,6 @@ import os
 import stat
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from autograd_lint.static.source.scopes import Scope
 
 NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
 # A syntax tree takes about 1 KB a line, so only the most recently used ones stay in memory.
-_TREES_KEPT = 32
+_TREES_KEPT = 96
 _MOST_NEIGHBOURS = 200
 
 
@@ -79,11 +78,12 @@ class Loader:
     def _mode(self, path: str) -> int:
         """0 if nothing is there. An import is tried in many folders, and most lack even its first name."""
         if path not in self._modes:
-            self._modes[path] = 0
             parent = path.rpartition(os.sep)[0]
-            if os.sep not in parent.lstrip(os.sep) or self._mode(parent):
-                with suppress(OSError, ValueError):
-                    self._modes[path] = os.stat(path).st_mode
+            may_exist = os.sep not in parent.lstrip(os.sep) or self._mode(parent)
+            try:
+                self._modes[path] = may_exist and os.stat(path).st_mode
+            except (OSError, ValueError):
+                self._modes[path] = 0
         return self._modes[path]
 
     def peek(self, path: str) -> bytes:
@@ -128,7 +128,7 @@ class Loader:
         """The file, or the folder of a namespace package, that an import in `folder` names."""
         key = f"{folder}\0{dotted}\0{level}"
         if key not in self._located:
-            roots = [folder, *folder.parents][level - 1 : level] if level else self.import_roots(folder)
+            roots = _above(folder, level - 1) if level else self.import_roots(folder)
             places = [os.path.join(root, dotted.replace(".", os.sep)).rstrip(os.sep) for root in roots]
             files = (file for place in places for file in (f"{place}{os.sep}__init__.py", f"{place}.py"))
             found = next(filter(self.is_file, files), None) or next(filter(self.is_folder, places), None)
@@ -155,3 +155,8 @@ class Loader:
                 own = [root for root in (folder, folder / "src") if self.is_folder(str(root))]
             self._roots[folder] = own + outer
         return self._roots[folder]
+
+
+def _above(folder: Path, levels: int) -> list[Path]:
+    """The folder so far up, if there is one."""
+    return list(folder.parents[levels - 1 : levels]) if levels else [folder]
