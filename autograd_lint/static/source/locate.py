@@ -1,4 +1,4 @@
-"""Find what a file holds that is worth analysing, without libcst."""
+"""Find what a file holds that is worth analysing."""
 
 import ast
 import re
@@ -23,8 +23,8 @@ from autograd_lint.static.source.symbols import Instance, Member, Package, Parti
 MODULE_BASES = {"torch.nn.Module", "torch.nn.modules.Module", "torch.nn.modules.module.Module"}
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript, ast.Call)
 TENSOR_BASES = {"torch.Tensor", "torch._tensor.Tensor"}
-_MAY_BIND_ONE = re.compile(
-    r"import |class |\.\w+(?::.*)? *=[\s(\\]*(?:#|[\w.\s]+(?:\(\)|partial\(.*)?(?:\.apply)? *(?:[#)\\]|$))",
+_SETS_ATTRIBUTE = re.compile(
+    r"\.\w+(?::.*)? *=[\s(\\]*(?:#|[\w.\s]+(?:\(\)|partial\(.*)?(?:\.apply)? *(?:[#)\\]|$))",
     re.MULTILINE,
 )
 
@@ -118,7 +118,7 @@ def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
 def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
     """Names bound here whose mention may be a use of a Function or of a tensor subclass."""
     names: set[str] = set()
-    if scope.is_function and not _MAY_BIND_ONE.search(scope.text):
+    if scope.is_function and not _may_bind_one(scope.text):
         return names
     for name, bindings in scope.bindings.items():
         for binding in bindings:
@@ -136,6 +136,10 @@ def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
             ):
                 names.add(name.rpartition(".")[2])
     return names
+
+
+def _may_bind_one(text: str) -> bool:
+    return "import " in text or "class " in text or bool(_SETS_ATTRIBUTE.search(text))
 
 
 def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
@@ -178,7 +182,7 @@ def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.
                     last_line = max(last_line, min(later, default=0))
     if not called:
         return []
-    # A lambda runs later than it is written, and a Function's own methods are parsed whole anyway.
+    # A lambda runs later than it is written, and a Function's own methods are evaluated whole anyway.
     if delayed or is_function_class(resolver, scope.parent):
         return scope.node.body
     return [statement for statement in scope.node.body if statement.lineno <= last_line]
