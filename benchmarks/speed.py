@@ -68,7 +68,7 @@ if sys.argv[1] == "without":
     finder.find_plugins = lambda *args: [plugin for plugin in find(*args) if plugin.entry_point.name != "AGL"]
 status = main(["--isolated", "--jobs=1", "--exit-zero", *sys.argv[2:]])
 assert ("autograd_lint.flake8_plugin" in sys.modules) == (sys.argv[1] == "with")
-assert "libcst" not in sys.modules and "torch" not in sys.modules
+assert not {"autograd_lint.static.analysis", "libcst", "torch"} & set(sys.modules)
 sys.exit(status)
 """
 

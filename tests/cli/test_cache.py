@@ -125,10 +125,11 @@ def test_runs_at_once_agree(command):
     assert outputs == [command("--no-cache", *c).raw for c in choices] == [command(*c).raw for c in choices]
 
 
-def test_a_warm_run_needs_no_parser():
+def test_a_warm_run_needs_no_evaluator():
     save("ops.py")
-    script = "import sys; from autograd_lint import cli; cli.main([]); print('libcst' in sys.modules)"
-    assert [python("-c", script).stdout.split()[-1] for _ in range(2)] == [b"True", b"False"]
+    heavy = {"libcst", "autograd_lint.static.analysis"}
+    script = f"import sys; from autograd_lint import cli; cli.main([]); print(len({heavy} & set(sys.modules)))"
+    assert [python("-c", script).stdout.split()[-1] for _ in range(2)] == [b"2", b"0"]
 
 
 HELPED = "from helpers import finish\n" + GOOD.replace("grad * result", "finish(grad * result)")
