@@ -17,3 +17,14 @@ def forks():
         list(from_child(lambda send: None, 60, 60))
     except NoChild:
         pytest.skip("autograd cannot run in a fork here, as after any backward on a machine with an accelerator")
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Replays run as on a machine with an accelerator."""
+    from autograd_lint.trials import schedule
+
+    def refuse_to_fork(*arguments):
+        raise schedule.NoChild
+
+    monkeypatch.setattr(schedule, "from_child", refuse_to_fork)

@@ -1,8 +1,9 @@
 """What the trials need of torch's dispatcher."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -75,10 +76,16 @@ def eager_only() -> AbstractContextManager[object]:
     return nullcontext()
 
 
-def compiling_allowed() -> AbstractContextManager[object]:
-    if hasattr(torch.compiler, "set_stance"):
-        return torch.compiler.set_stance("default")  # type: ignore[no-any-return]
-    return nullcontext()
+@contextmanager
+def compiling_allowed() -> Iterator[None]:
+    """However often the same code has been compiled before. Past its limits, dynamo would quietly run it eagerly."""
+    config = import_module("torch._dynamo").config
+    limits = [name for name in ("cache_size_limit", "accumulated_cache_size_limit") if hasattr(config, name)]
+    with ExitStack() as stack:
+        stack.enter_context(config.patch(dict.fromkeys(limits, sys.maxsize)))
+        if hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("default"))
+        yield
 
 
 def schema_of(operator: Any) -> Any:

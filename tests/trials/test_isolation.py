@@ -13,19 +13,9 @@ import torch
 from trials.support import function, randn, store, trained, watched
 
 from autograd_lint.trials import checks, schedule
-from autograd_lint.trials.isolation.child import NoChild
 from autograd_lint.trials.recording import ledger
 
 X = trained(randn(4, 3))
-
-
-def refuse_to_fork(*arguments):
-    raise NoChild
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(schedule, "from_child", refuse_to_fork)
 
 
 @pytest.fixture(params=["child", "process"])

@@ -17,6 +17,8 @@ X, ROW = trained(randn(4, 3)), trained(randn(3, seed=2))
 Sine = function(torch.sin, lambda g, x: g * x.cos())
 needs_operators = pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs torch.library.custom_op")
 
+needs_tracing = pytest.mark.skipif(torch.__version__ < "2.4", reason="older compilers trace less")
+
 
 def only(dtype, compute):
     def kernel(*tensors):
@@ -201,18 +203,32 @@ def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived(forks):
     assert "float32[1], a replay waited for another thread or process" in text
 
 
-@pytest.mark.skipif(torch.__version__ < "2.4", reason="older compilers trace less")
+class Shy(Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * (3 if torch.compiler.is_compiling() else 2)
+
+
+@needs_tracing
 def test_a_function_that_changes_under_the_compiler():
-    class Shy(Function):
-        @staticmethod
-        def forward(ctx, x):
-            return 2 * x
-
-        @staticmethod
-        def backward(ctx, grad):
-            return grad * (3 if torch.compiler.is_compiling() else 2)
-
     assert "AGL608 the gradient for `x` changes under torch.compile" in complaint(Shy, ROW, explore=True)
+
+
+@needs_tracing
+def test_earlier_trials_do_not_wear_out_the_compiler(in_process):
+    def after_a_break(x):
+        torch._dynamo.graph_break()
+        return Shy.apply(x)
+
+    with torch._dynamo.config.patch(cache_size_limit=1):
+        assert autograd_lint.verify(torch.compiler.disable(Sine.apply), (ROW,), explore=True)
+        for fn, x in ((Shy, ROW), (after_a_break, ROW), (after_a_break, X)):
+            assert "AGL608" in complaint(fn, x, explore=True)
+        assert torch._dynamo.config.cache_size_limit == 1
 
 
 @needs_operators

@@ -27,8 +27,13 @@ def try_compile(bench: Bench) -> Fault | None:
         raise Inapplicable  # opcheck does the same, and says more.
 
     def compiled(*arguments: Any) -> Any:
+        def call(*given: Any) -> Any:
+            return bench.case.function(*given)
+
+        # dynamo keeps what it has decided on the code object, where it would reach the trials of other Functions.
+        call.__code__ = call.__code__.replace()
         # This backend traces forward and backward as the default does, but needs no compiler for the kernels.
-        return torch.compile(lambda *given: bench.case.function(*given), backend="aot_eager")(*arguments)
+        return torch.compile(call, backend="aot_eager", dynamic=False)(*arguments)
 
     advice = (
         "give each operator a function with `register_fake`, and wrap whatever else cannot be traced in "
