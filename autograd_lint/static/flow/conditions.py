@@ -1,6 +1,6 @@
 """Path conditions as binary decision diagrams, so that independent branches cost linear time and none is forgotten.
 
-No operation takes more than a fixed number of steps. One that would gives a fresh fact, on which no finding rests.
+No operation takes more than a fixed number of steps. One that would gives a fresh fact, which no caller can choose.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -15,8 +15,8 @@ AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference",
 NEVER: Cond = 0
 ALWAYS: Cond = 1
 # After so many steps in all, further tests count as unrelated; after so many more, each operation gets less.
-_STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 120_000
-_STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 4_000, 40
+_STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 30_000
+_STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 1_000, 40
 
 
 class TooComplexError(Exception):
@@ -35,6 +35,16 @@ class Atom:
     depends_on: frozenset[int] = frozenset()
 
 
+@dataclass
+class Effort:
+    """For all the conditions of one analysis."""
+
+    # A multiple of the usual numbers of steps.
+    times: int = 1
+    # Whether a fresh fact has stood in for a condition. That admits paths which the code rules out.
+    fell_short: bool = False
+
+
 class _OutOfStepsError(Exception):
     pass
 
@@ -42,7 +52,8 @@ class _OutOfStepsError(Exception):
 class Conditions:
     """A condition and its negation differ in the lowest bit."""
 
-    def __init__(self) -> None:
+    def __init__(self, effort: Effort) -> None:
+        self._effort = effort
         self.atoms: dict[int, Atom] = {}
         # How often an operation has run out of steps.
         self.guesses = 0
@@ -68,7 +79,12 @@ class Conditions:
 
     @property
     def is_crowded(self) -> bool:
-        return self._steps > _STEPS_WHEN_CROWDED
+        return self._steps > _STEPS_WHEN_CROWDED * self._effort.times
+
+    def continue_budget_of(self, other: "Conditions") -> None:
+        """What has used up its steps in one evaluation would only do so again in the next."""
+        if other._steps >= _STEPS_WHEN_SPENT * self._effort.times:
+            self._steps = other._steps
 
     @contextmanager
     def own_budget(self) -> Iterator[None]:
@@ -84,6 +100,11 @@ class Conditions:
 
     def fresh(self) -> Cond:
         return self.atom(object(), Atom("hidden"))
+
+    def stand_in(self) -> Cond:
+        """For a condition that would cost too many steps."""
+        self._effort.fell_short = True
+        return self.fresh()
 
     def both(self, a: Cond, b: Cond) -> Cond:
         if a in (ALWAYS, b):
@@ -134,7 +155,8 @@ class Conditions:
 
     @property
     def _steps_each(self) -> int:
-        return _STEPS_EACH if self._steps < _STEPS_WHEN_SPENT else _STEPS_EACH_WHEN_SPENT
+        times = self._effort.times
+        return _STEPS_EACH * times if self._steps < _STEPS_WHEN_SPENT * times else _STEPS_EACH_WHEN_SPENT
 
     def _bounded(self, operation: Callable[..., T], *operands: object) -> T | None:
         self._last_step = self._steps + self._steps_each
@@ -142,6 +164,7 @@ class Conditions:
             return operation(*operands)
         except (_OutOfStepsError, RecursionError):
             self.guesses += 1
+            self._effort.fell_short = True
             return None
 
     def _step(self) -> None:
@@ -166,11 +189,12 @@ class Conditions:
             return a and b
         if a == b ^ 1:
             return NEVER
-        found = self._conjunctions.get((a, b))
+        found = self._conjunctions.get(pair := (a, b))
         if found is None:
             atom, a_low, b_low, a_high, b_high = self._split(a, b)
-            low, high = a_low and self._both(a_low, b_low), a_high and self._both(a_high, b_high)
-            found = self._conjunctions[a, b] = low if low == high else self._node(atom, low, high)
+            low = a_low and b_low and self._both(a_low, b_low)
+            high = a_high and b_high and self._both(a_high, b_high)
+            found = self._conjunctions[pair] = low if low == high else self._node(atom, low, high)
         return found
 
     def _meet(self, a: Cond, b: Cond) -> bool:
@@ -197,10 +221,10 @@ class Conditions:
     def _node(self, atom: int, low: Cond, high: Cond) -> Cond:
         if low == high:
             return low
-        found = self._unique.get((atom, low, high))
-        if found is None:
-            node, negation = (atom, low, high), (atom, low ^ 1, high ^ 1)
-            found = self._unique[node] = len(self._nodes)
-            self._unique[negation] = found ^ 1
-            self._nodes += node, negation
-        return found
+        # Of a node and its negation, only the one with an even `low` is looked up.
+        negated = low & 1
+        low, high = low ^ negated, high ^ negated
+        found = self._unique.setdefault(node := (atom, low, high), len(self._nodes))
+        if found == len(self._nodes):
+            self._nodes += node, (atom, low ^ 1, high ^ 1)
+        return found ^ negated
