@@ -14,8 +14,8 @@ Cond = int
 AtomKind = Literal["none", "truth", "equals", "needs", "grad-mode", "inference", "hidden", "other"]
 NEVER: Cond = 0
 ALWAYS: Cond = 1
-# After so many steps in all, further tests count as unrelated; after so many more, each operation gets less.
-_STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 30_000
+# After so many steps in all, compound tests count as unrelated; after so many more, each operation gets less.
+_STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 60_000
 _STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 1_000, 40
 
 
@@ -80,11 +80,6 @@ class Conditions:
     @property
     def is_crowded(self) -> bool:
         return self._steps > _STEPS_WHEN_CROWDED * self._effort.times
-
-    def continue_budget_of(self, other: "Conditions") -> None:
-        """What has used up its steps in one evaluation would only do so again in the next."""
-        if other._steps >= _STEPS_WHEN_SPENT * self._effort.times:
-            self._steps = other._steps
 
     @contextmanager
     def own_budget(self) -> Iterator[None]:

@@ -30,6 +30,11 @@ class Paths:
                 return NEVER
         return plausible
 
+    @property
+    def are_too_hard(self) -> bool:
+        """Then nothing that happens on some paths only is credible."""
+        return not self._plausible
+
     def _meets(self, conds: Iterable[Cond], paths: Cond) -> bool | None:
         guesses = self.conds.guesses
         found = self.conds.meet(self.conds.all(conds), paths)
@@ -73,6 +78,8 @@ class Paths:
 
     def together(self, first: Cond, second: Cond) -> bool:
         """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""
+        if first == second:
+            return self.credible(first, first)
         if not self.plausible(first, second):
             return False
         if self.implies(first, second) or self.implies(second, first):
