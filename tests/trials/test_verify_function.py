@@ -16,7 +16,6 @@ import autograd_lint
 X, ROW = trained(randn(4, 3)), trained(randn(3, seed=2))
 Sine = function(torch.sin, lambda g, x: g * x.cos())
 needs_operators = pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs torch.library.custom_op")
-
 needs_tracing = pytest.mark.skipif(torch.__version__ < "2.4", reason="older compilers trace less")
 
 

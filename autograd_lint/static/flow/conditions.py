@@ -1,4 +1,4 @@
-"""Path conditions as binary decision diagrams, so that independent branches cost linear time and none is forgotten.
+"""Path conditions as binary decision diagrams, so that independent branches cost linear time.
 
 No operation takes more than a fixed number of steps. One that would gives a fresh fact, which no caller can choose.
 """
