@@ -24,6 +24,8 @@ class Method:
     defaults: int = 0
     # Whether its one parameter is a list that stands for `*args`.
     boxed: bool = False
+    # Its names for the modules that hold torch's operators, such as `F`.
+    torch_modules: frozenset[str] = frozenset()
 
     @cached_property
     def path(self) -> str:
@@ -57,7 +59,7 @@ class Method:
     @cached_property
     def leaves_torch(self) -> bool:
         """Whether it names anything but torch's own operators and ctx, or takes a tensor out of autograd's sight."""
-        known = torch_names.CTX_NAMES | {"torch"}
+        known = torch_names.CTX_NAMES | self.torch_modules
         return self.names_data or not all(name in known or torch_names.is_tensor_member(name) for name in self.names)
 
     @cached_property

@@ -61,10 +61,9 @@ def untransformed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def start_alike(first: Any, second: Any) -> bool:
-    """Whether they are plain tensors whose first elements lie at one address."""
-    plain = {type(first), type(second)} <= {Tensor, torch.nn.Parameter}
-    return plain and _C._has_storage(first) and _C._has_storage(second) and first.data_ptr() == second.data_ptr() != 0
+def start_of(value: Any) -> int:
+    """The address of a plain tensor's first element. 0 if there is none."""
+    return value.data_ptr() if type(value) in (Tensor, torch.nn.Parameter) and _C._has_storage(value) else 0
 
 
 def is_newest(node: Any) -> bool:

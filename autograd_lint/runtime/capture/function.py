@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch.autograd import Function
 
 from autograd_lint.adapters.containers import FlatFunction
@@ -14,6 +15,8 @@ from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import is_library, is_plumbing
 from autograd_lint.torch_compat import functions
 from autograd_lint.torch_compat.functions import Origin
+
+_OPERATOR_MODULES = {"torch": torch, "nn": torch.nn, "functional": torch.nn.functional}
 
 
 class FunctionInfo:
@@ -58,8 +61,8 @@ class FunctionInfo:
         title = f"{self.name}.{name}"
         if self.is_operator:
             title = f"{function.__name__} (the {name} of {self.name})" if function is not _unknown else self.name
-        defaults = len(function.__defaults__ or ())
-        return Method(title, function.__code__, bound if takes_ctx else None, bound + takes_ctx, defaults)
+        ctx_index, skipped, defaults = bound if takes_ctx else None, bound + takes_ctx, len(function.__defaults__ or ())
+        return Method(title, function.__code__, ctx_index, skipped, defaults, torch_modules=_torch_modules(function))
 
     def is_current(self, cls: Any) -> bool:
         """The class may have been given another backward."""
@@ -95,6 +98,13 @@ def _methods(cls: Any) -> dict[str, Any]:
     if cls.backward is Function.backward and cls.vjp is not Function.vjp:
         methods["vjp"] = cls.vjp
     return methods
+
+
+def _torch_modules(function: FunctionType) -> frozenset[str]:
+    """A name that is no global is an attribute, or a local import."""
+    modules = set(map(id, _OPERATOR_MODULES.values()))
+    meanings = {name: function.__globals__.get(name, _OPERATOR_MODULES.get(name)) for name in function.__code__.co_names}
+    return frozenset(name for name, meaning in meanings.items() if id(meaning) in modules)
 
 
 def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:

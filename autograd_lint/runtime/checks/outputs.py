@@ -103,8 +103,9 @@ def note_hidden_aliases(forward: Forward) -> None:
     if not call.recording or not call.function.direct:
         return
     for output in forward.outputs:
+        start = internals.start_of(output)
         for position, given in enumerate(forward.given):
-            if internals.start_alike(output, given) and not aliases(output, given):
+            if start and internals.start_of(given) == start and not aliases(output, given):
                 call.hidden_aliases += ((position, Hold(given), Hold(output)),)
 
 
