@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
 
 INTERRUPTED = 130
 _LARGE_BLOCK = 30_000_000
@@ -24,6 +25,15 @@ def main(argv: list[str] | None = None) -> int:
     try:
         from autograd_lint.cli.commands import explain_or_lint
 
-        return explain_or_lint(arguments)
+        return _on_roomy_stack(explain_or_lint, arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _on_roomy_stack(command: Callable[[list[str]], int], arguments: list[str]) -> int:
+    return command(arguments)
+
+
+# CPython keeps frames in blocks of 16 KB, and maps and unmaps one whenever the evaluator's recursion crosses an edge.
+# A frame just too large for half a megabyte gets a whole one, and leaves the rest to those that it calls.
+_on_roomy_stack.__code__ = _on_roomy_stack.__code__.replace(co_stacksize=2**16)

@@ -14,7 +14,7 @@ from autograd_lint.digests import digest_of
 from autograd_lint.static.source.loader import NEVER_READ, Loader
 
 _FROM = re.compile(rb"from ([\w.]+) import *(\((?:[^)#]+|#.*\n)*|(?:.*\\\r?\n)*.*)")
-_IMPORT = re.compile(rb"\nimport (\w[\w.]*)(?: as (\w+))?")
+_IMPORT = re.compile(rb"port(?<![^\n]import)(?<=import) (\w[\w.]*)(?: as (\w+))?")
 _ALIAS = re.compile(
     rb"^[ \t]*(\w+)(?::[^=\n]*)? *=(?:[\s(\\]|#.*\n)*(?:[\w.]*partial\()?[\w.\s]+\.apply\b(?!\()", re.MULTILINE
 )
@@ -56,9 +56,12 @@ class Aliases:
         self._loader = loader
         self._files: dict[tuple[str, bytes], str] = {}
         self._roots: dict[str, list[str]] = {}
+        self._holders: dict[tuple[str, bytes], list[str]] = {}
         self._exports: dict[str, _Exports] = {}
         self._answers: dict[tuple[str, bytes], bool] = {}
         self._digests: dict[str, str] = {}
+        # Most files are both asked about and imported, so their statements are kept, by the digest of the text.
+        self._statements: dict[str, list[tuple[bytes, bytes]]] = {}
 
     def grounds(self) -> Grounds:
         """All that the answers so far rest on, beside the text of the file that each is about."""
@@ -80,26 +83,39 @@ class Aliases:
 
     def are_imported_by(self, path: str, data: bytes) -> bool:
         folder = os.path.dirname(os.path.abspath(path))
-        for dotted, names in _FROM.findall(data):
+        for dotted, names in self._statements_in(data, digest_of(data)):
             if (file := self._file(folder, dotted)) and self._gives(file, names):
                 return True
-        for dotted, name in _IMPORT.findall(b"\n" + data):
+        for dotted, name in _IMPORT.findall(data):
             if file := self._file(folder, dotted):
                 attributes = re.findall(re.escape(name or dotted) + rb"\.(\w+)", data)
                 if self._gives(file, b" ".join(sorted(set(attributes)))):
                     return True
         return False
 
+    def _statements_in(self, data: bytes, digest: str) -> list[tuple[bytes, bytes]]:
+        """Each `from` import that may lead into the project: the module, and the text of the names."""
+        if digest not in self._statements:
+            found = ((dotted, names.strip()) for dotted, names in _FROM.findall(data))
+            self._statements[digest] = [pair for pair in found if pair[0].partition(b".")[0] not in _OUTSIDE]
+        return self._statements[digest]
+
     def _file(self, folder: str, dotted: bytes) -> str:
         """As `Loader.locate`, but with strings alone, and with answers that neighbouring folders share."""
         name = dotted.lstrip(b".")
         if name != dotted:
             return self._at(folder.rsplit(os.sep, len(dotted) - len(name) - 1)[0], name)
-        if name.partition(b".")[0] not in _OUTSIDE:
-            for root in self._roots_of(folder):
+        top = name.partition(b".")[0]
+        if top not in _OUTSIDE:
+            for root in self._roots_with(folder, top):
                 if file := self._at(root, name):
                     return file
         return ""
+
+    def _roots_with(self, folder: str, top: bytes) -> list[str]:
+        if (folder, top) not in self._holders:
+            self._holders[folder, top] = [root for root in self._roots_of(folder) if self._at(root, top)]
+        return self._holders[folder, top]
 
     def _roots_of(self, folder: str) -> list[str]:
         if folder not in self._roots:
@@ -107,18 +123,22 @@ class Aliases:
         return self._roots[folder]
 
     def _at(self, folder: str, name: bytes) -> str:
-        if (folder, name) not in self._files:
+        if (file := self._files.get((folder, name))) is None:
             place = os.sep.join([folder, *os.fsdecode(name).split(".")]) if name else folder
-            files = (file for file in (f"{place}.py", f"{place}{os.sep}__init__.py") if self._loader.is_file(file))
-            self._files[folder, name] = next(files, place if self._loader.is_folder(place) else "")
-        return self._files[folder, name]
+            if not self._loader.is_file(file := f"{place}.py"):
+                if not self._loader.is_folder(place):
+                    file = ""
+                elif not self._loader.is_file(file := f"{place}{os.sep}__init__.py"):
+                    file = place
+            self._files[folder, name] = file
+        return file
 
     def _gives(self, file: str, names: bytes) -> bool:
-        if (file, names) not in self._answers:
-            self._answers[file, names] = False
+        if (answer := self._answers.get(key := (file, names))) is None:
+            self._answers[key] = False
             exports = self._exports_of(file)
-            self._answers[file, names] = any(self._has(exports, name) for name in _WORD.findall(names))
-        return self._answers[file, names]
+            answer = self._answers[key] = any(self._has(exports, name) for name in _WORD.findall(names))
+        return answer
 
     def _has(self, exports: _Exports, name: bytes) -> bool:
         """Whether the name is an alias there, or a module that defines one. `*` stands for any."""
@@ -138,11 +158,11 @@ class Aliases:
     def _exports_of(self, file: str) -> _Exports:
         if file not in self._exports:
             data = self._loader.peek(file)
-            self._digests.setdefault(file, digest_of(data))
+            self._digests.setdefault(file, digest := digest_of(data))
             aliases = _ALIAS.findall(data) if _APPLY_NOT_CALLED.search(data) else []
             # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
             is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data
-            imports = [(dotted, names.strip()) for dotted, names in _FROM.findall(data) if names != b"*" or not is_lazy]
+            imports = [pair for pair in self._statements_in(data, digest) if pair[1] != b"*" or not is_lazy]
             folder, name = file.rsplit(os.sep, 1) if file.endswith(".py") else (file, "__init__.py")
             self._exports[file] = _Exports(folder, frozenset(aliases), imports, name == "__init__.py")
         return self._exports[file]

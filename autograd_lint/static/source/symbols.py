@@ -310,7 +310,7 @@ class Resolver:
         if module is None or not (deep or module.may_export_autograd(name)):
             return None
         found = None
-        if (name in module.text or "import *" in module.text) and (root := self._root_of(module)):
+        if module.may_bind(name) and (root := self._root_of(module)):
             bindings = root.bindings.get(name)
             found = self._latest(root, name, bindings, None, deep) if bindings else self._from_star(root, name, deep)
         if found is None and (path.name == "__init__.py" or path.suffix != ".py"):
