@@ -10,6 +10,7 @@ from flake8.defaults import NOQA_INLINE_REGEXP
 from autograd_lint.findings import Edit
 
 # flake8 itself skips the whole file whatever codes follow. We keep to the codes, as ruff does.
+_FLAKE8 = re.compile(r"8(?<=(?i:flake8))")
 _FILE_COMMENT = re.compile(r"\s*# flake8[:=]\s*noqa(?:\s*:\s*(?P<codes>(?:[A-Z]+[0-9]+\b[,\s]*|AGL\b[,\s]*)+))?", re.I)
 
 
@@ -54,7 +55,7 @@ class Noqa:
 
     @cached_property
     def _file_comments(self) -> list[re.Match[str]]:
-        if "flake8" not in self._text.lower():
+        if not _FLAKE8.search(self._text):
             return []
         return list(filter(None, map(_FILE_COMMENT.match, self._lines)))
 

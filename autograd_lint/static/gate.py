@@ -6,16 +6,17 @@ It may let too much through. No comment or line break may make it let less throu
 import re
 from collections.abc import Iterator
 
-# Each pattern starts with a literal that is rare in source code, which the regex engine finds fastest.
+# Each is one pass over every file, so they are few. Each starts with a literal, which the regex engine finds fastest.
+# A `sure` sign lets the file through. The others are where a closer look may find one.
 _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
-        rb"ward(?:(?<=def backward)\b|(?<=def forward) *\((?:\s|#.*\n)*(?:ctx|cls)\b)",
-        rb"grad(?<=autograd)(?:(?<=register_autograd)|\.[Ff]unction\b"
-        rb"| +import (?:\((?:[^)#]|#.*\n)*|.*)(?:\*|\b[Ff]unction\b))",
-        rb"k(?:e(?<=register_fake)|s(?<=saved_tensors_hooks)|\((?:(?<=register_hook\()|(?<=register_prehook\()))",
-        rb"jv?p\b(?:(?<=def jvp)|(?<=def vjp))",
-        rb"xt\b(?<=def setup_context)",
+        rb"f (?<=def )(?P<sure>(?:backward|jvp|vjp|setup_context)\b|forward *\((?:\s|#.*\n)*(?:ctx|cls)\b)",
+        rb"grad(?:(?<=autograd)(?P<sure>(?<=register_autograd)|\.[Ff]unction\b"
+        rb"| +import (?:\((?:[^)#]|#.*\n)*|.*)(?:\*|\b[Ff]unction\b))"
+        rb"|(?<=requires_grad)(?P<leaf>\s*=\s*True|_\())",
+        rb"k(?:(?P<sure>e(?<=register_fake)|s(?<=saved_tensors_hooks)|\((?:(?<=register_hook\()|(?<=register_prehook\()))"
+        rb"|e(?<=_make)(?P<subclass>(?:_wrapper)?_subclass))",
     )
 )
 _APPLY = re.compile(rb"pply\b(?<=[.\s]apply)")
@@ -25,9 +26,7 @@ _NAME_BYTES = bytes(range(128, 256)) + b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLM
 _LONGEST_NAME = 120
 _BINDS = re.compile(rb"import\b(?: *\((?:[^)#]|#.*\n)*|(?:.*\\\r?\n)*.*)")
 _ALIAS = re.compile(rb"=(?:[\s(\\]|#.*\n)*[\w.]*[A-Z]\w*(?![\w(.\[])")
-_SUBCLASS = re.compile(rb"bclass(?:(?<=_make_subclass)|(?<=_make_wrapper_subclass))")
 _TRAINABLE = re.compile(rb"requires_grad(?:\s*=\s*True|_\()|Parameter\(|nn\.[A-Z]\w*\(|wrap\(")
-_NEW_LEAF = re.compile(rb"grad(?<=requires_grad)(?:\s*=\s*True|_\()")
 _GRAD_READ = re.compile(rb"\.grad\b(?!\()")
 _STRINGS = (rb"QQQ[^Q\\]*(?:(?:\\.|Q(?!QQ))[^Q\\]*)*QQQ", rb"Q[^Q\\\n]*(?:\\.[^Q\\\n]*)*Q")
 _NO_CODE = re.compile(
@@ -38,14 +37,29 @@ _LEAF_AS_OPERAND = re.compile(rb"[-+*/@][\s\\]*[\w.]+\((?:[^()]|\([^()]*\))*(?:\
 
 
 def may_hold_autograd(data: bytes) -> bool:
-    return any(sign.search(data) for sign in _SIGNS) or _has_weak_sign(data)
+    signs = _signs_in(data)
+    return "sure" in signs or _has_weak_sign(data, signs)
 
 
 def code_may_hold_autograd(source: bytes) -> bool:
     """Stricter, for plain Python: comments and docstrings are full of the likes of `Model.forward`."""
-    if any(sign.search(source) for sign in _SIGNS):
+    signs = _signs_in(source)
+    if "sure" in signs:
         return True
-    return _has_weak_sign(source) and _has_weak_sign(_NO_CODE.sub(_without_prose, source))
+    if not _has_weak_sign(source, signs):
+        return False
+    code = _NO_CODE.sub(_without_prose, source)
+    return _has_weak_sign(code, _signs_in(code))
+
+
+def _signs_in(data: bytes) -> set[str | None]:
+    found: set[str | None] = set()
+    for pattern in _SIGNS:
+        for sign in pattern.finditer(data):
+            found.add(sign.lastgroup)
+            if sign.lastgroup == "sure":
+                return found
+    return found
 
 
 def _without_prose(text: re.Match[bytes]) -> bytes:
@@ -55,17 +69,17 @@ def _without_prose(text: re.Match[bytes]) -> bytes:
     return text[0] if b"{" in text[0] else b'""'
 
 
-def _has_weak_sign(data: bytes) -> bool:
+def _has_weak_sign(data: bytes, signs: set[str | None]) -> bool:
     return (
         _may_use_function(data)
-        or _may_read_non_leaf_grad(data)
-        or bool(_SUBCLASS.search(data) and _TRAINABLE.search(data))
+        or ("leaf" in signs and _may_read_non_leaf_grad(data))
+        or bool("subclass" in signs and _TRAINABLE.search(data))
     )
 
 
 def _may_read_non_leaf_grad(data: bytes) -> bool:
     """Whether `.grad` is read, and some expression goes on to compute with a leaf that it has just made."""
-    if not _NEW_LEAF.search(data) or not _GRAD_READ.search(data):
+    if not _GRAD_READ.search(data):
         return False
     code = _NO_CODE.sub(b"", data)
     return bool(_LEAF_IN_USE.search(code) or _LEAF_AS_OPERAND.search(code))

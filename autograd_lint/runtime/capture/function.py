@@ -103,7 +103,9 @@ def _methods(cls: Any) -> dict[str, Any]:
 def _torch_modules(function: FunctionType) -> frozenset[str]:
     """A name that is no global is an attribute, or a local import."""
     modules = set(map(id, _OPERATOR_MODULES.values()))
-    meanings = {name: function.__globals__.get(name, _OPERATOR_MODULES.get(name)) for name in function.__code__.co_names}
+    meanings = {
+        name: function.__globals__.get(name, _OPERATOR_MODULES.get(name)) for name in function.__code__.co_names
+    }
     return frozenset(name for name, meaning in meanings.items() if id(meaning) in modules)
 
 

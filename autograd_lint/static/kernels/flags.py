@@ -1,7 +1,7 @@
 """Conditions inside a kernel, in terms of its parameters. Only a launch gives them a value."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 _MOST_TESTS = 12
@@ -88,9 +88,11 @@ def negate(flag: Flag) -> Flag:
             return any_of(map(negate, flag.parts))
         case AnyOf():
             return all_of(map(negate, flag.parts))
-        case Varies():
-            return flag
-    return replace(flag, holds=not flag.holds)
+        case Test():
+            return Test(flag.relation, flag.left, flag.right, not flag.holds)
+        case Unreadable():
+            return Unreadable(flag.key, not flag.holds)
+    return flag
 
 
 def tests_in(flag: Flag) -> Iterator[Test | Unreadable | Varies]:

@@ -18,11 +18,8 @@ _SELF_CONTAINED = WeakKeyDictionary[Scope, Kernel]()
 
 
 class _Reader(Walk):
-    def evaluate(self, node: ast.expr) -> Value:
-        return expressions.evaluate(self, node)
-
-    def execute(self, block: list[ast.stmt]) -> None:
-        statements.execute(self, block)
+    evaluate = expressions.evaluate
+    execute = statements.execute
 
 
 def summarise(resolver: Resolver, scope: Scope) -> Kernel:
