@@ -71,7 +71,6 @@ def _in_processes(
 
     # Once, and not in each process.
     import_module("autograd_lint.static.analysis")
-    import_module("autograd_lint.static.source.concrete")
     context, others = get_context("fork"), set(active_children())
     worker = _Worker(jobs, project, cache, mmap(-1, len(jobs)), context.Lock())
     with ProcessPoolExecutor(processes, context, _start_worker, (worker,)) as pool:

@@ -63,7 +63,7 @@ def test_what_is_left_is_reported(command):
 
 
 @pytest.mark.skipif(not shutil.which("patch"), reason="patch is the oracle")
-@pytest.mark.parametrize("saving", SAVINGS.keys() - {"cr"})
+@pytest.mark.parametrize("saving", sorted(SAVINGS.keys() - {"cr"}))
 def test_diff_changes_nothing_and_applies(command, saving):
     path = save("my ops/a.py", SAVINGS[saving](BAD))
     outcome = command("--diff")

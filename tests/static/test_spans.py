@@ -1,6 +1,7 @@
 """Where a site stands and how it reads: `ast` gives the place, and libcst the parentheses."""
 
 import ast
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,9 @@ def site_of_sum(source):
         ("x = (a) + (b)", "(a) + (b)"),
         ("x = f(  # (\n    a + b  # )\n)", "a + b"),
         ("x = (  # (\n    a + b  # )\n)", "(  # (\n    a + b  # )\n)"),
+        ("x = (\n    a + b  # c\n\n    # d\n)", "(\n    a + b  # c\n\n    # d\n)"),
+        ("x = (a + b \\\n)", "(a + b \\\n)"),
+        ("x = (\n    a + b  # )\n    ,\n)", "a + b"),
         ("é = 'ü'; x = (é + b)", "(é + b)"),
         ("if x: y = (a + b)", "(a + b)"),
         ("if x:\n\tif y:\n\t\tpass\n\telif (a + b):\n\t\tpass\n\telse:\n\t\tpass", "(a + b)"),
@@ -40,6 +44,14 @@ def test_an_expression_has_its_own_parentheses_and_no_others(source, code):
     assert site.code == code
     (edit,) = edits.replace(site, "None")
     assert edit == edits.Edit(*site.start, *site.end, "None")
+
+
+@pytest.mark.parametrize("source", ["a + b", "a + b  # )\nx = ()", "x = a + b", "f(x, a + b)", "f(a + b, x)"])
+def test_what_is_plainly_bare_is_placed_without_the_slow_parser(source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "autograd_lint.static.source.concrete", None)
+    site = site_of_sum(source)
+    assert site.code == "a + b"
+    assert edits.replace(site, "None") == [edits.Edit(*site.start, *site.end, "None")]
 
 
 def test_what_libcst_cannot_parse_has_a_place_but_gets_no_repair():
