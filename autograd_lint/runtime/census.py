@@ -22,19 +22,12 @@ class Census:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
 
-    def forward(self, function: FunctionInfo) -> None:
-        for watch in self._reporter.watches:
-            activity = watch.functions.get(function.identity) or self._activity(watch, function)
-            activity.calls += 1
-            if activity.calls.bit_count() == 1:
-                watch.on_progress()
+    def activities(self, function: FunctionInfo) -> list[Activity]:
+        return [self._activity(watch, function) for watch in self._reporter.watches]
 
-    def backward(self, function: FunctionInfo) -> None:
+    def progress(self) -> None:
         for watch in self._reporter.watches:
-            activity = watch.functions.get(function.identity) or self._activity(watch, function)
-            activity.backward_calls += 1
-            if activity.backward_calls == 1:
-                watch.on_progress()
+            watch.on_progress()
 
     def inlined(self, cls: Any) -> None:
         if function := describe(cls):
@@ -60,6 +53,9 @@ class Census:
 class StepCounter(Observer):
     def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
         self._on_step = on_step
+
+    def needs_every_call(self, function: FunctionInfo) -> bool:
+        return False
 
     def after(self, moment: Moment) -> None:
         if isinstance(moment, Pass) and _is_step(moment):

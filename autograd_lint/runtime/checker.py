@@ -1,6 +1,7 @@
 """The observer that runs the selected checks, each guarded by itself, and hands what they find to the Reporter."""
 
 import importlib
+import inspect
 import linecache
 import pkgutil
 import re
@@ -19,6 +20,8 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import checks as topics
+from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.runtime.capture.moments import (
     Backward,
     Derivative,
@@ -27,9 +30,11 @@ from autograd_lint.runtime.capture.moments import (
     InCall,
     Jvp,
     Moment,
+    NewCaller,
     Observer,
 )
-from autograd_lint.runtime.census import Census
+from autograd_lint.runtime.capture.recording import Capture
+from autograd_lint.runtime.capture.signs import Sign
 from autograd_lint.runtime.checks import registry
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import Check, Suspicion
@@ -39,15 +44,17 @@ from autograd_lint.torch_compat.functions import ends_a_recomputation
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
+_OF_FUNCTION = "call.function."
+
 for _module in pkgutil.iter_modules(topics.__path__):
     importlib.import_module(f"{topics.__name__}.{_module.name}")
 
 
 class Checker(Observer):
-    def __init__(self, reporter: Reporter, census: Census, absorb: Callable[[Exception], None]) -> None:
+    def __init__(self, reporter: Reporter, capture: Capture) -> None:
         self._reporter = reporter
-        self._census = census
-        self._absorb = absorb
+        self._capture = capture
+        self._absorb = capture.absorb
         # Suspicions that wait for torch's error.
         self._waiting: deque[tuple[Check, Suspicion]] = deque(maxlen=8)
         self._paths: set[str] = set()
@@ -73,6 +80,7 @@ class Checker(Observer):
                 selected.setdefault(check.when, []).append(check)
         self._selected = selected
         self._selection = object()
+        self._capture.reconsider()
 
     def _meet(self, path: str) -> None:
         """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
@@ -80,14 +88,14 @@ class Checker(Observer):
             self._paths.add(path)
             self._select(self._reporter.codes_for(path))
 
+    def needs_every_call(self, function: FunctionInfo) -> bool:
+        return any(
+            ("before", kind) in self._selected
+            or any(_may_run_without_sign(check, kind, function) for check in self._selected.get(kind, ()))
+            for kind in (Forward, Backward)
+        )
+
     def before(self, moment: Moment) -> None:
-        if type(moment) is Forward:
-            if (site := moment.call.site) is not None and site[0].co_filename not in self._paths:
-                self._meet(site[0].co_filename)
-            if moment.call.function.counts:
-                self._census.forward(moment.call.function)
-        elif type(moment) is Backward:
-            self._census.backward(moment.call.function)
         for check in self._selected.get(("before", type(moment)), ()):
             try:
                 check.run(moment)
@@ -95,7 +103,9 @@ class Checker(Observer):
                 self._absorb(fault)
 
     def after(self, moment: Moment) -> Exception | None:
-        if type(moment) is FirstSight:
+        if type(moment) is NewCaller:
+            self._meet(moment.path)
+        elif type(moment) is FirstSight:
             paths = {moment.function.forward.path, moment.function.backward.path}
             for path in paths:
                 # The class may come of a file that was edited and loaded again.
@@ -121,7 +131,7 @@ class Checker(Observer):
         """The checks for such moments of one Function, and what tells in one step which have what they need."""
         checks, needs = [], []
         for check in self._selected.get(type(moment), ()):
-            of_function = check.needs.startswith("call.function.")
+            of_function = check.needs.startswith(_OF_FUNCTION)
             if (check.errors or not quiet) and (not of_function or attrgetter(check.needs)(moment)):
                 checks.append(check)
                 needs.append(check.needs if check.needs and not of_function else "always")
@@ -186,6 +196,13 @@ class Checker(Observer):
             except Exception as fault:
                 self._absorb(fault)
         return None
+
+
+def _may_run_without_sign(check: Check, kind: type[InCall], function: FunctionInfo) -> bool:
+    if check.needs.startswith(_OF_FUNCTION):
+        return bool(attrgetter(check.needs.removeprefix(_OF_FUNCTION))(function))
+    holder = Call if check.needs.startswith("call.") else kind
+    return not isinstance(inspect.getattr_static(holder, check.needs.removeprefix("call."), None), Sign)
 
 
 def _is_open(error: Exception) -> bool:

@@ -30,9 +30,9 @@ class Installation:
         self._reporter = Reporter(selection)
         self.remarks = self._reporter.remarks
         source.report_crash = self._reporter.fault
-        self._capture = Capture(self._reporter.fault)
         self._census = Census(self._reporter)
-        self._checker = Checker(self._reporter, self._census, self._capture.absorb)
+        self._capture = Capture(self._census, self._reporter.fault)
+        self._checker = Checker(self._reporter, self._capture)
         self._hooks = Hooks(self._capture)
         self._verifiers: dict[Watch, Observer] = {}
         try:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,10 +12,11 @@ from autograd_lint.evidence.diagnosis import Spot, worded
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
+from autograd_lint.runtime.capture.signs import Sign
 from autograd_lint.tensors.holds import Hold
 
-# The dtype and shape of a tensor. None for what is no tensor.
-Metadata = tuple[Any, Any] | None
+# The dtype and shape of a tensor. The shape is None for a subclass, which may compute it in code of its own.
+Metadata = tuple[Any, Any]
 
 
 @dataclass(slots=True)
@@ -26,7 +27,8 @@ class Returned:
     # The type of each entry; of the value itself, where it is no tuple.
     entries: Sequence[type]
     site: Site | None = None
-    metadata: Sequence[Metadata] = ()
+    # Of the gradients that torch will look at, by position.
+    metadata: dict[int, Metadata] = field(default_factory=dict)
 
 
 class KeptInput(NamedTuple):
@@ -49,7 +51,7 @@ class Call:
     # Whether nobody wants to hear of this call's silent faults.
     quiet = False
     argument_types: Sequence[type] = ()
-    argument_metadata: Sequence[Metadata] = ()
+    argument_metadata: Mapping[int, Metadata] = MappingProxyType({})
     # Under `@nested`, how the arguments and outputs were flattened.
     layout: Any = None
     # Identities at the end of forward, when all were alive together. They are only compared with each other.
@@ -60,14 +62,14 @@ class Call:
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]
     # Where one of those calls was discarded by a later one, and where that was.
-    discarded: Mapping[str, tuple[Site, Site]] = MappingProxyType({})
+    discarded = Sign[Mapping[str, tuple[Site, Site]]](MappingProxyType({}))
     # The Python attributes that the saved tensors had.
     saved_attributes: tuple[Container[str], ...] = ()
-    ctx_attributes: tuple[str, ...] = ()
+    ctx_attributes = Sign[tuple[str, ...]](())
     # By its path on ctx.
-    kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
+    kept_inputs = Sign[Mapping[str, KeptInput]](MappingProxyType({}))
     # An input, by position, and an output that starts at the same address without being a view of it.
-    hidden_aliases: tuple[tuple[int, Hold, Hold], ...] = ()
+    hidden_aliases = Sign[tuple[tuple[int, Hold, Hold], ...]](())
 
     # What each verifier keeps of it. A weak dictionary's callback could swallow a Ctrl-C.
     visits: Mapping[object, Any] = MappingProxyType({})
@@ -83,6 +85,8 @@ class Call:
     def __init__(self, function: FunctionInfo) -> None:
         self.function = function
         self.ctx_calls = {}
+        # Whether the observers are told of its moments. They always are of its errors.
+        self.is_notable = function.is_notable
 
     def name_of(self, index: int) -> str:
         """The user's name for one of the inputs that torch sees."""
@@ -111,6 +115,9 @@ class Call:
 # By a weak reference to ctx. A record is not an attribute of ctx, where the user's code would meet it in vars(ctx).
 # None marks a call that is not to be watched.
 RECORDS: "dict[weakref.ref[Any], Call | None]" = {}
+
+# On each thread, the call whose backward returned last: the one that torch is about to judge. The latest is last.
+RETURNING: dict[int, Call] = {}
 
 
 def keep_record(ctx: object, call: Call | None = None) -> None:

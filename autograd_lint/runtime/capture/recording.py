@@ -1,25 +1,42 @@
 """What is noted at each step of a call, before the observers are told. All of it runs under the guard."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 import torch
-from torch import Tensor
 
 from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.paths import is_library, users_site
-from autograd_lint.runtime.capture.call import RECORDS, Call, KeptInput, Metadata, Returned, keep_record, record_of
+from autograd_lint.runtime.capture import notes
+from autograd_lint.runtime.capture.call import (
+    RECORDS,
+    RETURNING,
+    Call,
+    keep_record,
+    record_of,
+)
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.moments import Backward, Derivative, FirstSight, Forward, Held, Jvp, Moment, Observer
-from autograd_lint.tensors.containers import kept_on, tensors_inside
+from autograd_lint.runtime.capture.moments import (
+    Backward,
+    Derivative,
+    FirstSight,
+    Forward,
+    Jvp,
+    Moment,
+    NewCaller,
+    Observer,
+)
+from autograd_lint.runtime.tally import Activity
+from autograd_lint.tensors.containers import kept_on
 from autograd_lint.tensors.holds import Hold
-from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
+from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
 from autograd_lint.torch_compat.functions import class_of
-from autograd_lint.torch_compat.internals import version, versions
+from autograd_lint.torch_compat.internals import versions
 from autograd_lint.torch_compat.modes import is_autocasting
 
 # pytest leaves these frames out of tracebacks.
@@ -28,15 +45,27 @@ __tracebackhide__ = True
 M = TypeVar("M", bound=Moment)
 
 
+class Counter(Protocol):
+    def activities(self, function: FunctionInfo) -> list[Activity]:
+        """Where each open watch counts its calls."""
+
+    def progress(self) -> None:
+        """A count of calls has doubled, or a backward has run for the first time."""
+
+
 class Capture:
-    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+    def __init__(self, counter: Counter, on_fault: Callable[[Exception], None]) -> None:
         self.observers: tuple[Observer, ...] = ()
         # Whether silent faults in installed libraries are of interest.
         self.libraries = False
         self.verifying = False
         self.passes = 0
+        self._counter = counter
         self._on_fault = on_fault
+        self._epoch = object()
+        self._callers: set[str] = set()
         self._functions: dict[int, tuple[FunctionInfo | None, ref[Any]]] = {}
+        RETURNING.clear()
 
     def absorb(self, error: Exception) -> None:
         if isinstance(error, AutogradWarning):
@@ -65,6 +94,20 @@ class Capture:
     def forget_functions(self) -> None:
         self._functions.clear()
 
+    def reconsider(self) -> None:
+        """The watches, the observers or their needs have changed."""
+        self._epoch = object()
+
+    def _consider(self, function: FunctionInfo) -> None:
+        epoch = self._epoch
+        # It stays so if an observer crashes.
+        function.is_notable = True
+        function.activities, function.epoch = self._counter.activities(function), epoch
+        try:
+            function.is_notable = any(observer.needs_every_call(function) for observer in self.observers)
+        except Exception as fault:
+            self.absorb(fault)
+
     def _function(self, cls: Any) -> FunctionInfo | None:
         function, known = self._functions.get(id(cls), (None, None))
         if known is None or not (function is None or function.is_current(cls)):
@@ -78,8 +121,13 @@ class Capture:
         known = self._functions.get(id(cls))
         if (function := self._function(cls) if known is None else known[0]) is None:
             return None
+        if (site := users_site(caller)) is not None and site[0].co_filename not in self._callers:
+            self.end(NewCaller(site[0].co_filename))
+            self._callers.add(site[0].co_filename)
+        if function.epoch is not self._epoch:
+            self._consider(function)
         keep_record(ctx, call := Call(function))
-        call.site = site = users_site(caller)
+        call.site = site
         if function.in_library:
             call.quiet = not self.libraries and (site is None or is_library(site[0].co_filename))
         if function.nested:
@@ -89,10 +137,14 @@ class Capture:
         if grad_mode:
             forward.grad_mode, forward.versions = True, versions(args)
             if True in ctx.needs_input_grad:
-                call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), _metadata(args)
+                call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), notes.metadata_of(args)
             if not PLAIN_OR_ATOM.issuperset(call.argument_types) and function.origin == "plain" and not call.quiet:
-                forward.takes_objects, forward.held = True, _held_by(args[: len(args) - function.hidden])
-        return self.begin(forward)
+                forward.takes_objects, forward.held = True, notes.held_by(args[: len(args) - function.hidden])
+        for activity in function.activities if function.counts else ():
+            activity.calls = calls = activity.calls + 1
+            if calls.bit_count() == 1:
+                self._counter.progress()
+        return self.begin(forward) if call.is_notable else forward
 
     def ctx_called_again(self, call: Call, name: str, earlier: Any, tensors: Any, site: Site) -> None:
         if isinstance(earlier, tuple) and {id(one) for one in earlier if one is not None} - set(map(id, tensors)):
@@ -102,24 +154,25 @@ class Capture:
         call, ctx, output = forward.call, forward.ctx, forward.output
         forward.outputs = outputs = output if isinstance(output, tuple) else (output,)
         call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
-        forward.returns_objects = not PLAIN_OR_ATOM.issuperset(call.output_types)
+        if not PLAIN_OR_ATOM.issuperset(call.output_types):
+            forward.returns_objects = True
         if forward.versions and (now := versions(forward.given)) != forward.versions:
-            forward.edited = _edited(forward.versions, now)
+            forward.edited = notes.edited_since(forward.versions, now)
         if not (ctx.dirty_tensors is ctx.non_differentiable is ctx.saved_for_forward is None):
             forward.fills_more = True
         if type(saved := ctx.to_save) is tuple:
             call.saved_ids = [*map(id, saved)]
             for entry in saved:
                 if entry is not None and (type(entry) not in PLAIN or entry.__dict__):
-                    _note_unusual_saved(forward, entry)
+                    notes.note_unusual_saved(forward, entry)
         elif saved is not None:
             forward.fills_more = True
         if ctx.__dict__:
             call.ctx_attributes = tuple(ctx.__dict__)
             if call.recording and call.function.direct and not call.quiet:
                 forward.kept = kept_on(ctx)
-                call.kept_inputs = _kept_inputs(forward)
-        return self.end(forward)
+                call.kept_inputs = notes.kept_inputs(forward)
+        return self.end(forward) if call.is_notable else None
 
     def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> Backward | None:
         call, cls = RECORDS.get(ref(ctx)), class_of(ctx)
@@ -128,14 +181,23 @@ class Capture:
                 return None
             call = call or self._record_late(ctx, function)
             call.function = function
+        if call.function.epoch is not self._epoch:
+            self._consider(call.function)
+        call.is_notable |= call.function.is_notable
+        for activity in call.function.activities:
+            activity.backward_calls += 1
+            if activity.backward_calls == 1:
+                self._counter.progress()
         call.running = backward = Backward(call, ctx, grads)
-        call.unpacked_ids, backward.versions, backward.grad_mode = None, versions(grads), torch.is_grad_enabled()
+        call.unpacked_ids, backward.versions = None, versions(grads)
+        if torch.is_grad_enabled():
+            backward.grad_mode = True
         if boxed:
             backward.boxed = backward.histories
             backward.given = [Hold(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
             backward.lent = tuple((path, Hold(tensor)) for path, tensor in kept_on(ctx).items())
-        return self.begin(backward)
+        return self.begin(backward) if call.is_notable else backward
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
         """For a graph that was built before the debug mode was on."""
@@ -147,7 +209,7 @@ class Capture:
     def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> Jvp | None:
         if (call := record_of(ctx)) is None:
             return None
-        call.running, call.unpacked_ids = (jvp := Jvp(call, ctx, tangents)), None
+        call.running, call.unpacked_ids, call.is_notable = (jvp := Jvp(call, ctx, tangents)), None, True
         return self.begin(jvp)
 
     def saved_read(self, running: Derivative, tensors: tuple[Any, ...], frame: FrameType) -> None:
@@ -163,81 +225,15 @@ class Capture:
     def after_derivative(self, running: Derivative) -> Exception | None:
         call, flags = running.call, running.ctx.needs_input_grad
         from_operator = call.function.origin == "operator"
-        note_result(running, running.result, from_operator)
+        returned = notes.note_result(running, running.result, from_operator)
         call.input_count = len(flags)
         if type(running) is Backward:
             if (now := versions(running.given if running.boxed is None else running.grads)) != running.versions:
-                running.edited = _edited(running.versions, now)
+                running.edited = notes.edited_since(running.versions, now)
             for _, hold in running.lent:
-                running.edited_lent |= hold.edited() is not None
-            _note_wanted(running, flags[:-1] if from_operator else flags)
-        return self.end(running)
-
-
-def note_result(running: Derivative, result: Any, from_operator: bool) -> None:
-    """torch.library makes a tuple of the result, with an entry of its own."""
-    if from_operator:
-        result = result[0] if len(result) == 2 else result[:-1]
-    running.results = entries = result if isinstance(result, tuple) else (result,)
-    site = None if (frame := running.frame) is None else (frame.f_code, frame.f_lasti)
-    running.call.returned = Returned(type(result), [*map(type, entries)], site, _metadata(entries))
-
-
-def _note_unusual_saved(forward: Forward, entry: object) -> None:
-    if is_tensor(entry):
-        classes = [base for base in type(entry).__mro__ if base not in Tensor.__mro__]
-        forward.call.saved_attributes += (tuple(vars(entry)), *map(vars, classes))
-    else:
-        forward.fills_more = True
-
-
-def _edited(earlier: Sequence[int | None], now: Sequence[int | None]) -> list[int]:
-    return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
-
-
-def _metadata(values: Iterable[Any]) -> list[Metadata]:
-    found: list[Metadata] = []
-    for value in values:
-        if type(value) in PLAIN and not value.is_nested:
-            found.append((value.dtype, value.shape))
-        else:
-            # A subclass may compute its shape in code of its own.
-            found.append((value.dtype, None) if is_tensor(value) else None)
-    return found
-
-
-def _note_wanted(backward: Backward, flags: Sequence[bool]) -> None:
-    wanted, count = {}, len(flags)
-    for index, entry in enumerate(backward.results):
-        if entry is not None and (index >= count or not (type(entry) is Tensor or is_tensor(entry))):
-            return
-        if index < count and flags[index]:
-            wanted[index] = entry
-            if entry is None:
-                backward.absent += (index,)
-            elif not (entry.dtype.is_floating_point or entry.dtype.is_complex):
-                backward.integral += (index,)
-    if len(backward.results) >= count:
-        backward.wanted = wanted
-
-
-def _held_by(args: Sequence[Any]) -> list[Held]:
-    direct = set(map(id, args))
-    return [
-        Held(position, path, id(tensor), tensor.requires_grad)
-        for position, argument in enumerate(args)
-        if type(argument) not in PLAIN_OR_ATOM
-        for path, tensor in tensors_inside(argument)
-        if id(tensor) not in direct
-    ]
-
-
-def _kept_inputs(forward: Forward) -> dict[str, KeptInput]:
-    dirty = set(map(id, forward.ctx.dirty_tensors or ()))
-    inputs = [(position, given) for position, given in enumerate(forward.args) if id(given) not in dirty]
-    found = {}
-    for path, tensor in forward.kept.items():
-        same = [position for position, given in inputs if given is tensor]
-        if sharing := same or [position for position, given in inputs if shares_memory(given, tensor)]:
-            found[path] = KeptInput(sharing[0], version(tensor), itself=bool(same))
-    return found
+                if hold.edited() is not None:
+                    running.edited_lent = True
+            notes.note_wanted(running, flags[:-1] if from_operator else flags, returned.metadata)
+            RETURNING.pop(thread := get_ident(), None)
+            RETURNING[thread] = call
+        return self.end(running) if call.is_notable else None

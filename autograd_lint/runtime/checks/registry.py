@@ -65,7 +65,7 @@ def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Call
 
 def after(moment: type[M], *codes: str, needs: str = "", **options: bool) -> Callable[[Notices[M]], Notices[M]]:
     """`needs` is an attribute of the moment, such as `call.autocast`, or `memory.NAME`. Where it is false, the check is
-    not called.
+    not called. If it is a `Sign`, or a fact of `call.function`, the check costs other calls nothing at all.
     """
     return _register(codes, [moment], needs=needs, **options)
 

@@ -18,11 +18,11 @@ from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding, Severity
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.capture.call import Call, Returned
+from autograd_lint.runtime.capture.call import RETURNING, Call, Returned
 from autograd_lint.runtime.capture.moments import Backward, FirstSight, Pass
-from autograd_lint.runtime.capture.recording import note_result
+from autograd_lint.runtime.capture.notes import note_result
 from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of, memory
+from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of
 from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as_tensor
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
@@ -39,24 +39,14 @@ _MALFORMED = (
 )
 
 
-# On each thread, the call whose backward returned last: the one that torch is about to judge. The latest is last.
-_returning: dict[int, Call] = memory({}, "returning")
-
-
-@after(Backward, *_CODES, "AGL111", "AGL201", errors=True)
-def note_return(backward: Backward) -> None:
-    _returning.pop(thread := threading.get_ident(), None)
-    _returning[thread] = backward.call
-
-
 @error_of(Pass, *_CODES, "AGL111", "AGL201")
 def rejected_result(run: Pass, escaped: Escaped) -> Finding | None:
     """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
     named = re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
     if escaped.deepest is not None:
         return None
-    for thread in (threading.get_ident(), *reversed(_returning.copy())):
-        call = _returning.get(thread)
+    for thread in (threading.get_ident(), *reversed(RETURNING.copy())):
+        call = RETURNING.get(thread)
         if call is None or call.returned is None or (named and named[1] != call.function.node_name):
             continue
         if escaped.says(_MALFORMED):
@@ -65,7 +55,7 @@ def rejected_result(run: Pass, escaped: Escaped) -> Finding | None:
         else:
             found = _mismatch(call, call.returned, escaped.text)
         if found:
-            _returning.pop(thread, None)
+            RETURNING.pop(thread, None)
             return found
     return None
 
@@ -262,7 +252,7 @@ def _mismatch(call: Call, returned: Returned, text: str) -> Finding | None:
     """A shape, device or dtype that torch rejects. Another call of the Function may have returned a sound one."""
     match = re.search(r"returned an invalid gradient at index (\d+) - (.*)", text)
     for number, index in enumerate(tensor_inputs(call)):
-        (given,), (got,) = call.argument_metadata[index:][:1] or [None], returned.metadata[index:][:1] or [None]
+        given, got = call.argument_metadata.get(index), returned.metadata.get(index)
         if given is None or got is None:
             continue
         if "isFloatingType(grad.scalar_type())" in text and got[0].is_complex and given[0].is_floating_point:

@@ -1,0 +1,122 @@
+"""An ordinary call reaches no check, and yet each check runs whenever what it needs is there."""
+
+import pytest
+import torch
+from runtime.functions import Square
+from runtime.support import codes, leaf, load
+
+import autograd_lint
+from autograd_lint.runtime.capture.function import describe
+from autograd_lint.runtime.capture.moments import Backward, Forward
+from autograd_lint.runtime.checker import Checker
+from autograd_lint.runtime.checks import registry
+
+
+def steps(count=3):
+    for _ in range(count):
+        Square.apply(leaf()).sum().backward()
+
+
+def test_no_check_hears_of_an_ordinary_call(monkeypatch):
+    told = []
+    with autograd_lint.debug() as watch:
+        monkeypatch.setattr(Checker, "after", lambda self, moment: told.append(type(moment)))
+        steps()
+    assert told
+    assert not {Forward, Backward} & set(told)
+    assert watch.calls == 3
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda: registry.before(Forward, "AGL405"),
+        lambda: registry.before(Backward, "AGL405"),
+        lambda: registry.after(Forward, "AGL405"),
+        lambda: registry.after(Backward, "AGL405"),
+        lambda: registry.after(Forward, "AGL405", needs="grad_mode"),
+        lambda: registry.after(Backward, "AGL405", needs="wanted"),
+        lambda: registry.after(Backward, "AGL405", needs="call.recording"),
+        lambda: registry.after(Backward, "AGL405", needs="call.function.direct"),
+    ],
+)
+def test_a_new_check_that_needs_no_sign_runs_on_every_call(monkeypatch, declare):
+    monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
+    ran = []
+    declare()(lambda moment: ran.append(True))
+    with autograd_lint.debug() as watch:
+        steps()
+    assert (len(ran), codes(watch)) == (3, [])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fault_that_shows_only_in_a_late_call_is_found():
+    class Late(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.mul_(2) if grad.sum() > 20 else grad * 2
+
+    with autograd_lint.debug() as watch:
+        for scale in range(10):
+            assert codes(watch) == (["AGL405"] if scale > 7 else [])
+            Late.apply(leaf()).backward(torch.full((3,), float(scale)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_check_that_a_later_file_selects_also_runs_on_graphs_built_before(monkeypatch, tmp_path):
+    monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
+    ran = []
+    registry.after(Backward, "AGL113")(lambda moment: ran.append(True))
+    (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nextend-select = ["AGL113"]\n')
+    caller = load(tmp_path / "caller.py", "def call(function, x):\n    return function.apply(x)\n")
+    with autograd_lint.debug():
+        steps()
+        earlier = Square.apply(leaf())
+        assert not ran
+        (earlier + caller.call(Square, leaf())).sum().backward()
+    assert len(ran) == 2
+
+
+def test_a_backward_counts_for_the_watches_that_are_open_when_it_runs():
+    with autograd_lint.debug() as outer:
+        with autograd_lint.debug() as first:
+            output = Square.apply(leaf())
+        with autograd_lint.debug() as second:
+            output.sum().backward()
+    counts = [[(one.calls, one.backward_calls) for one in watch.functions.values()] for watch in (outer, first, second)]
+    assert counts == [[(1, 1)], [(1, 0)], [(0, 1)]]
+
+
+PASSES_ON = """
+    import torch
+
+    {binding}
+
+    class Through(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return F.relu(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("binding", "leaves_torch"),
+    [("import torch.nn.functional as F", False), ("class F: relu = lambda x: torch.from_numpy(x.numpy())", True)],
+)
+def test_a_name_is_taken_for_torchs_own_by_what_it_means(tmp_path, binding, leaves_torch):
+    through = load(tmp_path / "model.py", PASSES_ON.format(binding=binding)).Through
+    assert describe(through).forward.leaves_torch == leaves_torch
+    with autograd_lint.debug() as watch:
+        hidden = leaf() * 1
+        wave, passed = hidden.sin(), through.apply(hidden)
+        (wave + passed.neg_()).sum().backward()
+    assert codes(watch) == (["AGL505"] if leaves_torch else [])
