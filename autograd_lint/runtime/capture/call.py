@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Call:
     # Identities at the end of forward, when all were alive together. They are only compared with each other.
     argument_ids: Sequence[int] = ()
     output_ids: Sequence[int] = ()
-    saved_ids: Sequence[int] = ()
+    saved_ids: tuple[int, ...] = ()
     output_types: Sequence[type] = ()
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]
@@ -73,6 +74,9 @@ class Call:
 
     # What each verifier keeps of it. A weak dictionary's callback could swallow a Ctrl-C.
     visits: Mapping[object, Any] = MappingProxyType({})
+
+    # Takes it out of RECORDS when ctx goes.
+    finaliser: object = None
 
     # The moment of the backward or jvp that is running.
     running: Any = None
@@ -121,7 +125,12 @@ RETURNING: dict[int, Call] = {}
 
 
 def keep_record(ctx: object, call: Call | None = None) -> None:
-    RECORDS[weakref.ref(ctx, RECORDS.pop)] = call
+    if call is None:
+        RECORDS[weakref.ref(ctx, RECORDS.pop)] = None
+    else:
+        # Python shares a reference that has no callback, so each later look-up finds this very key.
+        RECORDS[key := weakref.ref(ctx)] = call
+        call.finaliser = weakref.ref(ctx, partial(RECORDS.pop, key))
 
 
 def record_of(ctx: object) -> Call | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lint.runtime.capture.call import KeptInput, Metadata, Returned
+from autograd_lint.runtime.capture.call import Call, KeptInput, Metadata, Returned
 from autograd_lint.runtime.capture.moments import Backward, Derivative, Forward, Held
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import ATOMS, PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
@@ -34,12 +34,20 @@ def edited_since(earlier: Sequence[int | None], now: Sequence[int | None]) -> li
     return [index for index, then in enumerate(earlier) if now[index] not in (None, then)]
 
 
-def metadata_of(args: Sequence[Any]) -> dict[int, Metadata]:
-    found = {}
-    for position, value in enumerate(args):
-        if (plain := type(value) in PLAIN) or (type(value) not in ATOMS and is_tensor(value)):
-            found[position] = value.dtype, value.shape if plain and not value.is_nested else None
-    return found
+def note_arguments(call: Call, args: Sequence[Any]) -> bool:
+    """True if one of them may hold tensors."""
+    types: list[type] = []
+    identities, metadata, has_objects = [], {}, False
+    for value in args:
+        plain = (kind := type(value)) in PLAIN
+        if not plain and kind not in ATOMS:
+            has_objects = True
+        if call.recording and (plain or (kind not in ATOMS and is_tensor(value))):
+            metadata[len(types)] = value.dtype, value.shape if plain and not value.is_nested else None
+        types.append(kind)
+        identities.append(id(value))
+    call.argument_types, call.argument_ids, call.argument_metadata = types, identities, metadata
+    return has_objects
 
 
 def note_wanted(backward: Backward, flags: Sequence[bool], metadata: dict[int, Metadata]) -> None:

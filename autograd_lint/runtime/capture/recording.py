@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 import torch
+from torch import Tensor
 
 from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence.bytecode import Site
@@ -132,13 +133,13 @@ class Capture:
             call.quiet = not self.libraries and (site is None or is_library(site[0].co_filename))
         if function.nested:
             call.layout = args[-1].layout
-        call.argument_types, call.argument_ids = [*map(type, args)], [*map(id, args)]
+        if grad_mode and True in ctx.needs_input_grad:
+            call.recording, call.autocast = True, is_autocasting()
+        has_objects = notes.note_arguments(call, args)
         forward = Forward(call, ctx, args)
         if grad_mode:
             forward.grad_mode, forward.versions = True, versions(args)
-            if True in ctx.needs_input_grad:
-                call.recording, call.autocast, call.argument_metadata = True, is_autocasting(), notes.metadata_of(args)
-            if not PLAIN_OR_ATOM.issuperset(call.argument_types) and function.origin == "plain" and not call.quiet:
+            if has_objects and function.origin == "plain" and not call.quiet:
                 forward.takes_objects, forward.held = True, notes.held_by(args[: len(args) - function.hidden])
         for activity in function.activities if function.counts else ():
             activity.calls = calls = activity.calls + 1
@@ -152,17 +153,20 @@ class Capture:
 
     def after_forward(self, forward: Forward) -> Exception | None:
         call, ctx, output = forward.call, forward.ctx, forward.output
-        forward.outputs = outputs = output if isinstance(output, tuple) else (output,)
-        call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
-        if not PLAIN_OR_ATOM.issuperset(call.output_types):
-            forward.returns_objects = True
+        if type(output) is Tensor:
+            forward.outputs, call.output_types, call.output_ids = (output,), (Tensor,), (id(output),)
+        else:
+            forward.outputs = outputs = output if isinstance(output, tuple) else (output,)
+            call.output_types, call.output_ids = [*map(type, outputs)], [*map(id, outputs)]
+            if not PLAIN_OR_ATOM.issuperset(call.output_types):
+                forward.returns_objects = True
         if forward.versions and (now := versions(forward.given)) != forward.versions:
             forward.edited = notes.edited_since(forward.versions, now)
         if not (ctx.dirty_tensors is ctx.non_differentiable is ctx.saved_for_forward is None):
             forward.fills_more = True
         if type(saved := ctx.to_save) is tuple:
-            call.saved_ids = [*map(id, saved)]
             for entry in saved:
+                call.saved_ids += (id(entry),)
                 if entry is not None and (type(entry) not in PLAIN or entry.__dict__):
                     notes.note_unusual_saved(forward, entry)
         elif saved is not None:
@@ -216,11 +220,12 @@ class Capture:
         call = running.call
         if frame.f_code is call.function.backward.code:
             running.frame = frame
-        call.unpacked_ids = [*map(id, tensors)]
-        if not call.quiet:
-            for position, tensor in enumerate(tensors):
-                if tensor is not None:
-                    running.lent += ((position, Hold(tensor)),)
+        identities: list[int] = []
+        for tensor in tensors:
+            if tensor is not None and not call.quiet:
+                running.lent += ((len(identities), Hold(tensor)),)
+            identities.append(id(tensor))
+        call.unpacked_ids = identities
 
     def after_derivative(self, running: Derivative) -> Exception | None:
         call, flags = running.call, running.ctx.needs_input_grad
