@@ -143,10 +143,11 @@ def operands(site: Site) -> list[Operand]:
     return found
 
 
-def calls(code: CodeType, name: str) -> bool:
-    """Whether it calls what a local name holds."""
-    called = [operands((code, step.offset))[:1] for step in steps(code) if step.kind.startswith("CALL")]
-    return [Operand((name,), None)] in called
+@lru_cache(maxsize=512)
+def called_names(code: CodeType) -> frozenset[str]:
+    """The bare names whose values it calls."""
+    called = (operands((code, step.offset))[:1] for step in steps(code) if step.kind.startswith("CALL"))
+    return frozenset(first.chain[0] for found in called for first in found if first == Operand(first.chain[:1], None))
 
 
 def _within(step: Step, outer: Step) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from types import CodeType
 
 from autograd_lint.evidence import bytecode
@@ -60,7 +61,14 @@ class Method:
     def leaves_torch(self) -> bool:
         """Whether it names anything but torch's own operators and ctx, or takes a tensor out of autograd's sight."""
         known = torch_names.CTX_NAMES | self.torch_modules
-        return self.names_data or not all(name in known or torch_names.is_tensor_member(name) for name in self.names)
+        if self.names_data or not all(name in known or torch_names.is_tensor_member(name) for name in self.names):
+            return True
+        # What it is handed can be any code: a function, or an object with an attribute that is named like a module.
+        variables = (*self.code.co_varnames, *self.code.co_freevars)
+        return not bytecode.called_names(self.code).isdisjoint(variables) or any(
+            step.kind == "attribute" and step.value in self.torch_modules and owner.value not in self.torch_modules
+            for owner, step in pairwise(bytecode.steps(self.code))
+        )
 
     @cached_property
     def binds_saved(self) -> dict[str, bytecode.Site]:

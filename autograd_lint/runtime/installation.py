@@ -10,7 +10,7 @@ import torch
 from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
 from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.runtime.capture.call import record_of
+from autograd_lint.runtime.capture.call import RETURNING, record_of
 from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.moments import Compiled, Observer
@@ -45,6 +45,8 @@ class Installation:
             self._hooks.remove()
             message = f"the debug mode cannot watch torch {torch.__version__}, and is off: {error}"
             raise AutogradError(message) from error
+        # No error from now on is about the test's calls, or those of an earlier installation.
+        RETURNING.clear()
         self._stack = ExitStack()
         self._stack.callback(self._hooks.remove)
         self._stack.enter_context(noting_inlined(partial(self._hooks.guarded, self._inlined)))

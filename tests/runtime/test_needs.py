@@ -81,6 +81,17 @@ def test_a_check_that_a_later_file_selects_also_runs_on_graphs_built_before(monk
     assert len(ran) == 2
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_file_that_switches_it_on_has_its_own_settings_too(monkeypatch, tmp_path):
+    monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
+    ran = []
+    registry.after(Forward, "AGL113")(lambda moment: ran.append(True))
+    (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nextend-select = ["AGL113"]\n')
+    source = "def call(debug, function, x):\n    with debug():\n        function.apply(x)\n"
+    load(tmp_path / "caller.py", source).call(autograd_lint.debug, Square, leaf())
+    assert ran == [True]
+
+
 def test_a_backward_counts_for_the_watches_that_are_open_when_it_runs():
     with autograd_lint.debug() as outer:
         with autograd_lint.debug() as first:
@@ -98,25 +109,40 @@ PASSES_ON = """
 
     class Through(torch.autograd.Function):
         @staticmethod
-        def forward(ctx, x):
-            return F.relu(x)
+        def forward(ctx, x, given):
+            return {result}
 
         @staticmethod
         def backward(ctx, grad):
-            return grad
+            return grad, None
 """
+TORCHS = "import torch.nn.functional as F"
+
+
+class Foreign:
+    def __call__(self, x):
+        return torch.from_numpy(x.detach().numpy())
+
+    F = nn = __call__
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("binding", "leaves_torch"),
-    [("import torch.nn.functional as F", False), ("class F: relu = lambda x: torch.from_numpy(x.numpy())", True)],
+    ("binding", "result", "leaves_torch"),
+    [
+        (TORCHS, "F.relu(x)", False),
+        ("from torch import nn", "nn.functional.relu(x)", False),
+        ("class F: relu = lambda x: torch.from_numpy(x.numpy())", "F.relu(x)", True),
+        (TORCHS, "given(F.relu(x) if x.ndim > 1 else x)", True),
+        (TORCHS, "given.F(x)", True),
+        (TORCHS, "given.nn(x)", True),
+    ],
 )
-def test_a_name_is_taken_for_torchs_own_by_what_it_means(tmp_path, binding, leaves_torch):
-    through = load(tmp_path / "model.py", PASSES_ON.format(binding=binding)).Through
+def test_a_name_is_taken_for_torchs_own_by_what_it_means(tmp_path, binding, result, leaves_torch):
+    through = load(tmp_path / "model.py", PASSES_ON.format(binding=binding, result=result)).Through
     assert describe(through).forward.leaves_torch == leaves_torch
     with autograd_lint.debug() as watch:
         hidden = leaf() * 1
-        wave, passed = hidden.sin(), through.apply(hidden)
+        wave, passed = hidden.sin(), through.apply(hidden, Foreign())
         (wave + passed.neg_()).sum().backward()
     assert codes(watch) == (["AGL505"] if leaves_torch else [])

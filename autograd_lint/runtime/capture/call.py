@@ -58,7 +58,7 @@ class Call:
     # Identities at the end of forward, when all were alive together. They are only compared with each other.
     argument_ids: Sequence[int] = ()
     output_ids: Sequence[int] = ()
-    saved_ids: tuple[int, ...] = ()
+    saved_ids: Sequence[int] = ()
     output_types: Sequence[type] = ()
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]

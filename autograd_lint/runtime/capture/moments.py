@@ -104,7 +104,7 @@ class Derivative(InCall):
     # Of a boxed one: whether each gradient had a history.
     boxed: Sequence[bool | None] | None = None
     # The saved tensors that it has read, by position, and those that were on ctx, by path.
-    lent: tuple[tuple[int | str, Hold], ...] = ()
+    lent: Sequence[tuple[int | str, Hold]] = ()
     reads: tuple[Site, ...] = ()
     # The method's own, if it has read saved_tensors. It holds only what the method has not let go of.
     frame: FrameType | None = None

@@ -66,7 +66,6 @@ class Capture:
         self._epoch = object()
         self._callers: set[str] = set()
         self._functions: dict[int, tuple[FunctionInfo | None, ref[Any]]] = {}
-        RETURNING.clear()
 
     def absorb(self, error: Exception) -> None:
         if isinstance(error, AutogradWarning):
@@ -98,12 +97,13 @@ class Capture:
     def reconsider(self) -> None:
         """The watches, the observers or their needs have changed."""
         self._epoch = object()
+        self._callers.clear()
 
     def _consider(self, function: FunctionInfo) -> None:
         epoch = self._epoch
         # It stays so if an observer crashes.
         function.is_notable = True
-        function.activities, function.epoch = self._counter.activities(function), epoch
+        function.activities, function.epoch = self._counter.activities(function) if function.counts else [], epoch
         try:
             function.is_notable = any(observer.needs_every_call(function) for observer in self.observers)
         except Exception as fault:
@@ -141,7 +141,7 @@ class Capture:
             forward.grad_mode, forward.versions = True, versions(args)
             if has_objects and function.origin == "plain" and not call.quiet:
                 forward.takes_objects, forward.held = True, notes.held_by(args[: len(args) - function.hidden])
-        for activity in function.activities if function.counts else ():
+        for activity in function.activities:
             activity.calls = calls = activity.calls + 1
             if calls.bit_count() == 1:
                 self._counter.progress()
@@ -165,10 +165,12 @@ class Capture:
         if not (ctx.dirty_tensors is ctx.non_differentiable is ctx.saved_for_forward is None):
             forward.fills_more = True
         if type(saved := ctx.to_save) is tuple:
+            identities: list[int] = []
             for entry in saved:
-                call.saved_ids += (id(entry),)
+                identities.append(id(entry))
                 if entry is not None and (type(entry) not in PLAIN or entry.__dict__):
                     notes.note_unusual_saved(forward, entry)
+            call.saved_ids = identities
         elif saved is not None:
             forward.fills_more = True
         if ctx.__dict__:
@@ -188,7 +190,7 @@ class Capture:
         if call.function.epoch is not self._epoch:
             self._consider(call.function)
         call.is_notable |= call.function.is_notable
-        for activity in call.function.activities:
+        for activity in call.function.activities or self._counter.activities(call.function):
             activity.backward_calls += 1
             if activity.backward_calls == 1:
                 self._counter.progress()
@@ -200,7 +202,7 @@ class Capture:
             backward.boxed = backward.histories
             backward.given = [Hold(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
-            backward.lent = tuple((path, Hold(tensor)) for path, tensor in kept_on(ctx).items())
+            backward.lent = [(path, Hold(tensor)) for path, tensor in kept_on(ctx).items()]
         return self.begin(backward) if call.is_notable else backward
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
@@ -221,9 +223,10 @@ class Capture:
         if frame.f_code is call.function.backward.code:
             running.frame = frame
         identities: list[int] = []
+        running.lent = lent = [*running.lent]
         for tensor in tensors:
             if tensor is not None and not call.quiet:
-                running.lent += ((len(identities), Hold(tensor)),)
+                lent.append((len(identities), Hold(tensor)))
             identities.append(id(tensor))
         call.unpacked_ids = identities
 

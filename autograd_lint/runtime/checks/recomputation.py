@@ -92,7 +92,7 @@ def callable_fails_again(raised: Raised) -> Finding | None:
         case _:
             return None
     forward = call.function.forward
-    if not bytecode.calls(forward.code, forward.parameter(position)):
+    if forward.parameter(position) not in bytecode.called_names(forward.code):
         return None
     message = f"`{name}` ran in {forward.title}, but raises when backward runs it again"
     return call.finding(

@@ -15,6 +15,7 @@ from autograd_lint.static.source.loader import NEVER_READ, Loader
 
 _FROM = re.compile(rb"from ([\w.]+) import *(\((?:[^)#]+|#.*\n)*|(?:.*\\\r?\n)*.*)")
 _IMPORT = re.compile(rb"port(?<![^\n]import)(?<=import) (\w[\w.]*)(?: as (\w+))?")
+_UNINDENTED_STAR = re.compile(rb"^from ([\w.]+) import *\*", re.MULTILINE)
 _ALIAS = re.compile(
     rb"^[ \t]*(\w+)(?::[^=\n]*)? *=(?:[\s(\\]|#.*\n)*(?:[\w.]*partial\()?[\w.\s]+\.apply\b(?!\()", re.MULTILINE
 )
@@ -162,7 +163,12 @@ class Aliases:
             aliases = _ALIAS.findall(data) if _APPLY_NOT_CALLED.search(data) else []
             # A lazy package lists all that it has under TYPE_CHECKING, which can be thousands of files.
             is_lazy = file.endswith("__init__.py") and b"\nif TYPE_CHECKING:" in data
-            imports = [pair for pair in self._statements_in(data, digest) if pair[1] != b"*" or not is_lazy]
+            unconditional = _UNINDENTED_STAR.findall(data) if is_lazy else []
+            imports = [
+                (dotted, names)
+                for dotted, names in self._statements_in(data, digest)
+                if names != b"*" or not is_lazy or dotted in unconditional
+            ]
             folder, name = file.rsplit(os.sep, 1) if file.endswith(".py") else (file, "__init__.py")
             self._exports[file] = _Exports(folder, frozenset(aliases), imports, name == "__init__.py")
         return self._exports[file]
