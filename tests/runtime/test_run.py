@@ -181,10 +181,12 @@ def test_steps_end_an_endless_program_which_is_then_judged(tmp_path):
 
 def test_the_ranks_of_torchs_spawn_come_into_one_summary_and_take_their_steps(tmp_path):
     (tmp_path / "train.py").write_text(
-        FUNCTIONS + "def work(rank):\n"
+        FUNCTIONS + "def work(rank, rendezvous):\n"
+        "    rendezvous.wait()\n"
         "    for _ in torch.utils.data.DataLoader(range(99), num_workers=1, multiprocessing_context='fork'):\n"
         "        Shift.apply(x, x * 2).sum().backward()\n"
-        "if __name__ == '__main__':\n    Shift.apply(x, 1)\n    torch.multiprocessing.spawn(work, nprocs=2)\n"
+        "if __name__ == '__main__':\n    Shift.apply(x, 1)\n"
+        "    torch.multiprocessing.spawn(work, (torch.multiprocessing.get_context('spawn').Barrier(2),), nprocs=2)\n"
         "    print('evaluating')\n"
     )
     (temporary := tmp_path / "tmp").mkdir()
