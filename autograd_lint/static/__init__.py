@@ -1,4 +1,4 @@
-"""Source to findings. Nothing here imports torch or runs the user's code, and libcst loads only for autograd code."""
+"""Source to findings. Nothing here imports torch or runs the user's code, and libcst loads only where it must."""
 
 from typing import TYPE_CHECKING
 

@@ -14,6 +14,7 @@ from autograd_lint.digests import digest_of
 from autograd_lint.static.source.loader import NEVER_READ, Loader
 
 _FROM = re.compile(rb"from ([\w.]+) import *(\((?:[^)#]+|#.*\n)*|(?:.*\\\r?\n)*.*)")
+# `import` at the start of a line. The engine finds a literal start fastest, so the rest is looked for behind it.
 _IMPORT = re.compile(rb"port(?<![^\n]import)(?<=import) (\w[\w.]*)(?: as (\w+))?")
 _UNINDENTED_STAR = re.compile(rb"^from ([\w.]+) import *\*", re.MULTILINE)
 _ALIAS = re.compile(
