@@ -18,7 +18,7 @@ from autograd_lint.trials.copies import Copy, arranged, copy_of
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Raised, Unchecked, is_out_of_memory
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions, RandomState
-from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
+from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
 from autograd_lint.trials.results import Result, Seeds, Slot
 from autograd_lint.trials.strides import Strides, dense, laid_out
@@ -98,7 +98,7 @@ class Replayer:
         self.on_replay(cost)
         fenced &= self.allows_modes
         around = [*self.standing, *surroundings] if fenced else []
-        fenced &= bool(thorough or self.enclosure.venue is Venue.PROGRAM)
+        fenced &= thorough
         lent = [(tensor, tensor.data, tensor.grad) for tensor in self.borrowed.values()]
         try:
             yield Replay(self, around, self.enclosure.fence() if fenced else None)

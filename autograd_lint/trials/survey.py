@@ -9,7 +9,6 @@ from torch import Tensor
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.errors import BackwardRaised, Unchecked
-from autograd_lint.trials.isolation.enclosure import Venue
 from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
 from autograd_lint.trials.results import Result, Seeds, numbers
 from autograd_lint.trials.values import HUGE, is_ordinary, plain, same_values, signed_noise
@@ -51,8 +50,8 @@ def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
 
 
 def _as_whole_pass(replayer: Replayer) -> Survey | None:
-    """Such a pass would run the hooks of the program's own parameters, so only a child may reach those."""
-    if replayer.enclosure.used and replayer.enclosure.venue is not Venue.CHILD:
+    """Such a pass would run the hooks of the program's own parameters, so only the worker may reach those."""
+    if replayer.enclosure.used and not replayer.enclosure.is_isolated:
         return None
     replayer.accumulates = True
     found = _attempt(replayer)

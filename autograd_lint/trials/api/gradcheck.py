@@ -21,7 +21,7 @@ from autograd_lint.trials.differences.vector_map import VectorMap
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Raised, Unchecked
 from autograd_lint.trials.failures import backward_failure
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
+from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.replay import Replayer, Variation
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
@@ -82,7 +82,7 @@ def gradcheck(
 
 
 def _check(given: Given, keywords: dict[str, Any]) -> None:
-    enclosure = Enclosure(Venue.TEST, may_communicate=True)
+    enclosure = Enclosure(may_communicate=True)
     try:
         with enclosure.entered(given.case().conditions.devices):
             bench = _bench(given, enclosure)

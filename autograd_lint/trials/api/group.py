@@ -19,7 +19,7 @@ from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.errors import Unchecked
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.isolation.enclosure import Enclosure, Venue
+from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.outcomes import Outcome, attempt, labelled, run_trials
 from autograd_lint.trials.replay import Replayer
 from autograd_lint.trials.strides import Strides, laid_out
@@ -80,7 +80,7 @@ class Group:
         derived: bool,
     ) -> Report:
         case = replace(given._replace(arguments=tuple(arguments)).case(), reference=reference, is_derived=derived)
-        enclosure = Enclosure(Venue.TEST, may_communicate=True)
+        enclosure = Enclosure(may_communicate=True)
         with suspended(), enclosure.entered(case.conditions.devices):
             replayer = Replayer(case, enclosure)
             replayer.standing.append(self._ranks.during)
@@ -149,7 +149,7 @@ class Group:
             if outcome is not None:
                 outcomes[trial] = outcome
 
-        run_trials(Replayer(case, Enclosure(Venue.TEST, may_communicate=True)), trials, set(), note)
+        run_trials(Replayer(case, Enclosure(may_communicate=True)), trials, set(), note)
         for share in shares:
             outcomes |= {trial: one for trial, one in share.outcomes.items() if one.status != "passed"}
         report = Report.of(outcomes)

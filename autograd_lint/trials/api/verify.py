@@ -76,7 +76,7 @@ def _call_once(given: Given, *, explore: bool) -> None:
         # It takes seconds, which each child would spend again.
         import torch._dynamo  # noqa: F401
 
-    case, enclosure = given.case(), Enclosure(Venue.TEST)
+    case, enclosure = given.case(), Enclosure()
     try:
         with suppress(Unchecked), enclosure.entered(case.conditions.devices):
             survey(Replayer(case, enclosure))

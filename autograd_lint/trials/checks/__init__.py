@@ -32,18 +32,27 @@ class Trial(NamedTuple):
     depends_on_data: bool = False
     # Faults that would show in this trial too. The cause comes first.
     explained_by: tuple[str, ...] = ()
+    # What it changes in the call, if any caller may do the same. A crash in such a trial is the trial's finding.
+    varies: str = ""
 
 
 # In the order of causes.
 TRIALS = (
-    Trial("unwritten memory", "AGL602", poison.try_poison, stands_alone=True, depends_on_data=True),
+    Trial(
+        "unwritten memory",
+        "AGL602",
+        poison.try_poison,
+        stands_alone=True,
+        depends_on_data=True,
+        varies="other contents in uninitialised memory",
+    ),
     Trial("inputs' bytes", "AGL404", written_bytes.try_inputs, stands_alone=True),
     Trial("incoming gradients' bytes", "AGL405", written_bytes.try_incoming, stands_alone=True),
     Trial("saved tensors' bytes", "AGL209", written_bytes.try_saved, stands_alone=True),
-    Trial("input layouts", "AGL603", layout.try_inputs, stands_alone=True),
-    Trial("gradient layouts", "AGL407", layout.try_incoming, stands_alone=True),
+    Trial("input layouts", "AGL603", layout.try_inputs, stands_alone=True, varies="a non-contiguous input"),
+    Trial("gradient layouts", "AGL407", layout.try_incoming, stands_alone=True, varies="a non-contiguous gradient"),
     Trial("recomputation", "AGL607", recompute.try_recompute, stands_alone=True),
-    Trial("frozen inputs", "AGL604", frozen.try_frozen),
+    Trial("frozen inputs", "AGL604", frozen.try_frozen, varies="a frozen input"),
     Trial("shared state", "AGL606", state.try_state, stands_alone=True, explained_by=("AGL209", "AGL607")),
     Trial("upstream gradient", "AGL406", upstream.try_upstream),
     Trial("release", "AGL212", release.try_release, stands_alone=True),

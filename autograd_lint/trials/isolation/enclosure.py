@@ -33,8 +33,9 @@ class Venue(Enum):
 
 
 class Enclosure:
-    def __init__(self, venue: Venue, *, may_communicate: bool = False) -> None:
+    def __init__(self, venue: Venue = Venue.TEST, *, may_communicate: bool = False) -> None:
         self.venue = venue
+        self.is_isolated = venue is Venue.CHILD
         # Whether the last replay that was looked at changed anything outside its arguments, or a generator there.
         self.changes_state = self.draws_privately = False
         # The trainable tensors of the program's that replays have used, by id.
