@@ -4,15 +4,16 @@ import filecmp
 import json
 import os
 import sys
-import sysconfig
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
-from urllib.parse import unquote, urlparse
+from urllib.parse import urlparse
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+# Spelled as frames spell it. sysconfig gives another case on Windows, and another link under Homebrew.
+_STANDARD_LIBRARY = os.path.dirname(threading.__file__) + os.sep
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
@@ -71,11 +72,14 @@ def _source_folders(site: Path) -> list[Path]:
 
 
 def _subprojects_installed_in(site: Path) -> list[Path]:
-    """An installer notes the folder that it was given, as for `pip install packages/kernels`."""
+    """Return the folders of the user's projects that were installed, as by `pip install packages/kernels`."""
+    # This import is slow, and few runs get here.
+    from urllib.request import url2pathname
+
     found = []
     for record in site.glob("*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError):
-            origin = Path(unquote(urlparse(json.loads(record.read_bytes())["url"]).path))
+            origin = Path(url2pathname(urlparse(json.loads(record.read_bytes())["url"]).path))
             if any(project in origin.parents for project in _projects):
                 found.append(origin)
     return found
@@ -95,7 +99,11 @@ def users_site(frame: FrameType | None) -> tuple[CodeType, int] | None:
 
 
 def shown(path: str) -> str:
-    """The path as a person would type it from the working directory."""
+    """Return the path relative to the working directory, or a notebook cell's name, such as `Cell In[3]`."""
+    shell = sys.modules["IPython"].get_ipython() if hasattr(sys.modules.get("IPython"), "get_ipython") else None
+    # IPython has named its cells since version 8.5.
+    if shell and hasattr(shell.compile, "format_code_name") and (name := shell.compile.format_code_name(path)):
+        return " ".join(name)
     try:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except FileNotFoundError:

@@ -45,3 +45,16 @@ def test_a_buffer_that_is_used_again_is_found_only_under_verify(device, verify, 
     with autograd_lint.debug(verify) as watch:
         train(device, lambda tensor: buffer.copy_(tensor.detach()), lambda kept: kept)
     assert codes(watch) == expected
+
+
+def test_nothing_is_sampled_while_a_cuda_graph_is_captured(monkeypatch):
+    sampled = []
+    monkeypatch.setattr("autograd_lint.runtime.checks.hooks._sample", lambda tensor: sampled.append(1) or tensor)
+    with autograd_lint.debug(verify=True) as watch:
+        with monkeypatch.context() as cuda:
+            cuda.setattr(torch.cuda, "is_initialized", lambda: True)
+            cuda.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+            train("cpu", lambda tensor: tensor.detach().clone(), lambda kept: kept)
+        assert not sampled
+        train("cpu", lambda tensor: tensor.detach().clone(), lambda kept: kept)
+    assert sampled and codes(watch) == []

@@ -24,7 +24,7 @@ from autograd_lint.runtime.capture.moments import Hooked, Packed, Unpacked
 from autograd_lint.runtime.checks.registry import Suspicion, after, memory
 from autograd_lint.tensors.containers import members, tensors_inside
 from autograd_lint.tensors.predicates import PLAIN
-from autograd_lint.torch_compat import checkpoints, functions, internals, modes
+from autograd_lint.torch_compat import checkpoints, dispatch, functions, internals, modes
 
 # In this many steps, so that a few deliberate repeats stay quiet.
 _STEPS = 5
@@ -114,6 +114,9 @@ def _sample(tensor: Tensor) -> Tensor:
 
 
 def _can_be_sampled(tensor: Any) -> bool:
+    # Sampling copies to and from the host, which is an error while a CUDA graph is being captured.
+    if dispatch.is_traced():
+        return False
     plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
     return plain and not internals.is_transformed(tensor) and tensor.numel() > 0 and tensor.data_ptr() != 0
 
