@@ -4,11 +4,13 @@ import ast
 import gc
 from pathlib import Path
 
+import pytest
+
 from autograd_lint import static
 from autograd_lint.rules import RULES
 from autograd_lint.static import checks
 from autograd_lint.static.checks import registry
-from autograd_lint.static.flow.syntax import Site
+from autograd_lint.static.syntax.nodes import Site
 
 # The analysis itself reports these.
 WITHOUT_CHECK = {"AGL001", "AGL002", "AGL302"}
@@ -45,3 +47,14 @@ def test_no_evaluation_is_left_to_the_garbage_collector():
         assert sites() == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("package", ["flow", "model", "checks"])
+def test_the_pass_works_on_libcst_trees_alone(package):
+    imported = set()
+    for path in (Path(static.__file__).parent / package).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imported |= {getattr(node, "module", None), *(alias.name for alias in node.names)}
+    assert "libcst" in imported
+    assert "ast" not in imported

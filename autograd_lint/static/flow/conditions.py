@@ -19,10 +19,6 @@ _STEPS_WHEN_CROWDED, _STEPS_WHEN_SPENT = 8_000, 60_000
 _STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 1_000, 40
 
 
-class TooComplexError(Exception):
-    """The code is past a limit of the analysis."""
-
-
 @dataclass(frozen=True, slots=True)
 class Atom:
     """One fact that may hold or not. Atoms count as independent, which admits more paths than really exist."""

@@ -1,6 +1,5 @@
 """Calls that make something other than a tensor: arrays, named tuples and dataclasses."""
 
-import ast
 from dataclasses import replace
 
 from autograd_lint.rules import torch_names
@@ -15,7 +14,8 @@ from autograd_lint.static.flow.values import (
     Value,
 )
 from autograd_lint.static.source.definitions import derives_from
-from autograd_lint.static.source.scopes import Scope, name_of
+from autograd_lint.static.source.queries import count_fields, is_dataclass
+from autograd_lint.static.source.scopes import Scope
 from autograd_lint.static.source.symbols import Record
 
 
@@ -29,7 +29,7 @@ def gives_array(name: str, call: Arguments) -> bool:
 
 def record(m: Machine, cls: Record | Scope, call: Arguments) -> Value | None:
     """An instance of a named tuple or a dataclass."""
-    fields = cls.fields if isinstance(cls, Record) else sum(isinstance(s, ast.AnnAssign) for s in cls.node.body)
+    fields = cls.fields if isinstance(cls, Record) else count_fields(cls)
     if isinstance(cls, Record) or derives_from(m.resolver, cls, {"typing.NamedTuple"}):
         given = call.given or []
         rest = [m.unknown(call.node, *call.operands) for _ in range(fields - len(given))]
@@ -39,7 +39,3 @@ def record(m: Machine, cls: Record | Scope, call: Arguments) -> Value | None:
     if is_dataclass(cls) and m.resolver.lineage(cls) == [cls]:
         return replace(unknown_call(m, Ref(cls), "", call), kind=Kind.OTHER, nullable=False)
     return None
-
-
-def is_dataclass(cls: Scope) -> bool:
-    return any(name_of(getattr(decorator, "func", decorator)) == "dataclass" for decorator in cls.decorators)

@@ -116,3 +116,33 @@ def _changes_count(wrapper: Scope) -> bool:
 
 def _root_name(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def may_copy_arguments(resolver: Resolver, scope: Scope) -> bool:
+    """Whether a decorator may hand the function other tensors than it was given, such as contiguous ones."""
+    return not all(map(_leaves_arguments, decorators_of(resolver, scope)))
+
+
+def _leaves_arguments(decorator: Decorator) -> bool:
+    if decorator.scope:
+        return _hands_on_arguments(decorator.scope)
+    # Projects pick torch's AMP decorators by version and device, in ways that cannot be followed.
+    return bool(decorator.passes_through) or decorator.name.endswith(("custom_fwd", "custom_bwd"))
+
+
+@lru_cache(maxsize=32)
+def _hands_on_arguments(decorator: Scope) -> bool:
+    """Whether its wrapper does nothing with `*args` but spread them. If it has none, any in its file may be meant."""
+    wrappers = _wrappers_in(decorator) or _wrappers_in(decorator.root)
+    for wrapper in wrappers:
+        assert wrapper.args.vararg
+        nodes = list(ast.walk(wrapper))
+        uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == wrapper.args.vararg.arg}
+        if not uses or not uses <= {node.value for node in nodes if isinstance(node, ast.Starred)}:
+            return False
+    return bool(wrappers)
+
+
+def _wrappers_in(scope: Scope) -> list[ast.FunctionDef]:
+    nested = (inner.node for inner in scope.descendants() if inner.parent and inner.parent.is_function)
+    return [node for node in nested if isinstance(node, ast.FunctionDef) and node.args.vararg]

@@ -213,12 +213,3 @@ def _flag(resolver: Resolver, cls: Scope, name: str) -> bool | None:
     if found is None:
         return False
     return bool(found[1].value) if isinstance(found[1], Literal) else None
-
-
-def tuple_sizes(function: Scope) -> set[int | None]:
-    """Of the tuples that it is written to return, at once or through a name. None stands for any other result."""
-    results: list[object] = []
-    for statement in function.returns:
-        bindings = function.bindings.get(statement.value.id) if isinstance(statement.value, ast.Name) else None
-        results += [binding.value for binding in bindings] if bindings else [statement.value]
-    return {len(result.elts) if isinstance(result, ast.Tuple) else None for result in results}

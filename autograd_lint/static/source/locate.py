@@ -14,9 +14,9 @@ from autograd_lint.static.source.definitions import (
     follow_member,
     is_function_class,
     library_definition,
-    tuple_sizes,
 )
 from autograd_lint.static.source.modules import lines_with
+from autograd_lint.static.source.queries import tuple_sizes
 from autograd_lint.static.source.scopes import Import, Scope, name_of
 from autograd_lint.static.source.symbols import Instance, Member, Package, Partial, Resolver, Symbol
 

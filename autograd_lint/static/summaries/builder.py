@@ -5,14 +5,13 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from autograd_lint.rules import torch_names
-from autograd_lint.static.flow.conditions import Effort
-from autograd_lint.static.flow.prospects import KERNEL_WRAPPERS, Absent, Aliases, Option, Prospects, defaults_of
 from autograd_lint.static.kernels.coverage import gap_in
 from autograd_lint.static.kernels.decorators import dotted_name, is_kernel
 from autograd_lint.static.kernels.reader import summarise
 from autograd_lint.static.kernels.summary import Kernel
 from autograd_lint.static.source.scopes import FunctionNode, Scope
 from autograd_lint.static.source.symbols import Member, Resolver
+from autograd_lint.static.summaries.effects import KERNEL_WRAPPERS, Absent, Aliases, Option, Prospects, defaults_of
 
 _NOTHING: Aliases = frozenset()
 _MOST_DEPTH = 8
@@ -22,8 +21,8 @@ _MOST_PARAMETERS = 100
 class Survey:
     """Reads each kernel and helper once for the file under check."""
 
-    def __init__(self, resolver: Resolver, effort: int = 1) -> None:
-        self.resolver, self.effort = resolver, Effort(effort)
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver = resolver
         self._kernels: dict[Scope, Kernel] = {}
         self._prospects: dict[Scope, Prospects] = {}
         self._depth = 0

@@ -1,9 +1,7 @@
 """libcst trees of single definitions, and places in them."""
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from weakref import WeakKeyDictionary
@@ -11,18 +9,17 @@ from weakref import WeakKeyDictionary
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from autograd_lint.static.flow.conditions import TooComplexError
-from autograd_lint.static.flow.survey import Survey
 from autograd_lint.static.source.modules import Module
-from autograd_lint.static.source.scopes import Scope
-from autograd_lint.static.source.symbols import Resolver
+from autograd_lint.static.source.scopes import Excerpt, Scope
 
 MOST_LINES = 5_000
 MOST_DEPTH = 120
 Position = tuple[int, int]
-_PRINTER = cst.Module([])
-_LONGEST_QUOTE = 60
 _LONG_TEXT, _LARGEST_DISPLAY = 20_000, 2_000
+
+
+class TooComplexError(Exception):
+    """The code is past a limit of the analysis."""
 
 
 class _Positions(MetadataWrapper):
@@ -141,106 +138,29 @@ def _may_be_deeper(node: ast.AST, levels: int) -> bool:
 _WHOLE_FUNCTIONS = WeakKeyDictionary[Scope, tuple[Unit, cst.FunctionDef]]()
 
 
-class Parser:
-    def __init__(self, excerpts: Mapping[Scope, list[ast.stmt]] | None = None, survey: Survey | None = None) -> None:
-        """Of a function in `excerpts`, only the given statements are read."""
-        self._excerpts = excerpts or {}
-        self._survey = survey
-        self._excerpted: dict[Scope, tuple[Unit, cst.FunctionDef]] = {}
-
-    def survey(self, resolver: Resolver) -> Survey:
-        self._survey = self._survey or Survey(resolver)
-        return self._survey
-
-    def function(self, scope: Scope) -> tuple[Unit, cst.FunctionDef]:
-        excerpt = self._excerpts.get(scope)
-        parsed = self._excerpted if excerpt else _WHOLE_FUNCTIONS
-        if scope not in parsed:
-            header = range(scope.line, _first_line(scope.node.body[0]) if excerpt else scope.last_line + 1)
-            unit = Unit(scope.module, excerpt or scope.node.body, header)
-            parsed[scope] = unit, cst.ensure_type(unit.body[0], cst.FunctionDef)
-        return parsed[scope]
-
-    def site_of(self, scope: Scope) -> "Site":
-        unit, function = self.function(scope)
-        return Site(function, unit)
+def parse_function(scope: Scope, excerpt: Excerpt | None = None) -> tuple[Unit, cst.FunctionDef]:
+    """Parse a function with libcst. With an `excerpt`, its body holds only those statements."""
+    if excerpt and excerpt != scope.node.body:
+        return _parsed(scope, excerpt, _first_line(scope.node.body[0]))
+    if scope not in _WHOLE_FUNCTIONS:
+        _WHOLE_FUNCTIONS[scope] = _parsed(scope, scope.node.body, scope.last_line + 1)
+    return _WHOLE_FUNCTIONS[scope]
 
 
-@dataclass(slots=True, eq=False)
-class Site:
-    node: cst.CSTNode
-    unit: Unit
-    # The call through which the evaluator came to this code.
-    caller: "Site | None" = None
-
-    def at(self, node: cst.CSTNode) -> "Site":
-        return Site(node, self.unit, self.caller)
-
-    def chain(self) -> "Iterator[Site]":
-        yield self
-        if self.caller:
-            yield from self.caller.chain()
-
-    @property
-    def start(self) -> Position:
-        return self.unit.span(self.node)[0]
-
-    @property
-    def end(self) -> Position:
-        return self.unit.span(self.node)[1]
-
-    @property
-    def text(self) -> str:
-        return quote(self.node)
+def _parsed(scope: Scope, body: Excerpt, header_end: int) -> tuple[Unit, cst.FunctionDef]:
+    unit = Unit(scope.module, body, range(scope.line, header_end))
+    return unit, cst.ensure_type(unit.body[0], cst.FunctionDef)
 
 
-def code_of(node: cst.CSTNode) -> str:
-    return _PRINTER.code_for_node(node)
-
-
-def quote(node: cst.CSTNode) -> str:
-    """The source on one short line, for a message."""
-    text = re.sub(r"(?:\s*(?:#[^\n]*|\\)?\n)+\s*", " ", code_of(node)).strip()
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
-
-
-def last_name(node: cst.CSTNode) -> str:
-    """`b` for `b` and for `a.b`."""
-    match node:
-        case cst.Name(value=name) | cst.Attribute(attr=cst.Name(value=name)):
-            return name
-    return ""
-
-
-def parts_of(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    """The node and all that is in it. This is slow."""
-    yield node
-    for child in node.children:
-        yield from parts_of(child)
-
-
-def names_in(node: cst.CSTNode) -> set[str]:
-    return {part.value for part in parts_of(node) if isinstance(part, cst.Name)}
-
-
-def subject_name(node: cst.CSTNode | None) -> str:
-    """The variable that an expression is about: `dx` for `dx.to(x)`, `-dx`, `dx[0]` and `dx if flag else None`."""
-    match node:
-        case cst.Name(value=name) if name not in ("None", "True", "False"):
-            return name
-        case (
-            cst.Call(func=cst.Attribute(value=inner))
-            | cst.Subscript(value=inner)
-            | cst.UnaryOperation(expression=inner)
-        ):
-            return subject_name(inner)
-        case cst.Attribute(value=inner, attr=cst.Name("T" | "mT" | "real" | "data")):
-            return subject_name(inner)
-        case cst.IfExp():
-            return subject_name(node.body) or subject_name(node.orelse)
-    return ""
-
-
-def last_statement(block: cst.BaseSuite) -> cst.CSTNode:
-    last = block.body[-1]
-    return last.body[-1] if isinstance(last, cst.SimpleStatementLine) else last
+def parse_module_code(root: Scope) -> Iterator[tuple[int, Unit]]:
+    """Parse each top-level statement that is no definition or import, and yield it with its first line."""
+    groups: list[list[ast.stmt]] = []
+    for statement in root.node.body:
+        if groups and groups[-1][-1].end_lineno == statement.lineno:
+            groups[-1].append(statement)
+        else:
+            groups.append([statement])
+    passive = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+    for group in groups:
+        if not all(isinstance(statement, passive) for statement in group):
+            yield group[0].lineno, Unit(root.module, group)
