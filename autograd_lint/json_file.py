@@ -67,7 +67,7 @@ class JsonFile:
             return False
         if not isinstance(entries, list):
             return False
-        return all(isinstance(entry, dict) and entry.keys() == self._keys for entry in entries)
+        return all(isinstance(entry, dict) and entry.keys() >= self._keys for entry in entries)
 
 
 def _is_stream(path: Path) -> bool:

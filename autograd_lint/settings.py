@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
 
 FILE_NAMES = ("pyproject.toml", "setup.cfg")
-KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores")
+KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores", "replay-budget")
 _SECTION = "autograd-lint"
 _OUR_HEADING = re.compile(rb"(?im)(?:^|\r)[^\w#;\n]*(?:tool\W+|\[ *)autograd.?lint\b")
 # These say that code was not checked, so that `select` alone never makes an unchecked file look clean.
@@ -55,6 +56,8 @@ class Settings:
     per_file_ignores: tuple[tuple[_Pattern, frozenset[str]], ...] = ()
     # Rules that are off by default, but on for the trials of --verify unless they are left out.
     for_trials: frozenset[str] = _ON_FOR_TRIALS
+    # A factor on how many calls of a Function are recorded and replayed.
+    replay_budget: float = 1.0
 
     def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
         codes = self.codes | self.for_trials if verifying else self.codes
@@ -93,6 +96,7 @@ class Settings:
             for_trials=for_trials,
             exclude=self.exclude + exclude,
             per_file_ignores=self.per_file_ignores + per_file,
+            replay_budget=_factor(values, "replay-budget", self.replay_budget),
         )
 
 
@@ -189,6 +193,14 @@ def _items(values: Mapping[str, object], key: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise SettingsError(f"`{key}` must be a list of strings, not {value!r}")
     return value
+
+
+def _factor(values: Mapping[str, object], key: str, default: float) -> float:
+    value = values.get(key, default)
+    with suppress(ValueError):
+        if 0 < (factor := float(str(value))) < float("inf"):
+            return factor
+    raise SettingsError(f"`{key}` must be a number above 0, such as 0.5 or 4, not {value!r}")
 
 
 def _words(values: Mapping[str, object], key: str) -> list[str]:

@@ -105,6 +105,7 @@ class _Run:
         tally = self._job.end()
         lines = [
             *self._write_files(tally),
+            *map(inert, tally.notes),
             *map(inert, tally.verdicts("--eager")),
             *map(_recap, tally.findings.values()),
         ]

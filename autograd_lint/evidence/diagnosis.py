@@ -72,6 +72,8 @@ def render(found: Finding) -> str:
     lines += table(found.table, indent="    ")
     if found.help:
         lines.append(f"  help: {found.help}")
+    if found.reproduce:
+        lines.append(f"  reproduce: python {shown(found.reproduce)}")
     return "\n".join(inert(line.expandtabs(4)) for line in lines)
 
 

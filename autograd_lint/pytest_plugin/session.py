@@ -148,7 +148,7 @@ class PytestSession:
                 tests.append(f"  and {len(listed.tests) - _TESTS_SHOWN} more")
             terminalreporter.line("\n".join([listed.text, *tests, ""]))
         verdicts = map(inert, tally.verdicts(f"{_PREFIX}eager"))
-        for line in [*tally.faults, *verdicts, tally.summary(), *self._closing_lines]:
+        for line in [*tally.faults, *map(inert, tally.notes), *verdicts, tally.summary(), *self._closing_lines]:
             terminalreporter.line(line)
         for failure in self._failures:
             terminalreporter.line(f"FAILED {failure}", red=True)

@@ -74,8 +74,14 @@ class Tally:
     findings: dict[str, Listed] = field(default_factory=dict)
     functions: dict[str, Activity] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    unexplained: list[str] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)
     # False where a process was cut off, so that its last calls are missing.
     finished: bool = True
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.unexplained, *self.unwatched]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -87,7 +93,7 @@ class Tally:
             judgement = values["judgement"] and Judgement(**values["judgement"])
             functions[identity] = Activity(**{**values, "judgement": judgement})
         findings = {place: Listed(**values) for place, values in data["findings"].items()}
-        return cls(findings, functions, list(data["faults"]), data["finished"])
+        return cls(findings, functions, data["faults"], data["unexplained"], data["unwatched"], data["finished"])
 
     def verdicts(self, eager_flag: str) -> list[str]:
         names = [function.name for function in self.functions.values()]
@@ -113,7 +119,8 @@ class Tally:
         if not self.finished:
             calls = f"at least {calls}"
         severities = [listed.json["severity"] for listed in self.findings.values()]
-        counts = {kind: severities.count(kind) for kind in ("error", "warning")} | {"internal fault": len(self.faults)}
+        counts = {kind: severities.count(kind) for kind in ("error", "warning")}
+        counts |= {"unexplained exception": len(self.unexplained), "internal fault": len(self.faults)}
         result = ", ".join(plural(number, noun) for noun, number in counts.items() if number) or "no findings"
         return f"Watched {watched} in {calls}: {result}."
 
@@ -129,7 +136,9 @@ def merged(tallies: Iterable[Tally]) -> Tally:
             known.raised &= listed.raised
         for identity, function in tally.functions.items():
             parts.setdefault(identity, []).append(function)
-        whole.faults += [fault for fault in tally.faults if fault not in whole.faults]
+        whole.faults = list(dict.fromkeys([*whole.faults, *tally.faults]))
+        whole.unexplained = list(dict.fromkeys([*whole.unexplained, *tally.unexplained]))
+        whole.unwatched = list(dict.fromkeys([*whole.unwatched, *tally.unwatched]))
         whole.finished &= tally.finished
     whole.functions = {identity: combined(functions) for identity, functions in parts.items()}
     return whole

@@ -26,6 +26,9 @@ class Watch:
         self.functions: dict[Hashable, Activity] = {}
         # Faults in the debug mode itself, each of which cost a check.
         self.faults: list[str] = []
+        # Sentences about exceptions in a Function that no rule explains, and about what could not be watched.
+        self.unexplained: list[str] = []
+        self.unwatched: list[str] = []
         # Told of each time that a finding occurs, with whether it raised; and of each new one.
         self.on_sighting: Callable[[Finding, bool], None] = lambda finding, raised: None
         self.on_finding: Callable[[Finding], None] = lambda finding: None
@@ -41,7 +44,7 @@ class Watch:
     def __repr__(self) -> str:
         tally = self.tally()
         unseen = [f"{each.name}: not checked: torch.compile inlined it" for each in self._all() if each.is_unseen]
-        return "\n".join([*map(render, self.findings), *self.faults, *unseen, tally.summary()])
+        return "\n".join([*map(render, self.findings), *self.faults, *tally.notes, *unseen, tally.summary()])
 
     @property
     def calls(self) -> int:
@@ -67,7 +70,7 @@ class Watch:
 
     def tally(self) -> Tally:
         functions = {repr(identity): replace(function) for identity, function in list(self.functions.items())}
-        return Tally(dict(self.listed), functions, list(self.faults))
+        return Tally(dict(self.listed), functions, list(self.faults), list(self.unexplained), list(self.unwatched))
 
     def summary(self) -> str:
         return self.tally().summary()
