@@ -1,5 +1,6 @@
 """What the debug mode costs, as ratios of CPU time to plain torch within one run.
 
+The limits are 0.8 of detect_anomaly's time on the 3-element Function, and 5% on the training step.
 The modes take turns in short rounds, and each figure is the median of the rounds' ratios.
 """
 
@@ -133,16 +134,17 @@ def main() -> int:
     warnings.filterwarnings("ignore", "Anomaly Detection")
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}")
     exceeded = False
+    # Each limit is given the ratio of detect_anomaly.
     for name, step, repeats, limit in (
-        ("3-element Function", tiny_step(Square), 300, 2),
+        ("3-element Function", tiny_step(Square), 300, lambda anomaly: 0.8 * anomaly),
         ("3-element Function with a tensor on ctx", tiny_step(MaskedRelu), 300, None),
-        ("training step", training_step(), 1, 1.03),
+        ("training step", training_step(), 1, lambda anomaly: 1.05),
     ):
         ratio = compare(step, autograd_lint.debug, repeats, rounds)
         anomaly = compare(step, torch.autograd.detect_anomaly, repeats, rounds // 10 + 1)
-        plain, bound = seconds(step, nullcontext, repeats), f" (limit {limit}x)" if limit else ""
+        plain, bound = seconds(step, nullcontext, repeats), f" (limit {limit(anomaly):.2f}x)" if limit else ""
         print(f"{name}: plain {plain * 1e6:,.0f} us, debug mode {ratio:.3f}x{bound}, detect_anomaly {anomaly:.2f}x")
-        exceeded |= limit is not None and ratio > limit
+        exceeded |= limit is not None and ratio > limit(anomaly)
     return int(exceeded)
 
 

@@ -181,7 +181,7 @@ def _takes_a_template(step: Step) -> bool:
 def parts_read(code: CodeType, name: str) -> frozenset[str] | None:
     """The parts of a parameter whose values are read, such as `.scale` and `[0]`. None if it is used whole.
 
-    Every Function is asked this, so it must not need the linter, which takes half a second to load.
+    Every Function is asked this, so it must not need the linter, which cannot read code that has no source.
     """
     if name in code.co_cellvars or "locals" in code.co_names:
         return None

@@ -22,12 +22,16 @@ class Census:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
 
-    def activities(self, function: FunctionInfo) -> list[Activity]:
-        return [self._activity(watch, function) for watch in self._reporter.watches]
-
-    def progress(self) -> None:
+    def count(self, function: FunctionInfo, *, backward: bool) -> None:
         for watch in self._reporter.watches:
-            watch.on_progress()
+            activity = watch.functions.get(function.identity) or self._activity(watch, function)
+            if backward:
+                activity.backward_calls += 1
+            else:
+                activity.calls += 1
+            # A process that is killed keeps what it last saved. Saving at each doubling costs next to nothing.
+            if activity.backward_calls == 1 if backward else activity.calls.bit_count() == 1:
+                watch.on_progress()
 
     def inlined(self, cls: Any) -> None:
         if function := describe(cls):
@@ -53,9 +57,6 @@ class Census:
 class StepCounter(Observer):
     def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
         self._on_step = on_step
-
-    def needs_every_call(self, function: FunctionInfo) -> bool:
-        return False
 
     def after(self, moment: Moment) -> None:
         if isinstance(moment, Pass) and _is_step(moment):

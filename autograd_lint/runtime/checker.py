@@ -1,15 +1,12 @@
 """The observer that runs the selected checks, each guarded by itself, and hands what they find to the Reporter."""
 
 import importlib
-import inspect
 import linecache
 import pkgutil
 import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -20,10 +17,7 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.evidence.tracebacks import Escaped
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import checks as topics
-from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.runtime.capture.moments import (
-    Backward,
     Derivative,
     FirstSight,
     Forward,
@@ -34,7 +28,6 @@ from autograd_lint.runtime.capture.moments import (
     Observer,
 )
 from autograd_lint.runtime.capture.recording import Capture
-from autograd_lint.runtime.capture.signs import Sign
 from autograd_lint.runtime.checks import registry
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import Check, Suspicion
@@ -44,8 +37,6 @@ from autograd_lint.torch_compat.functions import ends_a_recomputation
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
-_OF_FUNCTION = "call.function."
-
 for _module in pkgutil.iter_modules(topics.__path__):
     importlib.import_module(f"{topics.__name__}.{_module.name}")
 
@@ -53,18 +44,14 @@ for _module in pkgutil.iter_modules(topics.__path__):
 class Checker(Observer):
     def __init__(self, reporter: Reporter, capture: Capture) -> None:
         self._reporter = reporter
-        self._capture = capture
         self._absorb = capture.absorb
         # Suspicions that wait for torch's error.
         self._waiting: deque[tuple[Check, Suspicion]] = deque(maxlen=8)
         self._paths: set[str] = set()
         self._codes: frozenset[str] = frozenset()
         self._selected: dict[object, list[Check]] = {}
-        # It stands for the selection in the key of a plan.
-        self._selection = object()
-        self._plans: dict[object, Any] = {}
         self._select(reporter.settings.codes)
-        for memory in vars(Moment.memory).values():
+        for memory in registry.MEMORIES:
             memory.clear()
 
     def _select(self, codes: frozenset[str]) -> None:
@@ -79,21 +66,12 @@ class Checker(Observer):
             if check.codes & self._codes and (verifying or not check.verifying):
                 selected.setdefault(check.when, []).append(check)
         self._selected = selected
-        self._selection = object()
-        self._capture.reconsider()
 
     def _meet(self, path: str) -> None:
         """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
         if path not in self._paths:
             self._paths.add(path)
             self._select(self._reporter.codes_for(path))
-
-    def needs_every_call(self, function: FunctionInfo) -> bool:
-        return any(
-            ("before", kind) in self._selected
-            or any(_may_run_without_sign(check, kind, function) for check in self._selected.get(kind, ()))
-            for kind in (Forward, Backward)
-        )
 
     def before(self, moment: Moment) -> None:
         for check in self._selected.get(("before", type(moment)), ()):
@@ -112,11 +90,11 @@ class Checker(Observer):
                 linecache.checkcache(path)
                 self._meet(path)
         call = moment.call if isinstance(moment, InCall) else None
-        plans = self._plans if call is None else call.function.plans
-        occasion = (type(moment), call is not None and call.quiet, self._selection)
-        checks, needs = plans.get(occasion) or plans.setdefault(occasion, self._plan(moment, quiet=occasion[1]))
-        for check in compress(checks, needs(moment)):
+        quiet = call is not None and call.quiet
+        for check in self._selected.get(type(moment), ()):
             try:
+                if (quiet and not check.errors) or (check.needs is not None and not check.needs(moment)):
+                    continue
                 for suspicion in check.run(moment) or ():
                     if suspicion.error:
                         # torch is about to raise, so nothing else about this moment matters.
@@ -126,17 +104,6 @@ class Checker(Observer):
             except Exception as fault:
                 self._absorb(fault)
         return None
-
-    def _plan(self, moment: Moment, quiet: bool) -> tuple[list[Check], Callable[[Moment], Any]]:
-        """The checks for such moments of one Function, and what tells in one step which have what they need."""
-        checks, needs = [], []
-        for check in self._selected.get(type(moment), ()):
-            of_function = check.needs.startswith(_OF_FUNCTION)
-            if (check.errors or not quiet) and (not of_function or attrgetter(check.needs)(moment)):
-                checks.append(check)
-                needs.append(check.needs if check.needs and not of_function else "always")
-        # With fewer than two names, it would not give a tuple.
-        return checks, attrgetter(*needs, "always", "always")
 
     def _foresee(self, check: Check, suspicion: Suspicion, recording: bool) -> Exception | None:
         error = _rehearse(suspicion, recording)
@@ -196,13 +163,6 @@ class Checker(Observer):
             except Exception as fault:
                 self._absorb(fault)
         return None
-
-
-def _may_run_without_sign(check: Check, kind: type[InCall], function: FunctionInfo) -> bool:
-    if check.needs.startswith(_OF_FUNCTION):
-        return bool(attrgetter(check.needs.removeprefix(_OF_FUNCTION))(function))
-    holder = Call if check.needs.startswith("call.") else kind
-    return not isinstance(inspect.getattr_static(holder, check.needs.removeprefix("call."), None), Sign)
 
 
 def _is_open(error: Exception) -> bool:

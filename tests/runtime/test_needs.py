@@ -1,4 +1,4 @@
-"""An ordinary call reaches no check, and yet each check runs whenever what it needs is there."""
+"""Tests of when a check runs."""
 
 import pytest
 import torch
@@ -8,7 +8,6 @@ from runtime.support import codes, leaf, load
 import autograd_lint
 from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.moments import Backward, Forward
-from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.checks import registry
 
 
@@ -17,14 +16,13 @@ def steps(count=3):
         Square.apply(leaf()).sum().backward()
 
 
-def test_no_check_hears_of_an_ordinary_call(monkeypatch):
-    told = []
+def test_a_check_is_skipped_where_it_lacks_what_it_needs(monkeypatch):
+    monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
+    ran = []
+    registry.after(Backward, "AGL405", needs=lambda backward: backward.edited)(lambda event: ran.append(event))
     with autograd_lint.debug() as watch:
-        monkeypatch.setattr(Checker, "after", lambda self, moment: told.append(type(moment)))
         steps()
-    assert told
-    assert not {Forward, Backward} & set(told)
-    assert watch.calls == 3
+    assert (ran, codes(watch), watch.calls) == ([], [], 3)
 
 
 @pytest.mark.parametrize(
@@ -34,13 +32,10 @@ def test_no_check_hears_of_an_ordinary_call(monkeypatch):
         lambda: registry.before(Backward, "AGL405"),
         lambda: registry.after(Forward, "AGL405"),
         lambda: registry.after(Backward, "AGL405"),
-        lambda: registry.after(Forward, "AGL405", needs="grad_mode"),
-        lambda: registry.after(Backward, "AGL405", needs="wanted"),
-        lambda: registry.after(Backward, "AGL405", needs="call.recording"),
-        lambda: registry.after(Backward, "AGL405", needs="call.function.direct"),
+        lambda: registry.after(Backward, "AGL405", needs=lambda backward: backward.wanted),
     ],
 )
-def test_a_new_check_that_needs_no_sign_runs_on_every_call(monkeypatch, declare):
+def test_a_new_check_runs_on_every_call(monkeypatch, declare):
     monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
     ran = []
     declare()(lambda moment: ran.append(True))

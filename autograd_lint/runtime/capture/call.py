@@ -13,7 +13,6 @@ from autograd_lint.evidence.diagnosis import Spot, worded
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.runtime.capture.signs import Sign
 from autograd_lint.tensors.holds import Hold
 
 # The dtype and shape of a tensor. The shape is None for a subclass, which may compute it in code of its own.
@@ -63,14 +62,14 @@ class Call:
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
     ctx_calls: dict[str, Site]
     # Where one of those calls was discarded by a later one, and where that was.
-    discarded = Sign[Mapping[str, tuple[Site, Site]]](MappingProxyType({}))
+    discarded: Mapping[str, tuple[Site, Site]] = MappingProxyType({})
     # The Python attributes that the saved tensors had.
     saved_attributes: tuple[Container[str], ...] = ()
-    ctx_attributes = Sign[tuple[str, ...]](())
+    ctx_attributes: tuple[str, ...] = ()
     # By its path on ctx.
-    kept_inputs = Sign[Mapping[str, KeptInput]](MappingProxyType({}))
+    kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
     # An input, by position, and an output that starts at the same address without being a view of it.
-    hidden_aliases = Sign[tuple[tuple[int, Hold, Hold], ...]](())
+    hidden_aliases: tuple[tuple[int, Hold, Hold], ...] = ()
 
     # What each verifier keeps of it. A weak dictionary's callback could swallow a Ctrl-C.
     visits: Mapping[object, Any] = MappingProxyType({})
@@ -89,8 +88,6 @@ class Call:
     def __init__(self, function: FunctionInfo) -> None:
         self.function = function
         self.ctx_calls = {}
-        # Whether the observers are told of its moments. They always are of its errors.
-        self.is_notable = function.is_notable
 
     def name_of(self, index: int) -> str:
         """The user's name for one of the inputs that torch sees."""

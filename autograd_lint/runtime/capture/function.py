@@ -13,7 +13,6 @@ from torch.autograd import Function
 from autograd_lint.adapters.containers import FlatFunction
 from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import is_library, is_plumbing
-from autograd_lint.runtime.tally import Activity
 from autograd_lint.torch_compat import functions
 from autograd_lint.torch_compat.functions import Origin
 
@@ -52,12 +51,6 @@ class FunctionInfo:
         self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()
-        # Which checks its moments call for, for the observer that runs them.
-        self.plans: dict[object, Any] = {}
-        # Whether the observers need every call of it, and where each watch counts them. Both hold for one epoch.
-        self.is_notable = True
-        self.activities: list[Activity] = []
-        self.epoch: object = None
         self._backward_code = getattr(functions.backward_of(cls, origin), "__code__", None)
 
     def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> Method:

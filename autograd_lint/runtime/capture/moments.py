@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FrameType, MappingProxyType, SimpleNamespace
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -13,24 +13,17 @@ from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.runtime.capture.signs import Sign
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.torch_compat.functions import class_of
 
 
 class Moment:
-    always = True
-    # What checks keep between moments.
-    memory = SimpleNamespace()
+    """The base class of the events that observers receive."""
 
 
 class Observer:
     """It is called unseen by dynamo and `__torch_function__`, on any thread. If it crashes, the program goes on."""
-
-    def needs_every_call(self, function: FunctionInfo) -> bool:
-        """If no observer does, none is told of a Forward or Backward until its call shows a `Sign`, or raises."""
-        return True
 
     def before(self, moment: Moment) -> None:
         """Of a Forward, Backward, Jvp or Pass. `after` or `raised` follows."""
@@ -58,7 +51,7 @@ class InCall(Moment):
 
     # The version of each argument or incoming gradient beforehand, and the positions of those that were then edited.
     versions: Sequence[int | None] = ()
-    edited = Sign[Sequence[int]](())
+    edited: Sequence[int] = ()
 
     def __init__(self, call: Call, ctx: Any, given: Sequence[Any]) -> None:
         self.call = call
@@ -72,12 +65,12 @@ class Forward(InCall):
     # Whether the caller has gradients on.
     grad_mode = False
     # Whether an argument, or an output, is something that may hold tensors.
-    takes_objects = Sign(False)
-    returns_objects = Sign(False)
-    held = Sign[Sequence[Held]](())
+    takes_objects = False
+    returns_objects = False
+    held: Sequence[Held] = ()
     in_setup = False
     # Whether it has filled torch's own fields of ctx with anything but saved tensors.
-    fills_more = Sign(False)
+    fills_more = False
     output: Any = None
     outputs: tuple[Any, ...] = ()
     # The tensors on ctx afterwards, by path.
@@ -128,14 +121,14 @@ class Jvp(Derivative):
 
 
 class Backward(Derivative):
-    edited_lent = Sign(False)
+    edited_lent = False
     # Whether it ran with gradients on.
-    grad_mode = Sign(False)
+    grad_mode = False
     # The entry for each input that requires a gradient. Empty if torch is about to reject the number or the types.
     wanted: Mapping[int, Tensor | None] = MappingProxyType({})
     # Those of them that are None, and those of integers.
-    absent = Sign[tuple[int, ...]](())
-    integral = Sign[tuple[int, ...]](())
+    absent: tuple[int, ...] = ()
+    integral: tuple[int, ...] = ()
 
 
 def _argument(position: int, name: str) -> Any:

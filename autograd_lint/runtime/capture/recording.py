@@ -32,7 +32,6 @@ from autograd_lint.runtime.capture.moments import (
     NewCaller,
     Observer,
 )
-from autograd_lint.runtime.tally import Activity
 from autograd_lint.tensors.containers import kept_on
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
@@ -47,11 +46,10 @@ M = TypeVar("M", bound=Moment)
 
 
 class Counter(Protocol):
-    def activities(self, function: FunctionInfo) -> list[Activity]:
-        """Where each open watch counts its calls."""
+    """The interface through which `Capture` has calls counted."""
 
-    def progress(self) -> None:
-        """A count of calls has doubled, or a backward has run for the first time."""
+    def count(self, function: FunctionInfo, *, backward: bool) -> None:
+        """Count one call of apply, or of backward."""
 
 
 class Capture:
@@ -63,7 +61,6 @@ class Capture:
         self.passes = 0
         self._counter = counter
         self._on_fault = on_fault
-        self._epoch = object()
         self._callers: set[str] = set()
         self._functions: dict[int, tuple[FunctionInfo | None, ref[Any]]] = {}
 
@@ -93,21 +90,7 @@ class Capture:
 
     def forget_functions(self) -> None:
         self._functions.clear()
-
-    def reconsider(self) -> None:
-        """The watches, the observers or their needs have changed."""
-        self._epoch = object()
         self._callers.clear()
-
-    def _consider(self, function: FunctionInfo) -> None:
-        epoch = self._epoch
-        # It stays so if an observer crashes.
-        function.is_notable = True
-        function.activities, function.epoch = self._counter.activities(function) if function.counts else [], epoch
-        try:
-            function.is_notable = any(observer.needs_every_call(function) for observer in self.observers)
-        except Exception as fault:
-            self.absorb(fault)
 
     def _function(self, cls: Any) -> FunctionInfo | None:
         function, known = self._functions.get(id(cls), (None, None))
@@ -125,8 +108,6 @@ class Capture:
         if (site := users_site(caller)) is not None and site[0].co_filename not in self._callers:
             self.end(NewCaller(site[0].co_filename))
             self._callers.add(site[0].co_filename)
-        if function.epoch is not self._epoch:
-            self._consider(function)
         keep_record(ctx, call := Call(function))
         call.site = site
         if function.in_library:
@@ -141,11 +122,9 @@ class Capture:
             forward.grad_mode, forward.versions = True, versions(args)
             if has_objects and function.origin == "plain" and not call.quiet:
                 forward.takes_objects, forward.held = True, notes.held_by(args[: len(args) - function.hidden])
-        for activity in function.activities:
-            activity.calls = calls = activity.calls + 1
-            if calls.bit_count() == 1:
-                self._counter.progress()
-        return self.begin(forward) if call.is_notable else forward
+        if function.counts:
+            self._counter.count(function, backward=False)
+        return self.begin(forward)
 
     def ctx_called_again(self, call: Call, name: str, earlier: Any, tensors: Any, site: Site) -> None:
         if isinstance(earlier, tuple) and {id(one) for one in earlier if one is not None} - set(map(id, tensors)):
@@ -178,7 +157,7 @@ class Capture:
             if call.recording and call.function.direct and not call.quiet:
                 forward.kept = kept_on(ctx)
                 call.kept_inputs = notes.kept_inputs(forward)
-        return self.end(forward) if call.is_notable else None
+        return self.end(forward)
 
     def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> Backward | None:
         call, cls = RECORDS.get(ref(ctx)), class_of(ctx)
@@ -187,13 +166,7 @@ class Capture:
                 return None
             call = call or self._record_late(ctx, function)
             call.function = function
-        if call.function.epoch is not self._epoch:
-            self._consider(call.function)
-        call.is_notable |= call.function.is_notable
-        for activity in call.function.activities or self._counter.activities(call.function):
-            activity.backward_calls += 1
-            if activity.backward_calls == 1:
-                self._counter.progress()
+        self._counter.count(call.function, backward=True)
         call.running = backward = Backward(call, ctx, grads)
         call.unpacked_ids, backward.versions = None, versions(grads)
         if torch.is_grad_enabled():
@@ -203,7 +176,7 @@ class Capture:
             backward.given = [Hold(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
             backward.lent = [(path, Hold(tensor)) for path, tensor in kept_on(ctx).items()]
-        return self.begin(backward) if call.is_notable else backward
+        return self.begin(backward)
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
         """For a graph that was built before the debug mode was on."""
@@ -215,7 +188,7 @@ class Capture:
     def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> Jvp | None:
         if (call := record_of(ctx)) is None:
             return None
-        call.running, call.unpacked_ids, call.is_notable = (jvp := Jvp(call, ctx, tangents)), None, True
+        call.running, call.unpacked_ids = (jvp := Jvp(call, ctx, tangents)), None
         return self.begin(jvp)
 
     def saved_read(self, running: Derivative, tensors: tuple[Any, ...], frame: FrameType) -> None:
@@ -244,4 +217,4 @@ class Capture:
             notes.note_wanted(running, flags[:-1] if from_operator else flags, returned.metadata)
             RETURNING.pop(thread := get_ident(), None)
             RETURNING[thread] = call
-        return self.end(running) if call.is_notable else None
+        return self.end(running)

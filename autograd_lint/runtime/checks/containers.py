@@ -29,7 +29,7 @@ _BEHIND = "()"
 
 
 # Since the last pass, the last call that made no graph although a container held trainable tensors.
-_graphless: list[Callable[[], Finding]] = memory([], "graphless")
+_graphless: list[Callable[[], Finding]] = memory([])
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
@@ -37,9 +37,11 @@ def passes_gradients_itself(function: FunctionInfo) -> bool:
     return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 
-@after(Forward, "AGL401", "AGL403", "AGL501", needs="takes_objects")
+@after(Forward, "AGL401", "AGL403", "AGL501", needs=lambda forward: forward.takes_objects)
 def hidden_inputs(forward: Forward) -> Iterator[Suspicion]:
     call, function = forward.call, forward.call.function
+    if not forward.takes_objects:
+        return
     differentiable = any(is_inexact(tensor) for _, tensor in tensors_in(forward.output))
     if not differentiable or not function.backward.defined or (call.recording and passes_gradients_itself(function)):
         return
@@ -68,7 +70,7 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
     return None
 
 
-@after(Pass, "AGL401", needs="memory.graphless")
+@after(Pass, "AGL401", needs=lambda _: _graphless)
 def forget_graphless(run: Pass) -> None:
     _graphless.clear()
 
@@ -154,7 +156,7 @@ def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
     return _at_the_call(call, name, Wording("AGL403", message, advice))
 
 
-@after(Forward, "AGL505", needs="held")
+@after(Forward, "AGL505", needs=lambda forward: forward.held)
 def stored_outputs(forward: Forward) -> Iterator[Suspicion]:
     for entry in forward.held:
         if forward.call.recording and entry.identity in forward.call.output_ids:
@@ -176,7 +178,7 @@ def _stored_output(call: Call, entry: Held) -> Finding:
     return call.finding(Wording("AGL505", message, advice), *spots.returns(forward, "returned here"))
 
 
-@after(Forward, "AGL402", needs="returns_objects")
+@after(Forward, "AGL402", needs=lambda forward: forward.returns_objects)
 def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
     call, function = forward.call, forward.call.function
     if not call.recording or function.origin != "plain" or not function.backward.defined:

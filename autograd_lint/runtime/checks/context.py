@@ -18,7 +18,7 @@ from autograd_lint.tensors.predicates import PLAIN_OR_ATOM, is_tensor
 from autograd_lint.torch_compat import functions, internals
 
 
-@after(Forward, "AGL207", needs="call.discarded")
+@after(Forward, "AGL207", needs=lambda forward: forward.call.discarded)
 def repeated_calls(forward: Forward) -> Iterator[Suspicion]:
     for name, sites in forward.call.discarded.items():
         yield Suspicion(partial(_replaced_silently, forward.call, name), sites)
@@ -37,7 +37,7 @@ def replaced_call(call: Call, name: str, *also: Spot) -> Finding:
     return call.finding(words, *spots.at(second), *spots.at(first, "discarded"), *also)
 
 
-@after(Forward, "AGL212", needs="call.ctx_attributes")
+@after(Forward, "AGL212", needs=lambda forward: forward.call.ctx_attributes)
 def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
     if not (call.recording and call.function.direct):
@@ -72,7 +72,7 @@ def _output_on_ctx(call: Call, path: str) -> Finding:
     return call.finding(words, *_kept_at(call, path))
 
 
-@after(Backward, "AGL213", needs="call.kept_inputs")
+@after(Backward, "AGL213", needs=lambda backward: backward.call.kept_inputs)
 def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
     """Only now is it known what backward has edited or deleted."""
     call = backward.call

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from autograd_lint.static.outline import Slot
 
 
-@after(Backward, "AGL105", "AGL112", "AGL215", "AGL408", needs="absent")
+@after(Backward, "AGL105", "AGL112", "AGL215", "AGL408", needs=lambda backward: backward.absent)
 def dropped_gradients(backward: Backward) -> Iterator[Suspicion]:
     call, function = backward.call, backward.call.function
-    if not backward.wanted or not function.mapped or call.returned is None:
+    if not backward.absent or not backward.wanted or not function.mapped or call.returned is None:
         return
     if call.returned.whole is type(None):
         yield Suspicion(partial(returns.missing_return, call, 1), ("AGL105", call.returned.site))

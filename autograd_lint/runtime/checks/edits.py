@@ -28,7 +28,7 @@ def _only_reshapes(method: Method, name: str) -> bool:
     return bool(edits) and all(_RESHAPE.search(source.code_on(spot.path, spot.line)) for spot in edits)
 
 
-@after(Forward, "AGL404", needs="edited")
+@after(Forward, "AGL404", needs=lambda forward: forward.edited)
 def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
     if not call.recording or not call.function.direct or "mark_dirty" in call.discarded:
@@ -48,13 +48,13 @@ def _not_marked_dirty(call: Call, position: int) -> Finding | None:
     return call.finding(wording.not_marked_dirty(forward.title, name), *places)
 
 
-@after(Forward, "AGL404", needs="call.function.forward.names_data")
+@after(Forward, "AGL404", needs=lambda forward: forward.call.function.forward.names_data)
 def input_data_edited(forward: Forward) -> Iterator[Suspicion]:
     if forward.call.recording:
         yield Suspicion(partial(_edited_data, forward.call, forward.call.function.forward, "AGL404"))
 
 
-@after(Backward, "AGL209", "AGL405", needs="call.function.backward.names_data")
+@after(Backward, "AGL209", "AGL405", needs=lambda backward: backward.call.function.backward.names_data)
 def data_edited_in_backward(backward: Backward) -> Iterator[Suspicion]:
     for code in ("AGL209", "AGL405"):
         yield Suspicion(partial(_edited_data, backward.call, backward.call.function.backward, code), code)
@@ -68,7 +68,7 @@ def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
     return call.finding(Wording(code, proven.message, proven.help), Spot(proven.path, proven.line))
 
 
-@after(Backward, "AGL405", needs="edited")
+@after(Backward, "AGL405", needs=lambda backward: backward.edited)
 def edited_gradients(backward: Backward) -> Iterator[Suspicion]:
     call, grads = backward.call, backward.grads
     if not call.function.mapped:
@@ -95,7 +95,7 @@ def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
     return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
-@after(Backward, "AGL209", needs="edited_lent")
+@after(Backward, "AGL209", needs=lambda backward: backward.edited_lent)
 def edited_saved(backward: Backward) -> Iterator[Suspicion]:
     call, method = backward.call, backward.call.function.backward
     for label, hold in backward.lent:

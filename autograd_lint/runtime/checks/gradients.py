@@ -20,7 +20,7 @@ from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 _TOKEN = re.compile(r"[\w.]+\.(new_)?(empty|ones|zeros)(_like)?\(")
 
 
-@after(Backward, "AGL111", needs="integral")
+@after(Backward, "AGL111", needs=lambda backward: backward.integral)
 def integer_gradients(backward: Backward) -> Iterator[Suspicion]:
     if backward.wanted and backward.call.function.mapped:
         for index in backward.integral:
@@ -36,7 +36,7 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     return call.finding(Wording("AGL111", message, advice, "warning"), *returns.places(call, call.slot_of(index)))
 
 
-@after(Backward, "AGL406", needs="call.function.backward.may_ignore_an_argument")
+@after(Backward, "AGL406", needs=lambda backward: backward.call.function.backward.may_ignore_an_argument)
 def ignored_gradients(backward: Backward) -> Iterator[Suspicion]:
     """The loss depends on an output whose gradient backward never reads."""
     call, grads = backward.call, backward.grads

@@ -32,10 +32,10 @@ _STEPS = 5
 _COMPARED, _SAMPLES = 2000, 64
 
 # For each dict of hooks, by its identity: the hooks that each line has added, by the step in which it did.
-_added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({}, "added")
+_added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({})
 # For each line, a hook of each step that holds its own tensor.
-_cyclic: dict[Spot, dict[int, tuple[weakref.ref[Any], int]]] = memory({}, "cyclic")
-_compared: Counter[CodeType] = memory(Counter(), "compared")
+_cyclic: dict[Spot, dict[int, tuple[weakref.ref[Any], int]]] = memory({})
+_compared: Counter[CodeType] = memory(Counter())
 
 
 @after(Hooked, "AGL703")
@@ -55,9 +55,11 @@ def piled_up(hooked: Hooked) -> Iterator[Suspicion]:
         yield Suspicion(partial(finding, "AGL703", message, [hooked.place], advice), hooked.place)
 
 
-@after(Hooked, "AGL702", needs="hook")
+@after(Hooked, "AGL702", needs=lambda hooked: hooked.hook)
 def hook_holds_its_tensor(hooked: Hooked) -> Iterator[Suspicion]:
-    tensor, hook = hooked.tensor, hooked.hook
+    if (tensor := hooked.tensor) is None:
+        return
+    hook = hooked.hook
     held: dict[Any, Any] = dict(enumerate(getattr(hook, "__defaults__", None) or ()))
     held |= functions.closure_of(hook)
     if type(hook) is partial:

@@ -35,7 +35,7 @@ class _Note:
     freed_above: set[int] | None = None
 
 
-_notes: set[weakref.ref[_Note]] = memory(set(), "notes")
+_notes: set[weakref.ref[_Note]] = memory(set())
 
 
 @before(Pass, "AGL507")
@@ -59,9 +59,9 @@ def note_named_tensors(run: Pass) -> None:
             _notes.add(weakref.ref(note, _notes.discard))
 
 
-@after(Pass, "AGL507", needs="notes")
+@after(Pass, "AGL507", needs=lambda run: run.notes)
 def changed_gradients(run: Pass) -> Iterator[Suspicion]:
-    for note, tensor, state in run.notes:
+    for note, tensor, state in run.notes or ():
         if _state(tensor) != state:
             harm = "a later pass that does not name the tensor has changed its .grad"
             yield Suspicion(partial(_finding, note, run, f"which turns on retain_grad for good: {harm}"), note.site)

@@ -78,9 +78,9 @@ def wrong_number_unpacked(escaped: Escaped) -> Finding | None:
     return worded(wording.output_count(function.name, counts.pop(), misuse), places)
 
 
-@after(Forward, "AGL412", needs="call.recording", verifying=True)
+@after(Forward, "AGL412", verifying=True)
 def result_discarded(forward: Forward) -> Iterator[Suspicion]:
-    if (site := forward.call.site) is not None and not forward.edited:
+    if forward.call.recording and (site := forward.call.site) is not None and not forward.edited:
         yield Suspicion(partial(_discarded, site), site)
 
 
@@ -97,7 +97,7 @@ def _discarded(site: Site) -> Finding | None:
     )
 
 
-@after(Forward, "AGL505", needs="call.function.forward.leaves_torch")
+@after(Forward, "AGL505", needs=lambda forward: forward.call.function.forward.leaves_torch)
 def note_hidden_aliases(forward: Forward) -> None:
     call = forward.call
     if not call.recording or not call.function.direct:
@@ -109,7 +109,7 @@ def note_hidden_aliases(forward: Forward) -> None:
                 call.hidden_aliases += ((position, Hold(given), Hold(output)),)
 
 
-@after(Backward, "AGL505", needs="call.hidden_aliases")
+@after(Backward, "AGL505", needs=lambda backward: backward.call.hidden_aliases)
 def hidden_alias_edited(backward: Backward) -> Iterator[Suspicion]:
     for position, given, output in backward.call.hidden_aliases:
         # Where autograd knows that they share memory, as after `detach`, an edit moves both versions.

@@ -38,12 +38,13 @@ class Check:
     errors: bool = False
     # Whether it is asked only after the more particular checks.
     fallback: bool = False
-    needs: str = ""
+    needs: Callable[[Any], object] | None = None
     # Whether it runs only under --verify.
     verifying: bool = False
 
 
 CHECKS: list[Check] = []
+MEMORIES: list[Any] = []
 Notices = Callable[[M], Iterable[Suspicion] | None]
 Reads = Callable[[Raised], Finding | None]
 Meets = Callable[[Escaped], Finding | None]
@@ -63,9 +64,13 @@ def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Call
     return _register(codes, [("before", moment)])
 
 
-def after(moment: type[M], *codes: str, needs: str = "", **options: bool) -> Callable[[Notices[M]], Notices[M]]:
-    """`needs` is an attribute of the moment, such as `call.autocast`, or `memory.NAME`. Where it is false, the check is
-    not called. If it is a `Sign`, or a fact of `call.function`, the check costs other calls nothing at all.
+def after(
+    moment: type[M], *codes: str, needs: Callable[[M], object] | None = None, **options: bool
+) -> Callable[[Notices[M]], Notices[M]]:
+    """Register a check that runs after each event of one type.
+
+    The check is skipped where `needs` is false for the event. That only saves time: the check must give the same
+    findings without it, which a test holds.
     """
     return _register(codes, [moment], needs=needs, **options)
 
@@ -84,8 +89,7 @@ def error_escaping(*codes: str, fallback: bool = False) -> Callable[[Meets], Mee
     return _register(codes, ["escaping"], fallback=fallback)
 
 
-def memory(container: T, name: str) -> T:
-    """What checks keep between moments. It is emptied when the debug mode starts anew."""
-    assert not hasattr(Moment.memory, name), name
-    setattr(Moment.memory, name, container)
+def memory(container: T) -> T:
+    """Register a container in which checks keep state between events. It is emptied when the debug mode starts."""
+    MEMORIES.append(container)
     return container

@@ -20,7 +20,7 @@ from autograd_lint.torch_compat import internals
 _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if field != "materialize_grads"}
 
 
-@after(Forward, "AGL206", "AGL211", needs="fills_more", errors=True)
+@after(Forward, "AGL206", "AGL211", needs=lambda forward: forward.fills_more, errors=True)
 def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
     call, ctx = forward.call, forward.ctx
     for field, method in _FIELDS.items():
@@ -37,7 +37,7 @@ def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
                 yield Suspicion(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
 
 
-@after(Forward, "AGL211", needs="call.ctx_attributes", errors=True)
+@after(Forward, "AGL211", needs=lambda forward: forward.call.ctx_attributes, errors=True)
 def apply_on_ctx(forward: Forward) -> Iterator[Suspicion]:
     if "apply" in forward.call.ctx_attributes and forward.call.recording:
         yield Suspicion(partial(reserved_name, forward.call, "apply"), error="not callable")
@@ -70,7 +70,7 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
     return call.finding(words, *places)
 
 
-@after(Forward, "AGL404", needs="fills_more", errors=True)
+@after(Forward, "AGL404", needs=lambda forward: forward.fills_more, errors=True)
 def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
     call, outputs = forward.call, forward.outputs
     if not isinstance(forward.ctx.dirty_tensors, tuple):

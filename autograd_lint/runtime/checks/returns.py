@@ -74,7 +74,7 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
     return _malformed(call, call.returned, needed) if call.returned else None
 
 
-@after(Backward, "AGL102", needs="call.function.is_operator")
+@after(Backward, "AGL102", needs=lambda backward: backward.call.function.is_operator)
 def surplus_nones(backward: Backward) -> Iterator[Suspicion]:
     call, count = backward.call, len(backward.call.function.operator_arguments)
     if call.function.origin == "operator" and backward.wanted and len(backward.results) > count:

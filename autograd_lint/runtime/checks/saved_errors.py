@@ -183,7 +183,7 @@ def not_unpacked(raised: Raised) -> Finding | None:
     return call.finding(words, *binding, *failed)
 
 
-@after(Backward, "AGL201", needs="call.function.backward.binds_saved")
+@after(Backward, "AGL201", needs=lambda backward: backward.call.function.backward.binds_saved)
 def silent_tuple(backward: Backward) -> Iterator[Suspicion]:
     """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
     if backward.wanted and len(backward.call.unpacked_ids or ()) == 1 and backward.call.function.mapped:

@@ -73,19 +73,19 @@ class _Mark:
         return call.finding(Wording("AGL410", message, advice), *places)
 
 
-_alive: set[weakref.ref[_Mark]] = memory(set(), "alive")
+_alive: set[weakref.ref[_Mark]] = memory(set())
 # Backwards of the passes under way, which cannot be differentiated.
-_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([], "pending")
+_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([])
 # If the last pass made a gradient with no graph at all, there was nothing to leave its mark on.
-_homeless: list[_Mark] = memory([], "homeless")
-_culprits: dict[Hashable, _Label | None] = memory({}, "culprits")
+_homeless: list[_Mark] = memory([])
+_culprits: dict[Hashable, _Label | None] = memory({})
 
 
-@after(Backward, "AGL410", needs="grad_mode")
+@after(Backward, "AGL410", needs=lambda backward: backward.grad_mode)
 def note_incomplete_backward(backward: Backward) -> None:
     call, function, ctx = backward.call, backward.call.function, backward.ctx
     # torch.func has gradients on for a first derivative too, and its passes are not seen.
-    if not (function.direct and function.mapped and call.argument_ids):
+    if not (backward.grad_mode and function.direct and function.mapped and call.argument_ids):
         return
     once = functions.is_once_differentiable(functions.backward_of(functions.class_of(ctx), function.origin))
     if not once and _TAKES_CARE & function.backward.names:
@@ -104,19 +104,19 @@ def note_incomplete_backward(backward: Backward) -> None:
         _pending.append((weakref.ref(ctx), call, culprit))
 
 
-@after(Pass, "AGL410", needs="memory.alive")
+@after(Pass, "AGL410", needs=lambda _: _alive)
 def second_derivative(run: Pass) -> list[Suspicion]:
     return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in _met(run)]
 
 
-@after(Pass, "AGL410", needs="memory.homeless")
+@after(Pass, "AGL410", needs=lambda _: _homeless)
 def second_derivative_of_a_constant(run: Pass) -> list[Suspicion]:
     met = second_derivative(run)
     _homeless.clear()
     return list(met or ())
 
 
-@after(Pass, "AGL410", needs="memory.pending")
+@after(Pass, "AGL410", needs=lambda _: _pending)
 def mark_gradients(run: Pass) -> None:
     if run.creates_graph:
         _leave_marks(run)

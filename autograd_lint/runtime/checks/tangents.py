@@ -19,7 +19,7 @@ from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 from autograd_lint.torch_compat import internals, modes
 
 # The call whose jvp returned last. torch judges the result in apply, where no hook can catch the error.
-_last: list[Call] = memory([], "last")
+_last: list[Call] = memory([])
 _CODES = ("AGL101", "AGL102", "AGL103", "AGL105", "AGL106", "AGL107", "AGL111")
 _MALFORMED = r"number of forward gradients|expected Variable or None|new_grad_base|new_grad\.defined"
 
@@ -77,7 +77,7 @@ def rejected_tangent(escaped: Escaped) -> Finding | None:
     return _finding(_last.pop(), Wording(code, f"{title} returns {problem}", advice))
 
 
-@after(Jvp, "AGL406", needs="call.function.jvp.may_ignore_an_argument")
+@after(Jvp, "AGL406", needs=lambda jvp: jvp.call.function.jvp.may_ignore_an_argument)
 def ignored_tangents(jvp: Jvp) -> Iterator[Suspicion]:
     call, method = jvp.call, jvp.call.function.jvp
     given = [index for index, tangent in enumerate(jvp.given) if is_inexact(tangent)]
@@ -93,9 +93,9 @@ def ignored_tangents(jvp: Jvp) -> Iterator[Suspicion]:
         yield Suspicion(partial(_finding, call, Wording("AGL406", message, f"multiply the slope by `{name}`")))
 
 
-@after(Jvp, "AGL410", needs="lent")
+@after(Jvp, "AGL410")
 def nested_forward_mode(jvp: Jvp) -> Iterator[Suspicion]:
-    if modes.transforms().count("Jvp") > 1 and not modes.is_forward_mode_on():
+    if jvp.lent and modes.transforms().count("Jvp") > 1 and not modes.is_forward_mode_on():
         yield Suspicion(partial(_tangent_of_a_tangent, jvp.call, len(jvp.lent)))
 
 

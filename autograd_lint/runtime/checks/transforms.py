@@ -93,7 +93,7 @@ def unbatchable(raised: Raised) -> Finding | None:
     return call.finding(Wording("AGL312", message, advice), *raised.failed_within())
 
 
-@after(Forward, "AGL312", needs="returns_objects", errors=True)
+@after(Forward, "AGL312", needs=lambda forward: forward.returns_objects, errors=True)
 def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
     if forward.call.function.origin == "vmapped":
         wrappers = [output for output in forward.outputs if is_tensor(output) and type(output) not in PLAIN]
