@@ -133,10 +133,13 @@ def operands(site: Site) -> list[Operand]:
         failed = every[every.index(failed) - 1]
     found = []
     for index, step in enumerate(every):
-        if step.kind == "load" and step.offset <= failed.offset and _within(step, failed):
-            end = index + 1
-            while every[end].kind == "attribute":
-                end += 1
+        if step.kind != "load" or step.offset > failed.offset:
+            continue
+        end = index + 1
+        while every[end].kind == "attribute":
+            end += 1
+        # Where a line breaks before the dot, Python starts the span of the attribute, and of its call, at the name.
+        if any(_within(part, failed) for part in every[index:end]):
             indexed = end + 1 < len(every) and every[end + 1].kind == "index"
             chain = tuple(str(part.value) for part in every[index:end])
             found.append(Operand(chain, every[end + 1].offset if indexed else None))
@@ -202,6 +205,24 @@ def parts_read(code: CodeType, name: str) -> frozenset[str] | None:
         if not _is_metadata(following):
             parts.add(part)
     return frozenset(parts)
+
+
+def only_stores(code: CodeType, name: str, owner: str) -> bool:
+    """Return whether a function does nothing with a parameter but `owner.attribute = name`."""
+    every = steps(code)
+    uses = [every[index + 1 : index + 3] for index, step in enumerate(every) if step[:2] == ("load", name)]
+    return name not in code.co_cellvars and all(
+        use[0][:2] == ("load", owner)
+        and use[1].kind == "store attribute"
+        and not reads_attribute(code, str(use[1].value))
+        for use in uses
+    )
+
+
+def only_uses_attributes(code: CodeType, name: str) -> bool:
+    """Return whether a function only reads and sets the attributes of a variable, and never passes it on."""
+    uses = (after for step, after in pairwise(steps(code)) if step[:2] == ("load", name))
+    return name not in code.co_cellvars and all(after.kind.endswith("attribute") for after in uses)
 
 
 def reads_attribute(code: CodeType, attribute: str) -> bool:

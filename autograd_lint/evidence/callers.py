@@ -37,10 +37,12 @@ class Callers:
             return frozenset()
         call, scope = found
         helpers = _layout_helpers(self._site[0].co_filename)
-        guarded = {name for node in _steps_before(call, scope) if _names(node) & helpers for name in _variables(node)}
+        guarded = {
+            name for node in _steps_before(call, scope) if source.names_in(node) & helpers for name in _variables(node)
+        }
 
         def is_guarded(argument: ast.expr) -> bool:
-            return bool(_names(argument) & helpers or _variables(argument) & guarded)
+            return bool(source.names_in(argument) & helpers or _variables(argument) & guarded)
 
         positions = {names.index(word.arg) for word in call.keywords if word.arg in names and is_guarded(word.value)}
         for position, argument in enumerate(call.args):
@@ -71,7 +73,9 @@ def _call_at(site: Site) -> tuple[ast.Call, ast.AST] | None:
 def _layout_helpers(path: str) -> frozenset[str]:
     """torch's names, and those of the file's own small functions that use them."""
     functions = [node for node in source.tree_of(path).body if isinstance(node, ast.FunctionDef)]
-    return _ABOUT_LAYOUT | {node.name for node in functions if len(node.body) <= 4 and _names(node) & _ABOUT_LAYOUT}
+    return _ABOUT_LAYOUT | {
+        node.name for node in functions if len(node.body) <= 4 and source.names_in(node) & _ABOUT_LAYOUT
+    }
 
 
 def _steps_before(call: ast.Call, scope: ast.AST) -> list[ast.AST]:
@@ -86,11 +90,6 @@ def _steps_before(call: ast.Call, scope: ast.AST) -> list[ast.AST]:
             steps += [node.test] if isinstance(node, ast.If) and node.lineno <= call.lineno else []
             waiting += ast.iter_child_nodes(node)
     return steps
-
-
-def _names(node: ast.AST) -> set[str]:
-    attributes = {inner.attr for inner in ast.walk(node) if isinstance(inner, ast.Attribute)}
-    return attributes | {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def _variables(node: ast.AST) -> set[str]:

@@ -108,6 +108,13 @@ class Method:
     def may_ignore_an_argument(self) -> bool:
         return frozenset() in self._parts_read or self._parts_read[-1] is not None
 
+    def only_keeps(self, index: int) -> bool:
+        """Return whether the method does nothing with a positional argument but assign it to an attribute of ctx."""
+        if index >= len(self.parameters) or not bytecode.only_stores(self.code, self.parameters[index], self.ctx_name):
+            return False
+        # A helper that is given ctx may read the attribute.
+        return bytecode.only_uses_attributes(self.code, self.ctx_name)
+
     def reads(self, index: int) -> bool:
         """Whether it may read the value of a positional argument."""
         parts = self.parts_read(index)

@@ -13,7 +13,7 @@ from autograd_lint.findings import Finding
 
 if TYPE_CHECKING:
     from autograd_lint.static.dependence import Dependence
-    from autograd_lint.static.outline import MethodOutline, ReturnOutline
+    from autograd_lint.static.outline import InPlaceEdit, MethodOutline, ReturnOutline
 
 # Told of a crash of the static engine. The diagnosis that asked goes on without an answer.
 report_crash: Callable[[Exception], object] = print
@@ -41,9 +41,21 @@ def _tree(text: str) -> ast.Module:
         return ast.parse(text)
 
 
-def code_on(path: str, line: int) -> str:
-    """A line, without its comment."""
-    return linecache.getline(path, line).partition("#")[0].strip()
+def statements_on(path: str, line: int) -> list[ast.stmt]:
+    """Return the statements that span a line, the outermost first."""
+    statements = (node for node in ast.walk(tree_of(path)) if isinstance(node, ast.stmt))
+    return [node for node in statements if first_line_of(node) <= line <= (node.end_lineno or 0)]
+
+
+def first_line_of(node: ast.stmt) -> int:
+    """Return the line of a statement's first decorator, or its own. A code object records the same line."""
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def names_in(node: ast.AST) -> set[str]:
+    """Return every variable and attribute that a piece of syntax names."""
+    attributes = {inner.attr for inner in ast.walk(node) if isinstance(inner, ast.Attribute)}
+    return attributes | {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def outline(method: Method) -> "MethodOutline | None":
@@ -61,6 +73,18 @@ def ctx_call_arguments(method: Method, line: int) -> tuple[str, ...]:
     """The source of each argument that a method of ctx is given on a line."""
     calls = found.ctx_calls if (found := outline(method)) else ()
     return next((call.details for call in calls if call.line == line), ())
+
+
+def edits(method: Method) -> "tuple[InPlaceEdit, ...]":
+    """Return a method's in-place operations, in the order in which they run."""
+    return found.edits if (found := outline(method)) else ()
+
+
+def kernel_accesses(kernel: Method) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the parameters that a Triton kernel certainly loads through, and those that it stores through."""
+    from autograd_lint.static import outline
+
+    return _evaluated(outline.kernel_accesses, kernel) or (frozenset(), frozenset())
 
 
 def dependence(method: Method, of: int | str | None = None, saved: int = 0) -> "Dependence | None":

@@ -1,8 +1,8 @@
 """The lines that a diagnosis points to."""
 
+import ast
 import builtins
 import linecache
-import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -20,27 +20,26 @@ def on_lines(method: Method, lines: Iterable[int], note: str = "") -> list[Spot]
     return [Spot(method.path, line, note) for line in lines]
 
 
-def definition(method: Method, note: str = "") -> list[Spot]:
-    """The `def` line. A code object knows only the line of its first decorator."""
-    return on_lines(method, [matching(method, r"(async\s+)?def\s") or method.code.co_firstlineno], note)
-
-
-def matching(method: Method, pattern: str) -> int | None:
-    """The first line of a method's decorators and header that starts with a pattern."""
-    first = method.code.co_firstlineno
-    if method.code.co_name == "<lambda>":
-        return None
-    for number, line in enumerate(linecache.getlines(method.path)[first - 1 :], first):
-        if re.match(pattern, line.strip()):
-            return number
-        if line.strip().startswith("def "):
-            break
+def _definition(method: Method) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    for node in source.statements_on(method.path, method.code.co_firstlineno):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and (node.name, source.first_line_of(node)) == (
+            method.code.co_name,
+            method.code.co_firstlineno,
+        ):
+            return node
     return None
 
 
+def definition(method: Method, note: str = "") -> list[Spot]:
+    """Locate a method's `def` line. Its code object knows only the line of the first decorator."""
+    node = _definition(method) if method.defined else None
+    return on_lines(method, [node.lineno if node else method.code.co_firstlineno], note)
+
+
 def decorator(method: Method, name: str, note: str = "") -> list[Spot]:
-    line = matching(method, rf"@.*\b{name}\b")
-    return on_lines(method, [line] if line else [], note)
+    """Locate the first of a method's decorators that mentions a name."""
+    decorators = node.decorator_list if (node := _definition(method)) else []
+    return on_lines(method, [one.lineno for one in decorators if name in source.names_in(one)][:1], note)
 
 
 def call_of(site: Site | None, callee: str) -> list[Spot]:
@@ -74,8 +73,7 @@ def returns(method: Method, note: str = "") -> list[Spot]:
 
 def all_edits(method: Method, note: str = "") -> list[tuple[str, Spot]]:
     """What a method may edit in place, by the name of the parameter or expression, and where."""
-    outline = source.outline(method)
-    found = [(edit.name.partition("[")[0], edit.line) for edit in outline.edits] if outline else []
+    found = [(edit.name.partition("[")[0], edit.line) for edit in source.edits(method)]
     # The linter takes `a *= b` for an edit only where it knows `a` to be a tensor.
     found += [(name, bytecode.step_at(site).line) for name, site in bytecode.augmented(method.code)]
     return [(name, Spot(method.path, line, note)) for name, line in sorted(set(found), key=lambda edit: edit[::-1])]
@@ -101,27 +99,25 @@ def _handed_on(method: Method, name: str) -> list[Spot]:
     return [Spot(method.path, line, f"`{callee}` may edit it") for _, line, callee in sorted(found)]
 
 
+def _class_of(method: Method) -> ast.ClassDef | None:
+    enclosing = source.statements_on(method.path, method.code.co_firstlineno)
+    return next((node for node in reversed(enclosing) if isinstance(node, ast.ClassDef)), None)
+
+
 def class_line(method: Method, note: str = "") -> list[Spot]:
-    """The `class` line above a method."""
-    lines = linecache.getlines(method.path)[: method.code.co_firstlineno]
-    indent = len(lines[-1]) - len(lines[-1].lstrip()) if lines else 0
-    for number in range(len(lines), 0, -1):
-        if (match := re.match(r"(\s*)class\s", lines[number - 1])) and len(match[1]) < indent:
-            return on_lines(method, [number], note)
-    return []
+    """Locate the `class` line above a method."""
+    return on_lines(method, [node.lineno] if (node := _class_of(method)) else [], note)
 
 
-def in_class(method: Method, pattern: str, note: str = "") -> list[Spot]:
-    """The first line in the class of a method that starts with a pattern."""
-    lines = linecache.getlines(method.path)
-    for start in class_line(method):
-        indent = len(lines[start.line - 1]) - len(lines[start.line - 1].lstrip())
-        for number, line in enumerate(lines[start.line :], start.line + 1):
-            if re.match(rf" {{0,{indent}}}[\w@]", line):
-                break
-            if re.match(pattern, line.lstrip()):
-                return on_lines(method, [number], note)
-    return []
+def in_class(method: Method, name: str) -> list[Spot]:
+    """Locate the first definition or assignment of a name, at any depth, in the class of a method."""
+    lines = [
+        node.lineno
+        for node in ast.walk(_class_of(method) or ast.Pass())
+        if (isinstance(node, ast.FunctionDef) and node.name == name)
+        or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+    ]
+    return on_lines(method, sorted(lines)[:1])
 
 
 def class_member(cls: type, name: str, note: str = "") -> list[Spot]:

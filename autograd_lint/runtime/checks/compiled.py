@@ -99,8 +99,9 @@ def untraceable_function(escaped: Escaped) -> Finding | None:
 
 def _unsupported_rule(rule: str, traced: list[Spot]) -> Finding | None:
     having = [cls for cls, _ in _all_functions() if getattr(cls, rule) is not getattr(Function, rule)]
-    line = source.code_on(*traced[0][:2]) if traced else ""
-    candidates = [cls for cls in having if re.search(rf"\b{cls.__name__}\b", line)] or having
+    statements = source.statements_on(traced[0].path, traced[0].line) if traced else []
+    names = source.names_in(statements[-1]) if statements else set()
+    candidates = [cls for cls in having if cls.__name__ in names] or having
     if len({cls.__qualname__ for cls in candidates}) != 1:
         return None
     cls = candidates[-1]

@@ -59,6 +59,9 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
     if trainable and is_container(argument):
         if not call.recording:
             _graphless[:] = [partial(_container_input, call, position, trainable)]
+        # What forward only keeps for backward has no part in the output, and so loses no gradient.
+        if used and call.recording and not call.layout and call.function.forward.only_keeps(position):
+            used = []
         return partial(_container_input if used else _unread_container, call, position, used or trainable)
     if used and (is_tensor_like(argument) or (is_tensor(argument) and not argument.requires_grad)):
         return partial(_tensor_like_input, call, position, used)

@@ -1,14 +1,14 @@
 """In-place edits of what a Function was only lent: its inputs, its incoming gradients, and what it saved."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from autograd_lint.evidence import source, spots
 from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.evidence.method import Method
 from autograd_lint.findings import Finding
-from autograd_lint.rules import torch_names, wording
+from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Backward, Forward
@@ -17,15 +17,20 @@ from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after,
 from autograd_lint.tensors.containers import attribute_of, kept_on
 from autograd_lint.tensors.predicates import aliases
 
-# An edit that replaces the old contents without reading them, as with a scratch buffer.
-_OVERWRITE = re.compile(r"\.(copy|zero|fill)_\(|\bout\s*=|\[(:|\.\.\.)\]\s*=[^=]")
-# It moves the version, and changes no value.
-_RESHAPE = re.compile(rf"\.({'|'.join(torch_names.RESHAPES)}|set_)\(")
+if TYPE_CHECKING:
+    from autograd_lint.static.outline import InPlaceEdit
+
+
+def _edits_at(method: Method, place: Spot, names: list[str]) -> "list[InPlaceEdit]":
+    """Return the edits on a line: those of the named tensor, or all where it goes by another name."""
+    on_line = [edit for edit in source.edits(method) if edit.line == place.line]
+    return [edit for edit in on_line if edit.name.partition("[")[0] in names] or on_line
 
 
 def _only_reshapes(method: Method, name: str) -> bool:
-    edits = [spot for spot in spots.edits(method, [attribute_of(name)], "edited") if spot.note == "edited"]
-    return bool(edits) and all(_RESHAPE.search(source.code_on(spot.path, spot.line)) for spot in edits)
+    names = [attribute_of(name)]
+    by_line = [_edits_at(method, place, names) for place in spots.edits(method, names)]
+    return bool(by_line) and all(edits and all(edit.only_reshapes for edit in edits) for edits in by_line)
 
 
 @after(Forward, "AGL404", needs=lambda forward: forward.edited)
@@ -63,7 +68,7 @@ def data_edited_in_backward(backward: Backward) -> Iterator[Suspicion]:
 def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
     """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
     proven = source.static_finding(method, code)
-    if proven is None or ".data" not in source.code_on(proven.path, proven.line):
+    if proven is None or not any(edit.through_data and edit.line == proven.line for edit in source.edits(method)):
         return None
     return call.finding(Wording(code, proven.message, proven.help), Spot(proven.path, proven.line))
 
@@ -121,14 +126,9 @@ def _edited_saved(call: Call, names: list[str], harmful: bool) -> Finding | None
     places = spots.edits(backward, names, "edited here")
     if proven := source.static_finding(backward, "AGL209"):
         places = [*spots.on_lines(backward, [proven.line]), *places]
-    elif not harmful or (places and _only_overwrites(source.code_on(backward.path, places[0].line), names)):
+    elif not harmful or (places and any(edit.overwrites for edit in _edits_at(backward, places[0], names)[:1])):
         return None
     return _saved_mutation(call, names[0], places)
-
-
-def _only_overwrites(line: str, names: list[str]) -> bool:
-    mentions = sum(len(re.findall(rf"(?<![\w.]){re.escape(name)}\b", line)) for name in names)
-    return bool(_OVERWRITE.search(line)) and mentions <= 1
 
 
 @error_in(DERIVATIVES, "AGL209")

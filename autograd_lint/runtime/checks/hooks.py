@@ -16,6 +16,7 @@ from torch import Tensor
 from autograd_lint.evidence import source, spots
 from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.diagnosis import Spot, finding, worded
+from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
@@ -93,10 +94,12 @@ def pack_hook_keeps_an_output(packed: Packed) -> Iterator[Suspicion]:
         # A backward through the node ends the cycle, and none goes through a checkpoint's recomputation.
         frames = traceback.walk_stack(packed.caller) if modes.is_in_pass() else ()
         seen = any(checkpoints.discards_its_graph(frame) for frame, _ in frames)
-        places = [*spots.definition(packed.pack), *spots.at(packed.entered, "it is in force from here")]
-        yield Suspicion(
-            partial(_cycle, wording.pack_hook_cycle(packed.pack.title), places, seen), (packed.entered, seen)
-        )
+        yield Suspicion(partial(_pack_hook_cycle, packed.pack, packed.entered, seen), (packed.entered, seen))
+
+
+def _pack_hook_cycle(pack: Method, entered: Site | None, seen: bool) -> Finding | None:
+    places = [*spots.definition(pack), *spots.at(entered, "it is in force from here")]
+    return _cycle(wording.pack_hook_cycle(pack.title), places, seen)
 
 
 @dataclass

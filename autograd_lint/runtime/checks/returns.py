@@ -1,5 +1,6 @@
 """Why torch rejected what backward or jvp returned. torch judges; this only explains."""
 
+import ast
 import inspect
 import re
 import threading
@@ -169,18 +170,30 @@ def missing_return(call: Call, needed: int) -> Finding | None:
     """backward gave None. Was that because it ran off its end?"""
     backward = call.function.backward
     found = _statements(backward, call.returned or Returned(_NONE, (_NONE,)))
-    code_on = partial(source.code_on, backward.path)
     # With one input, a bare `return` may well mean None.
-    implicit = [s.line for s in found if s.implicit or (needed > 1 and code_on(s.line) == "return")]
+    implicit = [s.line for s in found if s.implicit or (needed > 1 and _is_bare_return(backward, s.line))]
     # Another return that may have given the None leaves the matter open.
     if found and (not implicit or any(s.line not in implicit and s.may_be_none for s in found)):
         return None
     if not found and (needed == 1 or not bytecode.returns_only_none(backward.code)):
         return None
-    if needed == 1 and code_on(implicit[0]) in ("pass", "..."):
+    if needed == 1 and _is_placeholder(backward, implicit[0]):
         return None
     where = [*spots.on_lines(backward, implicit), *spots.definition(backward, "the method")]
     return call.finding(wording.missing_return(backward.title, needed), *where)
+
+
+def _is_bare_return(method: Method, line: int) -> bool:
+    return any(isinstance(node, ast.Return) and not node.value for node in source.statements_on(method.path, line))
+
+
+def _is_placeholder(method: Method, line: int) -> bool:
+    match source.statements_on(method.path, line):
+        case [*_, ast.Pass()]:
+            return True
+        case [*_, ast.Expr(value=ast.Constant(value=value))]:
+            return value is ...
+    return False
 
 
 def _nested(call: Call, entries: Sequence[type], slot: int, needed: int) -> Finding:

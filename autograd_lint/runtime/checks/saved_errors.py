@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 from autograd_lint.evidence import bytecode, source, spots
 from autograd_lint.evidence.diagnosis import Spot
@@ -136,7 +137,9 @@ def _never_saved(raised: Raised) -> Finding:
     failed, skipped = raised.failed("read here"), spots.reads(filler, saving, "not reached")
     if assigned := spots.stored(filler, saving):
         return call.finding(wording.save_assigned(call.function.name, saving), *assigned, *failed)
-    if astray := [spot for spot in skipped if f"{call.function.name}.{saving}" in source.code_on(*spot[:2])]:
+    pairs = pairwise(bytecode.steps(filler.code))
+    on_class = [step.line for owner, step in pairs if (owner.value, step.value) == (call.function.name, saving)]
+    if astray := spots.on_lines(filler, on_class, "not reached"):
         message = f"{filler.title} calls {saving} on the class, so nothing is saved"
         return call.finding(Wording("AGL205", message, f"write `{filler.ctx_name}.{saving}(...)`"), *astray, *failed)
     where = filler.title if filler.defined else "setup_context"

@@ -202,7 +202,7 @@ def missing_method(raised: Raised) -> Finding | None:
     elif name == "backward" and function.backward.code.co_name == "vjp":
         words = words._replace(help="rename `vjp` to `backward`: torch.func knows no other name")
         places = spots.definition(function.backward)
-    elif places := spots.in_class(function.forward, rf"def {name}\("):
+    elif places := spots.in_class(function.forward, name):
         words = wording.indented_method(function.name, name)
     places += [*spots.class_line(function.forward, "the class"), *spots.definition(function.forward, "forward")]
     return call.finding(words, *places)

@@ -102,7 +102,7 @@ def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
 
 
 def _generating(forward: Method) -> list[Spot]:
-    return spots.in_class(forward, r"generate_vmap_rule\s*[:=]")
+    return spots.in_class(forward, "generate_vmap_rule")
 
 
 def _generated_rule(call: Call, failed: Site | None) -> Finding:

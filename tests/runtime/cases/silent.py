@@ -1292,3 +1292,45 @@ def ok_frozen_input_handed_back():
             return grad * 2, None
 
     torch.mul(*Tap.apply(leaf(), torch.ones(3))).sum().backward()
+
+
+def bad_edit_on_the_line_of_a_reshape():
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return (x * 2).unsqueeze(0)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.mul_(2).squeeze_(0)  # finds: AGL405
+
+    Double.apply(leaf()).backward(torch.ones(1, 3))
+
+
+def ok_container_that_forward_only_keeps_for_backward():
+    class Square(Function):
+        @staticmethod
+        def forward(ctx, x, slopes):
+            ctx.slopes = slopes
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.slopes[0], None
+
+    x = leaf()
+    Square.apply(x, (2 * x,)).sum().backward()
+
+
+def bad_container_that_forward_reads_back_from_ctx():
+    class Scale(Function):
+        @staticmethod
+        def forward(ctx, x, gains):
+            ctx.gains = gains
+            return x * ctx.gains[0]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.gains[0], None
+
+    Scale.apply(leaf(), (leaf(),)).sum().backward()  # finds: AGL401
