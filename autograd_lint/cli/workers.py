@@ -1,30 +1,25 @@
 """Checking files in several processes, where there is enough autograd code for that to win by the clock."""
 
+import math
 import os
-import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import import_module
-from itertools import islice
-from mmap import mmap
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from autograd_lint import static
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import check_bytes
 from autograd_lint.linting.reports import Report
 
-if TYPE_CHECKING:
-    from multiprocessing.synchronize import Lock
-
 # About a second's work. With less, a process spends its gain on reading the same imports as the others.
 _BYTES_FOR_A_PROCESS = 300_000
 _MOST_PROCESSES = 8
-_JOBS_IN_A_TURN = 4
+# Neighbouring files import the same modules, so a process gets runs of them. More runs spread the work more evenly.
+_CHUNKS_FOR_A_PROCESS = 4
 
 
 class Job(NamedTuple):
@@ -72,11 +67,10 @@ def _in_processes(
     # Once, and not in each process.
     import_module("autograd_lint.static.analysis")
     context, others = get_context("fork"), set(active_children())
-    worker = _Worker(jobs, project, cache, mmap(-1, len(jobs)), context.Lock())
-    with ProcessPoolExecutor(processes, context, _start_worker, (worker,)) as pool:
+    chunk = math.ceil(len(jobs) / (processes * _CHUNKS_FOR_A_PROCESS))
+    with ProcessPoolExecutor(processes, context, _start_worker, (project, cache)) as pool:
         try:
-            for turn in [pool.submit(_work) for _ in range(0, len(jobs), _JOBS_IN_A_TURN)]:
-                yield from turn.result()
+            yield from enumerate(pool.map(_work, jobs, chunksize=chunk))
         except BaseException:
             # The pool would wait for all the work to be done.
             for child in set(active_children()) - others:
@@ -84,39 +78,13 @@ def _in_processes(
             raise
 
 
-@dataclass
-class _Worker:
-    jobs: list[Job]
-    project: static.Project
-    cache: Cache | None
-    # Shared by all: 1 for each job that one of them has taken.
-    taken: mmap
-    lock: "Lock"
-    next_job: int = 0
-
-    def take(self) -> int | None:
-        """Neighbouring files import the same modules, so it goes straight on. If it cannot, it halves what is left."""
-        with self.lock:
-            if self.next_job == len(self.jobs) or self.taken[self.next_job]:
-                stretches = [free.span() for free in re.finditer(b"\0+", self.taken)]
-                if not stretches:
-                    return None
-                self.next_job = sum(max(stretches, key=lambda span: span[1] - span[0])) // 2
-            self.taken[self.next_job] = 1
-        self.next_job += 1
-        return self.next_job - 1
-
-    def turn(self) -> list[tuple[int, Report]]:
-        indices = islice(iter(self.take, None), _JOBS_IN_A_TURN)
-        return [(index, self.jobs[index].run(self.project, self.cache)) for index in indices]
+# In a worker process: the project and the cache of the command that forked it.
+_inherited: tuple[static.Project, Cache | None]
 
 
-_worker: _Worker
-
-
-def _start_worker(worker: _Worker) -> None:
-    global _worker
-    _worker = worker
+def _start_worker(project: static.Project, cache: Cache | None) -> None:
+    global _inherited
+    _inherited = project, cache
     # Ctrl-C reaches every process. Only the command answers it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -130,5 +98,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work() -> list[tuple[int, Report]]:
-    return _worker.turn()
+def _work(job: Job) -> Report:
+    return job.run(*_inherited)

@@ -2,15 +2,11 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
-from mmap import mmap
 from pathlib import Path
 
 import pytest
 from cli.samples import FIXTURES, python, save
-
-from autograd_lint.cli import workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems use one process")
 
@@ -38,15 +34,6 @@ def test_several_processes_give_what_one_does(command, in_worker):
     done = python("-c", SCRIPT.format(in_worker=in_worker), *folders)
     assert list(Path().glob("worker*"))
     assert (done.returncode, done.stdout, done.stderr.decode()) == command("--no-cache", *folders) == command(*folders)
-
-
-def test_each_job_is_taken_once_and_a_worker_keeps_to_neighbours():
-    taken, lock = mmap(-1, 12), threading.Lock()
-    slow, fast = (workers._Worker([None] * 12, None, None, taken, lock) for _ in range(2))
-    assert [slow.take(), slow.take()] == [0, 1]
-    assert [fast.take() for _ in range(6)] == [7, 8, 9, 10, 11, 4]
-    assert list(iter(slow.take, None)) == [2, 3, 6, 5]
-    assert fast.take() is None
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
