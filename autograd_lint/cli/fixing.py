@@ -62,7 +62,7 @@ def _swap(real: Path, status: os.stat_result, old: bytes, new: bytes) -> None:
 
 def patch(path: str, old: bytes, new: bytes) -> bytes:
     """A unified diff in the file's own encoding and line ends, which `patch -p0` applies."""
-    name = inert(nearby(path)).encode("utf-8")
+    name = inert(nearby(path).replace(os.sep, "/")).encode("utf-8")
     if " " in path:
         name += b"\t"
     sides = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()

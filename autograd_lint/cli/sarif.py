@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from autograd_lint import __version__
+from autograd_lint.digests import digest_of
 from autograd_lint.findings import Finding
 from autograd_lint.linting.git import workspace_path
 from autograd_lint.linting.reports import Report
@@ -19,7 +22,11 @@ Json = dict[str, Any]
 def log(reports: list[Report]) -> Json:
     codes = sorted({finding.code for report in reports for finding in report.findings})
     driver = {"name": "autograd-lint", "version": __version__, "rules": [_rule(RULES[code]) for code in codes]}
-    results = [_result(report, finding, codes.index(finding.code)) for report in reports for finding in report.findings]
+    results = [
+        _result(report, finding, codes.index(finding.code)) | fingerprint
+        for report in reports
+        for finding, fingerprint in zip(report.findings, _fingerprints(report), strict=True)
+    ]
     return {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -36,6 +43,19 @@ def _rule(rule: Rule) -> Json:
         "help": {"text": _literal(explain(rule))},
         "defaultConfiguration": {"level": rule.severity, "enabled": rule.default},
     }
+
+
+def _fingerprints(report: Report) -> Iterator[Json]:
+    """GitHub tells alerts apart by a hash of their line, and all of a notebook's are on line 1. So we give the hash."""
+    seen = Counter[str]()
+    for finding in report.findings:
+        if not (report.document and report.locate(finding.line)[0]):
+            yield {}
+            continue
+        line = "".join(report.document.lines[finding.line - 1 : finding.line]).strip()
+        digest = digest_of(f"{finding.code} {line}".encode(errors="replace"))[:16]
+        seen[digest] += 1
+        yield {"partialFingerprints": {"primaryLocationLineHash": f"{digest}:{seen[digest]}"}}
 
 
 def _result(report: Report, finding: Finding, rule_index: int) -> Json:

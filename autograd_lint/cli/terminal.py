@@ -1,6 +1,8 @@
 """Writing to terminals, pipes and CI logs, with colour and progress."""
 
+import errno
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import TextIO
@@ -8,6 +10,7 @@ from typing import TextIO
 Painter = Callable[[str, str], str]
 
 _STYLES = {"bold": "1", "error": "1;31", "good": "1;32", "warning": "1;33", "margin": "1;34", "help": "1;36"}
+_ENABLE_VIRTUAL_TERMINAL_PROCESSING = 0x4
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
 
@@ -18,7 +21,7 @@ def nearby(path: str) -> str:
 
 
 def painter(stream: TextIO | None) -> Painter:
-    if _is_terminal(stream) and not os.environ.get("NO_COLOR"):
+    if stream and _is_terminal(stream) and not os.environ.get("NO_COLOR") and _enable_escapes(stream):
         return lambda text, style: f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
     return lambda text, style: text
 
@@ -42,7 +45,8 @@ def write(stream: TextIO | None, output: str | bytes) -> None:
     except OSError as error:
         # Python flushes again as it exits, and would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if not isinstance(error, BrokenPipeError):
+        # Windows reports a closed pipe as EINVAL.
+        if not isinstance(error, BrokenPipeError) and (sys.platform, error.errno) != ("win32", errno.EINVAL):
             raise
 
 
@@ -71,3 +75,19 @@ class Progress:
 
 def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _enable_escapes(stream: TextIO) -> bool:
+    """Ask a Windows console to interpret escape sequences, and return whether the terminal now does."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+        from ctypes import wintypes
+
+        console = ctypes.windll.kernel32
+        handle, mode = wintypes.HANDLE(msvcrt.get_osfhandle(stream.fileno())), wintypes.DWORD()
+        return bool(
+            console.GetConsoleMode(handle, ctypes.byref(mode))
+            and console.SetConsoleMode(handle, mode.value | _ENABLE_VIRTUAL_TERMINAL_PROCESSING)
+        )
+    return True

@@ -1,6 +1,7 @@
 """What git ignores, by git's own answer. Where git is missing or refuses, nothing is ignored."""
 
 import os
+import sys
 from pathlib import Path
 
 # A hook inherits these, and they would speak for every repository.
@@ -49,11 +50,20 @@ def _ask(folder: str, top: Path, *options: str) -> frozenset[str]:
 def _git(folder: str, *arguments: str) -> str:
     import subprocess
 
+    if not (program := _git_program()):
+        return ""
     environment = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     # A repository's `core.fsmonitor` names a program to run, and linting runs nothing of the project's.
-    command = ["git", "-c", "core.fsmonitor=", *arguments]
+    command = [program, "-c", "core.fsmonitor=", *arguments]
     try:
         done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:
         return ""
     return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+
+
+def _git_program() -> str | None:
+    """Look in the absolute folders of PATH alone. Windows, and `shutil.which` there, try the working folder first."""
+    name = "git.exe" if sys.platform == "win32" else "git"
+    files = (os.path.join(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder))
+    return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)

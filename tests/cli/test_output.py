@@ -147,3 +147,9 @@ def test_paths_for_github_start_at_the_workspace(command, monkeypatch, tmp_path)
     assert '"uri": "pkg/ops.py"' in command("--format=sarif").out
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
     assert ",file=clone/pkg/ops.py," in command("--format=github").out
+
+
+def test_sarif_tells_the_findings_of_a_notebook_apart(command):
+    save("demo.ipynb", notebook(BAD, BAD.replace("Exp", "Other")))
+    results = json.loads(command("--format=sarif").out)["runs"][0]["results"]
+    assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in results}) == 2
