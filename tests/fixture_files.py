@@ -65,3 +65,16 @@ class Fixture:
 
 
 FIXTURES = [Fixture(path) for path in sorted(ROOT.glob("AGL*/*")) if path.name.startswith(("bad_", "ok_"))]
+
+
+class SearchOf:
+    """A project of just these files, for `static.Project(search=...)`."""
+
+    def __init__(self, *files):
+        self._files = files
+
+    def fingerprint(self, path):
+        return ""
+
+    def sources_with(self, path, word):
+        return {file: file.read_text(encoding="utf-8") for file in self._files if file != path}

@@ -1,6 +1,5 @@
 """Reading, checking and repairing the files of one run."""
 
-import os
 from collections import Counter
 from dataclasses import replace
 from typing import Literal
@@ -11,15 +10,15 @@ from autograd_lint.cli.workers import Job, run_all
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import unreadable
 from autograd_lint.linting.discovery import Target
+from autograd_lint.linting.documents import read_source
 from autograd_lint.linting.repairs import MOST_ROUNDS, repair
 from autograd_lint.linting.reports import Report
 from autograd_lint.linting.screening import Screening
+from autograd_lint.linting.workspace import open_project
 from autograd_lint.static.source.modules import UnreadableError
 
 Mode = Literal["check", "fix", "diff"]
 
-# Far above the engine's limit for source, because a notebook also holds its outputs.
-MOST_BYTES = 200_000_000
 # A larger file, such as a notebook full of pictures, is checked at once, and not held until its turn.
 _MOST_BYTES_WAITING = 1_000_000
 
@@ -31,16 +30,10 @@ def check_all(
     reports: dict[Target, Report] = {}
     fixed: Counter[Target] = Counter()
     for _ in range(MOST_ROUNDS):
-        project, written = static.Project(), False
+        project, written = open_project(), False
         reports |= _check(project, targets, standard_input, cache, progress)
-        borrowed = {os.path.realpath(path) for report in reports.values() for path in report.borrowed}
         for target, report in reports.items():
-            if not any(finding.fix for finding in report.findings):
-                continue
-            if os.path.realpath(target.path) in borrowed:
-                # Another file calls this one's backward, and a repair would change what it gets.
-                report.findings = [replace(finding, fix=()) for finding in report.findings]
-            elif mode != "check":
+            if mode != "check" and any(finding.fix for finding in report.findings):
                 reports[target] = report = _repair(project, target, report, mode)
                 written |= mode == "fix" and report.fixed > 0 and not target.from_stdin
                 fixed[target] += report.fixed
@@ -60,7 +53,7 @@ def _check(
     for seen, target in enumerate(targets):
         progress.show(seen - len(jobs), len(targets))
         try:
-            data = standard_input if target.from_stdin else _read(target.path)
+            data = standard_input if target.from_stdin else read_source(target.path)
         except UnreadableError as error:
             reports[target] = unreadable(target.path, error, target.codes)
             continue
@@ -79,16 +72,6 @@ def _check(
         progress.show(done, len(targets))
         reports[waiting[index]] = report
     return {target: reports[target] for target in targets if target in reports}
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MOST_BYTES:
-                raise UnreadableError(f"it is larger than the limit of {MOST_BYTES // 1_000_000} MB")
-            return file.readall()
-    except OSError as error:
-        raise UnreadableError(error.strerror or str(error)) from error
 
 
 def _repair(project: static.Project, target: Target, before: Report, mode: Mode) -> Report:

@@ -42,7 +42,7 @@ class Cache:
         return report
 
     def put(self, report: Report, data: bytes, codes: frozenset[str]) -> None:
-        if not any(report.gaps[gap] for gap in _PASSING):
+        if report.is_reusable and not any(report.gaps[gap] for gap in _PASSING):
             self.store(os.path.abspath(report.path), _key(report.path, data, codes), _stored(report))
 
     def load(self, name: str, key: object) -> Any:
@@ -106,7 +106,6 @@ def _stored(report: Report) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in report.findings],
         "functions": report.functions,
         "gaps": {gap.name: count for gap, count in report.gaps.items()},
-        "borrowed": sorted(report.borrowed),
         "lookups": report.lookups,
     }
 
@@ -117,8 +116,8 @@ def _restored(path: str, stored: dict[str, Any]) -> Report:
         [_finding(fields) for fields in stored["findings"]],
         stored["functions"],
         Counter({Gap[name]: count for name, count in stored["gaps"].items()}),
-        borrowed=frozenset(stored["borrowed"]),
         lookups=stored["lookups"],
+        is_reusable=True,
     )
 
 

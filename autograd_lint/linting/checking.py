@@ -61,8 +61,8 @@ def check(project: static.Project, path: str, document: Document, codes: frozens
                 findings.append(replace(finding, line=finding.line + first_line - 1, end=None, related=(), fix=()))
     findings = [document.placed(finding) for finding in findings if finding.code in codes]
     findings.sort(key=lambda finding: (finding.line, finding.column))
-    report = Report(path, findings, checked.functions, Counter(), document if findings else None, checked.borrowed)
-    report.lookups = lookups
+    report = Report(path, findings, checked.functions, Counter(), document if findings else None)
+    report.lookups, report.is_reusable = lookups, not checked.is_skipped
     report.gaps[Gap.CELL] = document.unread_cells
     found = {finding.code for finding in checked.findings}
     if not document.is_python:

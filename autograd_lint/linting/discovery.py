@@ -11,13 +11,13 @@ from autograd_lint.linting.reports import Gap
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 STDIN = "-"
-_SUFFIXES = (".py", ".ipynb")
-_SKIPPED_FOLDERS = frozenset(
+SUFFIXES = (".py", ".ipynb")
+SKIPPED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", cache.FOLDER, "node_modules"}
     | {".eggs", ".nox", ".pixi", ".tox", ".venv", "venv", "__pypackages__", "site-packages"}
 )
 # The last marks any tool's cache: https://bford.info/cachedir/
-_FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class Target(NamedTuple):
@@ -77,7 +77,7 @@ class Discovery:
                 yield Target(folder, settings)
                 continue
             if folder != named:
-                if any(mark in entries for mark in _FOREIGN_MARKS):
+                if any(mark in entries for mark in FOREIGN_MARKS):
                     continue
                 if any(name in entries for name in FILE_NAMES) and (own := read(folder)):
                     settings = own.updated(self._flags, os.getcwd())
@@ -86,7 +86,7 @@ class Discovery:
             inner = []
             for name, entry in sorted(entries.items()):
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if name in _SKIPPED_FOLDERS if is_folder else not _is_source(entry):
+                if name in SKIPPED_FOLDERS if is_folder else not _is_source(entry):
                     continue
                 path = entry.path.removeprefix(os.curdir + os.sep)
                 if ignored and os.path.normpath(path) in ignored:
@@ -100,13 +100,13 @@ class Discovery:
             pending += reversed(inner)
 
     def _skip(self, path: str, gap: Gap) -> None:
-        if not any(os.path.exists(os.path.join(path, mark)) for mark in _FOREIGN_MARKS):
+        if not any(os.path.exists(os.path.join(path, mark)) for mark in FOREIGN_MARKS):
             self._skipped[os.path.abspath(path)] = gap
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:
     """A broken link counts, so that it is reported, unless it is an Emacs lock. A pipe would block, and does not."""
-    if not entry.name.lower().endswith(_SUFFIXES) or entry.name.startswith(".#"):
+    if not entry.name.lower().endswith(SUFFIXES) or entry.name.startswith(".#"):
         return False
     if entry.is_symlink():
         return os.path.isfile(entry) or not os.path.exists(entry)

@@ -1,17 +1,18 @@
 """A file's bytes as text for the engine, and edits to that text as the file's new bytes."""
 
-import ast
 import io
+import os
 import tokenize
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from autograd_lint.findings import Edit, Finding
-from autograd_lint.static.source.modules import MOST_CHARACTERS, UnreadableError
+from autograd_lint.static.source.modules import MOST_CHARACTERS, UnreadableError, parse_any_version, parse_quietly
 
+# Far above the engine's limit for source, because a notebook also holds its outputs.
+MOST_BYTES = 200_000_000
 Span = tuple[tuple[int, int], tuple[int, int]]
 
 
@@ -109,12 +110,20 @@ def span(edit: Edit) -> Span:
     return (edit.line, edit.column), (edit.end_line, edit.end_column)
 
 
-def parse_error(text: str) -> Exception | None:
-    """Why Python would not parse the text, if it would not."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            return error
+def parse_error(text: str, *, any_version: bool = True) -> Exception | None:
+    """Return the reason why the text is not Python, or not that of the running version, if there is one."""
+    try:
+        (parse_any_version if any_version else parse_quietly)(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return error
     return None
+
+
+def read_source(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MOST_BYTES:
+                raise UnreadableError(f"it is larger than the limit of {MOST_BYTES // 1_000_000} MB")
+            return file.readall()
+    except OSError as error:
+        raise UnreadableError(error.strerror or str(error)) from error

@@ -45,7 +45,7 @@ def as_python(cell: list[str]) -> tuple[list[str], bool]:
         lines[0] = "if True:\n"
     # Only a line that Python rejects is IPython's: `% 2` may continue an expression, and `!` may be in a string.
     for _ in range(_MOST_MAGICS + 1):
-        if not (error := parse_error("".join(lines))):
+        if not (error := parse_error("".join(lines), any_version=False)):
             return lines, True
         index = (getattr(error, "lineno", None) or 0) - 1
         if not 0 <= index < len(lines):
@@ -53,7 +53,7 @@ def as_python(cell: list[str]) -> tuple[list[str], bool]:
         while lines[index - 1].endswith("\\\n") and index > 1:
             index -= 1
         if not (escape := _IPYTHON_LINE.match(lines[index])):
-            return lines, False
+            return lines, not parse_error("".join(lines))
         _replace_magic(lines, index, escape["kept"])
     return lines, False
 

@@ -29,10 +29,10 @@ class Report:
     gaps: Counter[Gap] = field(default_factory=Counter)
     # Kept only where there are findings to show.
     document: Document | None = None
-    # Other files whose backward this one calls or inherits.
-    borrowed: frozenset[str] = frozenset()
     # What the check asked of other files, with the answers.
     lookups: dict[str, str] = field(default_factory=dict)
+    # Whether it holds for as long as its file and its look-ups are unchanged.
+    is_reusable: bool = False
     fixed: int = 0
     # The bytes before and after the repairs.
     change: tuple[bytes, bytes] | None = None

@@ -1,6 +1,5 @@
 """The files that are open in the editor, and their reports."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from autograd_lint.linting.checking import check, unreadable
 from autograd_lint.linting.documents import Document
 from autograd_lint.linting.repairs import repair
 from autograd_lint.linting.reports import Report
+from autograd_lint.linting.workspace import open_project
 from autograd_lint.static.source.modules import UnreadableError
 
 
@@ -25,19 +25,21 @@ class Buffer:
 
 
 class Buffers(dict[str, Buffer]):
-    """By URI."""
+    """The open files, by URI."""
+
+    # The folder that the editor has open.
+    root: str | None = None
 
     def project(self) -> static.Project:
         """The project as it is now. An open file counts with its unsaved text."""
-        return static.Project({Path(buffer.path): buffer.document.text for buffer in self.values()})
+        return open_project({Path(buffer.path): buffer.document.text for buffer in self.values()}, self.root)
 
     def refresh(self, buffer: Buffer, project: static.Project) -> bool:
         """Check it, unless its text, its settings and every file that it depends on are as they were."""
         codes, error = _codes_for(buffer.path)
         same_settings = (codes, error) == (buffer.codes, buffer.settings_error)
         before = buffer.report
-        # Without look-ups it may have been passed over, which an alias in another file can change.
-        if before and same_settings and before.lookups and project.is_current(before.lookups):
+        if before and same_settings and before.is_reusable and project.is_current(before.lookups):
             return False
         buffer.codes, buffer.settings_error = codes, error
         buffer.report = check(project, buffer.path, buffer.document, codes) if codes else Report(buffer.path)
@@ -46,14 +48,9 @@ class Buffers(dict[str, Buffer]):
             buffer.report.findings.insert(0, replace(complaint, message=f"cannot use the settings in {error}"))
         return not before or (before.findings, before.lookups) != (buffer.report.findings, buffer.report.lookups)
 
-    def may_repair(self, buffer: Buffer) -> bool:
-        """Not if another open file calls this one's backward: a repair would change what it gets."""
-        borrowed = [path for other in self.values() if other.report for path in other.report.borrowed]
-        return os.path.realpath(buffer.path) not in map(os.path.realpath, borrowed)
-
     def repaired(self, buffer: Buffer) -> str | None:
         """The text with every certain repair made, if there is any."""
-        if not (buffer.report and any(finding.fix for finding in buffer.report.findings) and self.may_repair(buffer)):
+        if not (buffer.report and any(finding.fix for finding in buffer.report.findings)):
             return None
         try:
             change = repair(self.project(), buffer.report, buffer.codes).change

@@ -23,6 +23,7 @@ class Server(LanguageServer):
         # Whole texts: pygls also breaks lines at a form feed, and would misplace a partial edit after one.
         super().__init__(SOURCE, __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self.buffers = Buffers()
+        self.is_shut_down = False
         self._pending: asyncio.Task[None] | None = None
 
     def edit(self, uri: str, version: int, text: str) -> None:
@@ -71,7 +72,9 @@ class Server(LanguageServer):
         return buffer
 
     def view(self, buffer: Buffer) -> View:
-        return View(buffer, self.workspace.position_codec)
+        workspace = self.client_capabilities.workspace
+        takes_versions = bool(workspace and workspace.workspace_edit and workspace.workspace_edit.document_changes)
+        return View(buffer, self.workspace.position_codec, takes_versions)
 
 
 server = Server()
@@ -82,7 +85,18 @@ def serve() -> int:
     # What is loaded now lives as long as the server, and need not be scanned at each collection.
     gc.freeze()
     server.start_io()
-    return 0
+    # The protocol asks for status 1 unless `shutdown` came first.
+    return 0 if server.is_shut_down else 1
+
+
+@server.feature(types.INITIALIZE)
+def _initialize(params: types.InitializeParams) -> None:
+    server.buffers.root = server.workspace.root_path
+
+
+@server.feature(types.SHUTDOWN)
+def _shut_down(params: None) -> None:
+    server.is_shut_down = True
 
 
 @server.feature(types.INITIALIZED)
@@ -135,7 +149,7 @@ def _code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
     view, actions = server.view(buffer), []
     kinds = params.context.only or [types.CodeActionKind.QuickFix]
     if types.CodeActionKind.QuickFix in kinds:
-        actions += view.quick_fixes(params.range, server.buffers.may_repair(buffer))
+        actions += view.quick_fixes(params.range)
     # It takes more checks, so only on request: editors ask for actions at each move of the cursor.
     if FIX_ALL.startswith(tuple(kinds)) and (repaired := server.buffers.repaired(buffer)):
         actions.append(view.fix_all(repaired))

@@ -22,14 +22,14 @@ _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.Diagnos
 class View:
     """Of one buffer. We count characters from 1; the client counts its own units from 0."""
 
-    def __init__(self, buffer: Buffer, codec: PositionCodec) -> None:
-        self._buffer, self._codec = buffer, codec
+    def __init__(self, buffer: Buffer, codec: PositionCodec, takes_versions: bool) -> None:
+        self._buffer, self._codec, self._takes_versions = buffer, codec, takes_versions
         self._findings = buffer.report.findings if buffer.report else []
 
     def diagnostics(self) -> list[types.Diagnostic]:
         return [self._diagnostic(finding) for finding in self._findings]
 
-    def quick_fixes(self, chosen: types.Range, with_repairs: bool) -> list[types.CodeAction]:
+    def quick_fixes(self, chosen: types.Range) -> list[types.CodeAction]:
         """For the findings on the chosen lines: the repairs, then the comments that silence them."""
         repairs, comments = [], []
         noqa = Noqa(self._buffer.document.text)
@@ -37,7 +37,7 @@ class View:
             place = self._range_of(finding)
             if place.end.line < chosen.start.line or chosen.end.line < place.start.line:
                 continue
-            if finding.fix and with_repairs:
+            if finding.fix:
                 repairs.append(self._action(f"{finding.code}: {finding.help or 'repair this'}", finding, finding.fix))
                 repairs[-1].is_preferred = True
             if finding.code != "AGL001" and (edit := noqa.edit_to_silence(finding.code, finding.line)):
@@ -46,7 +46,7 @@ class View:
 
     def fix_all(self, repaired: str) -> types.CodeAction:
         everything = types.Range(types.Position(0, 0), self.position(len(self._buffer.document.lines) + 1, 1))
-        edit = types.WorkspaceEdit(changes={self._buffer.uri: [types.TextEdit(everything, repaired)]})
+        edit = self._workspace_edit([types.TextEdit(everything, repaired)])
         return types.CodeAction(f"{SOURCE}: make all certain repairs", kind=FIX_ALL, edit=edit)
 
     def hover(self, position: types.Position) -> types.Hover | None:
@@ -100,6 +100,13 @@ class View:
         start = types.Position(place.line - 1, 0)
         return types.DiagnosticRelatedInformation(types.Location(uri, types.Range(start, start)), inert(place.message))
 
+    def _workspace_edit(self, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
+        """With the version of the text, a client refuses an edit that arrives after the user has typed on."""
+        if not self._takes_versions:
+            return types.WorkspaceEdit(changes={self._buffer.uri: edits})
+        document = types.OptionalVersionedTextDocumentIdentifier(self._buffer.uri, self._buffer.version)
+        return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(document, edits)])
+
     def _action(self, title: str, finding: Finding, edits: tuple[Edit, ...]) -> types.CodeAction:
         changes = []
         for edit in edits:
@@ -111,5 +118,5 @@ class View:
             inert(title),
             kind=types.CodeActionKind.QuickFix,
             diagnostics=[self._diagnostic(finding)],
-            edit=types.WorkspaceEdit(changes={self._buffer.uri: changes}),
+            edit=self._workspace_edit(changes),
         )

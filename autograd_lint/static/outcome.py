@@ -22,10 +22,10 @@ class Checked:
     # How many were checked in full.
     functions: int = 0
     unchecked: tuple[Unchecked, ...] = ()
-    # Other files whose backward this one calls or inherits. A repair there would change what this file gets.
-    borrowed: frozenset[str] = frozenset()
     # What the check asked of other files, with the answers. See `Project.is_current`.
     lookups: dict[str, str] = field(default_factory=dict)
+    # The text shows no autograd code. That rests on other files in ways that `lookups` does not record.
+    is_skipped: bool = False
 
 
 class Hint(NamedTuple):

@@ -34,7 +34,7 @@ def analysed(monkeypatch):
 
 
 def test_only_what_an_edit_can_affect_is_checked_again(command, analysed):
-    save("ops.py", GOOD), save("use.py", USE), save("other.ipynb", notebook(BAD))
+    save("ops.py", GOOD), save("use.py", USE), save("other.ipynb", notebook(UNFIXABLE))
     first = command()
     analysed.clear()
     os.utime("ops.py", (0, 0))
@@ -160,3 +160,11 @@ def test_a_cached_run_is_as_an_uncached_one_after_any_edits(command, tmp_path, m
             # Nothing may rest on times of change.
             os.utime(save(path, content), (0, 0))
         assert command() == command("--no-cache")
+
+
+def test_a_file_that_was_passed_over_is_checked_once_its_import_becomes_an_alias(codes):
+    save("model.py", "from ops import exp\n# a wrapper of Exp.apply\nexp(1, 2)\n")
+    save("ops.py", GOOD + "def exp(x, y):\n    return Exp.apply(x)\n")
+    assert codes() == []
+    save("ops.py", GOOD + "exp = Exp.apply\n")
+    assert codes() == ["AGL305"]

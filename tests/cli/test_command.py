@@ -9,7 +9,7 @@ import pytest
 from cli.samples import BAD, BROKEN, GOOD, SURPLUS, notebook, python, save
 
 from autograd_lint import __version__, static
-from autograd_lint.cli import batch, terminal
+from autograd_lint.cli import terminal
 from autograd_lint.linting import documents
 from autograd_lint.rules import RULES
 
@@ -134,7 +134,7 @@ def test_a_file_that_cannot_be_opened_is_reported(findings, codes, monkeypatch):
     Path("gone.py").symlink_to("nowhere")
     assert "No such file" in findings()[0]["message"]
     assert codes("--ignore=AGL001") == []
-    monkeypatch.setattr(batch, "MOST_BYTES", 10)
+    monkeypatch.setattr(documents, "MOST_BYTES", 10)
     assert "larger than the limit" in findings(save("big.py"))[0]["message"]
 
 

@@ -154,9 +154,3 @@ def test_a_signal_leaves_no_temporary_file(number):
     script = f"{interrupt}; from autograd_lint import cli; cli.main(['--fix', '--no-cache'])"
     assert python("-c", script).returncode == -number
     assert (os.listdir(), path.read_text()) == (["ops.py"], GOOD)
-
-
-def test_a_backward_that_another_file_calls_is_not_repaired(command):
-    path = save("ops.py")
-    save("use.py", "from ops import Exp\n\n\ndef backward(ctx, grad):\n    return Exp.backward(ctx, grad)\n")
-    assert (command("--fix").out.endswith(": 1 error.\n"), path.read_text()) == (True, BAD)

@@ -21,7 +21,10 @@ class Editor:
         client.feature(types.WINDOW_SHOW_MESSAGE)(lambda p: self.complaints.append(p.message))
         self._wait(client.start_io(sys.executable, "-m", "autograd_lint", "--lsp"))
         watching = types.DidChangeWatchedFilesClientCapabilities(dynamic_registration=True)
-        capabilities = types.ClientCapabilities(types.WorkspaceClientCapabilities(did_change_watched_files=watching))
+        versioned = types.WorkspaceEditClientCapabilities(document_changes=True)
+        capabilities = types.ClientCapabilities(
+            types.WorkspaceClientCapabilities(did_change_watched_files=watching, workspace_edit=versioned)
+        )
         self._wait(client.initialize_async(types.InitializeParams(capabilities)))
         client.initialized(types.InitializedParams())
 
@@ -75,7 +78,9 @@ class Editor:
         return _edited(self.texts[file], edits)
 
     def after(self, action, file):
-        return _edited(self.texts[file], action.edit.changes[file.as_uri()])
+        (change,) = action.edit.document_changes
+        assert (change.text_document.uri, change.text_document.version) == (file.as_uri(), self._version)
+        return _edited(self.texts[file], change.edits)
 
 
 def _named(file):

@@ -1,7 +1,8 @@
+import json
 import sys
 
 import pytest
-from cli.samples import BAD, BROKEN, GOOD, commented, save
+from cli.samples import BAD, BROKEN, GOOD, commented, python, save
 from lsp.editor import Editor
 from lsprotocol import types
 
@@ -135,3 +136,18 @@ def test_without_pygls_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pygls", None)
     assert cli.main(["--lsp"]) == 2
     assert "autograd-lint[lsp]" in capsys.readouterr().err
+
+
+def test_a_backward_that_a_closed_file_calls_is_not_repaired(editor, ops):
+    save(ops.with_name("setup.cfg"), "")
+    save(ops.parent / "scripts" / "use.py", "from ops import Exp\n\nExp.backward(ctx, grad)\n")
+    editor.type(ops, BAD)
+    assert editor.actions(ops, only=["source"]) == []
+
+
+@pytest.mark.parametrize(("shutdown", "status"), [([], 1), ([{"id": 2, "method": "shutdown"}], 0)])
+def test_the_exit_status_says_whether_shutdown_came_first(shutdown, status):
+    start = {"id": 1, "method": "initialize", "params": {"processId": None, "rootUri": None, "capabilities": {}}}
+    bodies = [json.dumps({"jsonrpc": "2.0", **message}).encode() for message in (start, *shutdown, {"method": "exit"})]
+    given = b"".join(b"Content-Length: %d\r\n\r\n%s" % (len(body), body) for body in bodies)
+    assert python("-m", "autograd_lint", "--lsp", input=given).returncode == status

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from fixture_files import DEBUG_MODE_ONLY, FIXTURES, Fixture, reports_legal_code
+from fixture_files import DEBUG_MODE_ONLY, FIXTURES, Fixture, SearchOf, reports_legal_code
 from programs import failure_of
 
 from autograd_lint import cli, static
@@ -17,7 +17,7 @@ REPAIRABLE = [
 
 
 def lint(fixture, codes=None):
-    project = static.Project()
+    project = static.Project(search=SearchOf(*fixture.files))
     return [
         ((file, finding.line, finding.code), finding)
         for file in fixture.files

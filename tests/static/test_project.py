@@ -145,14 +145,6 @@ def test_calls_that_show_the_same_fault_draw_one_finding(tmp_path):
     assert [(finding.code, finding.line) for finding in check(tmp_path / "main.py")] == [("AGL101", 2)]
 
 
-def test_a_backward_that_a_neighbour_calls_is_not_repaired(tmp_path):
-    ops = SCALE.replace("x, factor):", "x, on: bool):").replace("x * factor", "x * 2").replace("grad, None", "grad")
-    write(tmp_path, {"ops.py": ops})
-    assert check(tmp_path / "ops.py")[0].fix
-    write(tmp_path, {"reuse.py": "from ops import Scale\ndef reuse(ctx, g):\n    return Scale.backward(ctx, g)\n"})
-    assert not check(tmp_path / "ops.py")[0].fix
-
-
 def test_a_name_is_found_alike_by_search_and_by_index(tmp_path):
     text = "".join(f"@wrap(f{n - 1})\ndef f{n}(): return (\n    g{n})\nk{n} = 1; f{n}()\n" for n in range(150))
     module = Module(tmp_path / "a.py", text)

@@ -1,6 +1,7 @@
 """What was not read is not counted as checked, and a crash of ours costs only the check that crashed."""
 
 import pytest
+from fixture_files import SearchOf
 
 from autograd_lint import static
 from autograd_lint.rules import DEFAULT_CODES
@@ -22,7 +23,7 @@ class Scale(torch.autograd.Function):
 
 
 def check(source, codes=DEFAULT_CODES, path="ops.py"):
-    return static.Project().check(str(path), source, frozenset(codes))
+    return static.Project(search=SearchOf()).check(str(path), source, frozenset(codes))
 
 
 def crash(*arguments):
@@ -68,10 +69,3 @@ def test_a_decorator_of_another_library_may_add_the_nones():
     assert check(decorated).findings == []
     (finding,) = check(decorated.replace("    def forward", "    @other.pads\n    def forward")).findings
     assert (finding.code, finding.fix) == ("AGL101", ())
-
-
-@pytest.mark.parametrize("use", ["class Child(Scale): ...", "def step(ctx, g):\n    return Scale.backward(ctx, g)"])
-def test_a_file_names_those_whose_backward_it_borrows(tmp_path, use):
-    (tmp_path / "ops.py").write_text(SHORT, encoding="utf-8")
-    checked = check(f"import torch.autograd.function\nfrom ops import Scale\n{use}\n", path=tmp_path / "main.py")
-    assert checked.borrowed == {str(tmp_path / "ops.py")}

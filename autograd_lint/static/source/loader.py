@@ -1,7 +1,7 @@
 """Finds and reads the other files of a project, on demand.
 
-A check may learn of other files only through `read`, `locate` and `neighbours`. They record what was asked, which
-lets the cache and the language server tell when a result is stale.
+A check may learn of other files only through `read`, `locate`, `neighbours` and `search_project`. They record what was
+asked, which lets the cache and the language server tell when a result is stale.
 """
 
 import os
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Protocol
 
 from autograd_lint.static.source.modules import MOST_CHARACTERS, Module, UnreadableError
 from autograd_lint.static.source.scopes import Scope
@@ -20,8 +21,19 @@ _TREES_KEPT = 96
 _MOST_NEIGHBOURS = 200
 
 
+class ProjectSearch(Protocol):
+    """A text search of the whole project around a file. Only repairs need one, to find the callers of a backward."""
+
+    def fingerprint(self, path: Path) -> str:
+        """Return a digest that changes whenever any file of the project does."""
+
+    def sources_with(self, path: Path, word: str) -> Mapping[Path, str] | None:
+        """Return the code of each other file that holds the word, or None if the search could not be completed."""
+
+
 class Loader:
-    def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
+    def __init__(self, unsaved: Mapping[Path, str] | None = None, search: ProjectSearch | None = None) -> None:
+        self._search, self.can_search_project = search, search is not None
         self._unsaved = {os.path.realpath(path): text for path, text in (unsaved or {}).items()}
         self._lookups: dict[str, str] = {}
         self._modules: dict[str, Module | None] = {}
@@ -43,6 +55,8 @@ class Loader:
         path, *imported = lookup.split("\0")
         if imported == ["*"]:
             self.neighbours(Path(path))
+        elif imported == ["**"]:
+            return self._search.fingerprint(Path(path)) if self._search else ""
         elif imported:
             self.locate(Path(path), imported[0], int(imported[1]))
         else:
@@ -106,6 +120,14 @@ class Loader:
             self._listings[folder] = names if len(names) <= _MOST_NEIGHBOURS else []
         self._lookups[f"{folder}\0*"] = " ".join(self._listings[folder])
         return [folder / name for name in self._listings[folder] if self.is_file(os.path.join(folder, name))]
+
+    def search_project(self, path: Path, word: str) -> list[Module] | None:
+        """Return the other files in the project of `path` that hold the word, or None if that cannot be told."""
+        if self._search is None:
+            return None
+        self._lookups[f"{path}\0**"] = self._search.fingerprint(path)
+        sources = self._search.sources_with(path, word)
+        return None if sources is None else [Module(file, text) for file, text in sources.items()]
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""

@@ -1,17 +1,23 @@
 """Code other than torch that runs a Function's backward, and so counts on the form of what it returns."""
 
 import ast
+import os
 from collections.abc import Iterator
 
+from autograd_lint.static.source.decorators import decorators_of
 from autograd_lint.static.source.definitions import METHODS, Definition, is_function_class
-from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.loader import NEVER_READ
+from autograd_lint.static.source.scopes import Import, Scope, name_of
 from autograd_lint.static.source.symbols import External, Member, Resolver, Symbol
 
 _DERIVATIVES = ("backward", "vjp", "jvp")
+# The attributes of a Function through which its backward can be had.
+_EXPOSING = (*_DERIVATIVES, "__dict__", "_backward_cls")
 
 
-def is_borrowed(resolver: Resolver, definition: Definition) -> bool:
-    """Whether anything in its file, or in one beside it, may share one of its methods."""
+def is_backward_reused(resolver: Resolver, definition: Definition) -> bool:
+    """Whether anything in the project but torch may call or inherit the Function's backward. In doubt it may."""
+    holders = [] if definition.library else [definition.scope]
     for name, method in definition.methods.items():
         if name not in _DERIVATIVES or not method.scope or method.scope.parent is method.owner is definition.scope:
             continue
@@ -19,10 +25,75 @@ def is_borrowed(resolver: Resolver, definition: Definition) -> bool:
             return True
         if len(resolver.root.reads_of(method.scope.name)) > 1:
             return True
-    if any(owner is None or definition.scope in resolver.lineage(owner) for owner in _lenders(resolver, resolver.root)):
+        holders.append(method.scope)
+    if any(owner is None or definition.scope in resolver.lineage(owner) for owner in _reused_in_file(resolver)):
         return True
-    roots = [] if definition.library else resolver.neighbours_with(definition.scope)
-    return any(definition.scope in _lenders(resolver, root) for root in roots) or is_overridden(resolver, definition)
+    if not definition.library:
+        # A decorator of the project's may keep the class in a registry.
+        is_registered = any(not decorator.external for decorator in decorators_of(resolver, definition.scope))
+        if is_registered or _escapes(resolver, resolver.root, definition.scope, definition.scope.name):
+            return True
+    return not resolver.can_search_project or any(_escapes_elsewhere(resolver, holder) for holder in holders)
+
+
+def _escapes_elsewhere(resolver: Resolver, target: Scope) -> bool:
+    """Search the project's other files for the class or function, under every name that an import gives it."""
+    names = [target.name]
+    for name in names:
+        roots = resolver.files_naming(name)
+        if roots is None or any(_escapes(resolver, root, target, name) for root in roots):
+            return True
+        names += {alias for root in roots for alias in _imported_as(root, name)}.difference(names)
+    return False
+
+
+def _imported_as(root: Scope, name: str) -> set[str]:
+    return {
+        alias
+        for scope in root.descendants()
+        for alias, bindings in scope.bindings.items()
+        if any(isinstance(binding.value, Import) and binding.value.name == name for binding in bindings)
+    }
+
+
+def _escapes(resolver: Resolver, root: Scope, target: Scope, name: str) -> bool:
+    """Whether a file uses the target in any way but `Target.apply` and the like.
+
+    A class that is stored, passed on, subclassed or given to getattr can have its backward called from anywhere.
+    """
+    harmless, mentions = set[ast.AST](), list[ast.expr]()
+    for node in ast.walk(root.node):
+        match node:
+            case ast.Attribute(attr=attribute) if attribute not in _EXPOSING and target.is_class:
+                harmless.add(node.value)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, key, *_]) | ast.Subscript(slice=key):
+                if target.is_class and isinstance(key, ast.Constant) and key.value == name:
+                    return True
+        if isinstance(node, ast.Name | ast.Attribute) and name_of(node) == name and isinstance(node.ctx, ast.Load):
+            mentions.append(node)
+    return any(node not in harmless and _may_mean(resolver, root, node, target) for node in mentions)
+
+
+def _may_mean(resolver: Resolver, root: Scope, node: ast.expr, target: Scope) -> bool:
+    name = name_of(node)
+    if root is resolver.root:
+        return True
+    if isinstance(node, ast.Name):
+        is_imported = any(
+            isinstance(binding.value, Import) for s in root.descendants() for binding in s.bindings.get(name, [])
+        )
+        if not is_imported and (name in root.bindings or "*" not in root.bindings):
+            return False
+    scope = [scope for scope in root.descendants() if scope.line <= node.lineno <= scope.last_line][-1]
+    match resolver.expression(scope, node, deep=True):
+        case Scope() as found:
+            is_same_file = os.path.realpath(found.module.path) == os.path.realpath(target.module.path)
+            return is_same_file and found.name == target.name
+        case External(dotted):
+            # The import may rest on a `sys.path` that cannot be seen.
+            return dotted.partition(".")[0] not in NEVER_READ
+    # Every tensor has a `backward` too, so an unknown owner stands for a function's module only if it has its name.
+    return target.is_class or not isinstance(node, ast.Attribute) or name_of(node.value) == target.module.path.stem
 
 
 def is_overridden(resolver: Resolver, definition: Definition) -> bool:
@@ -32,15 +103,9 @@ def is_overridden(resolver: Resolver, definition: Definition) -> bool:
     return any(definition.scope in resolver.lineage(cls) and cls.bindings.keys() & METHODS for cls in classes)
 
 
-def borrowed_files(resolver: Resolver, definitions: list[Definition]) -> frozenset[str]:
-    classes = [definition.scope for definition in definitions if not definition.library]
-    classes += filter(None, _lenders(resolver, resolver.root))
-    modules = {base.module for cls in classes for base in resolver.lineage(cls) if isinstance(base, Scope)}
-    return frozenset(str(module.path) for module in modules if module is not resolver.root.module)
-
-
-def _lenders(resolver: Resolver, root: Scope) -> Iterator[Scope | None]:
-    """The Function of each `Fn.backward` in the file; None where it cannot be told."""
+def _reused_in_file(resolver: Resolver) -> Iterator[Scope | None]:
+    """Yield the Function of each `Fn.backward` in the file under check, or None where it cannot be told."""
+    root = resolver.root
     # `loss.backward()` and `output.backward(gradient)` pass no ctx.
     of_tensors = {call.func for _, call in root.calls(*_DERIVATIVES) if _passes_at_most_one(call)}
     for scope, node in root.uses(*_DERIVATIVES):

@@ -241,6 +241,16 @@ class Resolver:
         roots = (self._root_with(Package(path), cls.name) for path in paths)
         return [root for root in roots if root]
 
+    @property
+    def can_search_project(self) -> bool:
+        return self._loader.can_search_project
+
+    def files_naming(self, name: str) -> list[Scope] | None:
+        """Return the project's other files whose text holds the name, or None if some cannot be searched or parsed."""
+        modules = self._loader.search_project(self.root.module.path, name)
+        roots = [root for module in modules or () if (root := self._loader.scope(module))]
+        return roots if modules is not None and len(roots) == len(modules) else None
+
     def _latest(self, scope: Scope, name: str, bindings: list[Binding], line: int | None, deep: bool) -> Symbol | None:
         """A later star import replaces what it exports."""
         for star in reversed(scope.bindings.get("*", [])):
