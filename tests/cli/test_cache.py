@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from cli.samples import BAD, BROKEN, FIXTURES, GOOD, commented, git, notebook, python, save
+from cli.samples import BAD, BROKEN, FIXTURES, GOOD, UNFIXABLE, commented, git, notebook, python, save
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
