@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from autograd_lint.errors import autograd_error
 from autograd_lint.evidence.paths import is_plumbing, shown
-from autograd_lint.findings import Finding, Place, Severity
+from autograd_lint.findings import Finding, Location, Severity
 from autograd_lint.rules import RULES
 from autograd_lint.rules.wording import Wording
 from autograd_lint.text import inert, table, with_article
@@ -35,7 +35,7 @@ def finding(code: str, message: str, spots: Sequence[Spot], help: str, severity:
     first, *others = unique.values() or [Spot("<unknown>", 1)]
     text = linecache.getline(first.path, first.line)
     column = len(text) - len(text.lstrip()) + 1 if text.strip() else 1
-    related = tuple(Place(spot.path, spot.line, spot.note or "involved here") for spot in others)
+    related = tuple(Location(spot.path, spot.line, spot.note or "involved here") for spot in others)
     rule = RULES[code]
     return Finding(code, rule.name, severity or rule.severity, first.path, first.line, column, message, related, help)
 
@@ -62,7 +62,7 @@ def rank() -> int | None:
 
 def render(found: Finding) -> str:
     lines = [f"{found.code} {found.message}"]
-    for place in (Place(found.path, found.line, ""), *found.related):
+    for place in (Location(found.path, found.line, ""), *found.related):
         text = linecache.getline(place.path, place.line).strip()
         if place.message.endswith(CALLED_HERE) or not text:
             text = place.message

@@ -17,7 +17,7 @@ from typing import Any
 
 from autograd_lint import static
 from autograd_lint.digests import digest_of
-from autograd_lint.findings import Edit, Finding, Place
+from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.reports import Gap, Report
 
@@ -122,7 +122,7 @@ def _restored(path: str, stored: dict[str, Any]) -> Report:
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
-    fields["related"] = tuple(Place(**place) for place in fields["related"])
+    fields["related"] = tuple(Location(**place) for place in fields["related"])
     fields["fix"] = tuple(Edit(**edit) for edit in fields["fix"])
     fields["table"] = tuple(map(tuple, fields["table"]))
     fields["end"] = fields["end"] and tuple(fields["end"])

@@ -6,7 +6,7 @@ from lsprotocol import types
 from pygls.uris import from_fs_path
 from pygls.workspace import PositionCodec
 
-from autograd_lint.findings import Edit, Finding, Place
+from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.documents import splices
 from autograd_lint.lsp.buffers import Buffer
 from autograd_lint.noqa import Noqa
@@ -95,7 +95,7 @@ class View:
             related_information=[self._related(place) for place in finding.related],
         )
 
-    def _related(self, place: Place) -> types.DiagnosticRelatedInformation:
+    def _related(self, place: Location) -> types.DiagnosticRelatedInformation:
         uri = self._buffer.uri if place.path == self._buffer.path else from_fs_path(place.path) or place.path
         start = types.Position(place.line - 1, 0)
         return types.DiagnosticRelatedInformation(types.Location(uri, types.Range(start, start)), inert(place.message))

@@ -8,7 +8,7 @@ import pytest
 from cli.samples import BAD, GOOD, commented, git, notebook, save
 
 from autograd_lint.cli import formats, readable
-from autograd_lint.findings import Edit, Finding, Place
+from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.documents import Document
 from autograd_lint.linting.reports import Report
 
@@ -19,7 +19,7 @@ FULL = replace(
     line=2,
     column=5,
     end=(2, 22),
-    related=(Place("ops.py", 31, "`cap` is passed here"),),
+    related=(Location("ops.py", 31, "`cap` is passed here"),),
     table=(("input", "q", "causal", "cap"), ("returns", "dq", "None", "(missing)")),
     help="add `None` for `cap`",
     fix=(Edit(2, 22, 2, 22, ", None"),),
@@ -116,7 +116,7 @@ def assert_inert(output, own_commands=0):
 @pytest.mark.parametrize("name", ["readable", *formats.RENDERERS])
 def test_every_part_of_a_finding_stays_text(name):
     text = f"::warning::{ACTIVE}\r\n::error::x"
-    finding = replace(FULL, path=text, message=text, help=text, table=((text,),), related=(Place(text, 1, text),))
+    finding = replace(FULL, path=text, message=text, help=text, table=((text,),), related=(Location(text, 1, text),))
     source = f"\n# {ACTIVE}\n"
     output = "\n".join(shown(finding, source)) if name == "readable" else formats.RENDERERS[name](reports(finding))
     assert_inert(output, own_commands=name == "github")
@@ -134,7 +134,7 @@ def test_names_patches_and_errors_stay_text(command):
 
 
 def test_sarif_links_its_related_places_and_doubles_braces():
-    finding = replace(FULL, message="`{0}`", help="", related=(Place("ops.py", 3, "in `d[{k}]`"),))
+    finding = replace(FULL, message="`{0}`", help="", related=(Location("ops.py", 3, "in `d[{k}]`"),))
     (result,) = json.loads(formats.RENDERERS["sarif"](reports(finding)))["runs"][0]["results"]
     assert result["message"]["text"] == "`{{0}}`\n[in `d\\[{{k}}\\]`](1)"
     assert [(place["id"], place["message"]["text"]) for place in result["relatedLocations"]] == [(1, "in `d[{{k}}]`")]
