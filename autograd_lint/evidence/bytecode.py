@@ -232,6 +232,13 @@ def reads_attribute(code: CodeType, attribute: str) -> bool:
     return any(reads_attribute(inner, attribute) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+def sets_attribute(code: CodeType, attribute: str) -> bool:
+    """Return whether a function, or one nested in it, assigns an attribute of this name."""
+    if attribute in code.co_names and any(step[:2] == ("store attribute", attribute) for step in steps(code)):
+        return True
+    return any(sets_attribute(inner, attribute) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
 @lru_cache(maxsize=512)
 def touches_grad(code: CodeType) -> bool:
     """Whether it reads or sets some tensor's `.grad`."""

@@ -27,6 +27,8 @@ class Method:
     boxed: bool = False
     # Its names for the modules that hold torch's operators, such as `F`.
     torch_modules: frozenset[str] = frozenset()
+    # The code of the user's global functions that it names.
+    helpers: tuple[CodeType, ...] = ()
 
     @cached_property
     def path(self) -> str:
@@ -56,6 +58,11 @@ class Method:
     @cached_property
     def names_data(self) -> bool:
         return "data" in self.names
+
+    @cached_property
+    def sets_grad(self) -> bool:
+        """Whether it, or one of its helpers, assigns some tensor's `.grad`."""
+        return any(bytecode.sets_attribute(code, "grad") for code in (self.code, *self.helpers))
 
     @cached_property
     def leaves_torch(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from autograd_lint.evidence import bytecode
 from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.torch_compat.frames import TorchLocal
 
 _UNKNOWN = object()
 
@@ -93,7 +94,7 @@ class Escaped:
     def within(self, code: CodeType) -> Failure | None:
         return next((entry for entry in self.trace if entry.frame.f_code is code), None)
 
-    def torch_local(self, name: str) -> Any:
-        """A variable of the innermost of torch's own frames that has it."""
+    def torch_local(self, local: TorchLocal) -> Any:
+        """Return a variable of the innermost of torch's own frames that has it, or None."""
         frames = [entry.frame for entry in reversed(self.trace) if is_plumbing(entry.frame.f_code.co_filename)]
-        return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
+        return next((frame.f_locals[local.value] for frame in frames if local.value in frame.f_locals), None)

@@ -390,3 +390,8 @@ def pack_hook_cycle(hook: str) -> Wording:
 def hook_cycle(name: str) -> Wording:
     message = f"A hook holds `{name}`, whose graph holds the hook, so neither is ever freed"
     return Wording("AGL702", message, f"let the hook use a copy made by `{name}.detach()`, or remove it after backward")
+
+
+def hook_ignores_gradient(hook: str, name: str) -> Wording:
+    message = f"The post-accumulate hook {hook} uses `{name}` as the gradient, but it is given the parameter itself"
+    return Wording("AGL704", message, "read its `.grad`; only a hook from `register_hook` is given the gradient")

@@ -9,7 +9,7 @@ import torch
 
 from autograd_lint.evidence.paths import is_library, is_plumbing, source_of
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
+from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.capture.moments import Moment, Observer, Pass
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.tally import Activity, Standing
@@ -33,6 +33,14 @@ class Census:
             if activity.backward_calls == 1 if backward else activity.calls.bit_count() == 1:
                 watch.on_progress()
 
+    def skip(self, cls: Any) -> None:
+        if cls.__module__.partition(".")[0] == "torch":
+            for watch in self._reporter.watches:
+                if watch.libraries:
+                    add_once(
+                        watch, watch.unwatched, f"{cls.__name__} is part of torch, whose own Functions are not watched"
+                    )
+
     def inlined(self, cls: Any) -> None:
         if function := describe(cls):
             for watch in self._reporter.watches:
@@ -54,6 +62,13 @@ class Census:
         return "library" if all(map(is_library, heard)) and not watch.libraries else "checked"
 
 
+def add_once(watch: Watch, sentences: list[str], sentence: str) -> None:
+    """Add a sentence to one of the lists that a watch shows with its summary."""
+    if sentence not in sentences:
+        sentences.append(sentence)
+        watch.on_progress()
+
+
 class StepCounter(Observer):
     def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
         self._on_step = on_step
@@ -71,4 +86,4 @@ def _is_step(run: Pass) -> bool:
     if is_in_pass() or is_traced(run.roots) or torch.utils.data.get_worker_info() is not None:
         return False
     callers = traceback.walk_stack(sys._getframe())
-    return not any(frame.f_code is Hooks._forward.__code__ for frame, _ in callers)
+    return not any(is_in_forward(frame) for frame, _ in callers)

@@ -28,10 +28,12 @@ from autograd_lint.runtime.capture.moments import (
     Observer,
 )
 from autograd_lint.runtime.capture.recording import Capture
+from autograd_lint.runtime.census import add_once
 from autograd_lint.runtime.checks import registry
 from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import Check, Suspicion
 from autograd_lint.runtime.reporter import Reporter
+from autograd_lint.text import inert
 from autograd_lint.torch_compat.functions import ends_a_recomputation
 
 # pytest leaves these frames out of tracebacks.
@@ -42,7 +44,13 @@ for _module in pkgutil.iter_modules(topics.__path__):
 
 
 class Checker(Observer):
-    def __init__(self, reporter: Reporter, capture: Capture) -> None:
+    """The observer that runs the selected checks. If one crashes, only its own findings are lost.
+
+    `on_select` is given the selected rules whenever they grow, as when a file with other settings is met.
+    """
+
+    def __init__(self, reporter: Reporter, capture: Capture, on_select: Callable[[frozenset[str]], None]) -> None:
+        self._on_select = on_select
         self._reporter = reporter
         self._absorb = capture.absorb
         # Suspicions that wait for torch's error.
@@ -66,6 +74,7 @@ class Checker(Observer):
             if check.codes & self._codes and (verifying or not check.verifying):
                 selected.setdefault(check.when, []).append(check)
         self._selected = selected
+        self._on_select(self._codes)
 
     def _meet(self, path: str) -> None:
         """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
@@ -129,7 +138,13 @@ class Checker(Observer):
         call = moment.call
         raised = Raised(error, call, moment.ctx, getattr(call.function, name), given)
         # An error from a Function within this one was no fault of this, unless in what that was given.
-        found = self._first("inner" if self._reporter.has_met(error) else name, raised, raised)
+        is_inner = self._reporter.has_met(error)
+        found = self._first("inner" if is_inner else name, raised, raised)
+        if found is None and not is_inner and isinstance(moment, Derivative):
+            (place, *_) = [*spots.at(raised.site), *spots.definition(raised.method)]
+            sentence = f"{raised.method.title} ({shown(place.path)}:{place.line}) raised {type(error).__name__}"
+            for watch in self._reporter.watches:
+                add_once(watch, watch.unexplained, inert(sentence))
         if replacement := self._reporter.error(found, error):
             return replacement
         where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))

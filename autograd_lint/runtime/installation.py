@@ -1,7 +1,6 @@
 """The hooks, from when the first watch begins until the last one ends."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,14 +14,14 @@ from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.moments import Compiled, Observer
 from autograd_lint.runtime.capture.recording import Capture
-from autograd_lint.runtime.census import Census, StepCounter
+from autograd_lint.runtime.census import Census, StepCounter, add_once
 from autograd_lint.runtime.checker import Checker
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.torch_compat import tracing
-from autograd_lint.torch_compat.compiler import noting_inlined
 from autograd_lint.torch_compat.modes import is_in_transform, suspension
+from autograd_lint.torch_compat.patch_table import PatchTarget
 
 
 class Installation:
@@ -32,8 +31,9 @@ class Installation:
         source.report_crash = self._reporter.fault
         self._census = Census(self._reporter)
         self._capture = Capture(self._census, self._reporter.fault)
-        self._checker = Checker(self._reporter, self._capture)
-        self._hooks = Hooks(self._capture)
+        self._unwatched: list[str] = []
+        self._hooks = Hooks(self._capture, self._inlined, self._missing)
+        self._checker = Checker(self._reporter, self._capture, self._hooks.install_for)
         self._verifiers: dict[Watch, Observer] = {}
         try:
             self._hooks.install()
@@ -47,9 +47,6 @@ class Installation:
             raise AutogradError(message) from error
         # No error from now on is about the test's calls, or those of an earlier installation.
         RETURNING.clear()
-        self._stack = ExitStack()
-        self._stack.callback(self._hooks.remove)
-        self._stack.enter_context(noting_inlined(partial(self._hooks.guarded, self._inlined)))
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
@@ -64,7 +61,7 @@ class Installation:
         self._verifiers.pop(watch, None)
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
-            self._stack.close()
+            self._hooks.remove()
         return not self._reporter.watches
 
     def diagnose(self, error: Exception) -> Exception | None:
@@ -77,8 +74,20 @@ class Installation:
             compiled = Compiled(cls, function, Spot(*tracing.place_of(translator)), rules)
             tracing.when_compiled(translator, partial(self._hooks.guarded, self._capture.end, compiled))
 
+    def _missing(self, target: PatchTarget) -> None:
+        """Have the summary say which rules are off, since this torch or Triton lacks what they need."""
+        rules = " and ".join(", ".join(sorted(target.rules)).rsplit(", ", 1)) or "some faults"
+        self._unwatched.append(f"{rules} may go unreported: this version has no {target.module}.{target.attribute}")
+        self._announce_missing()
+
+    def _announce_missing(self) -> None:
+        for watch in self._reporter.watches:
+            for sentence in self._unwatched:
+                add_once(watch, watch.unwatched, sentence)
+
     def _set(self, watches: tuple[Watch, ...]) -> None:
         self._reporter.watches = watches
+        self._announce_missing()
         self._capture.forget_functions()
         counters = [StepCounter(watch.on_step) for watch in watches if watch.on_step]
         self._capture.observers = (self._checker, *counters, *self._verifiers.values())

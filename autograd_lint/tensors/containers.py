@@ -114,8 +114,22 @@ def contents(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield path, value
         elif type(value) in (list, tuple) and len(value) > 8 and ATOMS.issuperset(map(type, value[:_WIDTH])):
             rows += 1
-        elif len(waiting) <= _DEPTH:
+        elif len(waiting) <= _DEPTH and not _is_long_table(value):
             waiting.append(members(value, path))
+
+
+def _is_long_table(value: Any) -> bool:
+    """Return whether it is a long list of lists of numbers, judging by a sample of its rows."""
+    return type(value) in (list, tuple) and len(value) > 8 and _holds_only_numbers(value, _DEPTH)
+
+
+def _holds_only_numbers(value: Any, depth: int) -> bool:
+    if type(value) not in (list, tuple) or not value or not depth:
+        return type(value) in (int, float)
+    if type(value[0]) in (int, float):
+        return ATOMS.issuperset(map(type, value[:_WIDTH]))
+    sample = value if len(value) <= 8 else (value[0], value[len(value) // 2], value[-1])
+    return all(_holds_only_numbers(row, depth - 1) for row in sample)
 
 
 def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:

@@ -2,24 +2,21 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from autograd_lint.deferred import replaced, when_imported
+from autograd_lint.deferred import when_imported
 
 
-def noting_inlined(note: Callable[[Any, Any, Any], None]) -> AbstractContextManager[None]:
-    """`note` is given each class that dynamo traces, its translator and the arguments. Any other runs eagerly."""
+def noting_inlined(note: Callable[[Any, Any, Any], None], real: Any) -> Any:
+    """Wrap dynamo's `call_apply`, so that `note` is given each traced class, the translator and the arguments."""
 
-    def wrap(real: Any) -> Any:
-        def call_apply(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-            result = real(variable, tx, args, kwargs)
-            note(variable.fn_cls, tx, args)
-            return result
+    def call_apply(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        result = real(variable, tx, args, kwargs)
+        note(variable.fn_cls, tx, args)
+        return result
 
-        return call_apply
-
-    return replaced("torch._dynamo.variables.misc", "AutogradFunctionVariable.call_apply", wrap)
+    return call_apply
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from operator import attrgetter
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, Literal, NamedTuple
 
 from torch.autograd import Function
@@ -16,6 +16,11 @@ ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
 
 # The Function that a ctx belongs to.
 class_of = attrgetter("_forward_cls")
+# What the methods of ctx were given. Each is None if its method was not called, and torch empties it after forward.
+to_be_saved = attrgetter("to_save")
+saved_for_forward = attrgetter("saved_for_forward")
+marked_dirty = attrgetter("dirty_tensors")
+marked_non_differentiable = attrgetter("non_differentiable")
 
 
 class Operator(NamedTuple):
@@ -47,6 +52,11 @@ def is_once_differentiable(function: Any) -> bool:
 def ends_a_recomputation(error: BaseException) -> bool:
     """Checkpointing does so by raising, in a program that is quite correct."""
     return type(error).__name__ == "_StopRecomputationError"
+
+
+def calls_an_operator(frame: FrameType) -> bool:
+    """Return whether a frame is torch's own, on the way from `torch.ops` or `custom_op` to an operator's kernel."""
+    return frame.f_globals.get("__name__") in ("torch._ops", "torch._library.custom_ops")
 
 
 def closure_of(function: object) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """What tensors and the nodes of their graphs keep to themselves."""
 
+import re
+import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -10,7 +13,7 @@ from torch import Tensor
 _C: Any = torch._C
 # Older torch must be told that Python owns a tensor again when it comes out of a weak reference.
 NEEDS_RECLAIMING = torch.__version__ < "2.10"
-
+_NON_LEAF_WARNING = ("ignore", re.compile("The .grad attribute of a Tensor that is not a leaf"), UserWarning, None, 0)
 
 # Of the C++ tensor, which `swap_tensors` exchanges under a Python object.
 address: Callable[[Tensor], int] = attrgetter("_cdata")
@@ -66,9 +69,14 @@ def start_of(value: Any) -> int:
     return value.data_ptr() if type(value) in (Tensor, torch.nn.Parameter) and _C._has_storage(value) else 0
 
 
+def next_serial_number() -> int:
+    """Return the sequence number that the next node made on this thread will have."""
+    return int(_C._autograd._get_sequence_nr())
+
+
 def is_newest(node: Any) -> bool:
     """Whether no node has been made on this thread since. A tensor that is being saved is then that node's output."""
-    return node is not None and node._sequence_nr() == _C._autograd._get_sequence_nr() - 1
+    return node is not None and node._sequence_nr() == next_serial_number() - 1
 
 
 def without_subclass(tensor: Tensor) -> Tensor:
@@ -91,6 +99,32 @@ def without_storage(
 
 def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
     return {**module._parameters, **module._buffers}
+
+
+def saved_inputs(node: Any) -> list[Tensor]:
+    """Return the tensors that a node has saved, without running an unpack hook. Older torch shows none."""
+    found = []
+    for name in _saved_fields(type(node)):
+        # A node that an earlier pass has freed raises.
+        with suppress(RuntimeError):
+            saved = getattr(node, name)
+            found += [getattr(one, "data", None) for one in (saved if isinstance(saved, tuple) else (saved,))]
+    return [tensor for tensor in found if isinstance(tensor, Tensor)]
+
+
+def _saved_fields(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name in vars(base) if name.startswith("_raw_saved_")]
+
+
+def has_grad(tensor: Tensor) -> bool:
+    """Return whether a non-leaf has a `.grad`, without the warning that torch gives when it has none."""
+    # `catch_warnings` is not safe on autograd's threads, and makes the program's own warnings show again.
+    filters: Any = warnings.filters
+    filters.insert(0, _NON_LEAF_WARNING)
+    try:
+        return tensor.grad is not None
+    finally:
+        filters.remove(_NON_LEAF_WARNING)
 
 
 def is_wanted(node: Any) -> bool:

@@ -9,16 +9,18 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from operator import methodcaller
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch.autograd import Variable
 from torch.autograd.function import BackwardCFunction, FunctionMeta
 
+from autograd_lint.deferred import when_imported
 from autograd_lint.torch_compat.modes import hide_from_dynamo, suspension
+from autograd_lint.torch_compat.patch_table import PatchTarget
 
 _C: Any = torch._C
 _ABSENT = object()
@@ -30,6 +32,7 @@ HOOK_REGISTRARS = tuple(
         BackwardCFunction._register_hook,
     )
 )
+POST_ACCUMULATE_REGISTRAR = torch.Tensor.register_post_accumulate_grad_hook.__code__
 Wrap = Callable[[Any], Any]
 
 
@@ -63,28 +66,56 @@ class _Thread(threading.local):
 thread = _Thread()
 
 
-class Patches:
-    """`on_change` is called when a Function is given another forward or setup_context."""
+def _locate(target: PatchTarget) -> tuple[Any, str]:
+    """Return the module or class that has the target, or None if there is none, and the attribute's name."""
+    holder, _, name = target.attribute.rpartition(".")
+    module = sys.modules[target.module]
+    return getattr(module, holder, None) if holder else module, name
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+
+class Patches:
+    """The replacements that are in force. `remove` leaves torch exactly as it was.
+
+    `on_change` is called when a Function is given another forward or setup_context. `on_missing` is called with a
+    target that this release of torch should have, and lacks.
+    """
+
+    def __init__(self, on_change: Callable[[], None], on_missing: Callable[[PatchTarget], None]) -> None:
         self._on_change = on_change
-        self._replaced: list[tuple[Any, str, object]] = []
-        self._lock = threading.RLock()
+        self._on_missing = on_missing
+        self._replaced: list[tuple[Any, str, object, object]] = []
+        self._awaited_imports = ExitStack()
+        self.lock = threading.RLock()
         hide_from_dynamo(Patches, _Thread, class_attribute)
 
-    def put(self, owner: Any, name: str, value: object) -> None:
-        self._replaced.append((owner, name, vars(owner).get(name, _ABSENT)))
+    def _put(self, target: PatchTarget, value: object) -> None:
+        owner, name = _locate(target)
+        self._replaced.append((owner, name, vars(owner).get(name, _ABSENT), value))
         setattr(owner, name, value)
 
-    def wrap(self, owner: Any, name: str, wrap: Wrap) -> None:
-        """Unless this version of torch has no such thing."""
-        if hasattr(owner, name):
-            self.put(owner, name, wrap(getattr(owner, name)))
+    def wrap(self, target: PatchTarget, wrap: Wrap) -> None:
+        """Replace a target by what `wrap` makes of it, as soon as the program has imported its module."""
+
+        def replace() -> None:
+            owner, name = _locate(target)
+            if owner is not None and hasattr(owner, name):
+                self._put(target, wrap(getattr(owner, name)))
+            elif target.since is not None and torch.__version__ >= target.since:
+                self._on_missing(target)
+
+        if target.module in sys.modules:
+            replace()
+        else:
+            self._awaited_imports.enter_context(when_imported(target.module, replace))
 
     def remove(self) -> None:
-        with self._lock:
+        with self.lock:
+            self._awaited_imports.close()
             while self._replaced:
-                owner, name, original = self._replaced.pop()
+                owner, name, original, value = self._replaced.pop()
+                if vars(owner).get(name) is not value:
+                    # What the program has put there since is the program's.
+                    continue
                 if original is _ABSENT:
                     delattr(owner, name)
                 else:
@@ -111,21 +142,23 @@ class Patches:
                 return real
             return partial(wrapper, real, cls, ctx(), grad_mode)
 
-        self.put(BackwardCFunction, "__init__", start)
-        self._put_on_metaclass("forward", look_up)
+        self._put(PatchTarget.CTX_INIT, start)
+        self._put_on_metaclass(PatchTarget.FORWARD_LOOKUP, look_up)
 
     def wrap_next_setup(self, cls: Any, wrapper: Callable[..., Any]) -> None:
         """For the last step of a wrapper of forward. The lookup is slow, so it is left alone until it is needed."""
-        with self._lock:
+        with self.lock:
             if self._replaced and "setup_context" not in vars(FunctionMeta):
-                self._put_on_metaclass("setup_context", thread)
+                self._put_on_metaclass(PatchTarget.SETUP_CONTEXT_LOOKUP, thread)
         if self._replaced:
             thread.setup_lookup = {cls: wrapper}.get
 
-    def _put_on_metaclass(self, name: str, read: Callable[[Any], Any]) -> None:
+    def _put_on_metaclass(self, target: PatchTarget, read: Callable[[Any], Any]) -> None:
+        _, name = _locate(target)
+
         def change(action: Callable[..., None], cls: Any, *value: object) -> None:
             # While a metaclass has this property, nothing can reach the class's own attribute.
-            with self._lock:
+            with self.lock:
                 if (present := vars(FunctionMeta).get(name)) is not None:
                     delattr(FunctionMeta, name)
                 try:
@@ -136,27 +169,28 @@ class Patches:
             self._on_change()
 
         write, delete = partial(change, type.__setattr__), partial(change, type.__delattr__)
-        self.put(FunctionMeta, name, property(read, write, delete))
+        self._put(target, property(read, write, delete))
 
     def wrap_passes(self, wrap: Wrap) -> None:
         """Outside torch's Python function where there is one, since the engine's warnings name the nearest frame."""
-        real = Variable._execution_engine
-        wrapped = wrap(real.run_backward)
 
-        class Engine(_C._ImperativeEngine):  # type: ignore[misc]
-            @property
-            def run_backward(self) -> Any:
-                passing, thread.passing = thread.passing, False
-                return real.run_backward if passing else wrapped
+        def engine(real: Any) -> object:
+            wrapped = wrap(real.run_backward)
 
-        self.put(Variable, "_execution_engine", Engine())
-        self.wrap(torch.autograd, "_engine_run_backward", wrap)
+            class Engine(_C._ImperativeEngine):  # type: ignore[misc]
+                @property
+                def run_backward(self) -> Any:
+                    passing, thread.passing = thread.passing, False
+                    return real.run_backward if passing else wrapped
 
-    def wrap_gradcheck(self, wrap: Wrap) -> None:
-        """Both gradcheck and gradgradcheck go through this helper, by keyword, whatever name they were imported by."""
-        self.wrap(sys.modules["torch.autograd.gradcheck"], "_gradcheck_helper", wrap)
+            return Engine()
 
-    def wrap_constructors(self, wrap: Callable[[str, Any], Any], is_torchs: Callable[[str], bool]) -> None:
+        self.wrap(PatchTarget.ENGINE, engine)
+        self.wrap(PatchTarget.RUN_BACKWARD, wrap)
+
+    def wrap_constructor(
+        self, target: PatchTarget, wrap: Callable[[str, Any], Any], is_torchs: Callable[[str], bool]
+    ) -> None:
         class Constructor(staticmethod):  # type: ignore[type-arg]
             def __get__(self, instance: object, owner: object = None) -> Any:
                 # torch, and dynamo above all, must find the builtin that they know by identity.
@@ -164,8 +198,7 @@ class Patches:
                 named = real.__name__ in code.co_names and not is_torchs(code.co_filename)
                 return wrap(real.__name__, real) if named else real
 
-        for name in ("_make_subclass", "_make_wrapper_subclass"):
-            self.wrap(torch.Tensor, name, Constructor)
+        self.wrap(target, Constructor)
 
     def hide_from_swap_tensors(self, kind: type) -> None:
         """It refuses a tensor that has a weak reference. Let it overlook those of one type."""
@@ -177,4 +210,4 @@ class Patches:
             def getweakrefs(self, value: object) -> list[Any]:
                 return [reference for reference in weakref.getweakrefs(value) if not isinstance(reference, kind)]
 
-        self.wrap(torch.utils, "weakref", lambda real: Weakref("weakref"))
+        self.wrap(PatchTarget.SWAP_TENSORS_WEAKREF, lambda real: Weakref("weakref"))

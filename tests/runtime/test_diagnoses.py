@@ -348,3 +348,22 @@ def test_naming_a_non_leaf_again_and_again_leaves_one_note():
         for _ in range(3):
             (hidden + 1).sum().backward(inputs=[hidden])
     assert list(map(len, hidden.grad_fn.metadata.values())) == [1]
+
+
+def test_an_error_in_backward_that_no_rule_explains_is_listed_once():
+    class Broken(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            raise KeyError(len(grad))
+
+    with autograd_lint.debug() as watch:
+        for _ in range(2):
+            with pytest.raises(KeyError):
+                Broken.apply(leaf()).sum().backward()
+    (sentence,) = watch.unexplained
+    assert sentence.startswith("Broken.backward (") and sentence.endswith(") raised KeyError")
+    assert watch.findings == []

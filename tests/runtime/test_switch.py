@@ -327,3 +327,7 @@ def test_a_caught_error_keeps_no_tensor_alive():
             Shift.apply(x, x, x, x)
         del x
         assert (codes(watch), gone()) == (["AGL305"], None)
+
+
+def test_dir_lists_the_interface():
+    assert dir(autograd_lint) == sorted([*autograd_lint.__all__, "__version__"])

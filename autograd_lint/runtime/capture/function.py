@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -60,7 +60,8 @@ class FunctionInfo:
         if self.is_operator:
             title = f"{function.__name__} (the {name} of {self.name})" if function is not _unknown else self.name
         ctx_index, skipped, defaults = bound if takes_ctx else None, bound + takes_ctx, len(function.__defaults__ or ())
-        return Method(title, function.__code__, ctx_index, skipped, defaults, torch_modules=_torch_modules(function))
+        modules, helpers = _torch_modules(function), _helpers(function)
+        return Method(title, function.__code__, ctx_index, skipped, defaults, torch_modules=modules, helpers=helpers)
 
     def is_current(self, cls: Any) -> bool:
         """The class may have been given another backward."""
@@ -105,6 +106,13 @@ def _torch_modules(function: FunctionType) -> frozenset[str]:
         name: function.__globals__.get(name, _OPERATOR_MODULES.get(name)) for name in function.__code__.co_names
     }
     return frozenset(name for name, meaning in meanings.items() if id(meaning) in modules)
+
+
+def _helpers(function: FunctionType) -> tuple[CodeType, ...]:
+    named = map(function.__globals__.get, function.__code__.co_names)
+    return tuple(
+        one.__code__ for one in named if type(one) is FunctionType and not is_plumbing(one.__code__.co_filename)
+    )
 
 
 def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:

@@ -14,8 +14,6 @@ from weakref import ref
 
 import torch
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.hooks import RemovableHandle
 
 from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.evidence.method import Method, method_of
@@ -27,6 +25,7 @@ from autograd_lint.runtime.capture.moments import (
     Forward,
     Gradcheck,
     Hooked,
+    KernelLaunch,
     Moment,
     Packed,
     Pass,
@@ -34,14 +33,30 @@ from autograd_lint.runtime.capture.moments import (
 )
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.tensors.holds import Hold
+from autograd_lint.torch_compat.compiler import noting_inlined
 from autograd_lint.torch_compat.modes import hide_from_dynamo, set_compiler, suspension, without_torch_function
-from autograd_lint.torch_compat.patches import HOOK_REGISTRARS, Patches, class_attribute, thread
+from autograd_lint.torch_compat.patch_table import PatchTarget
+from autograd_lint.torch_compat.patches import (
+    HOOK_REGISTRARS,
+    POST_ACCUMULATE_REGISTRAR,
+    Patches,
+    class_attribute,
+    thread,
+)
 
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
 # Under a mode, or for a subclass, these stand between the user and a method of Tensor.
 _OVERRIDING = ("__torch_function__", "handle_torch_function")
+
+
+_CTX_METHODS = (
+    PatchTarget.SAVE_FOR_BACKWARD,
+    PatchTarget.SAVE_FOR_FORWARD,
+    PatchTarget.MARK_DIRTY,
+    PatchTarget.MARK_NON_DIFFERENTIABLE,
+)
 
 
 class _Noted(NamedTuple):
@@ -51,30 +66,61 @@ class _Noted(NamedTuple):
     note: Any
 
 
+def is_in_forward(frame: FrameType) -> bool:
+    """Return whether a frame is that of the wrapper around some Function's forward."""
+    return frame.f_code is Hooks._forward.__code__
+
+
 class Hooks:
-    def __init__(self, capture: Capture) -> None:
+    """The wrappers around torch's steps, which tell a `Capture` what happens.
+
+    A wrapper passes on arguments, results and exceptions unchanged, and runs all other code through `guarded`.
+    """
+
+    def __init__(
+        self, capture: Capture, on_inlined: Callable[[Any, Any, Any], None], on_missing: Callable[[PatchTarget], None]
+    ) -> None:
         self._capture = capture
-        self._patches = Patches(capture.forget_functions)
-        self.remove = self._patches.remove
+        self._on_inlined = on_inlined
+        self._patches = Patches(capture.forget_functions, on_missing)
+        # How to install each patch that only some rules need, until one of those is selected.
+        self._optional: dict[PatchTarget, Callable[[PatchTarget], None]] = {}
         hide_from_dynamo(Hooks, Pass, _Noted, keep_record, users_site, is_ours, is_plumbing.__wrapped__)
 
     def install(self) -> None:
+        """Install the patches that all rules need."""
         patches = self._patches
         patches.wrap_forward(self._forward, on_suspended=keep_record)
-        patches.wrap(BackwardCFunction, "apply", partial(self._derivative, "before_backward", False))
-        patches.wrap(BackwardCFunction, "apply_boxed", partial(self._derivative, "before_backward", True))
-        patches.wrap(BackwardCFunction, "apply_jvp", partial(self._derivative, "before_jvp", False))
-        for name in ("saved_variables", "saved_tensors"):
-            patches.wrap(BackwardCFunction, name, partial(self._saved_tensors, BackwardCFunction.saved_tensors))
-        for field, name in CTX_FIELDS.items():
-            if name != "set_materialize_grads":
-                patches.wrap(BackwardCFunction, name, partial(self._ctx_method, field))
+        patches.wrap(PatchTarget.BACKWARD, partial(self._derivative, "before_backward", False))
+        patches.wrap(PatchTarget.BOXED_BACKWARD, partial(self._derivative, "before_backward", True))
+        patches.wrap(PatchTarget.JVP, partial(self._derivative, "before_jvp", False))
+        for target in (PatchTarget.SAVED_VARIABLES, PatchTarget.SAVED_TENSORS):
+            patches.wrap(target, partial(self._saved_tensors, BackwardCFunction.saved_tensors))
+        for target in _CTX_METHODS:
+            patches.wrap(target, self._ctx_method)
         patches.wrap_passes(self._pass)
-        patches.wrap_gradcheck(self._gradcheck)
-        patches.wrap_constructors(self._constructor, is_plumbing)
-        patches.wrap(RemovableHandle, "__init__", self._handle)
-        patches.wrap(saved_tensors_hooks, "__enter__", self._saving_hooks)
         patches.hide_from_swap_tensors(Hold)
+        patches.wrap(PatchTarget.DYNAMO_APPLY, partial(noting_inlined, partial(self.guarded, self._on_inlined)))
+        constructor = partial(patches.wrap_constructor, wrap=self._constructor, is_torchs=is_plumbing)
+        self._optional = {
+            PatchTarget.GRADCHECK: partial(patches.wrap, wrap=self._gradcheck),
+            PatchTarget.MAKE_SUBCLASS: constructor,
+            PatchTarget.MAKE_WRAPPER_SUBCLASS: constructor,
+            PatchTarget.HOOK_HANDLE: partial(patches.wrap, wrap=self._handle),
+            PatchTarget.SAVED_TENSORS_HOOKS: partial(patches.wrap, wrap=self._saving_hooks),
+            PatchTarget.KERNEL_LAUNCH: partial(patches.wrap, wrap=self._kernel_indexing),
+        }
+
+    def install_for(self, codes: frozenset[str]) -> None:
+        """Install the further patches that these rules need."""
+        with self._patches.lock:
+            for target in [target for target in self._optional if target.is_needed_for(codes)]:
+                self._optional.pop(target)(target)
+
+    def remove(self) -> None:
+        with self._patches.lock:
+            self._optional = {}
+            self._patches.remove()
 
     def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
         """Run code of ours unseen by dynamo and by `__torch_function__`. If it crashes, the program goes on."""
@@ -158,8 +204,9 @@ class Hooks:
 
         return property(saved_tensors, real.__set__, real.__delete__)
 
-    def _ctx_method(self, field: str, real: Any) -> Any:
+    def _ctx_method(self, real: Any) -> Any:
         name = real.__name__
+        field = next(field for field, method in CTX_FIELDS.items() if method == name)
 
         @wraps(real)
         def method(ctx: Any, *tensors: Any) -> Any:
@@ -196,6 +243,8 @@ class Hooks:
         return run_backward
 
     def _gradcheck(self, real: Any) -> Any:
+        """Both gradcheck and gradgradcheck call this helper, by keyword, whatever name they were imported by."""
+
         def helper(**given: Any) -> Any:
             site = users_site(sys._getframe(1))
             run = None if suspension.active else self.guarded(Gradcheck, given["inputs"], given["eps"], site)
@@ -235,9 +284,34 @@ class Hooks:
         while caller and (caller.f_code in HOOK_REGISTRARS or caller.f_code.co_name in _OVERRIDING):
             caller = caller.f_back
         if registrar.f_code in HOOK_REGISTRARS and caller and not is_plumbing(caller.f_code.co_filename):
-            given = registrar.f_locals if registrar.f_code.co_name == "register_hook" else {}
-            place = Spot(caller.f_code.co_filename, caller.f_lineno)
-            self._capture.end(Hooked(hooks, number, place, self._capture.passes, given.get("self"), given.get("hook")))
+            place, given = Spot(caller.f_code.co_filename, caller.f_lineno), registrar.f_locals
+            is_post_accumulate = registrar.f_code is POST_ACCUMULATE_REGISTRAR
+            step, tensor, hook = self._capture.passes, given.get("self"), given.get("hook")
+            self._capture.end(Hooked(hooks, number, place, caller, step, tensor, hook, is_post_accumulate))
+
+    def _kernel_indexing(self, real: Any) -> Any:
+        """Wrap `kernel[grid]`, which every launch goes through, compiled or interpreted, autotuned or not."""
+
+        def index(kernel: Any, grid: Any) -> Any:
+            launcher = real(kernel, grid)
+            if not torch.is_grad_enabled() or suspension.active:
+                return launcher
+
+            def launch(*args: Any, **kwargs: Any) -> Any:
+                try:
+                    result = launcher(*args, **kwargs)
+                except BaseException as error:
+                    self._raised(None, error)
+                    raise
+                if torch.is_grad_enabled():
+                    self.guarded(
+                        lambda caller: self._capture.end(KernelLaunch(kernel, args, kwargs, caller)), sys._getframe(1)
+                    )
+                return result
+
+            return launch
+
+        return index
 
     def _saving_hooks(self, real: Any) -> Any:
         def enter(hooks: Any) -> Any:

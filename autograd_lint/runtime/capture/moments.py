@@ -15,7 +15,7 @@ from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
-from autograd_lint.torch_compat.functions import class_of
+from autograd_lint.torch_compat.functions import class_of, marked_non_differentiable
 
 
 class Moment:
@@ -87,7 +87,7 @@ class Forward(InCall):
     @property
     def differentiable(self) -> list[Tensor]:
         """The outputs that are about to be given a grad_fn."""
-        constant = set(map(id, self.ctx.non_differentiable or ()))
+        constant = set(map(id, marked_non_differentiable(self.ctx) or ()))
         return [output for output in self.outputs if is_inexact(output) and id(output) not in constant]
 
 
@@ -213,11 +213,23 @@ class Hooked(Moment):
     # Its key among them.
     number: int
     place: Spot
+    caller: FrameType
     # How many passes have begun.
     step: int
-    # Known only for `Tensor.register_hook`.
+    # It is None for a hook on a node.
     tensor: Any
     hook: Any
+    is_post_accumulate: bool
+
+
+@dataclass
+class KernelLaunch(Moment):
+    """A Triton kernel has been launched with gradients on."""
+
+    kernel: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    caller: FrameType
 
 
 @dataclass

@@ -9,6 +9,7 @@ from autograd_lint.runtime.capture.call import Call, KeptInput, Metadata, Return
 from autograd_lint.runtime.capture.moments import Backward, Derivative, Forward, Held
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import ATOMS, PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
+from autograd_lint.torch_compat.functions import marked_dirty
 from autograd_lint.torch_compat.internals import version
 
 
@@ -81,7 +82,7 @@ def held_by(args: Sequence[Any]) -> list[Held]:
 
 
 def kept_inputs(forward: Forward) -> dict[str, KeptInput]:
-    dirty = set(map(id, forward.ctx.dirty_tensors or ()))
+    dirty = set(map(id, marked_dirty(forward.ctx) or ()))
     inputs = [(position, given) for position, given in enumerate(forward.args) if id(given) not in dirty]
     found = {}
     for path, tensor in forward.kept.items():

@@ -35,7 +35,13 @@ from autograd_lint.runtime.capture.moments import (
 from autograd_lint.tensors.containers import kept_on
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
-from autograd_lint.torch_compat.functions import class_of
+from autograd_lint.torch_compat.functions import (
+    class_of,
+    marked_dirty,
+    marked_non_differentiable,
+    saved_for_forward,
+    to_be_saved,
+)
 from autograd_lint.torch_compat.internals import versions
 from autograd_lint.torch_compat.modes import is_autocasting
 
@@ -50,6 +56,9 @@ class Counter(Protocol):
 
     def count(self, function: FunctionInfo, *, backward: bool) -> None:
         """Count one call of apply, or of backward."""
+
+    def skip(self, cls: Any) -> None:
+        """Note that a Function has run which is not watched, since it is torch's own or this package's."""
 
 
 class Capture:
@@ -99,6 +108,8 @@ class Capture:
             self._functions[id(cls)] = function, ref(cls, partial(self._functions.pop, id(cls)))
             if function is not None:
                 self.end(FirstSight(cls, function))
+            else:
+                self._counter.skip(cls)
         return function
 
     def before_forward(self, cls: Any, ctx: Any, args: Any, grad_mode: bool, caller: FrameType) -> Forward | None:
@@ -141,9 +152,9 @@ class Capture:
                 forward.returns_objects = True
         if forward.versions and (now := versions(forward.given)) != forward.versions:
             forward.edited = notes.edited_since(forward.versions, now)
-        if not (ctx.dirty_tensors is ctx.non_differentiable is ctx.saved_for_forward is None):
+        if not (marked_dirty(ctx) is marked_non_differentiable(ctx) is saved_for_forward(ctx) is None):
             forward.fills_more = True
-        if type(saved := ctx.to_save) is tuple:
+        if type(saved := to_be_saved(ctx)) is tuple:
             identities: list[int] = []
             for entry in saved:
                 identities.append(id(entry))

@@ -20,6 +20,7 @@ from autograd_lint.runtime.capture.function import FunctionInfo, describe
 from autograd_lint.runtime.capture.moments import Compiled
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
 from autograd_lint.torch_compat import tracing
+from autograd_lint.torch_compat.frames import TorchLocal
 from autograd_lint.torch_compat.tracing import Fake
 
 _OWN_OPERATOR = (
@@ -147,7 +148,9 @@ def failing_fake(escaped: Escaped) -> Finding | None:
             return _no_fake(fake.operator, [*spots.definition(Method("", fake.kernel.__code__)), *used])
         if code is None or is_plumbing(code.co_filename):
             continue
-        refused = f"{fake.function.__qualname__}() " in text and (is_named or escaped.torch_local("self") is not None)
+        refused = f"{fake.function.__qualname__}() " in text and (
+            is_named or escaped.torch_local(TorchLocal.INSTANCE) is not None
+        )
         if (failed or is_named or refused) and (
             found := _fake_fault(fake, Method(code.co_name, code), causes[-1], failed, used)
         ):

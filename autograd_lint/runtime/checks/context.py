@@ -43,7 +43,7 @@ def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
     if not (call.recording and call.function.direct):
         return
     # For an input that comes back unchanged, torch makes a new view, which ctx does not hold.
-    unchanged = set(call.argument_ids) - set(map(id, ctx.dirty_tensors or ()))
+    unchanged = set(call.argument_ids) - set(map(id, functions.marked_dirty(ctx) or ()))
     outputs = set(map(id, forward.differentiable)) - unchanged
     for path, tensor in [*forward.kept.items(), *_reached_from(ctx)]:
         if is_tensor(tensor) and (id(tensor) in outputs or id(internals.root_of(tensor)) in outputs):

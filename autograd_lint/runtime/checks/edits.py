@@ -16,6 +16,7 @@ from autograd_lint.runtime.checks.raised import Raised
 from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_in
 from autograd_lint.tensors.containers import attribute_of, kept_on
 from autograd_lint.tensors.predicates import aliases
+from autograd_lint.torch_compat.functions import marked_dirty
 
 if TYPE_CHECKING:
     from autograd_lint.static.outline import InPlaceEdit
@@ -40,7 +41,7 @@ def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
         return
     for position in forward.edited:
         tensor = forward.args[position]
-        marked = any(aliases(dirty, tensor) for dirty in ctx.dirty_tensors or ())
+        marked = any(aliases(dirty, tensor) for dirty in marked_dirty(ctx) or ())
         if ctx.needs_input_grad[position] and not marked and any(aliases(output, tensor) for output in forward.outputs):
             yield Suspicion(partial(_not_marked_dirty, call, position), position)
 

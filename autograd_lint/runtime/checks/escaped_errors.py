@@ -22,21 +22,29 @@ from autograd_lint.runtime.checks.registry import error_escaping
 from autograd_lint.tensors.containers import members
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing
+from autograd_lint.torch_compat.frames import TorchLocal
 
 _KEYWORDS = r"keyword|multiple values for argument"
 _BINDING = r"missing (a )?required|missing \d+ required|too many positional"
+_CLASSES = (
+    TorchLocal.TRANSFORMED_FUNCTION,
+    TorchLocal.FUNCTION_CLASS,
+    TorchLocal.INSTANCE,
+    TorchLocal.GENERATED_FUNCTION,
+)
+_CALLABLES = (TorchLocal.TRANSFORMED_CALLABLE, TorchLocal.CHECKPOINTED_CALLABLE, TorchLocal.RECOMPUTED_CALLABLE)
 
 
 def functions_in(escaped: Escaped) -> Iterator[tuple[Any, FunctionInfo]]:
     """The Functions that the failing call may have been to: from torch's frames, else from the names on the line."""
-    values = [escaped.torch_local(name) for name in ("autograd_function", "cls", "self", "Generated")]
+    values = [escaped.torch_local(name) for name in _CLASSES]
     values += [named.value for named in escaped.values()]
     # As in `table[name](x)`, where the table leaves no doubt.
     entries = [entry for named in escaped.values() if named.indexed for _, entry in members(named.value)]
     if len(entries) == 1:
         values += entries
     # A callable that was handed to torch, as in `vmap(Fn.apply)` or `checkpoint(Fn.apply, x)`.
-    values += [escaped.torch_local(name) for name in ("func", "function", "fn")]
+    values += [escaped.torch_local(name) for name in _CALLABLES]
     for value in values:
         owner = getattr(value, "__self__", None) if inspect.isroutine(value) else value
         cls = owner if isinstance(owner, type) else type(owner)
@@ -52,7 +60,9 @@ def called(escaped: Escaped, function: FunctionInfo) -> list[Spot]:
 def instance_called(escaped: Escaped) -> Finding | None:
     if not escaped.says("Legacy autograd function with non-static forward", RuntimeError):
         return None
-    return worded(wording.instance_called(type(escaped.torch_local("self")).__name__), spots.at(escaped.deepest_site))
+    return worded(
+        wording.instance_called(type(escaped.torch_local(TorchLocal.INSTANCE)).__name__), spots.at(escaped.deepest_site)
+    )
 
 
 @error_escaping("AGL308")
@@ -103,7 +113,7 @@ def refused_arguments(escaped: Escaped) -> Finding | None:
         if escaped.says(_KEYWORDS):
             return signature_errors.keyword_only(function, call) or _keywords(function, call)
         if function.has_setup:
-            given = escaped.torch_local("args")
+            given = escaped.torch_local(TorchLocal.ARGUMENTS)
             return signature_errors.argument_count(function, None if given is None else len(given), call)
         return _keywords(function, call)
     return None

@@ -7,24 +7,27 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from types import CodeType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
-from autograd_lint.evidence import source, spots
+from autograd_lint.evidence import bytecode, source, spots
 from autograd_lint.evidence.bytecode import Site
 from autograd_lint.evidence.diagnosis import Spot, finding, worded
 from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import users_site
+from autograd_lint.evidence.tracebacks import Failure
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.moments import Hooked, Packed, Unpacked
 from autograd_lint.runtime.checks.registry import Suspicion, after, memory
+from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import members, tensors_inside
-from autograd_lint.tensors.predicates import PLAIN
+from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.torch_compat import checkpoints, dispatch, functions, internals, modes
 
 # In this many steps, so that a few deliberate repeats stay quiet.
@@ -32,6 +35,31 @@ _STEPS = 5
 # How many saved tensors of one pack hook are compared, and by how many of their elements.
 _COMPARED, _SAMPLES = 2000, 64
 
+
+@dataclass
+class _Registration:
+    """A hook that some line has registered, known without keeping it alive."""
+
+    hooks: weakref.ref[Any]
+    number: int
+    # The sequence number of its node, where known.
+    node: int | None
+
+    def hook(self) -> Any:
+        return (self.hooks() or {}).get(self.number)
+
+    def tensor_in_cycle(self) -> str:
+        """Return the name of a tensor that the hook holds and whose graph holds the hook, or an empty string."""
+        for key, value in _held_by(self.hook()).items():
+            name = key if isinstance(key, str) else "tensor"
+            for path, tensor in [("", value)] if is_tensor(value) else tensors_inside(value):
+                if self.node in map(internals.serial_number, graph.behind([tensor])):
+                    return name + path
+        return ""
+
+
+# For each line, the first hook that it has registered in each of the last steps.
+_registered: dict[Spot, dict[int, _Registration]] = memory({})
 # For each dict of hooks, by its identity: the hooks that each line has added, by the step in which it did.
 _added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({})
 # For each line, a hook of each step that holds its own tensor.
@@ -56,17 +84,12 @@ def piled_up(hooked: Hooked) -> Iterator[Suspicion]:
         yield Suspicion(partial(finding, "AGL703", message, [hooked.place], advice), hooked.place)
 
 
-@after(Hooked, "AGL702", needs=lambda hooked: hooked.hook)
+@after(Hooked, "AGL702")
 def hook_holds_its_tensor(hooked: Hooked) -> Iterator[Suspicion]:
     if (tensor := hooked.tensor) is None:
         return
     hook = hooked.hook
-    held: dict[Any, Any] = dict(enumerate(getattr(hook, "__defaults__", None) or ()))
-    held |= functions.closure_of(hook)
-    if type(hook) is partial:
-        held = {**dict(enumerate(hook.args)), **hook.keywords}
-    elif type(hook) is MethodType:
-        held = dict(members(hook.__self__, "self"))
+    held = _held_by(hook)
     name = next((key for key, value in held.items() if value is tensor), None)
     if name is None or tensor.grad_fn is None:
         return
@@ -78,6 +101,44 @@ def hook_holds_its_tensor(hooked: Hooked) -> Iterator[Suspicion]:
     }
     seen, words = len(_cyclic[hooked.place]) >= _STEPS, wording.hook_cycle(name if isinstance(name, str) else "tensor")
     yield Suspicion(partial(_cycle, words, [hooked.place], seen), (hooked.place, seen))
+
+
+def _held_by(hook: Any) -> dict[Any, Any]:
+    """Return the objects that a callable keeps alive, by name or position."""
+    if type(hook) is partial:
+        return {**dict(enumerate(hook.args)), **hook.keywords}
+    if type(hook) is MethodType:
+        return dict(members(hook.__self__, "self"))
+    defaults = hook.__defaults__ if type(hook) is FunctionType else None
+    return {**dict(enumerate(defaults or ())), **functions.closure_of(hook)}
+
+
+@after(Hooked, "AGL702")
+def hook_holds_its_graph(hooked: Hooked) -> Iterator[Suspicion]:
+    """Look at the hooks of earlier steps: only now is it known what they went on to hold, and that they stayed."""
+    by_step = _registered.setdefault(hooked.place, {})
+    if hooked.step in by_step:
+        return
+    earlier = {step: one for step, one in list(by_step.items())[1 - _STEPS :] if one.hook() is not None}
+    # Reading the caller's variables keeps them alive for longer, so it waits until a hook has outlived its step.
+    is_new = earlier and all(one.hooks() is not hooked.hooks for one in earlier.values())
+    present = _Registration(weakref.ref(hooked.hooks), hooked.number, _hooked_node(hooked) if is_new else None)
+    _registered[hooked.place] = earlier | {hooked.step: present}
+    known = [one for one in earlier.values() if one.node is not None]
+    if len(earlier) >= _STEPS - 1 and known and all(names := [one.tensor_in_cycle() for one in known]):
+        yield Suspicion(partial(worded, wording.hook_cycle(names[0]), [hooked.place]), hooked.place)
+
+
+def _hooked_node(hooked: Hooked) -> int | None:
+    """Return the sequence number of the node that is given a hook. torch does not say which, so the call must."""
+    receiver = hooked.tensor
+    if receiver is None:
+        call = Failure(hooked.caller, hooked.caller.f_lasti)
+        chain = next((one.chain for one in bytecode.operands(call.site) if one.chain[-1].startswith("register_")), ())
+        name = ".".join(chain[:-1]).removesuffix(".grad_fn")
+        receiver = next((named.value for named in call.values() if named.name == name), None)
+    node = receiver.grad_fn if is_tensor(receiver) else receiver
+    return internals.serial_number(node) if isinstance(node, Node) and node.next_functions else None
 
 
 def _cycle(words: Wording, places: list[Spot], seen: bool) -> Finding | None:

@@ -18,8 +18,9 @@ from autograd_lint.runtime.capture.moments import Backward, Forward
 from autograd_lint.runtime.checks.escaped_errors import functions_in
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
+from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.holds import Hold
-from autograd_lint.tensors.predicates import aliases, is_tensor
+from autograd_lint.tensors.predicates import PLAIN, aliases, is_tensor
 from autograd_lint.text import plural
 from autograd_lint.torch_compat import internals
 
@@ -97,15 +98,17 @@ def _discarded(site: Site) -> Finding | None:
     )
 
 
-@after(Forward, "AGL505", needs=lambda forward: forward.call.function.forward.leaves_torch)
+@after(Forward, "AGL505", needs=lambda forward: forward.returns_objects or forward.call.function.forward.leaves_torch)
 def note_hidden_aliases(forward: Forward) -> None:
     call = forward.call
     if not call.recording or not call.function.direct:
         return
     for output in forward.outputs:
-        start = internals.start_of(output)
+        # A wrapper subclass has a version counter of its own, and the memory of the tensors inside it.
+        inside = tensors_inside(output) if is_tensor(output) and type(output) not in PLAIN else ()
+        starts = {internals.start_of(output), *(internals.start_of(inner) for _, inner in inside)} - {0}
         for position, given in enumerate(forward.given):
-            if start and internals.start_of(given) == start and not aliases(output, given):
+            if internals.start_of(given) in starts and not aliases(output, given):
                 call.hidden_aliases += ((position, Hold(given), Hold(output)),)
 
 

@@ -16,6 +16,7 @@ from autograd_lint.runtime.capture.moments import Forward
 from autograd_lint.runtime.checks.registry import Suspicion, after
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat import internals
+from autograd_lint.torch_compat.functions import marked_dirty
 
 _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if field != "materialize_grads"}
 
@@ -33,7 +34,7 @@ def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
         for position, entry in enumerate(value):
             if not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
                 error = "can only save var|can only accept var|only accepts var"
-                mistake = partial(_set, field, value) if field != "dirty_tensors" else None
+                mistake = partial(_set, field, value) if method != "mark_dirty" else None
                 yield Suspicion(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
 
 
@@ -73,9 +74,9 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
 @after(Forward, "AGL404", needs=lambda forward: forward.fills_more, errors=True)
 def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
     call, outputs = forward.call, forward.outputs
-    if not isinstance(forward.ctx.dirty_tensors, tuple):
+    if not isinstance(marked_dirty(forward.ctx), tuple):
         return
-    for entry in filter(is_tensor, forward.ctx.dirty_tensors):
+    for entry in filter(is_tensor, marked_dirty(forward.ctx)):
         name = call.name_of(call.argument_ids.index(id(entry))) if id(entry) in call.argument_ids else ""
         if id(entry) not in call.output_ids:
             explain = partial(_dirty_not_returned, call, name)

@@ -27,6 +27,7 @@ from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, er
 from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as_tensor
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
+from autograd_lint.torch_compat.frames import TorchLocal
 
 if TYPE_CHECKING:
     from autograd_lint.static.outline import ReturnOutline
@@ -67,8 +68,10 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
     call = raised.call
     if not call.function.is_operator or raised.failure or not raised.says(_MALFORMED):
         return None
-    listed = raised.torch_local("grad_inputs")
-    note_result(call.running, raised.torch_local("result") if listed is None else listed, listed is not None)
+    listed = raised.torch_local(TorchLocal.OPERATOR_GRADIENTS)
+    note_result(
+        call.running, raised.torch_local(TorchLocal.OPERATOR_RESULT) if listed is None else listed, listed is not None
+    )
     needed = len(raised.ctx.needs_input_grad) - 1
     if call.function.origin == "operator with lists":
         needed = functions.unflattened_count(raised.ctx)

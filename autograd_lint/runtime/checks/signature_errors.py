@@ -16,6 +16,7 @@ from autograd_lint.runtime.checks.registry import DERIVATIVES, error_in
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
 from autograd_lint.text import plural
 from autograd_lint.torch_compat import functions
+from autograd_lint.torch_compat.frames import TorchLocal
 
 _CTX_NAMES = frozenset({"self", "_", "context", "c", "cls", "state"})
 
@@ -118,7 +119,7 @@ def setup_parameters(raised: Raised) -> Finding | None:
         return None
     if raised.unbindable(setup):
         passed = ["ctx", "inputs", "output"]
-        if function.is_operator and raised.torch_local("has_kwarg_only_args"):
+        if function.is_operator and raised.torch_local(TorchLocal.HAS_KEYWORD_ONLY_ARGUMENTS):
             passed.insert(2, "keyword_only_inputs")
         names = setup.code.co_varnames[: setup.code.co_argcount]
         words = wording.setup_parameters(setup.title, names, passed, by_name=function.is_operator)

@@ -236,3 +236,36 @@ def ok_non_leaf_named_again_by_its_edge():
     hidden = leaf() * 2
     for named in (hidden, torch.autograd.graph.get_gradient_edge(hidden)):
         torch.autograd.backward(hidden.sum(), inputs=[named], retain_graph=True)
+
+
+def wrap_and_edit(function):
+    hidden = leaf() * 4
+    shell = function.apply(hidden)
+    hidden.mul_(5)
+    shell.sum().backward()
+
+
+def bad_wrapper_on_an_input_that_is_then_edited():
+    class Wrap(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return Shell(x)  # finds: AGL505 edited in place
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.core
+
+    wrap_and_edit(Wrap)
+
+
+def ok_wrapper_on_a_copy():
+    class Wrap(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return Shell(x.clone())
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.core
+
+    wrap_and_edit(Wrap)
