@@ -17,7 +17,22 @@ _TORCHS_OWN = frozenset({"aten", "prim", "prims", "profiler"})
 
 
 class OperatorMode(TorchDispatchMode):
-    """Is told of every operator that runs inside it."""
+    """A dispatch mode that sees every ordinary operator, and lets higher-order operators pass unseen."""
+
+    supports_higher_order_operators = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if (handler := vars(cls).get("__torch_dispatch__")) is None:
+            return
+
+        def dispatch(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            # `torch.cond`, `flex_attention` and `wrap_triton` have no schema for a handler to read.
+            if isinstance(func, torch._ops.HigherOrderOperator):
+                return func(*args, **(kwargs or {}))
+            return handler(self, func, types, args, kwargs)
+
+        cls.__torch_dispatch__ = dispatch  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,7 +43,7 @@ class OperatorMode(TorchDispatchMode):
         return False
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
-        """From the handler. Of a custom operator, the mode then also sees the operators that it is made of."""
+        """Run an operator for the handler, so that the mode also sees what a custom operator is made of."""
         kwargs = kwargs or {}
         # `redispatch` came with torch 2.4.
         if is_torchs_own(operator) or "c10d" in operator.namespace or not hasattr(operator, "redispatch"):

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.torch_compat.dispatch import OperatorMode
+from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
 from autograd_lint.trials.faults import running_lines
+from autograd_lint.trials.isolation.fence import tensors_in
 from autograd_lint.trials.strides import span, unexpanded
-from autograd_lint.trials.values import is_ordinary
+from autograd_lint.trials.values import as_bits, is_ordinary
 
 _aten = torch.ops.aten
 _UNWRITTEN = {
     *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.empty_permuted),
     *(_aten.new_empty, _aten.new_empty_strided),
 }
-_BUFFERS = {*_UNWRITTEN, _aten.zeros, _aten.zeros_like, _aten.new_zeros, _aten.clone}
 Line = tuple[str, int]
 
 
@@ -40,12 +40,16 @@ class Filling(OperatorMode):
             line = next(reversed(running_lines()), ("<unknown>", 1))
             self.lines.setdefault(line, self._method)
             value = self.value if self.only_at in (None, line) else 0
-            unexpanded(result, result.stride()).fill_(value if is_inexact(result) else value != 0)
+            target = unexpanded(as_bits(result), result.stride())
+            target.fill_(value if is_inexact(target) else value != 0)
         return result
 
 
 class Roomy(OperatorMode):
-    """A kernel that steps through its own buffer with the strides of a padded input must not leave the allocation."""
+    """A dispatch mode that gives every new tensor spare memory behind it.
+
+    A kernel that steps through its own buffer with the strides of a padded input then stays inside the allocation.
+    """
 
     def __init__(self, room: int) -> None:
         super().__init__()
@@ -56,10 +60,19 @@ class Roomy(OperatorMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = self.run(func, args, kwargs)
-        if func.overloadpacket not in _BUFFERS or type(result) is not Tensor or not is_ordinary(result):
+        # A collective's results are still being written.
+        if "c10d" in func.namespace:
             return result
-        strides = result.stride()
-        memory = result.new_zeros(self._room * max(result.numel(), span(result.shape, strides)))
-        roomy = memory.as_strided(result.shape, strides).detach()
-        unexpanded(roomy, strides).copy_(unexpanded(result, strides))
-        return roomy
+        known = set(map(memory_of, tensors_in(*args, *(kwargs or {}).values())))
+        if type(result) in (tuple, list):
+            return type(result)(self._padded(one, known) for one in result)
+        return self._padded(result, known)
+
+    def _padded(self, result: Any, known: set[int]) -> Any:
+        if type(result) is not Tensor or not is_ordinary(result) or not result.dim() or memory_of(result) in known:
+            return result
+        strides, bits = result.stride(), as_bits(result)
+        memory = bits.new_zeros(self._room * max(result.numel(), span(result.shape, strides)))
+        padded = memory.as_strided(result.shape, strides)
+        unexpanded(padded, strides).copy_(unexpanded(bits, strides))
+        return (padded if bits is result else padded.view(result.dtype)).detach()

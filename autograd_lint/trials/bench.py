@@ -11,33 +11,69 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling
-from autograd_lint.trials.errors import Impossible, Raised, Refused, Unchecked
+from autograd_lint.trials.devices import require_host_memory
+from autograd_lint.trials.errors import Impossible, Raised, Unchecked, is_out_of_memory
+from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.nearby import shaken, shaken_inputs, shrunk_inputs
 from autograd_lint.trials.replay import PLAIN, Replayer, Surrounding, Variation
-from autograd_lint.trials.results import NO_GAP, Gap, Result, Seeds, Slot, distance, excerpt, gap, norm, pair, tolerance
+from autograd_lint.trials.results import (
+    ENDLESS,
+    NO_GAP,
+    Gap,
+    Result,
+    Seeds,
+    Slot,
+    distance,
+    excerpt,
+    gap,
+    norm,
+    pair,
+    tolerance,
+)
+from autograd_lint.trials.smaller import LARGE, LineTrace, smaller_cases
 from autograd_lint.trials.survey import survey
-from autograd_lint.trials.values import epsilon, widened
+from autograd_lint.trials.values import epsilon, is_ordinary, same_values, widened
 
 # A difference counts from this many times what shaking the inputs by a few roundings does.
 _MARGIN, _SHAKES, _ROUNDINGS = 4, 3, 2
 # Results in two precisions that are further apart than this are not roundings of one another.
 UNRELATED = 0.3
+# The spacing of the numbers that tensor cores multiply when they are given float32.
+TF32 = 2.0**-10
+# The baseline and one replay hold about this many copies of a call's inputs and outputs.
+_COPIES = 6
 
 
 class Widened(NamedTuple):
+    """The results of a call whose inputs were promoted to a wider dtype."""
+
     dtype: torch.dtype
     result: Result
     # The floating-point types that its operators produced.
     dtypes: set[torch.dtype]
 
 
+class Repetition(NamedTuple):
+    """What a second unchanged replay showed."""
+
+    # The first result that is not as it was in the first replay.
+    differing: Slot | None
+    # The lines of Python that it ran. They are collected only for a large call and its smaller ones.
+    lines: Collection[object]
+
+
 class Bench:
+    """The unchanged replay of a case, and its noise floor. Every trial compares its own replays with this one."""
+
     def __init__(self, replayer: Replayer) -> None:
         self.replayer, self.case, self.inputs = replayer, replayer.case, replayer.inputs
         if not any(self.inputs[index].values.numel() for index in replayer.trainable):
             raise Unchecked("no input is or holds a floating-point tensor, with elements, that requires grad")
+        self._tensors = [given.values for given in self.inputs]
+        self.require_memory(1)
         self.survey = survey(replayer)
         self.seeds, self.plain = self.survey.seeds, self.survey.result
+        self._tensors += [tensor for slot, tensor in self.plain.items() if slot.kind == "output"]
         # Both are of the last thorough replay, which was the survey's.
         self.changes_state = replayer.enclosure.changes_state
         self.draws_privately = replayer.enclosure.draws_privately
@@ -45,6 +81,12 @@ class Bench:
             replayer.standing.append(Filling(0).during)
         # The codes of the faults that have been found in this Function so far.
         self.found: set[str] = set()
+        # The faults that have been found in this very call.
+        self.faults: list[Fault] = []
+        # The captured inputs that the reference does not use.
+        self.unreferenced: list[int] = []
+        # The inputs whose gradient is right only along steps that keep a property of theirs, such as symmetry.
+        self.constrained: set[int] = set()
         # What the present trial's pass leaves out.
         self.remark = ""
         self._noise: dict[int, tuple[Seeds, dict[Slot, Gap]]] = {}
@@ -52,6 +94,45 @@ class Bench:
     @property
     def trainable(self) -> list[int]:
         return self.replayer.trainable
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the call's inputs and outputs."""
+        return sum(tensor.numel() for tensor in self._tensors)
+
+    @property
+    def is_large(self) -> bool:
+        # A call that stands for several ranks has the same sizes on all of them, which a slice would not keep.
+        return self.size > LARGE and not self.case.ranks
+
+    def require_memory(self, times: float) -> None:
+        """Raise TooLarge unless the host has room for this many times an ordinary replay. A device raises by itself."""
+        on_host = [tensor for tensor in self._tensors if tensor.device.type == "cpu"]
+        require_host_memory(times * _COPIES * sum(tensor.numel() * tensor.dtype.itemsize for tensor in on_host))
+
+    @cached_property
+    def smaller(self) -> "Bench | None":
+        """The baseline of a smaller call that runs the same lines of Python, if this call is large and has one."""
+        if not self.is_large or self.case.is_sliced or self.replayer.sinks:
+            return None
+        for case in smaller_cases(self.case):
+            with suppress(Raised, Unchecked):
+                other = Bench(self.replayer.for_case(case))
+                if other.survey.failure is None and other.plain.keys() == self.plain.keys():
+                    other.require_repeatable()
+                    if other.repeated.lines == self.repeated.lines:
+                        other.found = self.found
+                        return other
+        return None
+
+    def fault(self, code: str, slot: Slot, text: str, advice: str) -> Fault:
+        """Return a fault in one result. `text` follows the result's name."""
+        name = self.name(slot)
+        return Fault(code, f"{name} {text}", advice, slot.method, self.position(slot), subject=name)
+
+    def is_reported(self, slot: Slot, *codes: str) -> bool:
+        """Return whether an earlier trial of this call has reported one of these rules for this result."""
+        return any(fault.code in codes and fault.subject == self.name(slot) for fault in self.faults)
 
     def result(self, variation: Variation, *surroundings: Surrounding, seeds: Seeds | None = None) -> Result:
         return self.replayer.result(variation, self.seeds if seeds is None else seeds, *surroundings)
@@ -76,6 +157,36 @@ class Bench:
         dtypes = [tensor.dtype for tensor in self.plain.values() if is_inexact(tensor)]
         dtypes += self.survey.dtypes
         return max((dtype for dtype in dtypes if dtype.itemsize > 1), key=epsilon, default=torch.float32)
+
+    @cached_property
+    def uses_tf32(self) -> bool:
+        """Whether forward reads only the first 10 bits of the mantissa of a float32 input, as `tl.dot` does.
+
+        No flag tells what a kernel does, so it is measured: the lower bits change nothing, and the higher ones do.
+        """
+        if epsilon(self.coarsest) != epsilon(torch.float32):
+            return False
+        outputs = [slot for slot in self.plain if slot.kind == "output" and slot.number in self.seeds]
+
+        def change(index: int, values: Tensor) -> float:
+            found = self.replayer.result(Variation(values={index: values}), None)
+            return sum(distance(*pair(found, self.plain, slot)) for slot in outputs)
+
+        for index, given in enumerate(self.inputs):
+            if given.original.dtype is torch.float32 and is_ordinary(given.original) and given.values.numel() > 1:
+                bits = given.values.contiguous().view(torch.int32)
+                usable = given.values.isfinite() & (given.values != 0)
+                # Bit 12 stays, so that rounding to the nearest gives what it gave, as truncation does.
+                low, high = ((bits ^ mask).view(torch.float32).where(usable, given.values) for mask in (0xFFF, 0x2000))
+                with suppress(Raised, Unchecked):
+                    if change(index, low) < change(index, high) / 100:
+                        return True
+        return False
+
+    @property
+    def rounding(self) -> float:
+        """The spacing of the coarsest numbers that the call computes with, relative to their size."""
+        return TF32 if self.uses_tf32 else epsilon(self.coarsest)
 
     def differing(
         self, found: Result, expected: Result | None = None, seeds: Seeds | None = None, ignored: Collection[Slot] = ()
@@ -111,7 +222,7 @@ class Bench:
 
     def shaken(self, base: Variation, seeds: Seeds, share: float, number: int) -> Result:
         """The result with every trainable input and incoming gradient off by up to this share."""
-        confined = self.case.conditions.on_accelerator
+        confined = self.case.on_accelerator
         values = shaken_inputs(self.inputs, dict.fromkeys(self.trainable, share), number, confined=confined)
         moved = {output: shaken(seed, share, number) for output, seed in seeds.items()}
         try:
@@ -131,16 +242,24 @@ class Bench:
             self._noise[id(seeds)] = seeds, noise
         return self._noise[id(seeds)][1]
 
-    def require_repeatable(self) -> None:
-        """Atomics and threads change the order of a sum. A function that differs by more proves nothing by it."""
-        again = self.result(PLAIN)
-        sizes = [norm(tensor) for tensor in self.plain.values() if is_inexact(tensor)]
-        for slot in self.plain:
+    @cached_property
+    def repeated(self) -> Repetition:
+        """What a second unchanged replay showed."""
+        trace = LineTrace()
+        again = self.result(PLAIN, *([trace.during] if self.is_large or self.case.is_sliced else []))
+        for slot in {**self.plain, **again}:
             one, other = pair(again, self.plain, slot)
-            # Beside its fellows, a gradient whose terms cancel is only rounding.
-            allowed = 0.05 * norm(other) + tolerance(self.coarsest) * max(sizes, default=0)
-            if is_inexact(other) and distance(one, other) > allowed:
-                raise Impossible(f"two replays from the same state give different values in {self.name(slot)}")
+            if is_inexact(other) and (apart := gap(one, other)) != NO_GAP:
+                # Beside its fellows, a gradient whose terms cancel is only rounding.
+                largest = max(norm(tensor) for tensor in self.plain.values() if is_inexact(tensor))
+                if apart == ENDLESS or distance(one, other) > 0.05 * norm(other) + tolerance(self.coarsest) * largest:
+                    return Repetition(slot, trace.lines)
+        return Repetition(None, trace.lines)
+
+    def require_repeatable(self) -> None:
+        """Raise Impossible if two replays differ by more than another order of summation explains."""
+        if (slot := self.repeated.differing) is not None:
+            raise Impossible(f"two replays from the same state give different values in {self.name(slot)}")
 
     @cached_property
     def reproduces(self) -> bool:
@@ -159,6 +278,11 @@ class Bench:
     @cached_property
     def precise(self) -> Widened | None:
         """In the most precise dtype that it accepts, and does not misread as a native kernel may. None: its own."""
+        if self.is_large and epsilon(self.coarsest) > epsilon(torch.float32):
+            # float32 is enough to judge half precision, and takes half the memory.
+            single = self._widened(torch.float32)
+            if single is not None and are_related(single.result, self.plain):
+                return single
         double = self._widened(torch.float64)
         # Random numbers differ from one dtype to another.
         if double is not None and (self.survey.forward_draws or are_related(double.result, self.plain)):
@@ -182,13 +306,19 @@ class Bench:
         if all(widened(dtype, precision) == dtype for dtype in dtypes) and not self.case.conditions.autocast:
             return None
         try:
+            self.require_memory(precision.itemsize / self.coarsest.itemsize)
             with self.replayer.replay(thorough=True) as replay:
                 result = replay.result(Variation(precision=precision), self.seeds)
                 return Widened(precision, result, replay.dtypes)
-        except Refused:
-            raise
-        except (Raised, Unchecked):
-            return None
+        except Raised as failure:
+            if failure.is_fatal:
+                raise
+        except Unchecked:  # Also when its kernel for this dtype would have to be compiled, and may not be.
+            pass
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        return None
 
 
 def are_related(one: Result, other: Result, kind: str = "output") -> bool:
@@ -201,6 +331,8 @@ def _overlaid(result: Result, excerpts: dict[Slot, Tensor]) -> Result:
     overlaid = dict(result)
     for slot, values in excerpts.items():
         if slot in result:
+            if excerpt(result[slot]).shape == values.shape and same_values(excerpt(result[slot]), values):
+                continue
             overlaid[slot] = result[slot].clone(memory_format=torch.contiguous_format)
             if excerpt(overlaid[slot]).shape == values.shape:
                 excerpt(overlaid[slot]).copy_(values)

@@ -15,7 +15,7 @@ from autograd_lint.tensors.structure import Structure, flatten
 from autograd_lint.torch_compat.dispatch import has_vmap_rule, operator_of
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.strides import Strides, dense, essential
+from autograd_lint.trials.strides import Strides, dense, essential, misalignment
 from autograd_lint.trials.values import is_ordinary, plain
 
 _ARGUMENTS_SHOWN = 12
@@ -35,6 +35,8 @@ class Input:
     belongs_to_module: bool
     # Whether it is an argument and also inside another, as a parameter is that is passed beside its Module.
     is_held_too: bool = False
+    # Whether the function reaches it by itself, as a Module reaches its parameters, and it is in no argument.
+    is_captured: bool = False
 
     @cached_property
     def values(self) -> Tensor:
@@ -45,11 +47,16 @@ class Input:
         return self.values.stride()
 
     @property
+    def offset(self) -> int:
+        """How many elements past an aligned address it begins."""
+        return misalignment(self.values) if is_ordinary(self.original) else 0
+
+    @property
     def is_dense(self) -> bool:
         shape = self.values.shape
         return essential(shape, self.strides) == essential(shape, dense(shape))
 
-    @property
+    @cached_property
     def trains(self) -> bool:
         return self.original.requires_grad and is_inexact(self.original)
 
@@ -67,6 +74,8 @@ class Witness:
 
 @dataclass(eq=False)
 class Case:
+    """A function with the arguments and the ambient state of one call, and what else is known about that call."""
+
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     names: Sequence[str]
@@ -87,8 +96,33 @@ class Case:
     fellows: Mapping[int, int] = field(default_factory=dict)
     # Whether we made it up, so that it may lie outside the function's domain.
     is_derived: bool = False
+    # Whether it is a smaller call that stands for a large one.
+    is_sliced: bool = False
     # Whether a gradient may be meant to differ from the derivative.
     allows_surrogates: bool = True
+    # The last arguments are passed by these keywords.
+    keywords: tuple[str, ...] = ()
+    # The trainable tensors that the function reaches by itself, by name. They are the very objects that it uses.
+    captured: Mapping[str, Tensor] = field(default_factory=dict)
+    # For a call that stands for a group of ranks: their number, and the arguments' names as the source has them.
+    ranks: int = 0
+    source_names: Mapping[str, str] = field(default_factory=dict)
+
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Call a function with arguments like the case's own, the last of them by keyword."""
+        count = len(arguments) - len(self.keywords)
+        return function(*arguments[:count], **dict(zip(self.keywords, arguments[count:], strict=True)))
+
+    @cached_property
+    def devices(self) -> set[torch.device]:
+        """The devices of the call's own tensors."""
+        return {given.original.device for given in self.inputs}
+
+    @property
+    def on_accelerator(self) -> bool:
+        # The tensors of a group pass through the host.
+        devices = self.conditions.devices if self.ranks else self.devices
+        return any(device.type not in ("cpu", "meta") for device in devices)
 
     @cached_property
     def parts(self) -> list[tuple[list[Any], Structure]]:
@@ -103,15 +137,22 @@ class Case:
             for leaf, path in zip(leaves, structure.paths(self.names[position]), strict=True):
                 known = found.get(id(leaf))
                 if is_tensor(leaf) and (known is None or (known.is_inside and structure.is_leaf)):
-                    name = re.sub(r"\._(?:parameters|buffers|modules)\['(\w+)'\]", r".\1", path)
+                    name = attribute_path(path)
                     is_direct = self.direct is None or id(leaf) in self.direct
                     found[id(leaf)] = Input(name, leaf, position, not structure.is_leaf, is_direct, name != path)
                 if known is not None and known.is_inside == structure.is_leaf:
                     found[id(leaf)].is_held_too = True
+        for position, (name, tensor) in enumerate(self.captured.items(), len(self.arguments)):
+            found.setdefault(id(tensor), Input(name, tensor, position, False, True, False, is_captured=True))
         return list(found.values())
 
     def describe(self) -> str:
         return describe_call(self.names, self.arguments, self.conditions)
+
+
+def attribute_path(path: str) -> str:
+    """Shorten a path through a Module's private dicts to the attributes that its author would write."""
+    return re.sub(r"\._(?:parameters|buffers|modules)\['(\w+)'\]", r".\1", path)
 
 
 def rules_of(owner: Any) -> frozenset[str]:

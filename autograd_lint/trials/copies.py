@@ -14,7 +14,7 @@ from autograd_lint.trials.case import Input, dtype_name
 from autograd_lint.trials.errors import Unsupported
 from autograd_lint.trials.snapshots import Snapshot
 from autograd_lint.trials.strides import Strides, dense, laid_out, overlaps
-from autograd_lint.trials.values import disguised, dispatches, is_ordinary, same_values
+from autograd_lint.trials.values import disguised, dispatches, is_ordinary, is_packed, same_values
 
 
 class Copy:
@@ -50,10 +50,22 @@ def copy_of(
     if isinstance(original, Parameter) or not trains or overlaps(placed.shape, placed.stride()):
         leaf = passed = on_memory_of(type(original), placed, trains)
     else:
-        leaf = placed.clone().requires_grad_()
-        passed = disguised(placed.copy_(leaf), original)
+        leaf = _leaf_of(placed)
+        passed = disguised(placed, original)
     _copy_attributes(original, passed)
     return Copy(leaf, passed)
+
+
+def _leaf_of(placed: Tensor) -> Tensor:
+    """Make a tensor the descendant of a new leaf that gets its gradient, and return that leaf."""
+    if is_packed(placed.dtype):
+        leaf = placed.clone().requires_grad_()
+        placed.copy_(leaf)
+    else:
+        # Adding minus zero changes no value, and an expanded leaf takes no memory.
+        leaf = placed.new_full((), -0.0).expand(placed.shape).detach().requires_grad_()
+        placed.add_(leaf)
+    return leaf
 
 
 def arranged(given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, room: int) -> Tensor:
@@ -62,10 +74,10 @@ def arranged(given: Input, values: Tensor | None, dtype: torch.dtype, strides: S
         wanted = (given.values if values is None else values).to(dtype=dtype).to(given.values.device)
     except TypeError as error:
         raise Unsupported(f"its device has no {dtype_name(dtype)}") from error
-    placed = laid_out(wanted, given.strides if strides is None else strides, room)
+    placed = laid_out(wanted, given.strides if strides is None else strides, room, given.offset)
     # Elements that share their memory cannot all take a step of their own.
     if values is not None and overlaps(placed.shape, placed.stride()) and not same_values(placed, wanted):
-        return laid_out(wanted, dense(wanted.shape), room)
+        return laid_out(wanted, dense(wanted.shape), room, given.offset)
     return placed
 
 

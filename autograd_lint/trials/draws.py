@@ -1,6 +1,8 @@
 """Which operators draw random numbers, and giving two replays the same ones."""
 
-from collections.abc import Iterator
+import random
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +11,24 @@ from torch import Tensor
 from autograd_lint.torch_compat.dispatch import OperatorMode
 from autograd_lint.trials.isolation.fence import named_arguments, results_in
 from autograd_lint.trials.values import is_ordinary
+
+REDRAWN_ADVICE = (
+    "keep `torch.get_rng_state()`, and the device's, before forward draws; set it in backward, "
+    "inside `torch.random.fork_rng()`"
+)
+
+
+def switch_stream(devices: Iterable[torch.device], number: int) -> None:
+    """Make the global generators give other numbers than they would have given. Each `number` gives its own."""
+    random.seed(number)
+    torch.default_generator.manual_seed(2**40 + number)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(number)
+    for device in devices:
+        if device.type not in ("cpu", "meta"):
+            # Not every device can be seeded alone, but a draw moves any of them on.
+            for _ in range(number):
+                torch.empty(1, device=device).uniform_()
 
 
 def draws(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,6 +13,8 @@ from autograd_lint.trials.errors import Raised
 
 @dataclass(frozen=True)
 class Fault:
+    """One thing that a trial found wrong in a call."""
+
     code: str
     text: str
     help: str
@@ -26,14 +29,55 @@ class Fault:
     # Whether it is an exception; and that exception, until the fault leaves its trial.
     is_loud: bool = False
     error: BaseException | None = None
+    # Whether that exception has left the device unusable, so that nothing more can be tried in this process.
+    is_fatal: bool = False
     # The trial that found it, and the kind of call that shows it.
     trial: str = ""
     call: str = ""
+    # The result or the input that it is about, which tells two faults of one rule apart.
+    subject: str = ""
+    # Whether the call's own results are right, and the harm is to other code: a leak, or a write in place.
+    is_hazard: bool = False
+    # Lines of Python that make the smallest call that shows it, if that was searched for.
+    smallest_call: tuple[str, ...] = ()
+    # What the same trial found for the call's other inputs.
+    others: tuple["Fault", ...] = ()
+
+    @property
+    def all(self) -> tuple["Fault", ...]:
+        """This fault, and the others that its trial found."""
+        return (replace(self, others=()), *self.others)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What two reports of the same fault share, whichever call showed it."""
+        return self.code, self.method, self.subject
+
+    def labelled(self, trial: str, call: str) -> "Fault":
+        """Return it ready to leave its trial: with the trial's name and the call, and without the exception."""
+        first, *others = (replace(one, error=None, trial=trial, call=one.call or call) for one in self.all)
+        return replace(first, others=tuple(others))
+
+
+def joined(faults: Iterable[Fault | None]) -> Fault | None:
+    """Return the first fault, carrying those of the others that are not the same again; None if there is none.
+
+    It stops asking for more after a fatal one.
+    """
+    distinct: dict[object, Fault] = {}
+    for fault in filter(None, faults):
+        for one in fault.all:
+            distinct.setdefault(one.key, one)
+        if fault.is_fatal:
+            break
+    kept = list(distinct.values())
+    return replace(kept[0], others=tuple(kept[1:])) if kept else None
 
 
 def raising(fault: Fault, failure: Raised) -> Fault:
     """The fault, as shown by an exception of the user's code."""
-    return replace(fault, spots=_raised_at(failure.__cause__), is_loud=True, error=failure.__cause__)
+    error = failure.__cause__
+    return replace(fault, spots=_raised_at(error), is_loud=True, error=error, is_fatal=failure.is_fatal)
 
 
 def running_lines() -> tuple[tuple[str, int], ...]:

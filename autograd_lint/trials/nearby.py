@@ -7,23 +7,39 @@ from torch import Tensor
 
 from autograd_lint.trials.case import Input
 from autograd_lint.trials.results import Seeds, excerpt
-from autograd_lint.trials.values import HUGE, is_ordinary, uniform
+from autograd_lint.trials.values import HUGE, converted, is_ordinary, is_packed, uniform
 
 
 def _movable(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
     """A subclass that encodes its values may take no others."""
     ordinary = [index for index in chosen if is_ordinary(inputs[index].original) and inputs[index].values.numel()]
-    return {index: inputs[index].values.cpu() for index in ordinary}
+    return {index: inputs[index].values for index in ordinary if not is_packed(inputs[index].values.dtype)}
 
 
 def _wide(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float64))
+    if values.is_complex():
+        return converted(values, torch.complex128)
+    return converted(values, torch.float32 if values.dtype.itemsize < 4 else torch.float64)
+
+
+def value_range(values: Tensor) -> tuple[float, float]:
+    """Return the interval that a real input must not leave on an accelerator, where a kernel may index by its values.
+
+    Equal values, as in a fresh weight or bias, say nothing of a range. They get one that keeps their sign.
+    """
+    usable = values.abs() < HUGE
+    low, high = float(values.where(usable, torch.inf).min()), float(values.where(usable, -torch.inf).max())
+    if low < high:
+        return low, high
+    middle = low if low == high else 0.0
+    reach = abs(middle) / 2 or 0.5
+    return middle - reach, middle + reach
 
 
 def shaken(values: Tensor, share: float, seed: int) -> Tensor:
     """Each element off by up to this share of itself, as rounding would leave it. Zeros and masks stay."""
     wide = _wide(values)
-    moved = wide * (1 + share * (2 * uniform(values.shape, seed) - 1))
+    moved = wide * (1 + share * (2 * uniform(values.shape, seed, wide) - 1))
     return moved.where(wide.abs() < HUGE, wide)
 
 
@@ -32,7 +48,7 @@ def shaken_inputs(inputs: list[Input], shares: dict[int, float], seed: int, *, c
     for index, values in _movable(inputs, shares).items():
         moved[index] = shaken(values, shares[index], 1000 * seed + index)
         if confined and not values.is_complex():
-            moved[index] = moved[index].clamp(float(values.min()), float(values.max()))
+            moved[index] = moved[index].clamp(*value_range(values)).where(moved[index].abs() < HUGE, moved[index])
     return moved
 
 
@@ -48,16 +64,17 @@ def shrunk_inputs(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tenso
 
 def is_uniform(given: Input) -> bool:
     """Nearly, and not because it is expanded."""
-    values = _wide(excerpt(given.values).cpu())
+    values = _wide(excerpt(given.values))
     return 0 not in given.strides and bool(((values - values[0]).abs() <= 0.01 * values[0].abs()).all())
 
 
 def spread_out(given: Input) -> Tensor:
     """For a uniform input, such as a fresh gain or bias. These leave its range."""
-    values = _wide(given.values.cpu())
-    return values - 0.5 * uniform(values.shape, 0) * (values if values.any() else -1)
+    values = _wide(given.values)
+    return values - 0.5 * uniform(values.shape, 0, values) * (values if values.any() else -1)
 
 
 def other_seeds(seeds: Seeds) -> dict[int, Tensor]:
     """Of another sign and size, and in other proportions."""
-    return {n: (_wide(seed) * -(1.5 + uniform(seed.shape, n))).to(seed.dtype) for n, seed in seeds.items()}
+    wide = {n: _wide(seed) for n, seed in seeds.items()}
+    return {n: (one * -(1.5 + uniform(one.shape, n, one))).to(seeds[n].dtype) for n, one in wide.items()}

@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -53,7 +52,7 @@ def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tel
     bench = benches[0]
     bench.found = found
     for trial in trials:
-        if trial.code in found or found.intersection(trial.explained_by):
+        if found.intersection(trial.explained_by):
             continue
         if opening is PASSED or trial.stands_alone:
             tell(trial.name, None)
@@ -70,7 +69,7 @@ def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tel
 def labelled(outcome: Outcome, trial: str, replayer: Replayer) -> Outcome:
     if outcome.fault is None:
         return outcome
-    return outcome._replace(fault=replace(outcome.fault, error=None, trial=trial, call=replayer.case.describe()))
+    return outcome._replace(fault=outcome.fault.labelled(trial, replayer.case.describe()))
 
 
 def _open(replayer: Replayer, benches: list[Bench]) -> Fault | None:

@@ -15,6 +15,8 @@ from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import eager_only
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.copies import Copy, arranged, copy_of
+from autograd_lint.trials.devices import is_alive, synchronize
+from autograd_lint.trials.draws import switch_stream
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Raised, Unchecked, is_out_of_memory
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions, RandomState
@@ -22,7 +24,7 @@ from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
 from autograd_lint.trials.results import Result, Seeds, Slot
 from autograd_lint.trials.strides import Strides, dense, laid_out
-from autograd_lint.trials.values import disguised, on_host, plain, widened
+from autograd_lint.trials.values import copied, disguised, plain, widened
 
 # In a budget, a replay counts once more for each this many operators that it runs.
 OPERATORS_IN_A_REPLAY = 200
@@ -48,6 +50,9 @@ class Variation:
     float_factor: float = 1.0
     # Whether backward starts from the random state that forward started from.
     repeats_draws: bool = False
+    # Which other random numbers forward, or only backward, draws. 0 keeps those of the case.
+    forward_stream: int = 0
+    backward_stream: int = 0
 
 
 PLAIN = Variation()
@@ -65,6 +70,8 @@ class Forward(NamedTuple):
 
 
 class Replayer:
+    """Runs the replays of one case, and remembers what the first ones showed about how it must be run."""
+
     def __init__(self, case: Case, enclosure: Enclosure, limit: int | None = None) -> None:
         self.case, self.enclosure, self.inputs = case, enclosure, case.inputs
         self.count = 0
@@ -75,7 +82,7 @@ class Replayer:
         # The inputs whose gradient is looked at.
         self.trainable = [index for index, given in enumerate(self.inputs) if given.trains and given.is_direct]
         # Inputs that the function reaches by closure too. Their own data is swapped for the length of a replay.
-        self.borrowed: dict[int, Tensor] = {}
+        self.borrowed = {index: given.original for index, given in enumerate(self.inputs) if given.is_captured}
         # Inputs whose gradient backward adds to one of their attributes.
         self.sinks: dict[int, str] = {}
         # Whether backward insists on a whole pass, as a reentrant checkpoint does.
@@ -88,6 +95,12 @@ class Replayer:
         self.standing: list[Surrounding] = []
         self._limit = limit
 
+    def for_case(self, case: Case) -> "Replayer":
+        """Return a replayer for another call of the same function, whose replays are reported as this one's are."""
+        other = Replayer(case, self.enclosure, self._limit)
+        other.on_replay, other.allows_modes = self.on_replay, self.allows_modes
+        return other
+
     @contextmanager
     def replay(self, *surroundings: Surrounding, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
         """`thorough`: find out all that it changes, which is slow. Not `fenced`: under no dispatch mode at all."""
@@ -99,12 +112,13 @@ class Replayer:
         fenced &= self.allows_modes
         around = [*self.standing, *surroundings] if fenced else []
         fenced &= thorough
-        lent = [(tensor, tensor.data, tensor.grad) for tensor in self.borrowed.values()]
+        lent = [(one, one.data, one.grad if one.is_leaf else None) for one in self.borrowed.values()]
         try:
             yield Replay(self, around, self.enclosure.fence() if fenced else None)
         finally:
             for tensor, data, gradient in lent:
-                tensor.data, tensor.grad = data, gradient
+                tensor.grad, tensor.data = None, data
+                tensor.requires_grad_().grad = gradient
             self.enclosure.restore(thoroughly=thorough)
 
     def result(self, variation: Variation, seeds: Seeds | None, *surroundings: Surrounding) -> Result:
@@ -149,17 +163,25 @@ class Replay:
         copies = []
         for index, given in enumerate(self._replayer.inputs):
             values, strides = variation.values.get(index), variation.strides.get(index)
-            dtype = widened(given.original.dtype, variation.precision)
+            trains = variation.trains.get(index, given.trains)
             if (real := self._replayer.borrowed.get(index)) is None:
-                trains = variation.trains.get(index, given.trains)
+                dtype = widened(given.original.dtype, variation.precision)
                 copies.append(copy_of(given, values, dtype, strides, trains=trains, room=variation.room))
                 continue
-            if dtype != real.dtype:
+            dtype = widened(given.values.dtype, variation.precision)
+            if dtype != given.values.dtype and not self._may_convert(real):
                 raise Unchecked("an input that the function reaches by closure cannot be promoted")
-            real.data, real.grad = arranged(given, values, dtype, strides, variation.room), None
+            real.grad, real.data = None, arranged(given, values, dtype, strides, variation.room)
+            if real.is_leaf:
+                real.requires_grad_(trains)
             copies.append(Copy(real, real))
         self.own(tensor for copy in copies for tensor in copy.tensors)
         return copies
+
+    def _may_convert(self, real: Tensor) -> bool:
+        """Another dtype gives a leaf a new AccumulateGrad node, and DDP has its hooks on the old one."""
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        return real.is_leaf and (self._replayer.enclosure.is_isolated or not is_distributed)
 
     def own(self, tensors: Iterable[Tensor]) -> None:
         """Let the user's code write to tensors that were made for it."""
@@ -178,8 +200,10 @@ class Replay:
         conditions = self._case.conditions
         if reseed:
             conditions.random.restore()
+        if variation.forward_stream:
+            switch_stream(self._case.devices, variation.forward_stream)
         with self.users_code(ForwardRaised, conditions, autocast=variation.precision is None):
-            returned = (variation.function or self._case.function)(*arguments)
+            returned = self._case.call(variation.function or self._case.function, arguments)
         leaves, structure = flatten(returned, open_holder)
         named = [pair for pair in zip(leaves, structure.paths("output"), strict=True) if is_tensor(pair[0])]
         outputs, names = [output for output, _ in named], [name for _, name in named]
@@ -210,6 +234,8 @@ class Replay:
         if forward.variation.repeats_draws:
             random = self._case.conditions.random
         random.restore()
+        if forward.variation.backward_stream:
+            switch_stream(self._case.devices, forward.variation.backward_stream)
         sunk = {index: getattr(copies[index].passed, name).clone() for index, name in replayer.sinks.items()}
         outputs, seeds = [forward.outputs[number] for number in incoming], list(incoming.values())
         found: Sequence[Tensor | None] = [None] * len(wanted)
@@ -250,6 +276,7 @@ class Replay:
                 if self._fence is not None:
                     stack.enter_context(self._fence)
                 yield
+            synchronize(self._case.devices)
         except Unchecked:
             raise
         except (Exception, SystemExit) as error:
@@ -257,17 +284,19 @@ class Replay:
                 raise
             if _came_from_distributed(error) and not self._replayer.enclosure.may_communicate:
                 self._replayer.enclosure.refuse(COMMUNICATES)
-            raise failure from error
+            raised = failure()
+            raised.is_fatal = not is_alive(self._case.devices)
+            raise raised from error
         finally:
             self._replayer.enclosure.raise_refusal()
 
 
 def outputs_of(forward: Forward) -> Result:
-    return {Slot("output", number): on_host(output) for number, output in enumerate(forward.outputs)}
+    return {Slot("output", number): copied(output) for number, output in enumerate(forward.outputs)}
 
 
 def gradients_of(gradients: dict[int, Tensor]) -> Result:
-    return {Slot("gradient", index): on_host(gradient) for index, gradient in gradients.items()}
+    return {Slot("gradient", index): copied(gradient) for index, gradient in gradients.items()}
 
 
 def _gradient_for(output: Tensor, values: Tensor) -> Tensor:

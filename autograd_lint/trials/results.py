@@ -1,19 +1,21 @@
 """What a replay gave, and how far two such results are apart."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.values import HUGE, epsilon, same_values
+from autograd_lint.trials.values import CHUNK, HUGE, as_bits, converted, epsilon, same_values
 
 _EXCERPT = 2048
 
 
 class Slot(NamedTuple):
+    """One result of a call: an output, or the gradient for an input."""
+
     kind: Literal["output", "gradient"]
     # Of the output, or of the input.
     number: int
@@ -24,13 +26,15 @@ class Slot(NamedTuple):
         return "forward" if self.kind == "output" else "backward"
 
 
-# On the host. A gradient that is None is left out.
+# The tensors stay on their device. A gradient that is None is left out.
 Result = dict[Slot, Tensor]
-# The incoming gradient of each output that gets one, on the host.
+# The incoming gradient of each output that gets one.
 Seeds = Mapping[int, Tensor]
 
 
 class Gap(NamedTuple):
+    """How far two tensors differ: in their worst element, and on average."""
+
     largest: float
     mean: float
 
@@ -39,12 +43,21 @@ NO_GAP, ENDLESS = Gap(0.0, 0.0), Gap(math.inf, math.inf)
 
 
 def numbers(tensor: Tensor) -> Tensor:
-    """Flat and real, on the host, in a dtype that holds its values and their differences."""
-    tensor = tensor.cpu()
+    """Return the values flat and real, in a dtype that holds them and their differences."""
     if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.to(torch.complex128))
+        tensor = torch.view_as_real(converted(tensor, torch.complex128).resolve_conj())
+    if tensor.dtype is getattr(torch, "float4_e2m1fn_x2", None):  # torch cannot convert it.
+        tensor = as_bits(tensor)
     is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4
-    return tensor.reshape(-1).to(torch.float32 if is_narrow else torch.float64)
+    return converted(tensor.reshape(-1), torch.float32 if is_narrow else torch.float64)
+
+
+def pieces(*tensors: Tensor) -> Iterator[list[Tensor]]:
+    """Yield the `numbers` of tensors of one shape, piece by piece and on one device, so that no large copy is made."""
+    for chunks in zip(*(tensor.reshape(-1).split(CHUNK) for tensor in tensors), strict=True):
+        flats = list(map(numbers, chunks))
+        device = min((flat.device for flat in flats), key=lambda device: device.type != "cpu")
+        yield [flat.to(device) for flat in flats]
 
 
 def excerpt(tensor: Tensor) -> Tensor:
@@ -73,36 +86,57 @@ def gap(found: Tensor, expected: Tensor, share: float = 0.0) -> Gap:
         return ENDLESS
     if same_values(found, expected) or not expected.numel():
         return NO_GAP
-    one, other = numbers(found), numbers(expected)
-    usable = other.abs() < HUGE
-    # A mask of -inf or finfo.min only has to stay one.
-    if not torch.equal(usable, one.abs() < HUGE):
-        return ENDLESS
-    excess = (one - other).abs()
-    if share:
-        sizes = excerpt(other).abs()
-        sizes = sizes[(sizes > 0) & (sizes < HUGE)]
-        excess -= share * (other.abs() + (sizes.median() if len(sizes) else 0))
-    excess = excess.where(usable, 0).clamp_(min=0)
-    return Gap(float(excess.max()), float(excess.mean()))
+    typical = typical_size(expected) if share else 0.0
+    largest, total, count = 0.0, 0.0, 0
+    for one, other in pieces(found, expected):
+        usable = other.abs() < HUGE
+        # A mask of -inf or finfo.min only has to stay one.
+        if not torch.equal(usable, one.abs() < HUGE):
+            return ENDLESS
+        excess = ((one - other).abs() - share * (other.abs() + typical)).where(usable, 0).clamp_(min=0)
+        largest, total, count = max(largest, float(excess.max())), total + float(excess.sum()), count + len(excess)
+    return Gap(largest, total / count)
 
 
-def norm(tensor: Tensor, usable: Tensor | None = None) -> float:
-    """Over the usable elements; by default, those that are finite and no mask."""
-    flat = numbers(tensor)
-    return float(flat.where(flat.abs() < HUGE if usable is None else usable, 0).double().norm())
+def typical_size(tensor: Tensor) -> float:
+    """Return the median magnitude of a sample of the elements that are neither zero nor a mask; 0 if there is none."""
+    sizes = numbers(excerpt(tensor)).abs()
+    sizes = sizes[(sizes > 0) & (sizes < HUGE)]
+    return float(sizes.median()) if len(sizes) else 0.0
+
+
+def norm(tensor: Tensor) -> float:
+    """Return the norm over the elements that are finite and no mask."""
+    return math.hypot(*(_length(flat.where(flat.abs() < HUGE, 0)) for (flat,) in pieces(tensor)))
 
 
 def distance(found: Tensor, expected: Tensor) -> float:
-    """The norm of their difference, over the elements that are finite in both."""
+    """Return the norm of their difference, over the elements that are finite in both."""
     if found.shape != expected.shape:
         return math.inf
-    one, other = numbers(found), numbers(expected)
-    return norm(one - other, (one.abs() < HUGE) & (other.abs() < HUGE))
+    if same_values(found, expected):
+        return 0.0
+    differences = ((a - b).where((a.abs() < HUGE) & (b.abs() < HUGE), 0) for a, b in pieces(found, expected))
+    return math.hypot(*map(_length, differences))
+
+
+def _length(flat: Tensor) -> float:
+    return float(converted(flat, torch.float64).norm())
 
 
 def is_finite(tensor: Tensor) -> bool:
-    return not is_inexact(tensor) or bool(numbers(tensor).isfinite().all())
+    """Return whether it has no NaN and no Inf."""
+    if not is_inexact(tensor):
+        return True
+    # A finite sum settles it in one pass.
+    if tensor.dtype.itemsize >= 4 and bool(tensor.sum().isfinite()):
+        return True
+    return all(bool(flat.isfinite().all()) for (flat,) in pieces(tensor))
+
+
+def has_nan(tensor: Tensor) -> bool:
+    """Return whether any element is NaN."""
+    return not is_finite(tensor) and any(bool(flat.isnan().any()) for (flat,) in pieces(tensor))
 
 
 def element(name: str, shape: torch.Size, place: int, *, is_complex: bool = False) -> str:

@@ -6,9 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.trials.values import as_bits
+
 Strides = tuple[int, ...]
 # No layout below spans more than this many times its elements.
 ROOM = 2
+# Triton specialises a kernel on whether a pointer is a multiple of this many bytes.
+_ALIGNMENT = 16
 
 
 def dense(shape: Sequence[int]) -> Strides:
@@ -29,6 +33,8 @@ def _padded(shape: Sequence[int]) -> Strides:
 
 
 class Layout(NamedTuple):
+    """A way to lay out a tensor of any shape in memory."""
+
     # It completes "when `x` is ...".
     text: str
     strides: Callable[[Sequence[int]], Strides]
@@ -71,17 +77,25 @@ def unexpanded(tensor: Tensor, strides: Strides) -> Tensor:
     return tensor[tuple(slice(None) if step else slice(1) for step in strides)]
 
 
-def laid_out(values: Tensor, strides: Strides, room: int = 1) -> Tensor:
-    """A copy with these strides.
+def misalignment(tensor: Tensor) -> int:
+    """Return how many elements past a multiple of 16 bytes a strided tensor begins."""
+    return tensor.data_ptr() % _ALIGNMENT // tensor.dtype.itemsize
 
-    A kernel that ignores them stays inside the allocation, and reads only values that the tensor has.
+
+def laid_out(values: Tensor, strides: Strides, room: int = 1, offset: int = 0) -> Tensor:
+    """Return a copy with these strides, which begins `offset` elements into an allocation `room` times its size.
+
+    A kernel that ignores the strides stays inside the allocation, and reads only values that the tensor has.
     """
-    count, reach = values.numel(), span(values.shape, strides)
-    if not count or (reach == count and room == 1 and not overlaps(values.shape, strides)):
-        return torch.empty_strided(values.shape, strides, dtype=values.dtype, device=values.device).copy_(values)
-    length = max(reach, room * count)
-    memory = values.reshape(-1).flip(0).repeat(-(-length // count))
-    # Detached, so that autograd does not take it for a view.
-    copy = memory.as_strided(values.shape, strides).detach()
-    unexpanded(copy, strides).copy_(unexpanded(values, strides))
+    count, reach, bits = values.numel(), span(values.shape, strides), as_bits(values)
+    if not count or (reach == count and room == 1 and not offset and not overlaps(values.shape, strides)):
+        copy = torch.empty_strided(values.shape, strides, dtype=values.dtype, device=values.device)
+    else:
+        length = offset + max(reach, room * count)
+        memory = bits.reshape(-1).flip(0).repeat(-(-length // count))
+        if bits is not values:
+            memory = memory.view(values.dtype)
+        # Detached, so that autograd does not take it for a view.
+        copy = memory.as_strided(values.shape, strides, offset).detach()
+    unexpanded(as_bits(copy), strides).copy_(unexpanded(bits, strides))
     return copy

@@ -9,12 +9,15 @@ from torch import Tensor
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.errors import BackwardRaised, Unchecked
+from autograd_lint.trials.graph import functions_in, nodes_behind
 from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
-from autograd_lint.trials.results import Result, Seeds, numbers
-from autograd_lint.trials.values import HUGE, is_ordinary, plain, same_values, signed_noise
+from autograd_lint.trials.results import Result, Seeds, is_finite, numbers
+from autograd_lint.trials.values import HUGE, is_ordinary, is_packed, plain, same_values, signed_noise
 
 
 class Survey(NamedTuple):
+    """What the first replay of a case showed."""
+
     names: list[str]
     seeds: Seeds
     # With zeros in all memory that is allocated unwritten. Without gradients, if backward raised.
@@ -29,6 +32,8 @@ class Survey(NamedTuple):
     recomputes: bool
     # Whether backward writes to an argument that needs no gradient.
     backward_writes: bool
+    # The custom Functions in its graph.
+    functions: list[type]
 
 
 def survey(replayer: Replayer) -> Survey:
@@ -68,6 +73,7 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
                 continue
             result, failure = outputs_of(forward), None
             seeds = {n: seed for n, seed in random_seeds(forward, 0).items() if only is None or n in only}
+            functions = functions_in(nodes_behind(forward.outputs))
             buffers = _buffers(replayer, forward)
             try:
                 gradients = _gradients(replayer, replay, forward, seeds)
@@ -90,6 +96,7 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
             replay.backward_drew,
             replay.backward_recorded,
             writes,
+            functions,
         )
 
 
@@ -124,9 +131,12 @@ def random_seeds(forward: Forward, seed: int) -> dict[int, Tensor]:
     seeds = {}
     for number, output in enumerate(forward.outputs):
         if output.requires_grad and output.numel():
-            values = plain(output).cpu()
-            flat = numbers(values)
-            noise = signed_noise(len(flat), 64 * seed + number).where(flat.abs() < HUGE, 0)
+            values = plain(output)
+            flat = (torch.view_as_real(values.resolve_conj()) if values.is_complex() else values).reshape(-1)
+            flat = numbers(flat) if is_packed(flat.dtype) else flat
+            noise = signed_noise(len(flat), 64 * seed + number, flat)
+            if not is_finite(flat) or float(flat.abs().max()) >= HUGE:
+                noise = noise.where(flat.isfinite() & (flat.abs() <= min(HUGE, torch.finfo(flat.dtype).max)), 0)
             noise = torch.view_as_complex(noise.view(-1, 2)) if values.is_complex() else noise
             seeds[number] = noise.view(values.shape).to(values.dtype)
     return seeds

@@ -15,6 +15,10 @@ from autograd_lint.trials.errors import Unchecked, is_out_of_memory
 
 # Beyond this a value is a mask, such as finfo.min, and not a number to differentiate.
 HUGE = 1e30
+# Large tensors are worked on in pieces of this many elements. Our noise repeats with this period, so it is a prime.
+CHUNK = 1_048_573
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COMMON_INTEGERS = {torch.bool, torch.uint8, *_INTEGERS.values()}
 
 
 def dispatches(tensor: Any) -> bool:
@@ -41,6 +45,26 @@ def widened(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
     if precision is None or not (dtype.is_floating_point or dtype.is_complex) or dtype.itemsize == 1:
         return dtype
     return torch.promote_types(dtype, precision)
+
+
+def is_packed(dtype: torch.dtype) -> bool:
+    """Return whether it is a storage format, such as float8 or uint16, that most operators do not take."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return dtype.itemsize == 1
+    return dtype not in _COMMON_INTEGERS
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """View a packed tensor as signed integers, which can be copied, compared and filled. Others stay as they are."""
+    return tensor.view(_INTEGERS[tensor.dtype.itemsize]) if is_packed(tensor.dtype) else tensor
+
+
+def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Convert a tensor on its own device, or on the host if the device lacks the dtype, as MPS lacks float64."""
+    try:
+        return tensor.to(dtype=dtype)
+    except TypeError:
+        return tensor.cpu().to(dtype=dtype)
 
 
 def epsilon(dtype: torch.dtype) -> float:
@@ -108,6 +132,11 @@ def on_host(tensor: Tensor) -> Tensor:
     return plain(tensor).to("cpu", copy=True).resolve_conj().resolve_neg()
 
 
+def copied(tensor: Tensor) -> Tensor:
+    """Return a copy of a tensor's values, on its own device, that nothing else can change."""
+    return plain(tensor).clone().resolve_conj().resolve_neg()
+
+
 def disguised(values: Tensor, model: Tensor) -> Tensor:
     """A tensor of the same kind as `model` that stands for `values`."""
     if dispatches(model):
@@ -155,17 +184,25 @@ def same_values(first: Tensor, second: Tensor) -> bool:
     """NaN equals NaN."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
-    if first.dtype.itemsize == 1:  # Few operators take the formats of 8 bits.
-        return torch.equal(first.view(torch.uint8), second.view(torch.uint8))
+    first, second = as_bits(first), as_bits(second.to(first.device) if first.device != second.device else second)
     return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
-def uniform(shape: torch.Size | tuple[int, ...], seed: int) -> Tensor:
-    """Random values between 0 and 1, from a generator of our own."""
-    return torch.rand(shape, dtype=torch.float64, device="cpu", generator=torch.Generator().manual_seed(seed))
+def uniform(shape: torch.Size | tuple[int, ...], seed: int, like: Tensor | None = None) -> Tensor:
+    """Return random values between 0 and 1 from a private generator: in float64 on the host, or placed as `like`."""
+    count = torch.Size(shape).numel()
+    generator = torch.Generator().manual_seed(seed)
+    drawn = torch.rand(min(count, CHUNK), dtype=torch.float64, device="cpu", generator=generator)
+    return _repeated(drawn, count, like).view(shape)
 
 
-def signed_noise(length: int, seed: int) -> Tensor:
-    """Random values that stay clear of 0 and of 1."""
-    noise = uniform((length,), seed).mul_(2).sub_(1)
-    return noise.add_(torch.full_like(noise, 1.25).copysign_(noise))
+def signed_noise(length: int, seed: int, like: Tensor | None = None) -> Tensor:
+    """Return random values of either sign, between 1.25 and 2.25 in size, so that none is near 0 or 1."""
+    noise = uniform((min(length, CHUNK),), seed).mul_(2).sub_(1)
+    return _repeated(noise.add_(torch.full_like(noise, 1.25).copysign_(noise)), length, like)
+
+
+def _repeated(drawn: Tensor, count: int, like: Tensor | None) -> Tensor:
+    if like is not None:
+        drawn = drawn.to(dtype=like.real.dtype).to(like.device)
+    return drawn if len(drawn) == count else torch.cat([drawn] * (count // CHUNK) + [drawn[: count % CHUNK]])

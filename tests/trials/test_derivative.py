@@ -52,7 +52,6 @@ CORRECT = {
     "zero bias": (torch.add, lambda g, x, y: (g, g.sum(0)), X, trained(torch.zeros(3))),
     "shape reference": (lambda x, y: 2 * x.view(y.shape), lambda g, x, y: (2 * g, None), X, Y),
     "one tensor twice": (torch.mul, lambda g, x, y: (2 * g * x, None), X, X),
-    "ignored statistic": (lambda x: (2 * x, x.mean()), lambda g, _, x: 2 * g, X),
     "scratch of its own": (lambda x: torch.tensor([1.0]).add_(1) * x, lambda g, x: 2 * g, X),
     "complex": (torch.exp, lambda g, x: g * x.exp().conj(), trained(torch.complex(X, Y).detach())),
     "symmetric": (lower_half_logdet, lambda g, x: g * x.inverse(), trained(MATRIX @ MATRIX.T + torch.eye(3))),
@@ -75,6 +74,8 @@ def test_one_that_closes_over_a_parameter_is_verified(forks):
     [
         ((torch.exp, lambda g, x: g * x, trained(torch.tensor([0.0, 1.0]))), "is wrong: d output"),
         ((torch.square, lambda g, x: g * x, trained(torch.ones(3))), "constant factor"),
+        ((torch.sin, lambda g, x: g * (x.cos() + 0.005 * x.sin()), X), "is wrong: d output"),
+        ((torch.sin, lambda g, x: -g * x.cos() + 0 * torch.rand_like(g), X), "wrong sign"),
         ((torch.relu, lambda g, x: g, WIDE), "is wrong: d output"),
         ((lambda x: (x - 1).relu(), lambda g, x: -g * (x > 1), WIDE), "wrong sign"),
         ((lambda x: 3 * copy_as_float32(x), lambda g, x: 6 * g, X), "it is 2 times"),
@@ -131,7 +132,7 @@ def test_wrong(case, reason):
         ((torch.max, lambda g, x: g * (x == x.max()), trained(torch.ones(3))), "do not settle"),
         ((lambda x: x + x.median(), median_backward, trained(torch.ones(3))), "as at a tie"),
         ((torch.sin, lambda g, x: g * x.cos() * (x != 0), trained(X.detach().relu())), "padding"),
-        ((torch.sin, lambda g, x: g * (x.cos() + 0.005 * x.sin()), X), "may be an approximation"),
+        ((lambda x: (2 * x, x.mean()), lambda g, _, x: 2 * g, X), "ignores the gradient of `output[1]`"),
         ((lambda x: x.half().sin().double(), lambda g, x: g * x.cos(), X), "float16"),
     ],
 )

@@ -37,6 +37,10 @@ def remember(x):
     return x * x
 
 
+def refuse():
+    raise TypeError("not supported")
+
+
 def masked(x):
     return x.masked_fill(torch.arange(3) == 1, -torch.inf)
 
@@ -123,6 +127,17 @@ FAULTY = {
         X.detach(),
         Y,
     ),
+    "AGL604 forward raises when `x` does not require grad: AttributeError": (
+        lambda x, y: (x if x.requires_grad else None).mul(y),
+        lambda g, x, y: (g * y, g * x),
+        X,
+        Y,
+    ),
+    "AGL603 backward raises when `x` is transposed: RuntimeError: view size": (
+        torch.square,
+        lambda g, x: 2 * g * x.view(-1).view(x.shape),
+        X,
+    ),
     "AGL606 the gradient for `y` is overwritten by a later call": (
         torch.add,
         lambda g, x, y: (g, WORKSPACE.copy_(g.sum(0))),
@@ -160,8 +175,14 @@ CORRECT = {
         X,
         torch.zeros(3),
     ),
-    "a refused layout": (lambda x: 2 * memory(x) if x.is_contiguous() else 1 / 0, lambda g, x: 2 * g, X),
-    "a refused frozen input": (lambda x, y: x * y * (1 / x.requires_grad), lambda g, x, y: (g * y, g * x), X, Y),
+    "a layout that torch refuses": (lambda x: 2 * x.view(-1), lambda g, x: 2 * g.reshape(x.shape), X),
+    "a refused layout": (lambda x: 2 * memory(x) if x.is_contiguous() else refuse(), lambda g, x: 2 * g, X),
+    "a refused frozen input": (
+        lambda x, y: x * y if x.requires_grad else refuse(),
+        lambda g, x, y: (g * y, g * x),
+        X,
+        Y,
+    ),
     "a workspace that is copied out": (torch.add, lambda g, x, y: (g, WORKSPACE.copy_(g.sum(0)).clone()), X, ROW),
     "a cache of the latest result": (scratch_forward, lambda g, x: 2 * g * x, X),
     "masks of minus infinity": (masked, lambda g, x: g * (torch.arange(3) != 1), X),

@@ -61,7 +61,7 @@ def test_wrong_arguments(arguments, options, error, text):
         (lambda x: x.detach(), X, {}, "none of its outputs is differentiable"),
         (function(torch.round, lambda g, x: g), X, {}, "deliberate surrogate: give verify() a reference"),
         (only(torch.bfloat16, torch.sin), X.bfloat16(), {}, "it computes in bfloat16"),
-        (function(lambda x: (2 * x, x.mean()), lambda g, _, x: 2 * g), X, {}, "except for `output[1]`"),
+        (function(lambda x: (2 * x, x.mean()), lambda g, _, x: 2 * g), X, {}, "ignores the gradient of `output[1]`"),
         (Sine, X, {"reference": lambda x: x.no_such_method()}, "the reference's forward raised AttributeError"),
         (lambda x: (x.sin(), x.cos()), X, {"reference": torch.sin}, "returns 2 tensors, but the reference returns 1"),
     ],
@@ -161,7 +161,7 @@ def test_exploring_finds_the_smallest_call_that_fails(call):
 
 def test_an_option_that_cannot_be_checked_is_no_pass():
     op = function(lambda x, y: x.round() if y else 1 * x, lambda g, x, y: (g, None))
-    assert "could not be checked: in the call with x=float32[3], y=True: no derivative" in complaint(
+    assert "could not be checked: in the call with x=float32[3], y=True: no result for the derivative" in complaint(
         op, ROW, False, explore=True
     )
 

@@ -9,7 +9,7 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.api import variants
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.api.pasting import recipes
-from autograd_lint.trials.api.report import Report, fault_text
+from autograd_lint.trials.api.report import Report
 from autograd_lint.trials.api.variants import Variant
 from autograd_lint.trials.case import describe_call
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
@@ -24,34 +24,43 @@ def _own(plan: Any) -> Any:
 
 
 class Explorer:
+    """Derives further calls from a given one, and has a judge try each."""
+
     def __init__(self, given: Given, judge: Judge, agree: Callable[[Any], Any] = _own) -> None:
         """`agree` gives every rank of a group the same plan."""
         self.judge = judge
         self._given = variants.with_defaults(given)
         self._agree = agree
 
-    def explore(self, first: Report) -> tuple[list[str], list[str]]:
-        """`first` is of the given call. It gives one finding for each rule, and what could not be checked."""
+    def explore(self, first: Report) -> tuple[list[Fault], list[str]]:
+        """Return the faults of the given call and of the derived ones, and what could not be checked.
+
+        `first` is the report on the given call.
+        """
         gaps = list(first.gaps)
-        found = {fault.code: self._smallest(Variant(), fault) for fault in first.faults}
+        found = {fault.key: self._smallest(Variant(), fault) for fault in first.faults}
+        has_lost = False
         for variant in self._agree(self._plan()):
             # The cause comes first, here too.
-            trials = [one for one in TRIALS if one.code not in found and found.keys().isdisjoint(one.explained_by)]
-            if not self._is_legal(variant):
+            codes = {fault.code for fault in found.values()}
+            trials = [one for one in TRIALS if one.code not in codes and codes.isdisjoint(one.explained_by)]
+            if variant.is_too_large:
+                sizes = ", ".join(f"{old} to {new}" for old, new in variant.sizes.items())
+                gaps.append(f"no dimension was changed from {sizes}, since that call is too large: give a smaller one")
+            if variant.is_too_large or not self._is_legal(variant):
                 continue
-            trials = [trial for trial in trials if variant.codes is None or trial.code in variant.codes]
+            trials = [trial for trial in trials if trial.is_cheap or not variant.is_long]
             report = self.judge(self._arguments(variant), trials, True)
             for fault in report.faults:
-                if fault.code not in found and not self._is_unwarranted(variant, fault):
-                    found[fault.code] = self._smallest(variant, fault)
+                if fault.key not in found and not self._is_unwarranted(variant, fault):
+                    found[fault.key] = self._smallest(variant, fault)
             call = describe_call(self._given.names, self._arguments(variant), self._given.case().conditions)
+            if report.loss and not has_lost:
+                has_lost = True
+                gaps.append(f"in the call with {call}, {report.loss}: if that call is illegal, raise an error")
             # A size that we made up may have nothing to measure, but an option is the author's own.
-            if not variant.sizes and report.was_replayed and not gaps:
+            elif not gaps and (report.is_unusable or (report.was_replayed and not variant.sizes)):
                 gaps += [f"in the call with {call}: {gap}" for gap in report.gaps]
-            if report.loss and "lost" not in found:
-                found["lost"] = (
-                    f"In the call with {call}, {report.loss}\n  help: if that call is illegal, raise an error"
-                )
         # Each rank has written the call from its own values.
         return self._agree(list(found.values())), self._agree(gaps)
 
@@ -70,7 +79,7 @@ class Explorer:
 
     @cached_property
     def _takes_repeats(self) -> bool:
-        trials = [trial for trial in TRIALS if trial.code in ("AGL602", "AGL601")]
+        trials = [trial for trial in TRIALS if trial.is_cheap]
         report = self.judge(variants.with_a_repeated_index(self._given), trials, True)
         return report.was_replayed and not report.faults and not report.loss
 
@@ -84,11 +93,11 @@ class Explorer:
     def _shows(self, arguments: Sequence[Any], fault: Fault) -> Fault | None:
         trials = [trial for trial in (*TRIALS, *COMPILED_TRIALS) if trial.name == fault.trial]
         faults = self.judge(arguments, trials, True).faults
-        return next((one for one in faults if (one.code, one.is_loud) == (fault.code, fault.is_loud)), None)
+        return next((one for one in faults if (one.key, one.is_loud) == (fault.key, fault.is_loud)), None)
 
-    def _smallest(self, variant: Variant, fault: Fault) -> str:
-        # Compiling is too slow to do for many sizes.
-        extents = [] if fault.code == "AGL608" else self._agree(variants.extents(self._given))
+    def _smallest(self, variant: Variant, fault: Fault) -> Fault:
+        compiles = any(trial.compiles for trial in COMPILED_TRIALS if trial.name == fault.trial)
+        extents = [] if compiles else self._agree(variants.extents(self._given))
         for extent in extents:
             variant, fault = self._shrunk(variant, fault, extent)
         for position in list(variant.options):
@@ -97,8 +106,8 @@ class Explorer:
                 variant, fault = simpler, again
         for recipe in recipes(self._given, self._arguments(variant)):
             if again := self._shows(recipe.arguments, fault):
-                return "\n".join([fault_text(again), "  smallest call:", *(f"    {line}" for line in recipe.lines)])
-        return fault_text(fault)
+                return replace(again, smallest_call=tuple(recipe.lines))
+        return fault
 
     def _shrunk(self, variant: Variant, fault: Fault, extent: int) -> tuple[Variant, Fault]:
         """Small sizes and those just past a block first; then halve the distance to the largest that passed."""

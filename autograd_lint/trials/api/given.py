@@ -1,10 +1,12 @@
-"""The function and the inputs that a test gives."""
+"""The call that a test gives to `verify` or `gradcheck`."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.autograd import Function
 
 from autograd_lint.adapters.containers import parameter_names
@@ -12,22 +14,58 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import functions_of_operator, operator_of, schema_of
 from autograd_lint.torch_compat.functions import has_setup_context
+from autograd_lint.torch_compat.modes import suspended
+from autograd_lint.trials.api.captured import find_captured
 from autograd_lint.trials.case import Case, rules_of
+from autograd_lint.trials.errors import ForwardRaised, Unchecked
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
+from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.replay import Replayer
+from autograd_lint.trials.survey import survey
 
 
 class Given(NamedTuple):
+    """A function with its arguments. Those that are passed by keyword come last."""
+
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+    keywords: tuple[str, ...] = ()
+    # These two are empty until `traced` has run the call: the trainable tensors that the function reaches by itself,
+    # by name, and the custom Functions in its graph.
+    captured: Mapping[str, Tensor] = {}
+    functions: tuple[type, ...] = ()
 
     @classmethod
-    def of(cls, tool: str, fn: Any, inputs: Any) -> "Given":
+    def of(cls, tool: str, fn: Any, inputs: Any, kwargs: Any = None) -> "Given":
+        """Read the arguments of `tool`, and raise TypeError for any that it cannot take."""
         if isinstance(fn, type) and issubclass(fn, Function):
             fn = fn.apply
         if not callable(fn):
             raise TypeError(f"{tool} takes a function and its inputs, but was given a {type(fn).__name__} first")
-        return cls(fn, tuple(inputs) if isinstance(inputs, tuple | list | Iterator) else (inputs,))
+        kwargs = {} if kwargs is None else kwargs
+        if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+            raise TypeError(f"kwargs must be a dict from names to arguments, not {kwargs!r:.60}")
+        positional = tuple(inputs) if isinstance(inputs, tuple | list | Iterator) else (inputs,)
+        return cls(fn, (*positional, *kwargs.values()), tuple(kwargs))
+
+    def traced(self) -> "Given":
+        """Run the call in this process, to find all that it trains. An exception of its forward passes unchanged."""
+        case, enclosure = self.case(), Enclosure()
+        try:
+            with suppress(Unchecked), suspended(), enclosure.entered(case.conditions.devices):
+                replayer = Replayer(case, enclosure)
+                captured, functions = find_captured(replayer)
+                given = self._replace(captured=captured, functions=tuple(functions))
+                # A backward fills its caches here, so that a replay finds them filled.
+                with suppress(Unchecked):
+                    survey(Replayer(given.case(), enclosure))
+                return given
+        except ForwardRaised as failure:
+            error = failure.__cause__ or failure
+        else:
+            return self
+        raise error
 
     @property
     def owner(self) -> Any:
@@ -58,22 +96,27 @@ class Given(NamedTuple):
 
     @property
     def names(self) -> list[str]:
+        count = len(self.arguments) - len(self.keywords)
         if (operator := operator_of(self.function)) is not None:
             declared = [argument.name for argument in schema_of(operator).arguments]
-            if len(declared) >= len(self.arguments):
-                return declared[: len(self.arguments)]
+            if len(declared) >= count:
+                return [*declared[:count], *self.keywords]
         function, skipped = self.written
-        return parameter_names(function, len(self.arguments), skipped)
+        return [*parameter_names(function, count, skipped), *self.keywords]
 
-    def case(self) -> Case:
+    def case(self, *, reference: Callable[..., Any] | None = None, is_derived: bool = False) -> Case:
         devices = [leaf.device for leaf in flatten(list(self.arguments), open_holder)[0] if is_tensor(leaf)]
         return Case(
             self.function,
             self.arguments,
             self.names,
-            Conditions(devices),
+            Conditions([*devices, *(tensor.device for tensor in self.captured.values())]),
             incoming_names=self._incoming_names(),
             rules=rules_of(self.owner or self.function),
+            reference=reference,
+            is_derived=is_derived,
+            keywords=self.keywords,
+            captured=self.captured,
         )
 
     def _incoming_names(self) -> dict[int, str]:

@@ -1,6 +1,6 @@
-"""`gradcheck`."""
+"""`gradcheck`, which takes the place of torch's and names the cause of a wrong gradient."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,22 +10,18 @@ from torch.autograd.gradcheck import GradcheckError as TorchGradcheckError
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.tensors.predicates import is_inexact
+from autograd_lint.text import inert
 from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.bench import Bench, are_related
+from autograd_lint.trials.api.report import finding_of
+from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import layout, state
 from autograd_lint.trials.copies import Copy
-from autograd_lint.trials.differences.causes import explain
-from autograd_lint.trials.differences.comparison import Agreement, Comparison, compare, compare_nearby
-from autograd_lint.trials.differences.slopes import Differences
-from autograd_lint.trials.differences.vector_map import VectorMap
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Raised, Unchecked
+from autograd_lint.trials.differences.judge import judge
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Unchecked
 from autograd_lint.trials.failures import backward_failure
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.replay import Replayer, Variation
-
-# An input is checked element by element while that takes no more work than this, counted in elements copied.
-_EXHAUSTIVE_WORK, _WORK_PER_TENSOR = 1_000_000, 2_000
 
 
 class GradcheckError(AutogradError, TorchGradcheckError):
@@ -97,7 +93,10 @@ def _check(given: Given, keywords: dict[str, Any]) -> None:
     else:
         if fault is None:
             return
-        raise GradcheckError(f"{given.title}: {fault.text}\n  help: {fault.help}") from fault.error
+        lines = [line for one in fault.all for line in (f"{given.title}: {one.text}", f"  help: {one.help}")]
+        error = GradcheckError("\n".join(inert(part) for line in lines for part in line.split("\n")))
+        error.findings = [finding_of(given, one) for one in fault.all]
+        raise error from fault.error
     # Out here, so that the function's own exception passes unchanged.
     raise cause
 
@@ -113,7 +112,7 @@ def _bench(given: Given, enclosure: Enclosure) -> Bench:
     except ForwardRaised:
         # It may have no kernel for those dtypes, or close over a float64 tensor.
         with suppress(ForwardRaised, Unchecked), replayer.replay() as replay:
-            arguments = replay.arguments([copy.leaf for copy in replay.copies(Variation(precision=torch.float64))])
+            arguments = replay.arguments([_as_leaf(copy) for copy in replay.copies(Variation(precision=torch.float64))])
             return Bench(Replayer(given._replace(arguments=tuple(arguments)).case(), enclosure))
         raise
 
@@ -125,57 +124,16 @@ def _by_our_rules(bench: Bench) -> Fault | None:
 def _wrong_value(bench: Bench) -> Fault | None:
     if bench.survey.failure:
         raise bench.survey.failure
-    precise = bench.precise
-    fault = _first_difference(bench, precise.dtype if precise else None)
-    # A native backward that never asks for the dtype misreads the wider copies.
-    if fault and precise and not are_related(precise.result, bench.plain, "gradient"):
-        return _first_difference(bench, None)
-    return fault
-
-
-def _first_difference(bench: Bench, precision: torch.dtype | None) -> Fault | None:
-    differences = Differences(VectorMap(bench.replayer, Variation(precision=precision)))
-    unknown = None
-    for comparison in _comparisons(differences):
-        if comparison.wrong:
-            cause = explain(comparison, compare_nearby(comparison))
-            return Fault("AGL601", cause.text, cause.help)
-        if comparison.outcome is Agreement.UNKNOWN:
-            unknown = unknown or comparison
-    if unknown:
-        raise Unchecked(
-            f"finite differences for `{unknown.name}` do not settle, as at a kink, a jump or the edge of the "
-            "domain, or under heavy rounding; try other values"
-        )
-    if not differences.mapping.has_history:
-        raise Unchecked("no output requires grad, or moves with the inputs")
-    return None
-
-
-def _comparisons(differences: Differences) -> Iterator[Comparison]:
-    mapping = differences.mapping
-    forms = [given.form for given in mapping.inputs] + [output.form for output in mapping.outputs]
-    work = sum(_WORK_PER_TENSOR + form.size for form in forms)
-    for index in mapping.trainable:
-        if size := mapping.inputs[index].form.size:
-            every_element = size * work * len(mapping.trainable) ** 0.5 <= _EXHAUSTIVE_WORK
-            for part in range(len(mapping.parts)):
-                yield compare(differences, index, part, every_element)
+    return judge(bench, bench.trainable, is_strict=True)
 
 
 def _wrong_in_use(bench: Bench) -> Fault | None:
     """With an incoming gradient that is not contiguous, or in a second pass."""
-    try:
-        bench.require_repeatable()
-    except Unchecked:  # A backward that does not repeat itself proves nothing by differing.
-        return None
+    bench.require_repeatable()
     with suppress(Inapplicable):
         if fault := layout.try_incoming(bench):
             return fault
-    # Refusing a second pass is loud, and can be deliberate.
-    with suppress(Raised):
-        return state.second_backward(bench)
-    return None
+    return state.second_backward(bench)
 
 
 def _by_torchs_rules(bench: Bench, keywords: dict[str, Any]) -> Fault | None:
@@ -190,7 +148,8 @@ def _by_torchs_rules(bench: Bench, keywords: dict[str, Any]) -> Fault | None:
             if checks_backward and (fault := _wrong_value(bench)):
                 return fault
         return Fault("AGL601", f"torch's gradcheck fails with these keywords: {failure}", "see which check that names")
-    return _wrong_in_use(bench) if checks_backward else None
+    # With `nondet_tol`, torch has judged how far two passes may differ.
+    return _wrong_in_use(bench) if checks_backward and bench.repeated.differing is None else None
 
 
 def _run_torchs_gradcheck(bench: Bench, keywords: dict[str, Any]) -> None:
@@ -203,6 +162,9 @@ def _run_torchs_gradcheck(bench: Bench, keywords: dict[str, Any]) -> None:
             forward = replay.forward(variation, [swapped.get(index, copy) for index, copy in enumerate(copies)])
             return tuple(filter(is_inexact, forward.outputs))
 
-        passed = [copies[index].passed for index in bench.trainable]
-        leaves = tuple(one if one.is_leaf else one.detach().requires_grad_() for one in passed)
+        leaves = tuple(_as_leaf(copies[index]) for index in bench.trainable)
         torch.autograd.gradcheck(flat, leaves, **keywords)
+
+
+def _as_leaf(copy: Copy) -> Tensor:
+    return copy.passed if copy.passed.is_leaf else copy.passed.detach().requires_grad_()

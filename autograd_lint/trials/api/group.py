@@ -9,6 +9,7 @@ from torch import Tensor
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.torch_compat.modes import suspended
+from autograd_lint.trials.api.captured import find_captured
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.api.ranks import Ranks
 from autograd_lint.trials.api.report import Report
@@ -26,11 +27,11 @@ from autograd_lint.trials.strides import Strides, laid_out
 from autograd_lint.trials.values import on_host, same_values
 
 Value = TypeVar("Value")
-# These look at what happens inside one rank, so each rank makes them itself.
-_LOCAL_TRIALS = ("recomputation", "release")
 
 
 class Group:
+    """One rank's part in verifying a function that communicates. Every rank must call the same methods in turn."""
+
     def __init__(self, group: Any, replicated: Collection[int | str]) -> None:
         self._ranks, self._replicated = Ranks(group), replicated
 
@@ -79,12 +80,12 @@ class Group:
         trials: Sequence[Trial],
         derived: bool,
     ) -> Report:
-        case = replace(given._replace(arguments=tuple(arguments)).case(), reference=reference, is_derived=derived)
+        case = given._replace(arguments=tuple(arguments)).case(reference=reference, is_derived=derived)
         enclosure = Enclosure(may_communicate=True)
         with suspended(), enclosure.entered(case.conditions.devices):
             replayer = Replayer(case, enclosure)
             replayer.standing.append(self._ranks.during)
-            local = [trial for trial in trials if trial.name in _LOCAL_TRIALS]
+            local = [trial for trial in trials if trial.is_local]
             endings, _ = self._ranks.step(partial(self._begin, replayer, local))
             try:
                 raise_first_error(endings)
@@ -104,6 +105,9 @@ class Group:
         bench = Bench(replayer)
         if bench.survey.failure is not None:
             raise bench.survey.failure
+        # Only its author knows whether such a tensor is replicated, and `replicated` can name only inputs.
+        if captured := find_captured(replayer)[0]:
+            raise Unchecked(f"it trains `{next(iter(captured))}`, which is not among its inputs: make it one")
         outcomes = {one.name: labelled(attempt(partial(one.run, bench)), one.name, replayer) for one in trials}
         tensors = [(one.name, one.position, on_host(one.values), one.strides, one.trains) for one in replayer.inputs]
         return _Share(tensors, outcomes)
@@ -122,13 +126,14 @@ class Group:
         return report
 
     def _try_whole(self, local: Case, worker: Worker, trials: Sequence[Trial], shares: list["_Share"]) -> Report:
-        places, names, tensors = [], [], []
+        places, names, tensors, source_names = [], [], [], {}
         for rank, share in enumerate(shares):
             for number, (name, position, values, strides, trains) in enumerate(share.tensors):
                 is_replicated = position in self._replicated
                 if rank == 0 or not is_replicated:
                     places.append(Place(range(len(shares)) if is_replicated else [rank], number))
                     names.append(name if is_replicated else f"{name} of rank {rank}")
+                    source_names[names[-1]] = name
                     tensors.append(laid_out(values, strides).requires_grad_(trains))
         whole = Whole(self._ranks, worker, places, names, "output" in self._replicated)
         case = Case(
@@ -142,6 +147,8 @@ class Group:
             is_derived=local.is_derived,
             # Most collectives' forward returns its input, and their backward must still be right.
             allows_surrogates=False,
+            ranks=len(shares),
+            source_names=source_names,
         )
         outcomes: dict[str, Outcome] = {}
 

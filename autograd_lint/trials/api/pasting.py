@@ -19,6 +19,8 @@ _SHORT, _LONG = 16, 256
 
 
 class Recipe(NamedTuple):
+    """Lines of Python that make the arguments of a call."""
+
     lines: list[str]
     # What they give.
     arguments: tuple[Any, ...]
@@ -36,7 +38,11 @@ def recipes(given: Given, arguments: Sequence[Any]) -> Iterator[Recipe]:
             elif type(argument) not in _LITERALS:
                 lines.append(f"{variable} = {text}")
             texts.append(str(text) if type(argument) in _LITERALS else variable)
-        inputs = f"({', '.join(texts)}{',' if len(texts) == 1 else ''})"
+        count = len(texts) - len(given.keywords)
+        call = [f"inputs = ({', '.join(texts[:count])}{',' if count == 1 else ''})"]
+        if given.keywords:
+            entries = (f"{name!r}: {text}" for name, text in zip(given.keywords, texts[count:], strict=True))
+            call.append(f"kwargs = {{{', '.join(entries)}}}")
         state = RandomState(given.case().conditions.devices)
         try:
             exec("\n".join(lines).replace("torch.manual_seed", "torch.default_generator.manual_seed"), namespace)
@@ -44,7 +50,7 @@ def recipes(given: Given, arguments: Sequence[Any]) -> Iterator[Recipe]:
             state.restore()
         if not any("torch.rand" in line for line in lines):
             del lines[0]
-        yield Recipe([*lines, f"inputs = {inputs}"], eval(inputs, namespace))
+        yield Recipe([*lines, *call], tuple(eval(text, namespace) for text in texts))
 
 
 def _written(value: Any, longest: int) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from torch import distributed
 
@@ -11,7 +12,12 @@ from autograd_lint.trials.isolation.fence import communicates, tensors_in
 
 _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
 # All ranks must give these tensors of one size.
-_UNIFORM = ("allreduce_", "broadcast_", "reduce_", "all_reduce", "all_reduce_")
+_UNIFORM = (
+    *("allreduce_", "broadcast_", "reduce_", "all_reduce", "all_reduce_"),
+    *("_allgather_base_", "_reduce_scatter_base_", "all_gather_into_tensor", "reduce_scatter_tensor"),
+)
+# For each group without gloo, a gloo group of the same ranks.
+_SIDE_GROUPS: "WeakKeyDictionary[Any, Any]" = WeakKeyDictionary()
 
 
 class Abandoned(Unchecked):
@@ -27,12 +33,14 @@ class Ending(NamedTuple):
 
 
 class Ranks:
+    """The ranks of a process group, as one of them sees the others."""
+
     def __init__(self, group: Any) -> None:
         if not (distributed.is_available() and distributed.is_initialized()):
             raise ValueError("group needs torch.distributed: call init_process_group on every rank first")
         if not isinstance(group, distributed.ProcessGroup):
             raise TypeError(f"group must be a process group, such as torch.distributed.group.WORLD, not {group!r}")
-        self._group = group
+        self._group = _side_group(group)
         self.rank, self.size = distributed.get_rank(group), distributed.get_world_size(group)
         self._is_abandoned = False
         # How many forwards and backwards this rank has begun in the present step.
@@ -68,6 +76,31 @@ class Ranks:
             raise Abandoned("the ranks do not all make the same collectives")
 
 
+def _side_group(group: Any) -> Any:
+    """Return a group for our own messages. NCCL would hold one back inside a batch of sends and receives."""
+    if "gloo" in distributed.get_backend(group) or not distributed.is_gloo_available():
+        return group
+    if group not in _SIDE_GROUPS:
+        ranks = distributed.get_process_group_ranks(group)
+        _SIDE_GROUPS[group] = distributed.new_group(ranks, backend="gloo", use_local_synchronization=True)
+    return _SIDE_GROUPS[group]
+
+
+def _agreed_sizes(name: str, args: Any, rank: int) -> object:
+    """Return what must be the same on all ranks for a collective not to abort the process, or fail on only one."""
+    tensors = tensors_in(*args)
+    if name == "allgather_":
+        # Each rank lists the parts of all, and its own must be as listed.
+        outputs = [one for listed in args[0] for one in listed]
+        return [one.numel() for one in outputs], all(
+            one.numel() == args[1][0].numel() for one in outputs[rank : rank + 1]
+        )
+    if name == "alltoall_base_":
+        has_splits = any(isinstance(one, list) and one for one in args)
+        return [(one.is_contiguous(), has_splits or one.numel()) for one in tensors]
+    return [(one.numel(), one.dtype) for one in tensors] if name in _UNIFORM else None
+
+
 class _Handshakes(OperatorMode):
     """Before each collective, all ranks confirm that they are about to make it."""
 
@@ -79,8 +112,7 @@ class _Handshakes(OperatorMode):
         if communicates(func):
             name = func.overloadpacket.__name__
             if name not in _POINT_TO_POINT:
-                sizes = [(one.numel(), one.dtype) for one in tensors_in(*args)] if name in _UNIFORM else None
-                self._ranks.shake_hands([name, sizes])
+                self._ranks.shake_hands([name, _agreed_sizes(name, args, self._ranks.rank)])
             # Among more than two, the ranks that are not addressed have no such step to wait at.
             elif self._ranks.size == 2:
                 self._ranks.shake_hands(["message"])

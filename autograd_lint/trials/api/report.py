@@ -1,16 +1,27 @@
-"""What the trials of one given call came to, and its text."""
+"""What the trials found in one given call, as data and as text."""
 
+import inspect
 import linecache
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from autograd_lint.errors import AutogradError
+from autograd_lint.evidence.diagnosis import Spot, finding
 from autograd_lint.evidence.paths import shown
-from autograd_lint.text import inert
+from autograd_lint.findings import Finding
+from autograd_lint.text import inert, plural
+from autograd_lint.torch_compat.dispatch import functions_of_operator
+from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import PLAIN_REPLAY, Outcome
 
+_SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
+
 
 class Report(NamedTuple):
+    """The faults that the trials of one call found, and what they could not check."""
+
     faults: list[Fault]
     # Why a trial that applies has no result.
     gaps: list[str]
@@ -18,25 +29,53 @@ class Report(NamedTuple):
     was_replayed: bool = False
     # How a replay crashed or hung.
     loss: str | None = None
+    # Whether forward took the call, and yet no trial could judge it: its replays disagree, say.
+    is_unusable: bool = False
 
     @classmethod
     def of(cls, outcomes: Mapping[str, Outcome]) -> "Report":
-        faults = [outcome.fault for outcome in outcomes.values() if outcome.fault]
-        gaps = []
-        for trial, outcome in outcomes.items():
-            if outcome.status not in ("passed", "inapplicable", "fault"):
-                what = "derivative" if trial == "derivative" else f"trial of {trial}"
-                gaps.append(outcome.text if trial == PLAIN_REPLAY else f"no {what}, since {outcome.text}")
-            if trial == "derivative" and outcome.status == "impossible":
-                gaps[-1] += ": give verify() a reference"
-            # Under --verify, the real loss tells whether such an output matters. Here nothing does.
-            if outcome.status == "passed" and outcome.text:
-                gaps.append(f"its derivative is right {outcome.text}: mark that with `ctx.mark_non_differentiable`")
+        """Sum up the outcomes of the trials, which are given by the trials' names."""
+        faults = [one for outcome in outcomes.values() if outcome.fault for one in outcome.fault.all]
+        gaps = [
+            outcome.text if trial == PLAIN_REPLAY else f"no result for {_SUBJECTS[trial]}, since {outcome.text}"
+            for trial, outcome in outcomes.items()
+            if outcome.status not in ("passed", "inapplicable", "fault")
+        ]
         losses = [outcome.text for outcome in outcomes.values() if outcome.status == "lost"]
-        return cls(faults, gaps, outcomes[PLAIN_REPLAY].status == "passed", next(iter(losses), None))
+        status = outcomes[PLAIN_REPLAY].status
+        return cls(faults, gaps, status == "passed", next(iter(losses), None), status in ("impossible", "broken"))
+
+
+def conclude(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
+    """Return True if nothing is wrong and everything was checked. Otherwise raise an AutogradError that says what."""
+    title = inert(given.title)
+    if faults:
+        unchecked = [inert(f"Not checked: {gap}") for gap in gaps]
+        error = AutogradError(
+            "\n".join([f"{title}: {plural(len(faults), 'finding')}", *map(fault_text, faults), *unchecked])
+        )
+        error.findings = [finding_of(given, fault) for fault in faults]
+        raise error
+    if gaps:
+        raise AutogradError(f"{title} could not be checked: {inert('; '.join(gaps))}")
+    return True
+
+
+def finding_of(given: Given, fault: Fault) -> Finding:
+    """Return a fault as a finding: at the line that a replay named, or else at the method that is wrong."""
+    message = f"{given.title}: {fault.text}" + (f" (in a call with {fault.call})" if fault.call else "")
+    methods = [getattr(owner, fault.method) for owner in ([given.owner] if given.owner else given.functions)]
+    if parts := functions_of_operator(given.function):
+        methods = [parts[2 if fault.method == "backward" else 0]]
+    # Of several Functions in a call, any may be the cause.
+    candidates = [*methods, given.written[0]] if len(methods) == 1 else [given.written[0], *methods]
+    codes = [getattr(inspect.unwrap(one), "__code__", None) for one in candidates if callable(one)]
+    definitions = [Spot(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
+    return finding(fault.code, message, [*fault.spots, *definitions], fault.help)
 
 
 def fault_text(fault: Fault) -> str:
+    """Return a fault as lines of text, with the user's control characters escaped."""
     lines = [f"{fault.code} {fault.text}"]
     if fault.call:
         lines.append(f"  in the call with {fault.call}")
@@ -45,4 +84,6 @@ def fault_text(fault: Fault) -> str:
             f"  {shown(spot.path)}:{spot.line}  {linecache.getline(spot.path, spot.line).strip()}  <- {spot.note}"
         )
     lines.append(f"  help: {fault.help}")
+    if fault.smallest_call:
+        lines += ["  smallest call:", *(f"    {line}" for line in fault.smallest_call)]
     return "\n".join(map(inert, lines))

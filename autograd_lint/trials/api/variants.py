@@ -21,6 +21,8 @@ from autograd_lint.trials.values import HUGE, is_ordinary, uniform
 _BLOCKS, _ROW_BLOCK = (32, 128), 1024
 # A sum must be this long for half precision to lose much of it.
 _LONG = 4097
+# What a dimension is cut to, to make room for a long one.
+_SHORT = 3
 # A call stays below this many elements, or four times the given one's.
 _MOST_ELEMENTS = 2**18
 # An integer argument is taken for a size only above this, since smaller ones are mostly dimensions.
@@ -29,29 +31,40 @@ _LARGEST_DIMENSION = 4
 
 @dataclass(frozen=True)
 class Variant:
+    """How a derived call differs from the given one."""
+
     # Dimensions of equal extent move together: from the given extent to the new one.
     sizes: Mapping[int, int] = field(default_factory=dict)
     # By position.
     options: Mapping[int, Any] = field(default_factory=dict)
-    # The rules that it is meant for, since a large call is slow. None: all.
-    codes: tuple[str, ...] | None = None
+    # Whether it only lengthens a dimension past a block, so that the cheap trials are enough.
+    is_long: bool = False
+    # Whether it is too large to try, which must then be said.
+    is_too_large: bool = False
 
 
 def with_defaults(given: Given) -> Given:
     """So that flags which the test left out are explored too. apply would need more gradients for them."""
-    parameters = _parameters(given)[len(given.arguments) :]
-    if given.owner is not None or any(parameter.default is parameter.empty for parameter in parameters):
+    missing = {name: one for name, one in _parameters(given).items() if name not in given.keywords}
+    omitted = list(missing.values())[len(given.arguments) - len(given.keywords) :]
+    if given.owner is not None or any(parameter.default is parameter.empty for parameter in omitted):
         return given
-    return given._replace(arguments=(*given.arguments, *(parameter.default for parameter in parameters)))
+    if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in omitted) and given.keywords:
+        return given
+    keywords = (*given.keywords, *(one.name for one in omitted if given.keywords or one.kind is one.KEYWORD_ONLY))
+    return given._replace(arguments=(*given.arguments, *(one.default for one in omitted)), keywords=keywords)
 
 
-def _parameters(given: Given) -> list[inspect.Parameter]:
+def _parameters(given: Given) -> dict[str, inspect.Parameter]:
     function, skipped = given.written
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = list(inspect.signature(function).parameters.values())[skipped:]
     except (TypeError, ValueError):  # It is not written in Python.
-        return []
-    return [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)][skipped:]
+        return {}
+    is_open = any(one.kind is one.VAR_POSITIONAL for one in parameters)
+    kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    named = [one for one in parameters if one.kind not in kinds]
+    return {one.name: one for one in named if not (is_open and one.kind is one.KEYWORD_ONLY)}
 
 
 def _annotations(given: Given) -> list[Any]:
@@ -60,9 +73,8 @@ def _annotations(given: Given) -> list[Any]:
     try:
         hints = typing.get_type_hints(given.written[0])
     except (NameError, TypeError, AttributeError):  # A name that only a type checker knows.
-        hints = {parameter.name: parameter.annotation for parameter in parameters}
-    found = [hints.get(parameter.name) for parameter in parameters]
-    return [*found, *[None] * len(given.arguments)][: len(given.arguments)]
+        hints = {parameter.name: parameter.annotation for parameter in parameters.values()}
+    return [hints.get(name) for name in given.names]
 
 
 def _choices(annotation: Any) -> list[Any]:
@@ -74,8 +86,8 @@ def _choices(annotation: Any) -> list[Any]:
 
 
 def declares_optional(given: Given, position: int) -> bool:
-    parameters = _parameters(given)
-    has_default = position < len(parameters) and parameters[position].default is None
+    parameter = _parameters(given).get(given.names[position])
+    has_default = parameter is not None and parameter.default is None
     return has_default or None in _choices(_annotations(given)[position])
 
 
@@ -158,13 +170,23 @@ def sizes(given: Given) -> Iterator[Variant]:
     for extent in extents(given):
         is_row = any(tensor.shape[-1:] == (extent,) for tensor in tensors)
         blocks = [1 << (extent - 1).bit_length(), *_BLOCKS, *([_ROW_BLOCK] if is_row else [])]
-        chosen: dict[int, tuple[str, ...] | None] = {_LONG: ("AGL113", "AGL605")} if is_half else {}
-        chosen |= {block + 1: ("AGL602", "AGL113", "AGL605", "AGL601") for block in blocks if block >= extent}
-        chosen |= dict.fromkeys([1, extent - 1, extent + 1])
-        for size, codes in sorted(chosen.items()):
-            count = sum(torch.Size(_resized(tensor.shape, {extent: size})).numel() for tensor in tensors)
-            if size not in (0, extent) and count <= limit:
-                yield Variant(sizes={extent: size}, codes=codes)
+        long = {block + 1 for block in blocks if block >= extent} | ({_LONG} if is_half else set())
+        near = {1, extent - 1, extent + 1}
+        for size in sorted((long | near) - {0, extent}):
+            moves = {extent: size}
+            # The other dimensions make room for a long one, the longest first.
+            for other in sorted(set(extents(given)) - {extent}, reverse=True):
+                if _count(tensors, moves) > limit:
+                    moves[other] = min(other, _SHORT)
+            if _count(tensors, moves) <= limit:
+                yield Variant(sizes=moves, is_long=size not in near)
+            # A square matrix grows in two dimensions at once, and is promised only the sizes that fit.
+            elif all(tensor.shape.count(extent) <= 1 for tensor in tensors):
+                yield Variant(sizes={extent: size}, is_too_large=True)
+
+
+def _count(tensors: list[Tensor], moves: Mapping[int, int]) -> int:
+    return sum(torch.Size(_resized(tensor.shape, moves)).numel() for tensor in tensors)
 
 
 def _resized(shape: torch.Size | tuple[int, ...], moves: Mapping[int, int]) -> list[int]:

@@ -26,9 +26,9 @@ def try_compile(bench: Bench) -> Fault | None:
     if operator_of(bench.case.function) is not None:
         raise Inapplicable  # opcheck does the same, and says more.
 
-    def compiled(*arguments: Any) -> Any:
+    def compiled(*arguments: Any, **keywords: Any) -> Any:
         def call(*given: Any) -> Any:
-            return bench.case.function(*given)
+            return bench.case.function(*given, **keywords)
 
         # dynamo keeps what it has decided on the code object, where it would reach the trials of other Functions.
         call.__code__ = call.__code__.replace()
@@ -72,8 +72,8 @@ def try_opcheck(bench: Bench) -> Fault | None:
         if bench.survey.forward_draws and test == "test_aot_dispatch_dynamic":
             continue
 
-        def check(*arguments: Any, test: str = test) -> None:
-            torch.library.opcheck(operator, arguments, test_utils=test)
+        def check(*arguments: Any, **keywords: Any) -> None:
+            torch.library.opcheck(operator, arguments, keywords, test_utils=test)  # noqa: B023
 
         try:
             with compiling_allowed(), bench.replayer.replay(fenced=False) as replay:

@@ -1,267 +1,190 @@
-"""Compare backward with finite differences, in the most precise dtype that the call accepts."""
+"""Compare backward with finite differences, in the most precise dtype that the call accepts.
 
+An ordinary call is judged element by element. A large one is judged so through a smaller call, and at its full size
+along a random direction. So is one whose products are in TF32, which is too coarse for single elements.
+"""
+
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.bench import Bench, Widened, are_related
-from autograd_lint.trials.checks.recompute import REDRAWN_ADVICE
-from autograd_lint.trials.differences import excuses
-from autograd_lint.trials.differences.causes import explain
-from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, compare, compare_nearby
-from autograd_lint.trials.differences.properties import settle_within_properties
-from autograd_lint.trials.differences.slopes import Differences, too_coarse
-from autograd_lint.trials.differences.vector_map import VectorMap, vector
-from autograd_lint.trials.errors import Impossible, Inapplicable, Raised, Unchecked, Uninformative
-from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.nearby import shaken_inputs
+from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.differences.comparison import RELATIVE
+from autograd_lint.trials.differences.directional import Direction, DirectionalCheck, Discrepancy
+from autograd_lint.trials.differences.judge import coarsest_type, judge
+from autograd_lint.trials.differences.slopes import too_coarse
+from autograd_lint.trials.errors import (
+    IgnoredOutput,
+    Impossible,
+    Inapplicable,
+    Raised,
+    TooLarge,
+    Unchecked,
+    Uninformative,
+)
+from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import Slot
+from autograd_lint.trials.results import Slot, norm
+from autograd_lint.trials.smaller import LARGE
 from autograd_lint.trials.values import epsilon, is_ordinary
+
+# Along a direction, a gradient in float32 is off by no more than this share, and one with TF32 products by that.
+_CLOSE, _CLOSE_IN_TF32 = 2e-5, 0.02
+# Up to this many elements, a large call that is in doubt is judged element by element after all.
+_AFFORDABLE = 8 * LARGE
 
 
 def try_derivative(bench: Bench) -> Fault | None:
-    if bench.case.reference is not None or _is_explained(bench):
+    """Check the gradient for each trainable input that no reference covers."""
+    inputs = bench.trainable if bench.case.reference is None else bench.unreferenced
+    inputs = [
+        n for n in inputs if bench.inputs[n].values.numel() and not bench.is_reported(Slot("gradient", n), "AGL113")
+    ]
+    if not inputs or _is_explained(bench):
         raise Inapplicable
-    precise = bench.precise
-    fault = _judge(bench, precise)
-    if fault is None or precise is None or are_related(precise.result, bench.plain, "gradient"):
-        return fault
-    # A native backward that never asks for the dtype misreads the wider copies.
-    gradients = [Slot("gradient", index) for index in bench.trainable if Slot("gradient", index) in precise.result]
-    return fault if all(map(bench.is_corroborated, gradients)) else _judge(bench, None)
+    try:
+        return _judge_large(bench, inputs) if bench.is_large else _judge_ordinary(bench, inputs)
+    except Impossible as reason:
+        # Only a test can give a reference, and it does not help with an ignored output.
+        if bench.case.witness is not None or bench.case.reference or isinstance(reason, IgnoredOutput):
+            raise
+        raise Impossible(f"{reason}: give verify() a reference") from None
 
 
 def _is_explained(bench: Bench) -> bool:
-    """Whether this very call is one of those that another trial has found to go wrong."""
+    """Return whether this very call is one of those that another trial has found to go wrong."""
+    if any(fault.code == "AGL113" and fault.method == "forward" for fault in bench.faults):
+        return True
     direct = [given for given in bench.inputs if given.is_direct]
-    if "AGL603" in bench.found and not all(given.is_dense for given in direct):
+    strided = {given.name for given in direct if not given.is_dense}
+    if any(fault.code == "AGL603" and fault.subject in strided for fault in bench.faults):
         return True
     return "AGL604" in bench.found and any(is_inexact(given.original) and not given.trains for given in direct)
 
 
-def _differences(bench: Bench, precise: Widened | None, *, repeats_draws: bool = False) -> Differences:
-    dtypes = precise.dtypes if precise else {bench.coarsest}
-    coarsest = max((dtype for dtype in dtypes if dtype.itemsize > 1), key=epsilon, default=torch.float64)
-    if epsilon(coarsest) > epsilon(torch.float32):
-        raise too_coarse(coarsest)
-    variation = Variation(precision=precise.dtype if precise else None, repeats_draws=repeats_draws)
-    mapping = VectorMap(bench.replayer, variation, confined=bench.case.conditions.on_accelerator)
-    return Differences(mapping, at_best=epsilon(coarsest))
+def _judge_ordinary(bench: Bench, inputs: Collection[int]) -> Fault | None:
+    if bench.precise is None and bench.uses_tf32:
+        # A quantiser ignores low bits too. Its slopes are not clear, so it is left to the judge of elements.
+        directions = _Directions(bench)
+        found = {index: directions.compare(index, *Direction) for index in inputs}
+        if directions.is_complete and all(one is not None and one.measured for one in found.values()):
+            return joined(_fault(bench, n, one) for n, one in found.items() if one and one.share > _CLOSE_IN_TF32)
+    return judge(bench, inputs)
 
 
-def _judge(bench: Bench, precise: Widened | None) -> Fault | None:
-    differences = _differences(bench, precise)
-    mapping = differences.mapping
-    inputs = [index for index in mapping.trainable if mapping.inputs[index].form.size]
-    parts = _parts_with_gradient(bench, differences)
-    comparisons = [
-        compare(differences, index, part, settles=settle_within_properties) for index in inputs for part in parts
-    ]
-    wrong = [one for one in comparisons if one.wrong]
-    if wrong and bench.survey.backward_draws:
-        return _with_random_backward(bench, precise, wrong[0])
-    surrogate = _surrogate(bench, wrong, comparisons)
-    if surrogate:
-        wrong = [one for one in wrong if _is_beside_surrogate(one, comparisons)]
-    doubts: list[str | None] = []
-    if suited := next((one for one in wrong if _suits_real_loss(bench, one)), None):
-        doubts.append(
-            f"the gradient for `{suited.name}` is right for the real loss, and may rely on a symmetry of that"
+def _judge_large(bench: Bench, inputs: Collection[int]) -> Fault | None:
+    smaller, fault, ignored = bench.smaller, None, None
+    if smaller is not None:
+        try:
+            fault = _judge_ordinary(smaller, inputs)
+        except IgnoredOutput as reason:
+            ignored = reason
+        except Impossible:
+            raise
+        except (Raised, Unchecked):  # Its slice of the values may be too plain, or outside the domain.
+            smaller = None
+    directions = _Directions(bench)
+    found = {index: directions.compare_cheaply(index) for index in inputs}
+    if smaller is None:
+        if directions.is_complete and all(one and one.measured and one.share <= _CLOSE for one in found.values()):
+            return None
+        return judge(bench, inputs)
+    doubtful = [index for index, one in found.items() if one is None or one.share > _CLOSE]
+    if doubtful and bench.size <= _AFFORDABLE and fault is None:
+        with suppress(TooLarge):
+            return judge(bench, inputs)
+    named = {one.subject: one for one in (fault.all if fault else ())}
+    faults = [_at_full_size(bench, smaller, directions, index, named) for index in doubtful]
+    # A slice of indices may break a promise of the caller's. Without any, the smaller call is a fair one.
+    if all(is_inexact(given.original) for given in bench.inputs):
+        faults += named.values()
+    if any(faults):
+        return joined(
+            replace(one, call=smaller.case.describe()) if one in named.values() else one for one in faults if one
         )
-        wrong = [one for one in wrong if not one.claimed.any()]
-    for one in wrong:
-        found = _examine(bench, one)
-        if isinstance(found, Fault):
-            return found
-        doubts.append(found)
-    if surrogate:
-        raise Impossible(surrogate)
-    if fault := _overlooked(bench):
-        return fault
-    if doubt := next(filter(None, doubts), None) or _too_little_evidence(comparisons):
-        raise Uninformative(doubt)
-    if ignored := [f"`{name}`" for part, (name, _) in enumerate(mapping.parts) if part not in parts]:
-        bench.remark = f"except for {', '.join(ignored)}, whose gradient backward ignores"
+    if unclear := [index for index in doubtful if found[index] is None or index in smaller.constrained]:
+        raise Uninformative(f"finite differences for `{bench.inputs[unclear[0]].name}` do not settle at the full size")
+    if fault is not None:
+        return judge(bench, inputs)
+    if ignored:
+        raise ignored
     return None
 
 
-def _surrogate(bench: Bench, wrong: list[Comparison], comparisons: list[Comparison]) -> str | None:
-    if not bench.case.allows_surrogates:
+def _at_full_size(
+    bench: Bench, smaller: Bench, directions: "_Directions", index: int, named: dict[str, Fault]
+) -> Fault | None:
+    """Return the fault of an input whose gradient is off along one direction, if other directions confirm that."""
+    if index in smaller.constrained:
         return None
-    return next(filter(None, (excuses.deliberate(one, comparisons) for one in wrong)), None)
-
-
-def _is_beside_surrogate(one: Comparison, comparisons: list[Comparison]) -> bool:
-    """A surrogate changes what the other gradients should be, but it excuses no missing one, and no exact cause."""
-    if one.is_flat or excuses.jumps(one) or excuses.deliberate(one, comparisons):
-        return False
-    return one.is_none or explain(one, compare_nearby(one)).kind in ("factor", "sign", "swapped", "transposed")
-
-
-def _overlooked(bench: Bench) -> Fault | None:
-    """A trainable tensor inside an argument, which autograd does not see, and which backward does not serve either."""
-    hidden = [index for index, given in enumerate(bench.inputs) if given.trains and not given.is_direct]
-    neglected = [
-        index for index in hidden if index not in bench.trainable and is_ordinary(bench.inputs[index].original)
-    ]
-
-    def matter(indices: list[int]) -> bool:
-        values = shaken_inputs(
-            bench.inputs, dict.fromkeys(indices, 0.5), 0, confined=bench.case.conditions.on_accelerator
-        )
-        with suppress(Raised):
-            outputs = {slot: one for slot, one in bench.plain.items() if slot.kind == "output"}
-            return bench.differing(bench.replayer.result(Variation(values=values), None), outputs) is not None
-        return False
-
-    if not neglected or not matter(neglected):
+    found = directions.compare(index, Direction.RANDOM_WITHOUT_ZEROS, Direction.UPHILL)
+    allowed = _CLOSE_IN_TF32 if bench.uses_tf32 else max(2 * RELATIVE, 4 * epsilon(bench.coarsest))
+    if found is None or found.share <= allowed:
         return None
-    given = bench.inputs[next((index for index in neglected if matter([index])), neglected[0])]
-    text = f"`{given.name}` gets no gradient, although it requires one and the output depends on it"
-    # Beside others that do get one, it is not meant as a constant.
-    if len(neglected) == len(hidden):
-        raise Unchecked(text)
-    advice = "differentiate for it in backward like the others, or give it to apply and return its gradient"
-    return Fault("AGL601", text, advice, position=given.position, is_missing_gradient=True)
+    if known := named.get(bench.name(Slot("gradient", index))):
+        return known
+    advice = f"it is right in a call with {smaller.case.describe()}: look at the grid, the masks and 32-bit offsets"
+    return replace(_fault(bench, index, found), help=advice)
 
 
-def _examine(bench: Bench, one: Comparison) -> Fault | str | None:
-    """A fault, or why the difference may be none."""
-    if not one.claimed.any() and (bench.changes_state or bench.survey.backward_writes):
-        return f"backward returns no gradient for `{one.name}`, but stores something that may be it"
-    doubt = excuses.circumstantial(one)
-    is_slight = excuses.share_of_error(one) <= excuses.SIGNIFICANT
-    if doubt and not is_slight:
-        return doubt
-    nearby = compare_nearby(one)
-    if not nearby or not nearby.wrong or (not is_slight and excuses.circumstantial(nearby)):
-        return doubt or f"the gradient for `{one.name}` differs here but not nearby, as at a tie"
-    cause = explain(one, nearby)
-    # Small is no excuse where a cause fits exactly.
-    if is_slight and (cause.kind != "factor" or excuses.share_of_error(one) < 2 * RELATIVE):
-        return doubt
-    code = "AGL406" if cause.kind == "unscaled" else "AGL601"
-    position = one.differences.mapping.inputs[one.index].given.position
-    return Fault(
-        code,
-        cause.text,
-        cause.help,
-        position=position,
-        involves_saving=cause.kind == "swapped",
-        is_missing_gradient=cause.kind == "missing",
+def _fault(bench: Bench, index: int, found: Discrepancy) -> Fault:
+    text = (
+        f"is wrong: along one direction the derivative is {found.claimed:.4g} by backward, "
+        f"but {found.measured:.4g} by finite differences"
     )
+    return bench.fault("AGL601", Slot("gradient", index), text, "derive this gradient again")
 
 
-def _suits_real_loss(bench: Bench, one: Comparison) -> bool:
-    """A factorisation is not unique, and its backward is meant for losses that do not care which they get.
+class _Directions:
+    """Compares gradients along directions, one output at a time, so that a large output cannot hide a small one."""
 
-    It is no accident if backward is right for an incoming gradient that has all different values, and wrong for ours.
-    """
-    real = bench.case.witness.incoming if bench.case.witness else None
-    mapping = one.differences.mapping
-    output = mapping.outputs[one.part]
-    if not real or output.number not in real or len(mapping.parts) != len(mapping.outputs):
-        return False
-    incoming = torch.zeros_like(mapping.base)
-    for other in mapping.outputs:
-        if other.number in real:
-            incoming[other.span] = vector(real[other.number])
-    if len(incoming[output.span].unique()) < max(8, int(incoming[output.span].count_nonzero()) // 4):
-        return False
-    differences = Differences(mapping, one.differences.precision, incoming / incoming.abs().max())
-    again = compare(differences, one.index, one.part, settles=settle_within_properties)
-    return not again.wrong and not again.is_flat
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._is_half = bench, epsilon(bench.coarsest) > epsilon(torch.float32)
+        if self._is_half and epsilon(coarsest := coarsest_type(bench, bench.precise)) > epsilon(torch.float32):
+            raise too_coarse(coarsest)
+        self._check = DirectionalCheck(bench)
+        # False if some input or output is one that only the judge of elements can deal with.
+        self.is_complete = all(given.is_direct or not given.trains for given in bench.inputs)
 
+    def compare_cheaply(self, index: int) -> Discrepancy | None:
+        """Try the gradient that is at hand, and only then one in a wider dtype."""
+        found = self._worst(index, [Direction.RANDOM], is_widened=self._is_half)
+        if found is not None and found.share > _CLOSE and not self._is_half and self._bench.precise:
+            return self._worst(index, [Direction.RANDOM], is_widened=True)
+        return found
 
-def _with_random_backward(bench: Bench, precise: Widened | None, wrong: Comparison) -> Fault:
-    if bench.survey.forward_draws:
-        again = compare(_differences(bench, precise, repeats_draws=True), wrong.index, wrong.part)
-        if again.outcome is Agreement.AGREES:
-            text = (
-                f"the gradient for `{wrong.name}` is right only if backward draws the random numbers that forward drew"
-            )
-            return Fault("AGL607", text, f"save what was drawn; or {REDRAWN_ADVICE}")
-    raise Impossible("backward draws random numbers of its own, so its gradient is taken as a deliberate estimate")
+    def compare(self, index: int, *directions: Direction) -> Discrepancy | None:
+        """Return the worst discrepancy along these directions, or None if some slope is not clear."""
+        return self._worst(index, directions, is_widened=self._bench.precise is not None)
 
-
-def _parts_with_gradient(bench: Bench, differences: Differences) -> list[int]:
-    """Statistics are often returned with no thought of a gradient. They count if the real loss used them."""
-    mapping = differences.mapping
-
-    def given(source: Differences, part: int) -> list[Tensor]:
-        return [one for index in source.mapping.trainable if (one := source.claimed(index, part)) is not None]
-
-    def answered(source: Differences) -> list[int]:
-        return [part for part in range(len(mapping.parts)) if any(gradient.any() for gradient in given(source, part))]
-
-    if not bench.case.allows_surrogates:
-        return list(range(len(mapping.parts)))
-    if parts := answered(differences):
-        used = (bench.case.witness.incoming if bench.case.witness else None) or {}
-        is_separate = len(mapping.parts) == len(mapping.outputs)
-        return sorted(
-            {*parts, *(part for part, one in enumerate(mapping.outputs) if is_separate and one.number in used)}
+    def _worst(self, index: int, directions: Collection[Direction], *, is_widened: bool) -> Discrepancy | None:
+        if not is_ordinary(self._bench.inputs[index].original):
+            return None
+        found = [
+            self._check.compare(index, direction, number, gradient)
+            for number, gradient in self._gradients(index, is_widened=is_widened)
+            for direction in directions
+        ]
+        return (
+            None
+            if None in found or not found
+            else max(filter(None, found), key=lambda one: (one.share, abs(one.measured)))
         )
-    if not any(at.any() for at in mapping.point):
-        raise Uninformative("its inputs are all zeros")
-    # A derived call comes of one that had a gradient, and a test is not written for a layer that gives zeros.
-    if bench.case.is_derived or (bench.case.witness is None and given(differences, 0)):
-        return list(range(len(mapping.parts)))
-    # A guard on the wrong flag, or a gradient in the wrong slot, shows once every input is trained.
-    with suppress(Raised, Unchecked):
-        if parts := answered(Differences(mapping.all_trainable(), differences.precision)):
-            return parts
-    if given(differences, 0):
-        raise Uninformative("backward gives only zeros on these inputs")
-    raise Impossible("backward gives no gradient at all, which is taken as deliberate")
 
-
-def _too_little_evidence(comparisons: list[Comparison]) -> str | None:
-    """No difference was seen. Whether one would have been."""
-    differences = comparisons[0].differences
-    mapping = differences.mapping
-    if not any(mapping.point[index].any() for index in mapping.trainable):
-        return "its inputs are all zeros"
-    right = [one for one in comparisons if not one.wrong]
-    for one in right:
-        if not differences.units[one.index].any():
-            return f"`{one.name}` has too few values to step between, and on an accelerator no step leaves their range"
-        if _is_doubtful(one, comparisons) and not all(other.is_flat for other in comparisons) and _cancels(one):
-            continue
-        if one.outcome is Agreement.UNKNOWN and one.within:
-            return f"`{one.name}` {one.within}, and finite differences that keep it so do not settle"
-        if one.outcome is Agreement.UNKNOWN:
-            return f"finite differences for `{one.name}` do not settle, as at a kink or a jump, or under heavy rounding"
-        same_input = [other for other in comparisons if other.index == one.index]
-        if all(other.is_flat for other in same_input) and not all(other.is_none for other in same_input):
-            return f"no output moves with `{one.name}` on these inputs"
-    # Zeros and ones, as in a fresh bias or gain, make many a wrong formula right.
-    if uniform := [given.name for given, at in zip(mapping.inputs, mapping.point, strict=True) if _is_uniform(at)]:
-        for one in right:
-            if not one.within and (nearby := compare_nearby(one)) and nearby.wrong:
-                return f"the elements of `{uniform[0]}` are all equal, and the gradient differs nearby"
-    return None
-
-
-def _is_doubtful(one: Comparison, comparisons: list[Comparison]) -> bool:
-    same_input = [other for other in comparisons if other.index == one.index]
-    return one.outcome is Agreement.UNKNOWN or all(other.is_flat for other in same_input)
-
-
-def _cancels(one: Comparison) -> bool:
-    """Whether the input has no effect, here or nearby, and backward says so: a bias before a normalisation."""
-
-    def is_nothing(there: Comparison) -> bool:
-        scale = there.differences.natural_slope(there.index, there.part)
-        blurs = [slope.noise for slope in there.elements.values()]
-        is_sharp = min(blurs, default=0) <= RELATIVE * scale
-        return there.is_flat and is_sharp and float(there.claimed.abs().max()) <= RELATIVE * scale
-
-    return not one.is_none and is_nothing(one) and (nearby := compare_nearby(one)) is not None and is_nothing(nearby)
-
-
-def _is_uniform(values: Tensor) -> bool:
-    return bool(len(values) and (values == values[0]).all() and (len(values) > 1 or float(values[0]) in (0, 1)))
+    def _gradients(self, index: int, *, is_widened: bool) -> Iterator[tuple[int, Tensor | None]]:
+        bench, slot = self._bench, Slot("gradient", index)
+        precise = bench.precise if is_widened else None
+        for number in bench.seeds:
+            if len(bench.seeds) == 1:
+                yield number, (precise.result if precise else bench.plain).get(slot)
+                continue
+            seeds = {other: one if other == number else torch.zeros_like(one) for other, one in bench.seeds.items()}
+            result = bench.result(Variation(precision=precise.dtype if precise else None), seeds=seeds)
+            if any(norm(one) for other, one in result.items() if other.kind == "gradient"):
+                yield number, result.get(slot)
+            else:
+                self.is_complete = False

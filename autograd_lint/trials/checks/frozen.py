@@ -6,8 +6,8 @@ from functools import partial
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Raised, headline
-from autograd_lint.trials.faults import Fault, raising
+from autograd_lint.trials.errors import BackwardRaised, Inapplicable, Raised, headline
+from autograd_lint.trials.faults import Fault, joined, raising
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot
 
@@ -22,22 +22,27 @@ def try_frozen(bench: Bench) -> Fault | None:
     for index in bench.trainable:
         if bench.inputs[index].is_direct and not bench.inputs[index].is_held_too:
             together[bench.case.fellows.get(bench.inputs[index].position, index)].append(index)
-    # The function sees those that it also reaches by closure as they really are.
-    chosen = [indices for indices in together.values() if bench.replayer.borrowed.keys().isdisjoint(indices)]
+    # Only a leaf can be frozen where the function finds it.
+    fixed = {index for index, real in bench.replayer.borrowed.items() if not real.is_leaf}
+    chosen = [indices for indices in together.values() if fixed.isdisjoint(indices)]
     if len(together) < 2 or not chosen:
         raise Inapplicable
-    for indices in chosen:
-        given = bench.inputs[indices[0]]
-        try:
-            slot = bench.changed_by(partial(_with_frozen, bench, indices))
-        except ForwardRaised:  # Its caller chooses, so it may refuse.
-            continue
-        except BackwardRaised as failure:
-            return _raising(given.name, given.position, failure)
-        if slot is not None:
-            text = f"{bench.name(slot)} changes when `{given.name}` does not require grad"
-            return Fault("AGL604", text, _ADVICE, position=bench.position(slot), involves_saving=True)
-    return None
+    return joined(_try_freezing(bench, indices) for indices in chosen)
+
+
+def _try_freezing(bench: Bench, indices: list[int]) -> Fault | None:
+    given = bench.inputs[indices[0]]
+    try:
+        slot = bench.changed_by(partial(_with_frozen, bench, indices))
+    except Raised as failure:
+        # The caller chooses what is frozen, so forward may turn the call down, but only on purpose.
+        if failure.method == "forward" and failure.is_deliberate:
+            return None
+        return _raising(given.name, given.position, failure)
+    if slot is None:
+        return None
+    fault = bench.fault("AGL604", slot, f"changes when `{given.name}` does not require grad", _ADVICE)
+    return replace(fault, involves_saving=True)
 
 
 def _with_frozen(bench: Bench, indices: list[int], base: Variation) -> Slot | None:
@@ -62,6 +67,8 @@ def frozen_culprit(bench: Bench, failure: BackwardRaised) -> Fault | None:
     return None
 
 
-def _raising(name: str, position: int, failure: BackwardRaised) -> Fault:
-    text = f"backward raises when `{name}` does not require grad: {headline(failure.__cause__)}"
-    return raising(Fault("AGL604", text, _ADVICE, position=position, involves_saving=True), failure)
+def _raising(name: str, position: int, failure: Raised) -> Fault:
+    text = f"{failure.method} raises when `{name}` does not require grad: {headline(failure.__cause__)}"
+    return raising(
+        Fault("AGL604", text, _ADVICE, failure.method, position, involves_saving=True, subject=name), failure
+    )

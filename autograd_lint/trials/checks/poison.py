@@ -38,15 +38,15 @@ def _spoilt(bench: Bench, filling: Filling) -> tuple[Slot | None, bool]:
         result = bench.result(PLAIN, filling.during)
     except Raised:  # It may check for NaN itself, which is loud.
         return None, True
-    placeholders = [slot for slot in result if _is_placeholder(bench, slot, numbers(result[slot]))]
+    placeholders = [slot for slot in result if _is_placeholder(bench, slot, result[slot])]
     return bench.differing(result, ignored=placeholders), bool(placeholders)
 
 
 def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
     """An output that is never written at all is a token, or scratch space that backward needs."""
-    if slot.kind != "output" or slot not in bench.plain or (slot.number in bench.seeds and len(poisoned) > 1):
+    if slot.kind != "output" or slot not in bench.plain or (slot.number in bench.seeds and poisoned.numel() > 1):
         return False
-    return bool((poisoned != 0).all()) and not numbers(bench.plain[slot]).any()
+    return bool((numbers(poisoned) != 0).all()) and not numbers(bench.plain[slot]).any()
 
 
 def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
@@ -61,4 +61,5 @@ def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
         else "backward",
         bench.position(slot),
         (Spot(*guilty, "allocated here"),) if guilty else (),
+        subject=bench.name(slot),
     )

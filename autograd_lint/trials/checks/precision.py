@@ -1,7 +1,7 @@
 """Compare the call's own dtype with the most precise one that it accepts. NaN and Inf count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
@@ -12,11 +12,11 @@ from autograd_lint.tensors import predicates
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.bench import UNRELATED, Bench, Widened
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.errors import Inapplicable, Raised
-from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replay import PLAIN, Variation
-from autograd_lint.trials.results import Result, Seeds, Slot, distance, is_finite, norm, numbers, pair
-from autograd_lint.trials.values import epsilon
+from autograd_lint.trials.results import Result, Seeds, Slot, distance, has_nan, is_finite, norm, numbers, pair, pieces
+from autograd_lint.trials.values import converted, epsilon
 
 # An error counts from this many times what rounding the inputs, the saved tensors and the result explains.
 _MARGIN = 6
@@ -34,34 +34,45 @@ def _trial_seeds(bench: Bench) -> Iterator[Seeds]:
     yield {number: seed.abs().to(seed.dtype) for number, seed in bench.seeds.items()}
     real = bench.case.witness.incoming if bench.case.witness else None
     if real and all(map(is_finite, real.values())) and (size := max(map(_largest, real.values()))):
-        factor = 2.0 ** -math.ceil(math.log2(size))
-        yield {n: (seed.to(torch.promote_types(seed.dtype, torch.float64)) * factor) for n, seed in real.items()}
+        factor = 2.0 ** -max(math.ceil(math.log2(size)), -120)
+        yield {n: converted(seed, torch.promote_types(seed.dtype, torch.float32)) * factor for n, seed in real.items()}
 
 
 def _largest(tensor: Tensor) -> float:
-    return float(numbers(tensor).abs().max()) if tensor.numel() else 0.0
+    return max(float(flat.abs().max()) for (flat,) in pieces(tensor)) if tensor.numel() else 0.0
 
 
 def try_finite(bench: Bench) -> Fault | None:
-    floats = [numbers(given.values) for given in bench.inputs if is_inexact(given.original) and given.is_direct]
-    if any(values.isnan().any() for values in floats):
+    """Look for NaN and Inf in the results of a call whose inputs have none."""
+    floats = [given.values for given in bench.inputs if is_inexact(given.original) and given.is_direct]
+    if any(map(has_nan, floats)):
         raise Inapplicable
-    for slot, values in bench.plain.items():
-        if is_inexact(values) and (slot.kind == "gradient" or slot.number in bench.seeds) and not is_finite(values):
-            if fault := _overflow(bench, slot):
-                return fault
-            if slot.kind == "output" and not numbers(values).isnan().any():
-                continue  # A mask.
-            if bench.case.is_derived or not all(map(is_finite, floats)):
-                raise Inapplicable
-            if slot.kind == "output" or not _is_too_large(bench, slot):
-                text = f"{bench.name(slot)} has {_non_number(values)}, from finite inputs"
-                return Fault("AGL113", text, NOT_FINITE_ADVICE, slot.method, bench.position(slot))
-    return None
+    slots = [slot for slot in bench.plain if slot.kind == "gradient" or slot.number in bench.seeds]
+    return in_outputs_or_else_gradients(slots, lambda slot: _not_finite(bench, slot, floats))
+
+
+def in_outputs_or_else_gradients(slots: Collection[Slot], check: Callable[[Slot], Fault | None]) -> Fault | None:
+    """Check each output, and then each gradient. A wrong output explains wrong gradients, so it ends the search."""
+    outputs = joined(check(slot) for slot in slots if slot.kind == "output")
+    return outputs or joined(check(slot) for slot in slots if slot.kind == "gradient")
+
+
+def _not_finite(bench: Bench, slot: Slot, inputs: list[Tensor]) -> Fault | None:
+    if is_finite(values := bench.plain[slot]):
+        return None
+    if fault := _overflow(bench, slot):
+        return fault
+    if slot.kind == "output" and not has_nan(values):
+        return None  # A mask.
+    if bench.case.is_derived or not all(map(is_finite, inputs)):
+        raise Inapplicable
+    if slot.kind == "gradient" and _is_too_large(bench, slot):
+        return None
+    return bench.fault("AGL113", slot, f"has {_non_number(values)}, from finite inputs", NOT_FINITE_ADVICE)
 
 
 def _non_number(values: Tensor) -> str:
-    return "NaN" if numbers(values).isnan().any() else "Inf"
+    return "NaN" if has_nan(values) else "Inf"
 
 
 def _is_too_large(bench: Bench, slot: Slot) -> bool:
@@ -80,15 +91,19 @@ def _overflow(bench: Bench, slot: Slot) -> Fault | None:
         return None
     if slot.kind == "gradient" and _is_too_large(bench, slot):
         return None
-    text = (
-        f"{bench.name(slot)} has {_non_number(own)} in {dtype_name(bench.coarsest)}, "
-        f"but is finite in {dtype_name(bench.precise.dtype)}"
-    )
+    text = f"has {_non_number(own)} in {dtype_name(bench.coarsest)}, but is finite in {dtype_name(bench.precise.dtype)}"
     advice = "an intermediate overflows or rounds to 0: compute it in a wider dtype, or subtract the maximum before exp"
-    return Fault("AGL113", text, advice, slot.method, bench.position(slot))
+    return bench.fault("AGL113", slot, text, advice)
 
 
 def try_precision(bench: Bench) -> Fault | None:
+    """Compare the results with those in a wider dtype, and allow what rounding explains."""
+    if any(fault.code == "AGL113" and fault.method == "forward" for fault in bench.faults):
+        raise Inapplicable
+    # In float32, the derivative trial holds a large call's own gradients against float64. That leaves its outputs.
+    is_single = epsilon(bench.coarsest) <= epsilon(torch.float32)
+    if is_single and bench.smaller and try_precision(bench.smaller) is None and _outputs_are_precise(bench):
+        return None
     if (precise := bench.precise) is None:
         raise Inapplicable
     if fault := _imprecise(bench, precise, bench.seeds, bench.plain, precise.result):
@@ -100,32 +115,47 @@ def try_precision(bench: Bench) -> Fault | None:
     return None
 
 
+def _outputs_are_precise(bench: Bench) -> bool:
+    with suppress(Raised, Unchecked):
+        exact = bench.replayer.result(Variation(precision=torch.float64), None)
+        slots = [slot for slot in exact if slot.number in bench.seeds]
+        return all(distance(bench.plain[slot], exact[slot]) <= _NOTICEABLE * norm(exact[slot]) for slot in slots)
+    return False
+
+
 def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact: Result) -> Fault | None:
     rounding = epsilon(bench.coarsest) / 2
     errors = {}
     for slot, values in exact.items():
         if is_inexact(values) and (slot.kind == "gradient" or slot.number in seeds):
+            if bench.is_reported(slot, "AGL113"):
+                continue
             error, size = distance(*pair(own, exact, slot)), norm(values)
             # Where the terms cancel to nothing, their rounding is all that is left.
             noticeable = max(_MARGIN * rounding, _NOTICEABLE) * size
-            if max(noticeable, _negligible(bench, slot, seeds)) < error < 100 * size:
+            if noticeable < error < 100 * size and _negligible(bench, slot, seeds) < error:
                 errors[slot] = error
     if not errors:
         return None
+    # TF32 truncates, so it loses a whole spacing where rounding to the nearest loses half of one.
+    rounding = max(rounding, bench.rounding if bench.uses_tf32 else 0)
     explained = explained_by_rounding(bench, Variation(precision=precise.dtype), seeds, exact, rounding)
-    for slot, error in errors.items():
-        share = error / norm(exact[slot])
-        if error > _MARGIN * explained[slot] and (share < UNRELATED or bench.is_corroborated(slot)):
-            # Random numbers differ from one dtype to another.
-            if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
-                raise Inapplicable
-            excused = max(explained[slot] / norm(exact[slot]), 1e-4)
-            text = (
-                f"{bench.name(slot)} is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
-                f"{dtype_name(precise.dtype)}; rounding explains {excused:.2%} at most"
-            )
-            return Fault("AGL605", text, PRECISION_ADVICE, slot.method, bench.position(slot))
-    return None
+
+    def unexplained(slot: Slot) -> Fault | None:
+        share = errors[slot] / norm(exact[slot])
+        if errors[slot] <= _MARGIN * explained[slot] or (share >= UNRELATED and not bench.is_corroborated(slot)):
+            return None
+        # Random numbers differ from one dtype to another.
+        if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
+            raise Inapplicable
+        excused = max(explained[slot] / norm(exact[slot]), 1e-4)
+        text = (
+            f"is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
+            f"{dtype_name(precise.dtype)}; rounding explains {excused:.2%} at most"
+        )
+        return bench.fault("AGL605", slot, text, PRECISION_ADVICE)
+
+    return in_outputs_or_else_gradients(errors, unexplained)
 
 
 def _negligible(bench: Bench, slot: Slot, seeds: Seeds) -> float:

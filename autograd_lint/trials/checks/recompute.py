@@ -12,17 +12,12 @@ from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
 from autograd_lint.trials.allocations import Line
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.draws import draws
+from autograd_lint.trials.draws import REDRAWN_ADVICE, draws
 from autograd_lint.trials.faults import Fault, running_lines
 from autograd_lint.trials.isolation.fence import results_in, tensors_in, written_by
 from autograd_lint.trials.replay import PLAIN
 from autograd_lint.trials.results import excerpt
 from autograd_lint.trials.values import is_ordinary, on_host, same_values
-
-REDRAWN_ADVICE = (
-    "keep `torch.get_rng_state()`, and the device's, before forward draws; set it in backward, "
-    "inside `torch.random.fork_rng()`"
-)
 
 
 class _Step(NamedTuple):

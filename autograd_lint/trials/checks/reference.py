@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,41 +11,83 @@ from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import plural
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.checks.precision import PRECISION_ADVICE
+from autograd_lint.trials.checks.precision import PRECISION_ADVICE, in_outputs_or_else_gradients
 from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked, Unsupported
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import NO_GAP, Gap, Result, Slot, distance, element, gap, norm, numbers, pair
-from autograd_lint.trials.values import HUGE, epsilon
+from autograd_lint.trials.results import (
+    NO_GAP,
+    Gap,
+    Result,
+    Slot,
+    distance,
+    element,
+    gap,
+    is_finite,
+    norm,
+    numbers,
+    pair,
+    typical_size,
+)
+from autograd_lint.trials.values import HUGE, converted, epsilon
 
 # An error counts from this many times the measured one: on average, and in the worst element.
 _MARGINS = Gap(largest=8, mean=5)
 # Fast intrinsics, and a long sum in float32, lose this share at any precision.
 _FLOOR = 2e-5
-_TF32 = 2**-10
+# Terms that cancel leave this many roundings of their own size.
+_RESIDUE = 16
 
 
 def try_reference(bench: Bench) -> Fault | None:
     if bench.case.reference is None:
         raise Inapplicable
+    if any(fault.code in ("AGL113", "AGL605") and fault.method == "forward" for fault in bench.faults):
+        raise Inapplicable
+    bench.require_memory(3)
     variation, exact = _exact(bench)
     slots = [slot for slot in {**exact, **bench.plain} if slot.kind == "gradient" or slot in exact]
-    rounding = max(epsilon(bench.coarsest), epsilon(torch.float32))
-    if "cuda" in {device.type for device in bench.case.conditions.devices}:
-        rounding = max(rounding, _TF32)  # The default of `tl.dot`.
-    others: list[Result] = []
-    for slot in slots:
+    # A reference with parameters of its own says nothing of the function's. The derivative trial takes those.
+    captured = [index for index, given in enumerate(bench.inputs) if given.is_captured]
+    bench.unreferenced = [index for index in captured if Slot("gradient", index) not in exact]
+    slots = [slot for slot in slots if slot.kind == "output" or slot.number not in bench.unreferenced]
+
+    @cache
+    def rounded_references() -> list[Result]:
+        return _rounded_references(bench, variation, _rounding(bench))
+
+    def check(slot: Slot) -> Fault | None:
         own, wanted = pair(bench.plain, exact, slot)
         if own.shape != wanted.shape:
-            text = f"{bench.name(slot)} has shape {list(own.shape)}, but the reference's has {list(wanted.shape)}"
-            return Fault("AGL601", text, "make the two compute the same thing", slot.method, bench.position(slot))
-        if (apart := gap(own, wanted, max(_FLOOR, rounding / 2) if is_inexact(wanted) else 0)).largest:
-            others = others or _rounded_references(bench, variation, rounding)
-            noises = [gap(*pair(other, exact, slot)) for other in others if slot in other or slot in exact]
-            noise = Gap(*map(max, NO_GAP, *(one for one in noises if math.isfinite(one.largest)), NO_GAP))
-            if any(error > margin * usual for error, margin, usual in zip(apart, _MARGINS, noise, strict=True)):
-                return _fault(bench, slot, own, wanted, _MARGINS.largest * noise.largest)
-    return None
+            text = f"has shape {list(own.shape)}, but the reference's has {list(wanted.shape)}"
+            return bench.fault("AGL601", slot, text, "make the two compute the same thing")
+        if not gap(own, wanted, _FLOOR if is_inexact(wanted) else 0).largest:
+            return None
+        apart = gap(own, wanted, max(_FLOOR, _rounding(bench) / 2) if is_inexact(wanted) else 0)
+        if not apart.largest or bench.is_reported(slot, "AGL113", "AGL605") or _is_residue(bench, slot, exact):
+            return None
+        noises = [gap(*pair(other, exact, slot)) for other in rounded_references() if slot in other or slot in exact]
+        noise = Gap(*map(max, NO_GAP, *(one for one in noises if math.isfinite(one.largest)), NO_GAP))
+        if any(error > margin * usual for error, margin, usual in zip(apart, _MARGINS, noise, strict=True)):
+            return _fault(bench, slot, own, wanted, _MARGINS.largest * noise.largest)
+        return None
+
+    return in_outputs_or_else_gradients(slots, check)
+
+
+def _rounding(bench: Bench) -> float:
+    return max(bench.rounding, epsilon(torch.float32))
+
+
+def _is_residue(bench: Bench, slot: Slot, exact: Result) -> bool:
+    """Return whether a gradient is what rounding leaves of terms that cancel, as in a softmax over one element."""
+    if slot.kind != "gradient":
+        return False
+    own, wanted = pair(bench.plain, exact, slot)
+    others = [one for other, one in exact.items() if other.kind == "gradient"]
+    typical = max(map(typical_size, others if any(map(norm, others)) else bench.seeds.values()))
+    allowed = _RESIDUE * _rounding(bench) * typical * math.sqrt(own.numel())
+    return is_finite(own) and norm(wanted) <= 1e-12 * typical and norm(own) <= allowed
 
 
 def _exact(bench: Bench) -> tuple[Variation, Result]:
@@ -82,12 +125,13 @@ def _fault(bench: Bench, slot: Slot, own: Tensor, wanted: Tensor, allowed: float
     size, error = norm(wanted), distance(own, wanted)
     if _is_right_when_precise(bench, slot, wanted, error):
         text = (
-            f"{bench.name(slot)} is off by {error / size:.2%} in {dtype_name(bench.coarsest)}, which is more than "
+            f"is off by {error / size:.2%} in {dtype_name(bench.coarsest)}, which is more than "
             "rounding explains, although it agrees with the reference in a wider dtype"
         )
-        return Fault("AGL605", text, PRECISION_ADVICE, slot.method, bench.position(slot))
-    cause, advice = _cause(numbers(own).double(), numbers(wanted).double(), wanted, allowed)
-    return Fault("AGL601", f"{bench.name(slot)} {cause}", advice, slot.method, bench.position(slot))
+        return bench.fault("AGL605", slot, text, PRECISION_ADVICE)
+    flat, expected = (converted(numbers(one), torch.float64) for one in (own, wanted))
+    cause, advice = _cause(flat, expected, wanted, allowed)
+    return bench.fault("AGL601", slot, cause, advice)
 
 
 def _is_right_when_precise(bench: Bench, slot: Slot, wanted: Tensor, error: float) -> bool:
@@ -97,6 +141,7 @@ def _is_right_when_precise(bench: Bench, slot: Slot, wanted: Tensor, error: floa
 
 
 def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[str, str]:
+    own = own.to(wanted.device)
     both_masks = (own.abs() >= HUGE) & (wanted.abs() >= HUGE) | (own.isnan() & wanted.isnan())
     own, wanted = own.masked_fill(both_masks, 0), wanted.masked_fill(both_masks, 0)
     errors = (own - wanted).abs().nan_to_num(math.inf)

@@ -1,24 +1,26 @@
 """Put other calls in between: a result may depend only on its own."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import ForwardRaised, Raised, Refused, Unchecked
-from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Raised, Refused, Unchecked, headline
+from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.nearby import other_seeds
 from autograd_lint.trials.replay import PLAIN, gradients_of, outputs_of
 from autograd_lint.trials.results import Result, Slot
 from autograd_lint.trials.values import same_values
 
+_OWN_MEMORY = "keep what backward needs on ctx, in memory of its own: not on the class, in a global or in a workspace"
+
 
 def try_state(bench: Bench) -> Fault | None:
     for scene in (_later_call, _two_forwards, second_backward):
         try:
-            # Refusing is loud, and can be deliberate.
-            with suppress(Raised):
-                if fault := scene(bench):
-                    return fault
+            if fault := scene(bench):
+                return fault
+        except Raised as failure:  # The other call has values of ours, which may be outside the function's domain.
+            if failure.is_fatal:
+                raise
         except Refused:
             raise
         except Unchecked:  # With other values, an output has another shape.
@@ -36,8 +38,8 @@ def _later_call(bench: Bench) -> Fault | None:
         after = outputs_of(first) | gradients_of(gradients)
     for slot in _differentiable(bench, before):
         if not same_values(before[slot], after[slot]):
-            text = f"{bench.name(slot)} is overwritten by a later call: it lies in memory that calls share"
-            return Fault("AGL606", text, "return a `clone()` of the workspace", slot.method, bench.position(slot))
+            text = "is overwritten by a later call: it lies in memory that calls share"
+            return bench.fault("AGL606", slot, text, "return a `clone()` of the workspace")
     return None
 
 
@@ -57,12 +59,15 @@ def _two_forwards(bench: Bench) -> Fault | None:
             replay.forward(replace(bench.shrunk, float_factor=0.75), reseed=False)
         except ForwardRaised:  # It may insist on its options.
             replay.forward(bench.shrunk, reseed=False)
-        result |= gradients_of(replay.backward(first, replay.incoming(first, bench.seeds)))
+        try:
+            result |= gradients_of(replay.backward(first, replay.incoming(first, bench.seeds)))
+        except BackwardRaised as failure:
+            text = f"backward raises when another forward runs before it: {headline(failure.__cause__)}"
+            return raising(Fault("AGL606", text, _OWN_MEMORY, involves_saving=True), failure)
     if (slot := bench.differing(result)) is None:
         return None
     text = f"{bench.name(slot)} changes when another forward runs before this call's backward"
-    advice = "keep what backward needs on ctx, in memory of its own: not on the class, in a global or in a workspace"
-    return Fault("AGL606", text, advice, position=bench.position(slot), involves_saving=True)
+    return Fault("AGL606", text, _OWN_MEMORY, position=bench.position(slot), involves_saving=True)
 
 
 def second_backward(bench: Bench) -> Fault | None:
@@ -73,7 +78,15 @@ def second_backward(bench: Bench) -> Fault | None:
         forward = replay.forward(PLAIN)
         result = outputs_of(forward)
         replay.backward(forward, replay.incoming(forward, bench.seeds), keep=True)
-        result |= gradients_of(replay.backward(forward, replay.incoming(forward, bench.seeds)))
+        try:
+            result |= gradients_of(replay.backward(forward, replay.incoming(forward, bench.seeds)))
+        except BackwardRaised as failure:
+            # Only a caller who retains the graph asks for a second pass, so backward may say that it has none.
+            if failure.is_refusal:
+                return None
+            text = f"backward raises in a second pass over one graph: {headline(failure.__cause__)}"
+            advice = "leave on ctx what backward needs, or give it to `save_for_backward`, which frees it in time"
+            return raising(Fault("AGL606", text, advice, involves_saving=True, is_hazard=True), failure)
     if (slot := bench.differing(result)) is None:
         return None
     text = f"{bench.name(slot)} changes in a second backward pass over one graph"

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from autograd_lint.evidence.diagnosis import Spot
 from autograd_lint.torch_compat.internals import version
 from autograd_lint.trials import overwrites
 from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replay import PLAIN, Surrounding
 from autograd_lint.trials.values import is_ordinary, own_values, same_values
 from autograd_lint.trials.write_finder import WriteFinder
@@ -36,23 +37,26 @@ def _watch(tensor: Tensor, fault: Callable[[bool], Fault]) -> list[_Watched]:
 
 
 # Runs a replay, and gives what it overwrote. It puts what it watches into the list before the user's code runs.
-_Scene = Callable[[Bench, list[_Watched], list[Surrounding]], _Watched | None]
+_Scene = Callable[[Bench, list[_Watched], list[Surrounding]], list[_Watched]]
 
 
-def _first_overwritten(watched: list[_Watched]) -> _Watched | None:
-    return next((one for one in watched if one.is_overwritten), None)
+def _overwritten(watched: list[_Watched]) -> list[_Watched]:
+    return [one for one in watched if one.is_overwritten]
 
 
 def _try(bench: Bench, scene: _Scene) -> Fault | None:
-    if (overwritten := scene(bench, [], [])) is None:
-        return None
+    faults = [one.fault(version(one.tensor) == one.version) for one in scene(bench, [], [])]
+    return joined(replace(fault, spots=_lines_that_write(bench, scene, fault)) for fault in faults)
+
+
+def _lines_that_write(bench: Bench, scene: _Scene, fault: Fault) -> tuple[Spot, ...]:
     watched: list[_Watched] = []
-    finder = WriteFinder(lambda: _first_overwritten(watched) is not None)
+    finder = WriteFinder(lambda: any(one.fault(False).key == fault.key and one.is_overwritten for one in watched))
     scene(bench, watched, [finder.during])
-    return replace(overwritten.fault(version(overwritten.tensor) == overwritten.version), spots=finder.spots)
+    return finder.spots
 
 
-def _forward_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> _Watched | None:
+def _forward_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> list[_Watched]:
     with bench.replayer.replay(*around) as replay:
         copies = replay.copies(PLAIN)
         for index in bench.trainable:
@@ -62,20 +66,20 @@ def _forward_scene(bench: Bench, watched: list[_Watched], around: list[Surroundi
         replay.forward(PLAIN, copies)
         # An edit that autograd knows of, as by mark_dirty, gives the tensor another history.
         undeclared = [one for one, history in zip(watched, histories, strict=True) if one.tensor.grad_fn is history]
-        return _first_overwritten(undeclared)
+        return _overwritten(undeclared)
 
 
-def _incoming_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> _Watched | None:
+def _incoming_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> list[_Watched]:
     with bench.replayer.replay(*around) as replay:
         forward = replay.forward(PLAIN)
         incoming = replay.incoming(forward, bench.seeds)
         for number, gradient in incoming.items():
             watched += _watch(gradient, partial(overwrites.of_incoming, bench.incoming_name(number)))
         replay.backward(forward, incoming)
-        return _first_overwritten(watched)
+        return _overwritten(watched)
 
 
-def _saved_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> _Watched | None:
+def _saved_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding]) -> list[_Watched]:
     with bench.replayer.replay(*around) as replay:
         forward = replay.forward(PLAIN)
         for index in bench.trainable:
@@ -86,7 +90,7 @@ def _saved_scene(bench: Bench, watched: list[_Watched], around: list[Surrounding
         for number in bench.seeds:
             watched += _watch(forward.outputs[number], partial(overwrites.of_saved, f"`{forward.names[number]}`"))
         replay.backward(forward, replay.incoming(forward, bench.seeds))
-        return _first_overwritten(watched)
+        return _overwritten(watched)
 
 
 def try_inputs(bench: Bench) -> Fault | None:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, compare
+from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, Entry, compare
 from autograd_lint.trials.differences.slopes import Differences, one_hot
 from autograd_lint.trials.differences.vector_map import vector
 from autograd_lint.trials.errors import BackwardRaised, Raised, Unchecked
@@ -16,12 +17,29 @@ from autograd_lint.trials.errors import BackwardRaised, Raised, Unchecked
 _CANDIDATES_FOR_WORST = 3
 
 
+class Mistake(Enum):
+    """What is wrong with a gradient."""
+
+    MISSING = auto()
+    SWAPPED = auto()
+    UNSCALED = auto()
+    SIGN = auto()
+    FACTOR = auto()
+    TRANSPOSED = auto()
+    CONJUGATE = auto()
+    # None of the above.
+    VALUE = auto()
+
+
 @dataclass(frozen=True)
 class Cause:
-    # For code to tell causes apart: missing, swapped, unscaled, sign, factor, transposed, conjugate, value.
-    kind: str
+    """Why a gradient is wrong, and what to do about it."""
+
+    kind: Mistake
     text: str
     help: str
+    # The name of the input whose gradient this one is swapped with.
+    partner: str | None = None
 
 
 Repair = Callable[[Comparison], Tensor | None]
@@ -33,11 +51,14 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     gradient = f"the gradient for `{wrong.name}`"
     if len(mapping.parts) > 1:
         gradient += f" from `{mapping.parts[wrong.part][0]}`"
+    if wrong.entry:
+        advice = "the error is small beside the other derivatives: look for a weak term that is missing or misplaced"
+        return Cause(Mistake.VALUE, f"{gradient} is wrong: {_entry_text(wrong, wrong.entry)}", advice)
     if not wrong.claimed.isfinite().all():
-        return Cause("value", f"{gradient} is not finite: {worst_element(wrong)}", "look for 0 / 0 and 0 * inf")
+        return Cause(Mistake.VALUE, f"{gradient} is not finite: {worst_element(wrong)}", "look for 0 / 0 and 0 * inf")
     if _ignores_incoming(wrong):
         return Cause(
-            "unscaled",
+            Mistake.UNSCALED,
             f"{gradient} is not multiplied by the incoming gradient: it is not zero when that is",
             "multiply every term by the incoming gradient, which is 1 only for an unscaled final loss",
         )
@@ -51,10 +72,12 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     partner = _swap_partner(wrong, cures)
     if cures(lambda one: -one.claimed):
         alternative = f", or is swapped with that for `{partner}`" if partner else ""
-        return Cause("sign", f"{gradient} has the wrong sign{alternative}", "negate it")
+        return Cause(Mistake.SIGN, f"{gradient} has the wrong sign{alternative}", "negate it", partner)
     if partner:
         text = f"{gradient} is swapped with that for `{partner}`, which receives it"
-        return Cause("swapped", text, "return the gradients, and unpack the saved tensors, in forward's order")
+        return Cause(
+            Mistake.SWAPPED, text, "return the gradients, and unpack the saved tensors, in forward's order", partner
+        )
     if not wrong.claimed.any():
         return _missing(wrong)
     for kind, text, advice, repair in _suspects(wrong):
@@ -65,8 +88,8 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
             "backward repeats forward's linear map, where its transpose is due: `grad @ W.T` for `x @ W`, "
             "the inverse of a permutation, the conjugate of a complex factor"
         )
-        return Cause("transposed", f"{gradient} is computed with a transposed Jacobian", advice)
-    return Cause("value", f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
+        return Cause(Mistake.TRANSPOSED, f"{gradient} is computed with a transposed Jacobian", advice)
+    return Cause(Mistake.VALUE, f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
 
 
 def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
@@ -80,15 +103,20 @@ def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
     return "derive this gradient again"
 
 
-def _suspects(wrong: Comparison) -> Iterator[tuple[str, str, str, Repair]]:
+def _suspects(wrong: Comparison) -> Iterator[tuple[Mistake, str, str, Repair]]:
     if factor := _likeliest_factor(wrong):
         text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
         advice = f"divide it by {factor:.4g}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
-        yield "factor", text, advice, lambda one: one.claimed / factor
-    yield "transposed", "is transposed", "swap its last two dimensions back", _transposed_back
-    yield "transposed", "uses the incoming gradient transposed", "transpose the incoming gradient", _incoming_transposed
-    yield "conjugate", "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated
-    yield "conjugate", "is the conjugate of the true gradient", "conjugate it", _conjugated_whole
+        yield Mistake.FACTOR, text, advice, lambda one: one.claimed / factor
+    yield Mistake.TRANSPOSED, "is transposed", "swap its last two dimensions back", _transposed_back
+    yield (
+        Mistake.TRANSPOSED,
+        "uses the incoming gradient transposed",
+        "transpose the incoming gradient",
+        _incoming_transposed,
+    )
+    yield Mistake.CONJUGATE, "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated
+    yield Mistake.CONJUGATE, "is the conjugate of the true gradient", "conjugate it", _conjugated_whole
 
 
 def _likeliest_factor(wrong: Comparison) -> float:
@@ -123,17 +151,12 @@ def _missing(wrong: Comparison) -> Cause:
         )
     elif wrong.is_none and given.given.is_inside:
         advice = "if a Function takes it inside a container, give it to apply directly or use @autograd_lint.nested"
-    return Cause("missing", f"`{given.name}` gets no gradient: `{output}` depends on it, but {how}", advice)
-
-
-def _gradient_for(one: Comparison, incoming: Tensor) -> Tensor:
-    gradient = one.differences.mapping.gradients(incoming)[one.index]
-    return torch.zeros_like(one.claimed) if gradient is None else gradient
+    return Cause(Mistake.MISSING, f"`{given.name}` gets no gradient: `{output}` depends on it, but {how}", advice)
 
 
 def _ignores_incoming(wrong: Comparison) -> bool:
     with suppress(BackwardRaised):
-        residue = _gradient_for(wrong, torch.zeros_like(wrong.differences.incoming))
+        residue = wrong.gradient_for(torch.zeros_like(wrong.differences.incoming))
         return bool((residue.abs() > RELATIVE * wrong.claimed.abs().max()).any())
     return False
 
@@ -174,7 +197,7 @@ def _incoming_transposed(one: Comparison) -> Tensor | None:
         return None
     incoming = one.differences.incoming_for(one.part)
     incoming[output.span] = vector(output.form.view(incoming[output.span]).mT)
-    return _gradient_for(one, incoming)
+    return one.gradient_for(incoming)
 
 
 def _is_forward_derivative(one: Comparison) -> bool:
@@ -201,7 +224,7 @@ def _conjugated(one: Comparison) -> Tensor | None:
     for output in mapping.outputs:
         if output.form.dtype.is_complex:
             incoming[output.span][1::2] *= -1
-    gradient = _gradient_for(one, incoming)
+    gradient = one.gradient_for(incoming)
     gradient[1::2] *= -1
     return gradient
 
@@ -212,39 +235,29 @@ def _conjugated_whole(one: Comparison) -> Tensor | None:
 
 
 def worst_element(wrong: Comparison) -> str:
-    """The entry of the Jacobian that is furthest off, among those seen, with both values."""
-    mapping = wrong.differences.mapping
-    form = mapping.inputs[wrong.index].form
+    """Describe the entry of the Jacobian that is furthest off, among those seen, with both values."""
     entries = []
     with suppress(BackwardRaised):
-        entries = [(*_worst_in_column(wrong, place), place) for place in wrong.wrong[:_CANDIDATES_FOR_WORST]]
-    entries = [entry for entry in entries if not math.isclose(entry[1], entry[2], rel_tol=RELATIVE / 10)]
-    if not entries:
-        place = wrong.wrong[0]
-        return (
-            f"it is not linear in the incoming gradient; for a random one, `{form.element(wrong.name, place)}` gets "
-            f"{float(wrong.claimed[place]):.6g} from backward and {wrong.elements[place].value:.6g} numerically"
-        )
-    row, claim, truth, place = max(entries, key=lambda entry: abs(entry[1] - entry[2]))
-    output = next(output for output in mapping.outputs if row < output.span.stop)
-    of, by = output.form.element(output.name, row - output.span.start), form.element(wrong.name, place)
-    return f"d {of} / d {by} is {claim:.6g} by backward, but {truth:.6g} by finite differences"
+        entries = [_worst_in_column(wrong, place) for place in wrong.wrong[:_CANDIDATES_FOR_WORST]]
+    if entries := [one for one in entries if not math.isclose(one.claimed, one.measured, rel_tol=RELATIVE / 10)]:
+        return _entry_text(wrong, max(entries, key=lambda entry: abs(entry.claimed - entry.measured)))
+    place, form = wrong.wrong[0], wrong.differences.mapping.inputs[wrong.index].form
+    return (
+        f"it is not linear in the incoming gradient; for a random one, `{form.element(wrong.name, place)}` gets "
+        f"{float(wrong.claimed[place]):.6g} from backward and {wrong.elements[place].value:.6g} numerically"
+    )
 
 
-def _worst_in_column(wrong: Comparison, place: int) -> tuple[int, float, float]:
-    """Bisect the incoming gradient down to one output element. Gives it, backward's derivative and the true one."""
-    differences = wrong.differences
-    step = wrong.elements[place].step * float(differences.units[wrong.index][place])
+def _entry_text(wrong: Comparison, entry: Entry) -> str:
+    mapping = wrong.differences.mapping
+    output = next(output for output in mapping.outputs if entry.row < output.span.stop)
+    of = output.form.element(output.name, entry.row - output.span.start)
+    by = mapping.inputs[wrong.index].form.element(wrong.name, entry.place)
+    return f"d {of} / d {by} is {entry.claimed:.6g} by backward, but {entry.measured:.6g} by finite differences"
+
+
+def _worst_in_column(wrong: Comparison, place: int) -> Entry:
+    differences, slope = wrong.differences, wrong.elements[place]
+    step = slope.step * float(differences.units[wrong.index][place])
     column, _ = differences.derivative(wrong.index, one_hot(wrong.claimed, place), step)
-    span = differences.mapping.parts[wrong.part][1]
-    start, stop, whole = span.start, span.stop, float(wrong.claimed[place]) - wrong.elements[place].value
-    if not math.isfinite(whole):
-        start = span.start + int(column[span].abs().argmax())
-        stop = start + 1
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        piece = torch.zeros_like(column)
-        piece[start:middle] = differences.incoming[start:middle]
-        left = float(_gradient_for(wrong, piece)[place] - piece @ column)
-        start, stop, whole = (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
-    return start, float(_gradient_for(wrong, one_hot(column, start))[place]) + 0.0, float(column[start]) + 0.0
+    return wrong.worst_entry(place, column, differences.incoming, float(wrong.claimed[place]) - slope.value)

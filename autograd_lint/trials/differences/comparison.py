@@ -1,7 +1,8 @@
 """Compare backward with finite differences, for one input and one output.
 
 Random directions can clear a gradient, however large, but never convict it: that takes a single element on which three
-step sizes agree with each other and not with backward. Bisection of a direction finds such an element.
+step sizes agree with each other and not with backward. Bisection of a direction finds such an element. An error that is
+small beside the rest of its column of the Jacobian is then looked for entry by entry, as torch's gradcheck does.
 """
 
 import math
@@ -10,16 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import combinations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.differences.slopes import Differences, Slope
+from autograd_lint.trials.differences.slopes import Differences, Slope, one_hot
 from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.results import typical_size
 from autograd_lint.trials.values import signed_noise
 
 # torch's own tolerances.
-RELATIVE, _ABSOLUTE = 1e-3, 1e-5
+RELATIVE, ABSOLUTE = 1e-3, 1e-5
 # A disagreement counts from this many times the noise, and an agreement up to this share of noise in the slope.
 _MARGIN, _SHARP = 5, 0.02
 # A gradient below this is what float64 leaves of zero.
@@ -28,9 +31,13 @@ _CANCELLED = 1e-13
 _RESOLVED = 0.1
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _DIRECTIONS, _SEARCHES, _SAMPLES = 2, 3, 8
+# Up to this many elements, an input that the random directions do not clear has all its columns looked at.
+_ALL_COLUMNS = 128
 
 
 class Agreement(Enum):
+    """Whether backward agrees with finite differences."""
+
     AGREES = auto()
     DIFFERS = auto()
     UNKNOWN = auto()
@@ -38,8 +45,19 @@ class Agreement(Enum):
     DISPUTED = auto()
 
 
+class Entry(NamedTuple):
+    """One entry of the Jacobian, by backward and by finite differences."""
+
+    row: int
+    place: int
+    claimed: float
+    measured: float
+
+
 @dataclass
 class Comparison:
+    """What is known about the gradient that one output gives one input."""
+
     differences: Differences
     index: int
     part: int
@@ -54,6 +72,8 @@ class Comparison:
     outcome: Agreement = Agreement.UNKNOWN
     # The property of the input that the outcome is limited to, such as "is symmetric".
     within: str = ""
+    # A wrong entry that is too small to show in the weighted sum over its column.
+    entry: Entry | None = None
 
     def __post_init__(self) -> None:
         # torch's absolute tolerance alone would pass any gradient that is small throughout.
@@ -63,7 +83,7 @@ class Comparison:
         # Where backward's terms cancel, as for a bias before a normalisation, forward's leave rounding of their own.
         if largest <= _CANCELLED * min(scale, 1) and not self.is_none:
             self.floor = max(self.floor, min(1e-11 * scale, 1e-8))
-        self._absolute = min(_ABSOLUTE, RELATIVE * largest) + self.floor
+        self._absolute = min(ABSOLUTE, RELATIVE * largest) + self.floor
 
     @property
     def name(self) -> str:
@@ -97,7 +117,7 @@ class Comparison:
         """Whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
         if gradient.shape != self.claimed.shape:
             return False
-        absolute = self.floor + min(_ABSOLUTE, RELATIVE * float(gradient.abs().max()))
+        absolute = self.floor + min(ABSOLUTE, RELATIVE * float(gradient.abs().max()))
         verdicts = {
             place: self.judge(float(gradient[place]), slope, absolute) for place, slope in self.elements.items()
         }
@@ -109,6 +129,30 @@ class Comparison:
             self.judge(float(gradient @ self.differences.direction(self.index, number)), slope) is not Agreement.DIFFERS
             for number, slope in self.directions.items()
         )
+
+    def gradient_for(self, incoming: Tensor) -> Tensor:
+        """Return what backward gives the input for another incoming gradient, with zeros for None."""
+        gradient = self.differences.mapping.gradients(incoming)[self.index]
+        return torch.zeros_like(self.claimed) if gradient is None else gradient
+
+    def worst_entry(self, place: int, column: Tensor, incoming: Tensor, whole: float) -> Entry:
+        """Bisect an incoming gradient, for which the gradient at `place` is off by `whole`, down to one element."""
+        span = self.differences.mapping.parts[self.part][1]
+        start, stop = span.start, span.stop
+        if not math.isfinite(whole):
+            start = span.start + int(column[span].abs().argmax())
+            stop = start + 1
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            piece = torch.zeros_like(column)
+            piece[start:middle] = incoming[start:middle]
+            left = float(self.gradient_for(piece)[place] - piece @ column)
+            start, stop, whole = (
+                (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
+            )
+        # Adding zero turns -0 into 0.
+        claimed = float(self.gradient_for(one_hot(column, start))[place]) + 0.0
+        return Entry(start, place, claimed, float(column[start]) + 0.0)
 
     def error_at(self, place: int) -> float:
         error = abs(float(self.claimed[place]) - self.elements[place].value)
@@ -130,6 +174,9 @@ def compare(
     outcomes = []
     if every_element:
         places = movable.tolist()
+    elif _is_wrong_where_flat(comparison):
+        comparison.outcome = Agreement.DIFFERS
+        return comparison
     else:
         step = _best_step(comparison)
         if _screen(comparison, step):
@@ -141,12 +188,14 @@ def compare(
         places = _sample(comparison, movable)
     outcomes += [_settle(comparison, place) for place in places if place not in comparison.elements]
     comparison.wrong.sort(key=comparison.error_at, reverse=True)
-    if comparison.wrong and comparison.is_flat and float(comparison.claimed.abs().max()) < _ABSOLUTE:
+    if comparison.wrong and comparison.is_flat and float(comparison.claimed.abs().max()) < ABSOLUTE:
         # What rounding leaves of terms that cancel.
         comparison.wrong.clear()
         comparison.outcome = Agreement.AGREES
     elif comparison.wrong:
         comparison.outcome = Agreement.DIFFERS
+    elif differences.is_double and (entry := _small_wrong_entry(comparison, movable)):
+        comparison.entry, comparison.wrong, comparison.outcome = entry, [entry.place], Agreement.DIFFERS
     elif outcomes.count(Agreement.AGREES) > outcomes.count(Agreement.DISPUTED):
         # Zeros that agree say nothing of the elements that could not be measured.
         measured = any(slope.size > comparison.floor for slope in comparison.elements.values())
@@ -161,6 +210,60 @@ def compare_nearby(comparison: Comparison) -> Comparison | None:
         if nudged := comparison.differences.nudged:
             return compare(nudged, comparison.index, comparison.part, every_element=not comparison.directions)
     return None
+
+
+def _is_wrong_where_flat(comparison: Comparison) -> bool:
+    """Settle the commonest disagreement, a surrogate for a step function, without a search."""
+    differences, index = comparison.differences, comparison.index
+    largest = comparison.claimed.abs().nan_to_num(0, 0, 0).max(0)
+    if not differences.is_double or float(largest.values) < ABSOLUTE:
+        return False
+    slope = differences.along(index, 0, differences.steps[0])[comparison.part]
+    if slope.size or slope.noise or _settle(comparison, int(largest.indices)) is not Agreement.DIFFERS:
+        return False
+    comparison.directions[0] = slope
+    return True
+
+
+def _small_wrong_entry(comparison: Comparison, movable: Tensor) -> Entry | None:
+    """Find an entry that is outside torch's tolerance, in the columns whose sums are close but not equal."""
+    differences = comparison.differences
+
+    def is_off(place: int) -> bool:
+        slope = differences.at(comparison.index, place, differences.steps[0])[comparison.part]
+        return abs(float(comparison.claimed[place]) - slope.value) > ABSOLUTE / 4 + _MARGIN * slope.noise
+
+    places = [place for place in comparison.elements if is_off(place)]
+    if places and len(movable) <= _ALL_COLUMNS:
+        places += [place for place in movable.tolist() if place not in places]
+    return next(filter(None, (_wrong_entry(comparison, place) for place in places)), None)
+
+
+def _wrong_entry(comparison: Comparison, place: int) -> Entry | None:
+    differences, index = comparison.differences, comparison.index
+    direction, step = one_hot(comparison.claimed, place), differences.steps[0] * float(differences.units[index][place])
+    try:
+        column, error = differences.derivative(index, direction, step)
+        if not (column + error).isfinite().all():
+            return None
+        rounding = differences.mapping.base.nan_to_num(0, 0, 0).abs() * (differences.precision / step)
+        noise = error + rounding * (column != 0) + 1e-11 * float(column.abs().max())
+        allowed = ABSOLUTE + RELATIVE * column.abs() + _MARGIN * noise
+        # With these weights, each entry's error counts in multiples of its own tolerance.
+        incoming = differences.incoming_for(comparison.part) * (ABSOLUTE / allowed)
+        whole = float(comparison.gradient_for(incoming)[place] - incoming @ column)
+        if abs(whole) <= ABSOLUTE / 2:
+            return None
+        entry = comparison.worst_entry(place, column, incoming, whole)
+        # A much longer step shows a slope that rounding hid from the short one.
+        longer = float(differences.derivative(index, direction, 1e3 * _GOLDEN * step)[0][entry.row])
+    except Raised:  # A step left the function's domain.
+        return None
+    off = abs(entry.claimed - entry.measured)
+    if not (off > float(allowed[entry.row]) and abs(longer - entry.measured) < off / _MARGIN):
+        return None
+    comparison.elements.setdefault(place, differences.at(index, place, differences.steps[0])[comparison.part])
+    return entry
 
 
 def _best_step(comparison: Comparison) -> float:
@@ -178,7 +281,11 @@ def _best_step(comparison: Comparison) -> float:
 
 def _is_close(comparison: Comparison, claim: float, slope: Slope) -> bool:
     """Far stricter than the tolerance, since one wrong element is a small share of a sum over millions."""
-    allowed = math.sqrt(comparison.differences.precision) * 10 * slope.size
+    differences = comparison.differences
+    allowed = math.sqrt(differences.precision) * 10 * slope.size
+    if differences.is_double and (unit := typical_size(differences.units[comparison.index])):
+        # However large the other entries are, one that is off by torch's absolute tolerance must show.
+        allowed = min(allowed, max(ABSOLUTE * unit / 4, _MARGIN * min(slope.noise, 10 * slope.rounding)))
     return math.isfinite(slope.noise) and abs(claim - slope.value) <= allowed
 
 

@@ -3,6 +3,8 @@
 Each reason is told by what forward and backward do. gradcheck is asked about one function, and uses none of them.
 """
 
+import math
+import statistics
 from contextlib import suppress
 
 import torch
@@ -10,15 +12,19 @@ from torch import Tensor
 
 from autograd_lint.trials.differences.comparison import RELATIVE, Comparison
 from autograd_lint.trials.errors import Raised, Unchecked
-from autograd_lint.trials.values import signed_noise
+from autograd_lint.trials.values import HUGE, signed_noise
 
-# Below this share of the gradient's size, a difference may be an approximation.
+# Below this share of the gradient's size, a difference is slight: no surrogate or convention is that close.
 SIGNIFICANT = 0.02
 _HALVINGS = 24
+# How many streams of random numbers an average is taken over, and how many standard errors make a bias.
+_STREAMS, _BIAS = 24, 4.5
 
 
 def deliberate(one: Comparison, comparisons: list[Comparison]) -> str | None:
     """A reason that lies in the Function, whatever its inputs."""
+    if one.entry:
+        return None
     if _is_identity(one):
         return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
     taken = "so its gradient is taken as a deliberate surrogate"
@@ -117,15 +123,10 @@ def _jumps(one: Comparison, direction: Tensor) -> bool:
     return False
 
 
-def _gradient_for(one: Comparison, incoming: Tensor) -> Tensor:
-    gradient = one.differences.mapping.gradients(incoming)[one.index]
-    return torch.zeros_like(one.claimed) if gradient is None else gradient
-
-
 def _is_clipped(one: Comparison) -> bool:
     small = 2.0**-24
     with suppress(Raised):
-        return one.fits(_gradient_for(one, small * one.differences.incoming_for(one.part)) / small)
+        return one.fits(one.gradient_for(small * one.differences.incoming_for(one.part)) / small)
     return False
 
 
@@ -136,8 +137,8 @@ def _is_rounded(one: Comparison) -> bool:
     incoming = one.differences.incoming_for(one.part)
     share = incoming * (signed_noise(len(incoming), 7).abs() - 1.25)
     with suppress(Raised):
-        summed = _gradient_for(one, share) + _gradient_for(one, incoming - share)
-        return bool((summed - _gradient_for(one, incoming)).norm() > RELATIVE * summed.norm())
+        summed = one.gradient_for(share) + one.gradient_for(incoming - share)
+        return bool((summed - one.gradient_for(incoming)).norm() > RELATIVE * summed.norm())
     return False
 
 
@@ -147,14 +148,52 @@ def share_of_error(one: Comparison) -> float:
 
 
 def circumstantial(one: Comparison) -> str | None:
-    """A reason that lies in these inputs, or in the size of the difference."""
+    """Return a reason that lies in these inputs, if there is one."""
     at = one.differences.mapping.point[one.index]
     scale = max(slope.size for slope in one.elements.values())
     large = [place for place in one.wrong if one.error_at(place) > SIGNIFICANT * scale]
     if not large:
-        return f"the gradient for `{one.name}` is off by only {share_of_error(one):.2%}, which may be an approximation"
+        return None
     if len(at) >= 8 and at.unique().tolist() == [0, 1]:
         return f"`{one.name}` holds only 0 and 1, and its gradient may be meant as a surrogate for such events"
     if at.any() and not at[large].any():
         return f"the gradient for `{one.name}` differs only where that is zero, which may be padding or a convention"
     return None
+
+
+def varies_with_backward_draws(one: Comparison) -> bool:
+    """Return whether other random numbers in backward move the gradient by about as much as it is off."""
+    differences, spread = one.differences, 0.0
+    for stream in range(1, 5):
+        redrawn = differences.mapping.with_streams(backward=stream).gradients(differences.incoming_for(one.part))
+        if (gradient := redrawn[one.index]) is not None:
+            change = (gradient - one.claimed).where(differences.units[one.index] > 0, 0)
+            spread = max(spread, float(change.abs().max()))
+    return one.error_at(one.wrong[0]) <= 4 * spread
+
+
+def is_right_on_average(one: Comparison) -> bool:
+    """Return whether the gradient of a sampler is wrong for each stream of random numbers, but shows no bias.
+
+    That is so for implicit reparameterisation. The loss is quadratic, since a linear one forgives a lost dropout mask.
+    """
+    differences, index = one.differences, one.index
+    at, units = differences.mapping.point[index], differences.units[index]
+    step, weights = differences.steps[0], differences.incoming_for(one.part)
+    with suppress(Raised, Unchecked):
+        for direction in (units * at.sign(), differences.direction(index, 0)):
+            errors = []
+            for stream in range(1, _STREAMS + 1):
+                mapping = differences.mapping.with_streams(forward=stream)
+                ahead, behind = (mapping.values(index, sign * step * direction) for sign in (1, -1))
+                usable = (ahead.abs() < HUGE) & (behind.abs() < HUGE)
+                incoming = (weights.abs() * (ahead + behind) / 2).where(usable, 0)
+                if (gradient := mapping.gradients(incoming)[index]) is None:
+                    return False
+                errors.append(float(gradient @ direction - incoming @ (ahead - behind).where(usable, 0) / (2 * step)))
+            if not all(map(math.isfinite, errors)):
+                return False
+            if abs(statistics.fmean(errors)) >= _BIAS * statistics.stdev(errors) / _STREAMS**0.5:
+                return False
+        return True
+    return False

@@ -14,17 +14,16 @@ Projection = Callable[[Tensor], Tensor]
 
 def settle_within_properties(one: Comparison, step: float) -> bool:
     """Whether the input has a property that a Function may be relying on, and no step that keeps it shows a fault."""
-    for text, project in _properties(one):
+    mapping = one.differences.mapping
+    for text, project in properties_of(mapping.inputs[one.index].form.view(mapping.point[one.index])):
         if (agreement := _agreement(one, project, step)) is not Agreement.DIFFERS:
             one.outcome, one.within = agreement, text
             return True
     return False
 
 
-def _properties(one: Comparison) -> Iterator[tuple[str, Projection]]:
-    """Each comes with a map onto the steps that keep it."""
-    mapping = one.differences.mapping
-    x = mapping.inputs[one.index].form.view(mapping.point[one.index])
+def properties_of(x: Tensor) -> Iterator[tuple[str, Projection]]:
+    """Yield each property that a tensor has, with a map from any step to one that keeps the property."""
 
     def close(first: Tensor, second: Tensor | float) -> bool:
         return bool(((first - second).abs() <= 1e-4 * x.abs().max()).all())
@@ -36,7 +35,7 @@ def _properties(one: Comparison) -> Iterator[tuple[str, Projection]]:
             yield "is symmetric", lambda step: step + step.mH
         if close(x, -x.mH):
             yield "is skew-symmetric", lambda step: step - step.mH
-        if close(x.norm(dim=-1), 1) and close(x @ x.mH, torch.eye(x.shape[-1], device="cpu")):
+        if close(x.norm(dim=-1), 1) and close(x @ x.mH, torch.eye(x.shape[-1], device=x.device)):
             yield "is orthogonal", lambda step: x @ (step - step.mH)
         for half in (torch.tril, torch.triu):
             if torch.equal(half(x), x):

@@ -10,6 +10,7 @@ from torch import Tensor
 from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.differences.vector_map import VectorMap
 from autograd_lint.trials.errors import ForwardRaised, Impossible, Unchecked, Uninformative
+from autograd_lint.trials.results import typical_size
 from autograd_lint.trials.values import HUGE, signed_noise
 
 _SINGLE, _DOUBLE = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
@@ -52,6 +53,7 @@ class Differences:
         self.incoming = (signed_noise(len(mapping.base), seed=0) if incoming is None else incoming) * self._usable
         self.precision = max(at_best, self._find_precision(at_best))
         self.steps = _STEPS[self.precision]
+        self.is_double = self.precision == _DOUBLE
         self._claims: dict[int, list[Tensor | None]] = {}
         self._slopes: dict[tuple[int, int, float], list[Slope]] = {}
 
@@ -88,15 +90,8 @@ class Differences:
         """For each element, the length that steps are relative to. It is 0 for one that must not move."""
         units = []
         for variable, at, bounds in zip(self.mapping.inputs, self.mapping.point, self.mapping.bounds, strict=True):
-            movable = at.abs() < HUGE
-            if variable.given.original.layout is not torch.strided:
-                movable &= at != 0
-            sample = at[:: 1 + len(at) // 4096].abs()
-            sample = sample[(sample > 0) & (sample < HUGE)]
-            unit = at.abs().clamp(min=float(sample.median()) if len(sample) else 1.0)
-            if bounds is not None:
-                unit = unit.minimum((at - bounds[0]).minimum(bounds[1] - at) / _REACH)
-            units.append(unit.where(movable, 0))
+            unit = step_units(at, typical_size(at), bounds)
+            units.append(unit if variable.given.original.layout is torch.strided else unit.where(at != 0, 0))
         return units
 
     def natural_slope(self, index: int, part: int) -> float:
@@ -184,6 +179,14 @@ class Differences:
             return Differences(self.mapping.moved(point), self.precision)
         except (ForwardRaised, Unchecked):  # Any way of refusing these inputs will do.
             return None
+
+
+def step_units(values: Tensor, typical: float, bounds: tuple[float, float] | None) -> Tensor:
+    """Return, for each element, the length that steps are relative to. It is 0 for a mask, and on a bound."""
+    units = values.abs().clamp(min=typical or 1.0)
+    if bounds is not None:
+        units = units.minimum((values - bounds[0]).minimum(bounds[1] - values) / _REACH)
+    return units.where(values.abs() < HUGE, 0)
 
 
 def too_coarse(dtype: torch.dtype) -> Impossible:

@@ -8,12 +8,16 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.case import Input
+from autograd_lint.trials.devices import require_host_memory
 from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.nearby import value_range
 from autograd_lint.trials.replay import Forward, Replayer, Variation
 from autograd_lint.trials.results import element
 from autograd_lint.trials.values import HUGE, is_ordinary, plain, widened
 
 _MOST_SEPARATE_OUTPUTS = 16
+# Finite differences hold about this many bytes for each element of the inputs and outputs.
+_BYTES_AN_ELEMENT = 100
 
 
 def vector(tensor: Tensor) -> Tensor:
@@ -59,6 +63,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Output:
+    """A floating-point output."""
+
     name: str
     form: Form
     # Among all the outputs of the case; and its places in the vector.
@@ -67,6 +73,8 @@ class Output:
 
 
 class VectorMap:
+    """The function at one point, with its inputs and outputs as vectors."""
+
     def __init__(self, replayer: Replayer, variation: Variation, *, confined: bool = False) -> None:
         """`confined`: no value may leave the range that its input has."""
         self._replayer, self._variation = replayer, variation
@@ -75,12 +83,14 @@ class VectorMap:
             for number, given in enumerate(replayer.inputs)
             if number in replayer.trainable or _may_vary(given)
         ]
+        require_host_memory(_BYTES_AN_ELEMENT * sum(variable.form.size for variable in self.inputs))
         self.point = [vector(variable.given.values) for variable in self.inputs]
         self.trainable = [index for index, one in enumerate(self.inputs) if one.number in replayer.trainable]
-        self.bounds = [_range_of(at) if confined else None for at in self.point]
+        self.bounds = [value_range(at) if confined and len(at) else None for at in self.point]
         with replayer.replay() as replay:
             forward = replay.forward(variation)
             self.outputs = _find_outputs(forward)
+            require_host_memory(_BYTES_AN_ELEMENT * self.outputs[-1].span.stop)
             self.has_history = forward.outputs[self.outputs[0].number].requires_grad
             self.base = self._vector_of(forward)
         # Outputs are checked one at a time, so that a large one cannot hide a small one.
@@ -94,6 +104,12 @@ class VectorMap:
         values = {one.number: one.form.view(at) for one, at in zip(self.inputs, twin.point, strict=True)}
         twin._variation = replace(self._variation, values=values)
         twin.base = twin.values()
+        return twin
+
+    def with_streams(self, *, forward: int = 0, backward: int = 0) -> "VectorMap":
+        """Return the same map under other random numbers. Its `base` stays that of the first ones."""
+        twin = copy.copy(self)
+        twin._variation = replace(self._variation, forward_stream=forward, backward_stream=backward)
         return twin
 
     def all_trainable(self) -> "VectorMap":
@@ -137,11 +153,6 @@ class VectorMap:
 def _may_vary(given: Input) -> bool:
     original = given.original
     return given.is_direct and is_inexact(original) and original.dtype.itemsize > 1 and is_ordinary(original)
-
-
-def _range_of(at: Tensor) -> tuple[float, float]:
-    usable = at[at.abs() < HUGE]
-    return (float(usable.min()), float(usable.max())) if len(usable) else (0.0, 0.0)
 
 
 def _find_outputs(forward: Forward) -> list[Output]:

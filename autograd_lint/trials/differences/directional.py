@@ -1,0 +1,166 @@
+"""Check a gradient along whole directions, on its own device and with a few replays.
+
+This is for calls that are too large, or too coarse, for single elements. Only scalars come back to the host.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from autograd_lint.trials.bench import Bench, are_related
+from autograd_lint.trials.differences.slopes import step_units, too_coarse
+from autograd_lint.trials.errors import ForwardRaised, Unchecked, is_out_of_memory
+from autograd_lint.trials.nearby import value_range
+from autograd_lint.trials.replay import Variation
+from autograd_lint.trials.results import Result, Slot, pieces, typical_size
+from autograd_lint.trials.values import HUGE, plain, signed_noise, widened
+
+# Relative steps: for a forward in float64, in float32, and with products in TF32.
+_DOUBLE_STEP, _SINGLE_STEP, _TF32_STEP = 1e-7, 2e-3, 1.2e-2
+# A difference counts from this many times the noise, and a slope is measured up to this share of noise.
+_MARGIN, _SHARP = 4, 0.1
+# A slope below this share of the output itself is what is left of terms that cancel.
+_CANCELLED = 1e-6
+
+
+class Direction(Enum):
+    """The directions along which an input is moved."""
+
+    RANDOM = auto()
+    # It leaves zeros where they are, since they may be padding or lie on a kink.
+    RANDOM_WITHOUT_ZEROS = auto()
+    # Along the signs of the gradient nothing cancels, so a wrong factor stands far above the noise.
+    UPHILL = auto()
+
+
+class Discrepancy(NamedTuple):
+    """The derivative along one direction, by backward and by finite differences."""
+
+    # By how much the two differ beyond the noise, as a share of the derivative's typical size.
+    share: float
+    claimed: float
+    measured: float
+
+
+class _Measured(NamedTuple):
+    value: float
+    noise: float
+    # The slope's typical magnitude had no terms cancelled, and the same of the weighted output itself.
+    size: float
+    scale: float
+
+
+class DirectionalCheck:
+    """Measures directional derivatives of forward, in the most precise dtype that it accepts."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._precision, self._base = _most_precise_outputs(bench)
+        self._steps = [_SINGLE_STEP]
+        if self._precision is torch.float64:
+            self._steps.insert(0, _DOUBLE_STEP)
+        elif bench.uses_tf32:
+            self._steps = [_TF32_STEP]
+        self._measured: dict[tuple[int, Direction, float], dict[int, _Measured]] = {}
+
+    def compare(self, index: int, direction: Direction, number: int, gradient: Tensor | None) -> Discrepancy | None:
+        """Compare the gradient that output `number` gives an input. Return None if no step gives a clear slope."""
+        claimed = 0.0
+        if gradient is not None:
+            pairs = zip(self._direction(index, direction), pieces(gradient), strict=True)
+            claimed = sum(float(part.to(shift).where(shift != 0, 0) @ shift) for (_, shift), (part,) in pairs)
+        for step in self._steps:
+            if (slope := self._slopes(index, direction, step).get(number)) is None:
+                continue
+            if max(slope.size, slope.noise, abs(claimed) / 10) <= _CANCELLED * slope.scale and slope.size:
+                return Discrepancy(0.0, claimed, slope.value)
+            if slope.noise <= _SHARP * slope.size or not slope.noise:
+                excess = abs(claimed - slope.value) - _MARGIN * slope.noise
+                size = max(slope.size, abs(slope.value))
+                share = 0.0 if excess <= 0 else excess / size if size and math.isfinite(excess) else math.inf
+                return Discrepancy(share, claimed, slope.value)
+        return None
+
+    def _direction(self, index: int, direction: Direction) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the input and the direction piece by piece, so that the whole direction is never in memory."""
+        values = self._bench.inputs[index].values
+        typical = typical_size(values)
+        bounds = value_range(values) if self._bench.case.on_accelerator and not values.is_complex() else None
+        noise = None
+        for at, gradient in pieces(values, self._bench.plain.get(Slot("gradient", index), values)):
+            if noise is None:
+                noise = signed_noise(len(at), 1 + 16 * index + direction.value, at)
+            shift = step_units(at, typical, bounds).mul_(noise[: len(at)])
+            if direction is not Direction.RANDOM:
+                shift = shift.where(at != 0, 0)
+            yield at, shift.copysign(gradient.nan_to_num()) if direction is Direction.UPHILL else shift
+
+    def _shifted(self, index: int, direction: Direction, step: float) -> Variation:
+        values = self._bench.inputs[index].values
+        moved = values.new_empty(values.shape, dtype=widened(values.dtype, self._precision))
+        flat, start = (torch.view_as_real(moved) if moved.is_complex() else moved).view(-1), 0
+        for at, shift in self._direction(index, direction):
+            flat[start : start + len(at)] = torch.add(at, shift, alpha=step).to(flat.dtype)
+            start += len(at)
+        return Variation(values={index: moved}, precision=self._precision)
+
+    def _slopes(self, index: int, direction: Direction, step: float) -> dict[int, _Measured]:
+        """Return the slope of each output that has one: a step may leave the domain, or change a shape."""
+        key, replayer = (index, direction, step), self._bench.replayer
+        if key not in self._measured:
+            self._measured[key] = {}
+            with suppress(ForwardRaised):
+                ahead = replayer.result(self._shifted(index, direction, step), None)
+                with replayer.replay() as replay:
+                    behind = replay.forward(self._shifted(index, direction, -step)).outputs
+                    for number, seed in self._bench.seeds.items():
+                        slot = Slot("output", number)
+                        if (
+                            number < len(behind)
+                            and slot in ahead
+                            and ahead[slot].shape == behind[number].shape == seed.shape
+                        ):
+                            slope = _slope(seed, self._base[slot], ahead[slot], plain(behind[number]), step)
+                            if all(map(math.isfinite, slope)):
+                                self._measured[key][number] = slope
+        return self._measured[key]
+
+
+def _slope(seed: Tensor, base: Tensor, ahead: Tensor, behind: Tensor, step: float) -> _Measured:
+    """Take a central difference. The second difference bounds what kinks, curvature and rounding add to it."""
+    value = noise = size = scale = 0.0
+    for weight, middle, front, back in pieces(seed, base, ahead, behind):
+        # Masked outputs have no weight.
+        first, second, level = (
+            (weight * part).where(weight != 0, 0) for part in (front - back, front + back - 2 * middle, middle)
+        )
+        value += float(first.sum())
+        noise, size = math.hypot(noise, float(second.norm())), math.hypot(size, float(first.norm()))
+        scale = math.hypot(scale, float(level.where(level.abs() < HUGE, 0).norm()))
+    return _Measured(value / (2 * step), noise / (2 * step), size / (2 * step), scale)
+
+
+def _most_precise_outputs(bench: Bench) -> tuple[torch.dtype | None, Result]:
+    for precision in (torch.float64, torch.float32):
+        try:
+            outputs = bench.replayer.result(Variation(precision=precision), None)
+        except (ForwardRaised, Unchecked):
+            continue
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            continue
+        # A native kernel that never asks for the dtype misreads wider copies. Random numbers differ between dtypes.
+        is_own = widened(bench.coarsest, precision) == bench.coarsest
+        if (
+            is_own
+            or precision is torch.float32
+            or (not bench.survey.forward_draws and are_related(outputs, bench.plain))
+        ):
+            return precision, outputs
+    raise too_coarse(bench.coarsest)
