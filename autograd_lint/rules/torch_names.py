@@ -52,6 +52,22 @@ TAKE_NO_SEQUENCE = _names(
     "masked_fill masked_select gather scatter scatter_add index_select index_add type_as view_as expand_as reshape_as "
     "linear clamp"
 )
+# The second argument of these cannot be None.
+TWO_OPERANDS = _names(
+    "add sub mul div pow matmul mm bmm mv dot outer addmm maximum minimum linear embedding conv1d conv2d conv3d "
+    "conv_transpose1d conv_transpose2d conv_transpose3d"
+)
+# These functions of torch.distributed write to their first argument, which has this name.
+COLLECTIVES = {
+    "all_reduce": "tensor",
+    "reduce": "tensor",
+    "broadcast": "tensor",
+    "recv": "tensor",
+    "irecv": "tensor",
+    "all_gather_into_tensor": "output_tensor",
+    "reduce_scatter_tensor": "output",
+    "all_to_all_single": "output",
+}
 # Whatever these take after their first argument is a dimension, a size or a flag.
 ONE_OPERAND = _names(
     "sum mean prod amax amin cumsum cumprod logsumexp softmax log_softmax view reshape flatten unflatten squeeze "

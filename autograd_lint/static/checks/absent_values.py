@@ -6,7 +6,7 @@ from autograd_lint.rules import wording
 from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
-from autograd_lint.static.flow.events import Assigned, CtxCalled, UnboundRead, Used
+from autograd_lint.static.flow.events import Assigned, CtxCalled, Launched, UnboundRead, Used
 from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model
 from autograd_lint.static.model.caller import may_be_no_tensor
@@ -32,7 +32,7 @@ def none_dereference(model: Model) -> Iterator[Problem]:
     conds = model.conds
     switch = next((e for e in model.events(CtxCalled) if e.method == "set_materialize_grads"), None)
     # Where an earlier use has already raised, a later one is never reached.
-    failed: Cond = NEVER
+    failed = _forward_kernel_rejects_none(model)
     for name, trace in model.traces:
         for event in trace.of(Used):
             if event.how in ("equality", ".__class__"):
@@ -51,9 +51,23 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             is_helpers_own = origin is not None and origin.caller is not None and origin.caller is event.site.caller
             is_special = is_helpers_own or _is_passed_none(model, event)
             happens = model.paths.inevitable if is_special else model.paths.credible
+            if model.for_call and not is_special:
+                # The caller may pass None under just the test that keeps it from here.
+                happens = model.paths.follows_from_absence
             if _is_reportable(model, event, name) and happens(bad, trace.completes):
                 related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
                 yield Problem.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
+
+
+def _forward_kernel_rejects_none(model: Model) -> Cond:
+    """Return where forward gives a kernel None for a pointer that it uses, so that the launch fails."""
+    return model.conds.any(
+        model.conds.all((launch.when, model.none_when(argument), model.holds_when(launch, access.when)))
+        for launch in model.forward.of(Launched)
+        for pointer, argument in launch.arguments.items()
+        if isinstance(argument, Opaque) and argument.parameter and model.allows_none(argument.parameter)
+        for access in launch.kernel.through(pointer)[:1]
+    )
 
 
 def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:

@@ -1,16 +1,30 @@
 """Results that rest on what `torch.empty` happened to hold: AGL602."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from autograd_lint.rules import torch_names
 from autograd_lint.static.checks.problems import Problem, Related
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.conditions import NEVER, Cond
 from autograd_lint.static.flow.events import Edited, Launched
-from autograd_lint.static.flow.values import ESCAPED, WRITTEN, Const, Opaque, Seq, Value, leaves, options, sources_of
+from autograd_lint.static.flow.sequences import whole_number
+from autograd_lint.static.flow.values import (
+    ESCAPED,
+    UNBOUND,
+    WRITTEN,
+    Const,
+    Opaque,
+    Seq,
+    Value,
+    are_equal,
+    leaves,
+    options,
+    sources_of,
+)
 from autograd_lint.static.kernels.coverage import Gap, gap_in, programs_in
 from autograd_lint.static.kernels.flags import varying_sources
-from autograd_lint.static.kernels.summary import parameters_in
+from autograd_lint.static.kernels.summary import Access, Program, parameters_in
 from autograd_lint.static.model import Model
 
 _ACCUMULATING = {"arithmetic", ".add_", ".sub_", ".addcmul_", ".index_add_", ".scatter_add_"}
@@ -49,6 +63,35 @@ def left_by_kernel(model: Model) -> Iterator[Problem]:
                         (launch.site, "the launch"),
                     ]
                     yield from _problem(model, method, buffer, fate, related)
+
+
+@of_model("AGL602")
+def grid_rounds_down(model: Model) -> Iterator[Problem]:
+    """Any `%` in the Function may be the test that the block size divides the length."""
+    for method, trace in model.traces if not model.facts.takes_remainder else ():
+        for launch in trace.of(Launched):
+            for axis, size in enumerate(launch.grid.head if isinstance(launch.grid, Seq) else []):
+                if not isinstance(size, Opaque) or not size.site or not model.paths.plausible(launch.when):
+                    continue
+                if found := _unwritten_tail(launch, axis, size):
+                    fate = f"launches a kernel on `{size.site.text}` blocks, which leaves a partial one unwritten"
+                    for problem in _problem(model, method, found, fate, [(launch.site, "the launch")]):
+                        yield replace(problem, help="round the grid up with `triton.cdiv`, and mask the last block")
+
+
+def _unwritten_tail(launch: Launched, axis: int, size: Opaque) -> Opaque | None:
+    """Return a buffer of which each program writes one block, if the grid is the number of whole blocks in a tensor."""
+    if size.made_by != "floor_divide" or getattr(size.operands[0], "made_by", "") not in ("numel", "nelement"):
+        return None
+    kernel = launch.kernel
+    blocks = [name for name in kernel.tile_sizes if are_equal(launch.arguments.get(name, UNBOUND), size.operands[1])]
+    for pointer, buffer in launch.arguments.items():
+        match kernel.through(pointer):
+            case [Access(kind="store", in_loop=False, steps_by_one=True) as store] if isinstance(buffer, Opaque):
+                is_only_write = buffer in launch.blank and (buffer.history or []).count(WRITTEN) == 1
+                if is_only_write and any(frozenset([Program(axis), block]) in store.terms for block in blocks):
+                    return None if whole_number(size.operands[1]) == 1 else buffer
+    return None
 
 
 def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Opaque, Cond, Gap]]:
@@ -125,14 +168,8 @@ def _has_idle_parts(launch: Launched, buffer: Opaque, gap: Gap) -> bool:
         if not isinstance(program.axis, int) or program.axis >= len(grid):
             return False
         count = grid[program.axis]
-        if not any(_are_equal(count, size) for size in _sizes(buffer)):
+        if not any(are_equal(count, size) for size in _sizes(buffer)):
             return False
-        if any(not bound or _are_equal(count, bound) or sources_of(count) & sources_of(bound) for bound in bounds):
+        if any(not bound or are_equal(count, bound) or sources_of(count) & sources_of(bound) for bound in bounds):
             return False
     return True
-
-
-def _are_equal(first: Value, second: Value) -> bool:
-    if isinstance(first, Const) and isinstance(second, Const):
-        return first.value == second.value
-    return first is second or (isinstance(first, Opaque) and isinstance(second, Opaque) and first.term == second.term)

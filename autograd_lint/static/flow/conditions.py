@@ -37,8 +37,9 @@ class Effort:
 
     # A multiple of the usual numbers of steps.
     times: int = 1
-    # Whether a fresh fact has stood in for a condition. That admits paths which the code rules out.
-    fell_short: bool = False
+    # How often precision was given up, as when a fresh atom stood in for a condition. That admits paths which the
+    # code rules out, and hides faults on others.
+    shortfalls: int = 0
 
 
 class _OutOfStepsError(Exception):
@@ -94,7 +95,7 @@ class Conditions:
 
     def stand_in(self) -> Cond:
         """For a condition that would cost too many steps."""
-        self._effort.fell_short = True
+        self._effort.shortfalls += 1
         return self.fresh()
 
     def both(self, a: Cond, b: Cond) -> Cond:
@@ -155,7 +156,7 @@ class Conditions:
             return operation(*operands)
         except (_OutOfStepsError, RecursionError):
             self.guesses += 1
-            self._effort.fell_short = True
+            self._effort.shortfalls += 1
             return None
 
     def _step(self) -> None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from autograd_lint.static.kernels.decorators import dotted_name, is_kernel
 from autograd_lint.static.kernels.flags import Fixed
+from autograd_lint.static.kernels.indices import Index
 from autograd_lint.static.kernels.summary import AccessKind, Program, Step
 from autograd_lint.static.kernels.values import UNKNOWN, Value, added, as_flag, computed, either
 from autograd_lint.static.kernels.walk import Frame, Walk
-from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.scopes import Scope, name_of
 from autograd_lint.static.source.symbols import Member
 
 _MOST_FRAMES = 8
@@ -81,14 +82,15 @@ def _language(walk: Walk, node: ast.Call, name: str, given: _Arguments) -> Value
         stored = given.get(1, "value") or given.value(1, "val")
         return walk.access(kind, node, given.value(0, "pointer"), stored, given.mask(2))
     if name in _KEEPING:
-        return given.value(0, "input")
+        return _cast(given.value(0, "input"), node)
     match name:
         case "program_id":
             axis = given.value(0, "axis").exact
-            return Value(frozenset([Program(axis.value if isinstance(axis, Fixed) else None)]))
+            program = Program(axis.value if isinstance(axis, Fixed) else None)
+            return Value(frozenset([program]), known_index=Index.variable(program, bits=32))
         case "arange":
             walk.tile_sizes |= computed(given.all).sources
-            return _LANES
+            return Value(_LANES.sources, known_index=Index.lanes(*(bound.index.value for bound in given.all)))
         case "zeros" | "full":
             walk.tile_sizes |= given.value(0, "shape").sources
             return Value(given.value(1, "value").sources)
@@ -113,6 +115,13 @@ def _language(walk: Walk, node: ast.Call, name: str, given: _Arguments) -> Value
     return computed([*given.all, _UNEVEN])
 
 
+def _cast(value: Value, node: ast.Call) -> Value:
+    """A type that is not written out may have 64 bits."""
+    if name_of(node.func) not in ("to", "cast") or (node.args and name_of(node.args[-1]).endswith("int32")):
+        return value
+    return replace(value, known_index=value.index._replace(bits=64))
+
+
 def _block(given: _Arguments, offsets: Value) -> Value:
     """A block pointer or a descriptor. A stride that is a constant steps through memory as a bare `arange` does."""
     strides = given.value(2, "strides")
@@ -123,7 +132,7 @@ def _block(given: _Arguments, offsets: Value) -> Value:
 
 def _method(walk: Walk, node: ast.Call, owner: Value, name: str, given: _Arguments) -> Value:
     if name in _KEEPING:
-        return owner
+        return _cast(owner, node)
     if name == "advance":
         return added(owner, computed(given.all))
     if name in ("load", "gather") and owner.pointers:

@@ -4,7 +4,7 @@ import ast
 import builtins
 from collections.abc import Iterator
 
-from autograd_lint.static.source.scopes import Import, Scope
+from autograd_lint.static.source.scopes import Import, Scope, name_of
 from autograd_lint.static.source.symbols import Symbol
 
 # Projects that can run without Triton bind these names in several ways.
@@ -67,6 +67,38 @@ def may_have_hook(kernel: Scope) -> bool:
             return True
         if not _are_plain(kernel, configs):
             return True
+    return False
+
+
+def restored_after_benchmarks(kernel: Scope) -> frozenset[str] | None:
+    """Return the arguments that the autotuner resets between its runs, or None if it may not benchmark or has hooks."""
+    match tuners(kernel):
+        case [ast.Call(args=given) as tuner] if dotted_name(kernel, tuner.func) == "triton.autotune" and not given[2:]:
+            options = {keyword.arg: keyword.value for keyword in tuner.keywords}
+        case _:
+            return None
+    configs = given[0] if given else options.get("configs")
+    if configs is None or options.keys() & {"pre_hook", "post_hook", None} or not _are_plain(kernel, configs):
+        return None
+    lists = [options[name] for name in ("reset_to_zero", "restore_value") if name in options]
+    if _is_single(kernel, configs) or not all(isinstance(names, ast.List | ast.Tuple) for names in lists):
+        return None
+    return frozenset(name_of(name) for names in lists for name in ast.iter_child_nodes(names))
+
+
+def _is_single(scope: Scope, items: object) -> bool:
+    """Whether a list may have just one item. The autotuner does not benchmark a lone configuration."""
+    match items:
+        case ast.Name(id=name) | ast.Call(func=ast.Name(id=name)) if defined := definition_of(scope, name):
+            return defined is not items and _is_single(scope, defined)
+        case Scope():
+            return any(_is_single(items, result.value) for result in items.returns)
+        case ast.IfExp():
+            return _is_single(scope, items.body) and _is_single(scope, items.orelse)
+        case ast.ListComp():
+            return all(_is_single(scope, clause.iter) for clause in items.generators)
+        case ast.List(elts=[only]) | ast.Tuple(elts=[only]):
+            return not isinstance(only, ast.Starred)
     return False
 
 

@@ -21,6 +21,7 @@ from autograd_lint.static.kernels.flags import (
     negate,
     tests_in,
 )
+from autograd_lint.static.kernels.indices import Bound, Index
 from autograd_lint.static.kernels.summary import Step, UnboundLocal, varies
 from autograd_lint.static.kernels.values import ARGUMENTS, UNKNOWN, Value, added, as_flag, computed, either
 from autograd_lint.static.kernels.walk import Walk
@@ -46,6 +47,10 @@ def evaluate(walk: Walk, node: ast.expr) -> Value:
 def _other(walk: Walk, node: ast.AST) -> Value:
     parts = ast.iter_child_nodes(node)
     return computed([evaluate(walk, part) if isinstance(part, ast.expr) else _other(walk, part) for part in parts])
+
+
+def _constant(walk: Walk, node: ast.Constant) -> Value:
+    return Value(exact=Fixed(node.value), known_index=Index.constant(node.value) if type(node.value) is int else None)
 
 
 def _name(walk: Walk, node: ast.Name) -> Value:
@@ -84,10 +89,13 @@ def _subscript(walk: Walk, node: ast.Subscript) -> Value:
 def binary(left: Value, sign: ast.operator, right: Value) -> Value:
     kind = type(sign)
     if kind is ast.Add or kind is ast.Sub:
-        return added(left, right)
+        return added(left, right, 1 if kind is ast.Add else -1)
     if kind is ast.Mult:
-        return Value(left.sources | right.sources)
+        return Value(left.sources | right.sources, known_index=left.index.times(right.index))
     result = Value(left.sources.union(right.sources, _UNEVEN))
+    result.known_index = result.index._replace(bits=max(left.index.bits, right.index.bits))
+    if kind is ast.BitAnd:
+        result.bounds = left.bounds + right.bounds
     if (kind is ast.BitAnd or kind is ast.BitOr) and (left.exact or right.exact):
         combine = all_of if kind is ast.BitAnd else any_of
         # Between numbers these are no tests.
@@ -139,6 +147,8 @@ def _comparison(walk: Walk, node: ast.Compare) -> Value:
         name = left.pointers[0][1]
         return Value(frozenset([name]), exact=Test(relation, Given(name), holds=holds))
     result = computed(operands)
+    if relation == "less" and holds and Step.LANE in left.sources and isinstance(right.exact, Given):
+        result.bounds = (Bound(left.index, right.exact.name),)
     if isinstance(left.exact, Fixed) and isinstance(right.exact, Fixed) and relation == "equal":
         result.exact = Fixed((left.exact == right.exact) == holds)
     elif isinstance(left.exact, Given | Fixed) and isinstance(right.exact, Given | Fixed):
@@ -158,7 +168,7 @@ def _sequence(walk: Walk, node: ast.Tuple | ast.List) -> Value:
 
 _BY_TYPE: dict[type, Callable[[Walk, Any], Value]] = {
     ast.Name: _name,
-    ast.Constant: lambda walk, node: Value(exact=Fixed(node.value)),
+    ast.Constant: _constant,
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.BinOp: lambda walk, node: binary(evaluate(walk, node.left), node.op, evaluate(walk, node.right)),

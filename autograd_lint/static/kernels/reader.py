@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary
 from autograd_lint.static.kernels import decorators, expressions, statements
 from autograd_lint.static.kernels.calls import constant_defaults
 from autograd_lint.static.kernels.flags import TRUE, Given
+from autograd_lint.static.kernels.indices import Index
 from autograd_lint.static.kernels.summary import Kernel, Sources, parameters_in
 from autograd_lint.static.kernels.values import ARGUMENTS, UNKNOWN, Value
 from autograd_lint.static.kernels.walk import Frame, Walk
-from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.scopes import Scope, name_of
 from autograd_lint.static.source.symbols import Resolver
 
 # Summaries that rest on their own file alone, and so hold for whichever file is under check.
@@ -60,11 +61,14 @@ def _summary(walk: Walk, function: ast.FunctionDef, derived: dict[str, Sources])
         frozenset(parameters_in(frozenset(walk.tile_sizes))),
         derived,
         decorators.may_have_hook(scope),
+        decorators.restored_after_benchmarks(scope),
     )
 
 
 def _argument(parameter: ast.arg) -> Value:
     value = Value(frozenset([parameter.arg]), exact=Given(parameter.arg))
+    is_wide = parameter.annotation is not None and name_of(parameter.annotation).endswith("int64")
+    value.known_index = Index.variable(parameter.arg, bits=64 if is_wide else 0)
     match parameter.annotation:
         case ast.Attribute(attr="constexpr") | ast.Name(id="constexpr" | "int" | "float" | "bool"):
             pass

@@ -14,6 +14,13 @@ _TURNS = Value(frozenset([Step.TURN]))
 
 
 def execute(walk: Walk, block: list[ast.stmt]) -> None:
+    outer, walk.blocks = walk.block, walk.blocks + 1
+    walk.block = walk.blocks
+    _statements(walk, block)
+    walk.block = outer
+
+
+def _statements(walk: Walk, block: list[ast.stmt]) -> None:
     for statement in block:
         if walk.guard and walk.guard[-1] is FALSE:
             return

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from autograd_lint.static.kernels.flags import Flag
+from autograd_lint.static.kernels.indices import Bound, Index
 from autograd_lint.static.source.modules import Module
 
 
@@ -75,6 +76,13 @@ class Access:
     in_loop: bool
     # Those that come before it.
     exits: tuple[Exit, ...]
+    # What is added to the pointer, and what its mask compares. The bounds are None if it has no mask.
+    position: Index
+    bounds: tuple[Bound, ...] | None
+    # Accesses with the same number are in one branch or loop body, so that a program makes all of them or none.
+    block: int
+    # The function of Triton's that makes it, such as `atomic_add`.
+    operation: str
 
     @property
     def is_one_element(self) -> bool:
@@ -113,6 +121,8 @@ class Kernel:
     derived: dict[str, Sources]
     # A hook that runs before each launch may clear a buffer.
     may_have_hook: bool
+    # The pointers that `triton.autotune` resets between its benchmark runs. None unless it surely makes such runs.
+    restored: frozenset[str] | None
 
     @cached_property
     def written(self) -> set[str]:

@@ -17,7 +17,8 @@ from autograd_lint.static.kernels.flags import (
     any_of,
     negate,
 )
-from autograd_lint.static.kernels.summary import Line, Sources, varies
+from autograd_lint.static.kernels.indices import Bound, Index
+from autograd_lint.static.kernels.summary import Line, Sources, Step, varies
 
 NO_SOURCES: Sources = frozenset()
 _MOST_POINTERS = 8
@@ -35,6 +36,15 @@ class Value:
     items: "tuple[Value, ...] | None" = None
     # For a variable that only some branches set: where it has no value, and a line that sets it.
     unbound: tuple[Flag, Line] | None = None
+    known_index: Index | None = None
+    # For a mask: the comparisons that must all hold.
+    bounds: tuple[Bound, ...] = ()
+
+    @property
+    def index(self) -> Index:
+        if self.known_index is None:
+            self.known_index = Index.unknown(by_lane=Step.LANE in self.sources or Step.HELPER in self.sources)
+        return self.known_index
 
     @property
     def addends(self) -> frozenset[Sources]:
@@ -53,8 +63,9 @@ def computed(operands: Iterable[Value]) -> Value:
     return Value(sources)
 
 
-def added(left: Value, right: Value) -> Value:
-    return Value(left.sources | right.sources, left.addends | right.addends, left.pointers or right.pointers)
+def added(left: Value, right: Value, sign: int = 1) -> Value:
+    pointers, index = left.pointers or right.pointers, left.index.plus(right.index, sign)
+    return Value(left.sources | right.sources, left.addends | right.addends, pointers, known_index=index)
 
 
 def as_flag(value: Value) -> Flag:

@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from autograd_lint.static.kernels.flags import FALSE, TRUE, Flag, all_of
+from autograd_lint.static.kernels.indices import Index
 from autograd_lint.static.kernels.summary import Access, AccessKind, Exit, Line, Loaded, Sources, Step, UnboundLocal
 from autograd_lint.static.kernels.values import NO_SOURCES, UNKNOWN, Value, as_flag, computed
-from autograd_lint.static.source.scopes import Scope
+from autograd_lint.static.source.scopes import Scope, name_of
 from autograd_lint.static.source.symbols import Resolver
 
 
@@ -27,6 +28,8 @@ class Walk(ABC):
         # The tests that hold at the current statement.
         self.guard: tuple[Flag, ...] = ()
         self.loops = 0
+        # The number of the current block of statements, and the highest so far.
+        self.block = self.blocks = 0
         self.reads_other_files = False
         self.exits: tuple[Exit, ...] = ()
         self.accesses: list[Access] = []
@@ -64,5 +67,9 @@ class Walk(ABC):
             when = all_of((*self.guard, chosen))
             if when is not FALSE and lanes is not FALSE:
                 line, terms, in_loop = self.line(node), address.addends, bool(self.loops)
-                self.accesses.append(Access(kind, name, line, when, lanes, offset, terms, written, in_loop, self.exits))
+                position, bounds = address.index.plus(Index.variable(name), -1), mask.bounds if mask else None
+                details = (position, bounds, self.block, name_of(node.func))
+                self.accesses.append(
+                    Access(kind, name, line, when, lanes, offset, terms, written, in_loop, self.exits, *details)
+                )
         return Value(deciding.union(stored.sources, map(Loaded, names)))

@@ -16,6 +16,7 @@ class Paths:
     def __init__(self, m: Machine, assumed: Cond) -> None:
         self.conds = m.conds
         self._assumed, self._doubtful = assumed, m.doubtful
+        self._checks = [(check, self.conds.support(check)) for check in m.deferred_checks]
         self._tensors = {
             index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.facts.tensor_evidence
         }
@@ -35,9 +36,17 @@ class Paths:
         """Then nothing that happens on some paths only is credible."""
         return not self._plausible
 
+    def _checked(self, cond: Cond, *related: Cond) -> Cond:
+        """Apply the deferred argument checks, each as far as it speaks of the atoms in these conditions."""
+        atoms = set().union(*map(self.conds.support, (cond, *related))) if self._checks else set()
+        for check, support in self._checks:
+            if not atoms.isdisjoint(support):
+                cond = self.conds.both(cond, self.conds.forget(check, (support - atoms).__contains__))
+        return cond
+
     def _meets(self, conds: Iterable[Cond], paths: Cond) -> bool | None:
         guesses = self.conds.guesses
-        found = self.conds.meet(self.conds.all(conds), paths)
+        found = self.conds.meet(self._checked(self.conds.all(conds)), paths)
         return found if self.conds.guesses == guesses else None
 
     def possible(self, *conds: Cond) -> bool:
@@ -63,7 +72,7 @@ class Paths:
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
         """Whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
         conds, guesses = self.conds, self.conds.guesses
-        among = conds.both(conds.either(among, bad), self._plausible)
+        among = conds.both(self._checked(conds.either(among, bad), bad), self._plausible)
 
         def hidden(number: int) -> bool:
             return not is_free(number, conds.atoms[number])
@@ -75,6 +84,10 @@ class Paths:
     def inevitable(self, bad: Cond, among: Cond) -> bool:
         """Whether it takes no more than some choice of the inputs that need a gradient."""
         return self.forced(bad, among, lambda _, atom: atom.kind == "needs")
+
+    def follows_from_absence(self, bad: Cond, among: Cond) -> bool:
+        """Whether it takes no more than a choice of which inputs are None, and which need a gradient."""
+        return self.credible(bad, among) and self.forced(bad, among, lambda _, atom: atom.kind in ("needs", "none"))
 
     def together(self, first: Cond, second: Cond) -> bool:
         """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""

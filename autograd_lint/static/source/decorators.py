@@ -14,6 +14,7 @@ _HARMLESS = {
     "allow_in_graph", "record_function", "range", "custom_op", "triton_op",
 }  # fmt: skip
 _METHODS = ("forward", "backward", "setup_context", "vjp", "jvp", "apply", "setattr")
+_OPERATOR_MAKERS = ("custom_op", "triton_op", "impl")
 _CTX_WRITERS = ("setattr", "__dict__", *sorted(torch_names.CTX_METHODS))
 
 
@@ -37,6 +38,13 @@ class Decorator:
         return (
             makes_class or self.scope.mentions(*_METHODS) or any(len(c.args) == 3 for _, c in self.scope.calls("type"))
         )
+
+    @property
+    def may_add_to_ctx(self) -> bool:
+        """Whether it cannot be read, or hands ctx to other code. Projects rename torch's AMP decorators by version."""
+        if self.scope:
+            return any(map(_hands_on_ctx, self.scope.descendants()))
+        return self.passes_through is None and not self.name.endswith(("custom_fwd", "custom_bwd"))
 
     @property
     def written(self) -> str:
@@ -94,6 +102,24 @@ def _passes_through(scope: Scope) -> bool:
     return bool(results) and same_shape and not _changes_count(scope)
 
 
+def _hands_on_ctx(wrapper: Scope) -> bool:
+    """Whether a wrapper gives its first argument to anything but the decorated function."""
+    outers = list(wrapper.enclosing())[1:]
+    if not wrapper.is_function or not any(outer.is_function for outer in outers):
+        return False
+    rest = wrapper.arguments.vararg
+    first = wrapper.parameters[:1] or ([f"{rest.arg}[0]"] if rest else [])
+    first += [n for n, bound in wrapper.bindings.items() for b in bound if _is_written_as(b.value, first)]
+    decorated = {name for outer in outers for name in outer.parameters}
+    calls = (node for node in wrapper.expressions() if isinstance(node, ast.Call))
+    others = (call for call in calls if _root_name(call.func) not in (*decorated, "isinstance", "type"))
+    return any(_is_written_as(a, first) for call in others for a in (*call.args, *(k.value for k in call.keywords)))
+
+
+def _is_written_as(node: object, texts: list[str]) -> bool:
+    return isinstance(node, ast.Name | ast.Subscript) and ast.unparse(node) in texts
+
+
 def _changes_count(wrapper: Scope) -> bool:
     """Whether the wrapper slices or extends its `*args`."""
     arguments = (
@@ -133,6 +159,9 @@ def _leaves_arguments(decorator: Decorator) -> bool:
 @lru_cache(maxsize=32)
 def _hands_on_arguments(decorator: Scope) -> bool:
     """Whether its wrapper does nothing with `*args` but spread them. If it has none, any in its file may be meant."""
+    if not _wrappers_in(decorator) and decorator.mentions(*_OPERATOR_MAKERS):
+        # The dispatcher gives an operator the tensors of the call, with their strides.
+        return True
     wrappers = _wrappers_in(decorator) or _wrappers_in(decorator.root)
     for wrapper in wrappers:
         assert wrapper.args.vararg

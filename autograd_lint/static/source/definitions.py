@@ -63,6 +63,11 @@ class Definition:
     def unknown_decorators(self) -> list[Decorator]:
         return [d for method in self.methods.values() for d in method.decorators if d.passes_through is None]
 
+    @property
+    def decorators_may_add_to_ctx(self) -> bool:
+        """Whether a decorator may set or save what the methods do not. Then nothing is proven to be missing."""
+        return any(decorator.may_add_to_ctx for method in self.methods.values() for decorator in method.decorators)
+
     def result_may_be_changed(self) -> bool:
         """Whether backward has a decorator that cannot be read. One that forward has too cannot be for gradients."""
         forward = self.methods.get("forward")

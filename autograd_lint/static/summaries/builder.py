@@ -7,6 +7,7 @@ from typing import NamedTuple
 from autograd_lint.rules import torch_names
 from autograd_lint.static.kernels.coverage import gap_in
 from autograd_lint.static.kernels.decorators import dotted_name, is_kernel
+from autograd_lint.static.kernels.hazards import missing_masks, repeated_updates
 from autograd_lint.static.kernels.reader import summarise
 from autograd_lint.static.kernels.summary import Kernel
 from autograd_lint.static.source.scopes import FunctionNode, Scope
@@ -78,6 +79,8 @@ class _Glance:
         self._variables = {name: _Held(frozenset([name]), frozenset([name])) for name in names}
         # Those that get another value, as an option does that only saves computing it.
         self._replaced: set[str] = set()
+        # Those that it has made contiguous, or asked whether they are.
+        self._dense: set[Hashable] = set()
         # What the enclosing tests ask about.
         self._tested = _UNKNOWN
 
@@ -214,6 +217,7 @@ class _Glance:
         if isinstance(function, ast.Subscript):
             for kernel in self._kernels(function.value):
                 self._launch(kernel, dict(zip(kernel.parameters, placed, strict=False)) | named)
+                self._found.is_suspect |= self._rounds_down(function.slice)
             return _UNKNOWN
         if operands is not _UNKNOWN and (callee := self._function(function)):
             arguments = dict(zip(_names_taken(callee), placed, strict=False)) | named
@@ -225,15 +229,31 @@ class _Glance:
         if not isinstance(function, ast.Attribute):
             return _Held(sources=operands.sources)
         name, owner = function.attr, self._used(function.value)
+        if name in ("contiguous", "is_contiguous"):
+            self._dense |= owner.aliases
         if name in torch_names.UNINITIALISED:
             return _Held(frozenset([node]))
         if name in torch_names.METADATA or name in torch_names.SHAPED_LIKE:
             return _UNKNOWN
         subject = given[0] if given and owner is _UNKNOWN else owner
         is_edit = torch_names.is_in_place(name)
+        if name in torch_names.COLLECTIVES:
+            self._found.edited |= named.get(torch_names.COLLECTIVES[name], subject).aliases
         self._found.edited |= (subject if is_edit else named.get("out", _UNKNOWN)).aliases
         is_view = is_edit or name in torch_names.VIEWS or name == "from_tensor"
         return _Held(_present(subject.aliases) if is_view else _NOTHING, owner.sources | operands.sources)
+
+    def _rounds_down(self, grid: ast.expr, depth: int = 3) -> bool:
+        """Whether a size of the grid may be `n // block`."""
+        match grid:
+            case ast.Name(id=name) if depth:
+                values = (binding.value for binding in self._scope.bindings.get(name, []))
+                return any(self._rounds_down(value, depth - 1) for value in values if isinstance(value, ast.expr))
+            case ast.Tuple():
+                return any(self._rounds_down(size, depth) for size in grid.elts)
+        return (
+            isinstance(grid, ast.BinOp) and isinstance(grid.op, ast.FloorDiv) and not isinstance(grid.left, ast.BinOp)
+        )
 
     def _function(self, node: ast.expr) -> Scope | None:
         root = node
@@ -257,6 +277,8 @@ class _Glance:
             return _merged(value for name, value in arguments.items() if name in names).aliases if names else _NOTHING
 
         found.launches |= inner.launches
+        found.kernels |= inner.kernels
+        found.read_strided |= passed(inner.read_strided) - self._dense
         found.is_suspect |= inner.is_suspect or bool(inner.miscounted)
         found.is_suspect_in_backward |= inner.is_suspect_in_backward
         self._leave_unfilled(passed(inner.unfilled))
@@ -297,12 +319,20 @@ class _Glance:
                 self._variables[name] = held
                 return kernels
         scope = self._function(node)
-        return [self._survey.kernel(scope)] if scope and is_kernel(scope) else []
+        if not scope or not is_kernel(scope):
+            return []
+        self._found.kernels.add(scope)
+        return [self._survey.kernel(scope)]
 
     def _launch(self, kernel: Kernel, arguments: dict[str, _Held]) -> None:
         found = self._found
         found.launches = True
         found.is_suspect_in_backward |= bool(kernel.unbound)
+        found.is_suspect |= any(missing_masks(kernel)) or any(
+            not arguments.get(write.pointer, _UNKNOWN).aliases.isdisjoint(arguments.get(read, _UNKNOWN).aliases)
+            or read == write.pointer
+            for write, read in repeated_updates(kernel)
+        )
         for name, argument in arguments.items():
             if argument is _UNKNOWN:
                 continue
@@ -312,6 +342,8 @@ class _Glance:
                 self._leave_unfilled(fresh)
             elif gap and all(isinstance(alias, ast.Call) for alias in fresh):
                 found.is_suspect_in_backward = True
+            if any(access.kind == "load" and not access.is_one_element for access in accesses):
+                found.read_strided |= argument.aliases - self._dense
             if name in kernel.written:
                 found.edited |= argument.aliases
                 found.overwritten |= argument.aliases

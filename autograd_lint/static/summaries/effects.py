@@ -36,6 +36,8 @@ class Prospects:
     """The sets hold names of the helper's parameters."""
 
     launches: bool = False
+    # Those that it launches, itself or through other helpers.
+    kernels: set[Scope] = field(default_factory=set)
     # In place, in any way; and by a kernel.
     edited: set[Hashable] = field(default_factory=set)
     overwritten: set[Hashable] = field(default_factory=set)
@@ -43,6 +45,8 @@ class Prospects:
     barely_read: set[Hashable] = field(default_factory=set)
     # A kernel may leave part of it as it was.
     unfilled: set[Hashable] = field(default_factory=set)
+    # A kernel reads it with the layout that it came with.
+    read_strided: set[Hashable] = field(default_factory=set)
     dereferenced: set[Hashable] = field(default_factory=set)
     # If it is None or off, a launcher may return a None that is then used. And the same for each such launcher.
     needed: set[Hashable] = field(default_factory=set)

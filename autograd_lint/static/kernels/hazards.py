@@ -1,0 +1,54 @@
+"""Accesses that are faults under some launches: a missing mask, and an update that the autotuner repeats."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_lint.static.kernels.flags import varying_sources
+from autograd_lint.static.kernels.summary import Access, Kernel, Loaded
+
+
+class MissingMask(NamedTuple):
+    """An access without a mask, beside one whose mask limits the same lanes."""
+
+    access: Access
+    masked: Access
+    limit: str
+    # Whether both have the very same offsets. If not, they are in rows that start elsewhere.
+    has_same_offsets: bool
+
+
+def missing_masks(kernel: Kernel) -> Iterator[MissingMask]:
+    unmasked = [access for access in kernel.accesses if access.bounds is None and access.position.lane_part]
+    for access in unmasked:
+        for other in kernel.accesses:
+            if other.block != access.block or other.position.lane_part != access.position.lane_part:
+                continue
+            is_same = other.position.value == access.position.value
+            # `start + lanes < n` says nothing of another row, but `lanes < n` does.
+            for lanes, limit in other.bounds or ():
+                if (
+                    is_same or (not lanes.start and lanes.lane_part == access.position.lane_part)
+                ) and limit not in kernel.tile_sizes:
+                    yield MissingMask(access, other, limit, is_same)
+
+
+def repeated_updates(kernel: Kernel) -> Iterator[tuple[Access, str]]:
+    """Yield each write that the autotuner does not undo, with each pointer whose old content it builds on.
+
+    A pointer other than the write's own matters only if a launch passes one tensor for both.
+    """
+    if kernel.restored is None:
+        return
+    for pointer in sorted(kernel.written - kernel.restored - kernel.obscured):
+        accesses = kernel.through(pointer)
+        for write in accesses:
+            if write.operation == "atomic_add" and all(access.kind != "store" for access in accesses):
+                yield write, pointer
+            elif write.kind == "store":
+                read = {source.pointer for source in write.stored if isinstance(source, Loaded)} - kernel.restored
+                yield from ((write, name) for name in sorted(read) if _starts_by_reading(kernel, name))
+
+
+def _starts_by_reading(kernel: Kernel, pointer: str) -> bool:
+    """Under a test of the program or the data, a kernel may read only what the same run has written."""
+    return any(first.kind == "load" and not varying_sources(first.when) for first in kernel.through(pointer)[:1])
