@@ -14,7 +14,7 @@ from autograd_lint.runtime.capture.moments import Moment, Observer, Pass
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.tally import Activity, Standing
 from autograd_lint.runtime.watch import Watch
-from autograd_lint.torch_compat.compiler import is_traced
+from autograd_lint.torch_compat.compiler import are_fake
 from autograd_lint.torch_compat.modes import is_in_pass, is_in_transform
 
 
@@ -83,7 +83,7 @@ def _is_step(run: Pass) -> bool:
     # torch.func creates a graph whether or not anything more is differentiated.
     if run.creates_graph and not run.accumulates and not is_in_transform():
         return False
-    if is_in_pass() or is_traced(run.roots) or torch.utils.data.get_worker_info() is not None:
+    if is_in_pass() or are_fake(run.roots) or torch.utils.data.get_worker_info() is not None:
         return False
     callers = traceback.walk_stack(sys._getframe())
     return not any(is_in_forward(frame) for frame, _ in callers)

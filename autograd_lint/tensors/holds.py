@@ -4,7 +4,7 @@ import weakref
 
 from torch import Tensor
 
-from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, edit_count, reclaim
+from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, reclaim, version_counter
 
 
 class Hold(weakref.ref[Tensor]):
@@ -15,7 +15,7 @@ class Hold(weakref.ref[Tensor]):
     def __init__(self, tensor: Tensor) -> None:
         self._address = address(tensor)
         try:
-            self.version: int | None = edit_count(tensor)
+            self.version: int | None = version_counter(tensor)
         except RuntimeError:
             self.version = None
 
@@ -28,4 +28,4 @@ class Hold(weakref.ref[Tensor]):
     def edited(self) -> Tensor | None:
         """The tensor, if it has been edited in place since."""
         tensor = None if self.version is None else self.get()
-        return tensor if tensor is not None and edit_count(tensor) != self.version else None
+        return tensor if tensor is not None and version_counter(tensor) != self.version else None

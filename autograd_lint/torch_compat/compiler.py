@@ -36,6 +36,6 @@ def running_eagerly() -> Iterator[None]:
         yield
 
 
-def is_traced(tensors: Any) -> bool:
+def are_fake(tensors: Any) -> bool:
     """Whether they stand for the program's own, as when torch.compile works out a backward."""
     return sys.modules["torch"]._guards.detect_fake_mode(tensors) is not None

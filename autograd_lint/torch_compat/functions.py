@@ -1,17 +1,15 @@
 """How torch calls a Function, and the classes that it generates around the user's code."""
 
 from contextlib import suppress
+from enum import Enum
 from operator import attrgetter
 from types import FrameType, FunctionType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 from torch.utils._pytree import tree_unflatten
 
-# plain: a class that the user wrote. operator: made by torch.library; with lists, it flattens them.
-# transformed and vmapped: made by torch.func around a plain one.
-Origin = Literal["plain", "operator", "operator with lists", "transformed", "vmapped"]
 ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__
 
 # The Function that a ctx belongs to.
@@ -21,6 +19,23 @@ to_be_saved = attrgetter("to_save")
 saved_for_forward = attrgetter("saved_for_forward")
 marked_dirty = attrgetter("dirty_tensors")
 marked_non_differentiable = attrgetter("non_differentiable")
+
+
+class Origin(str, Enum):
+    """Who made the class of a Function."""
+
+    # The user wrote it.
+    PLAIN = "plain"
+    # torch.library generated it for an operator. The second kind also flattens lists of tensors.
+    OPERATOR = "operator"
+    OPERATOR_WITH_LISTS = "operator with lists"
+    # torch.func generated it around a plain one.
+    TRANSFORMED = "transformed"
+    VMAPPED = "vmapped"
+
+    @property
+    def is_operator(self) -> bool:
+        return self in (Origin.OPERATOR, Origin.OPERATOR_WITH_LISTS)
 
 
 class Operator(NamedTuple):
@@ -98,9 +113,9 @@ def operator_call(cls: Any, flat: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]
 def backward_of(cls: Any, origin: Origin) -> Any:
     """The class's own, or the formula that an operator has now."""
     backward = cls.backward
-    if origin == "operator with lists":
+    if origin is Origin.OPERATOR_WITH_LISTS:
         backward = closure_of(backward)["orig_backward"]
-    return closure_of(backward)["info"]._backward_fn if origin.startswith("operator") else backward
+    return closure_of(backward)["info"]._backward_fn if origin.is_operator else backward
 
 
 def unflattened_count(ctx: Any) -> int:
@@ -108,10 +123,12 @@ def unflattened_count(ctx: Any) -> int:
     return int(ctx._pt_metadata.input_spec.num_children - 1)
 
 
-def untransformed(cls: Any) -> tuple[Any, Origin]:
+def original_class(cls: Any) -> tuple[Any, Origin]:
     """The class that torch.func has generated this one from."""
-    origin: Origin = "plain"
+    origin: Origin = Origin.PLAIN
     while inner := closure_of(cls.forward).get("autograd_function"):
-        origin = "vmapped" if origin == "vmapped" or "in_dims" in closure_of(cls.forward) else "transformed"
+        origin = (
+            Origin.VMAPPED if origin is Origin.VMAPPED or "in_dims" in closure_of(cls.forward) else Origin.TRANSFORMED
+        )
         cls = inner
     return cls, origin

@@ -18,10 +18,10 @@ _NON_LEAF_WARNING = ("ignore", re.compile("The .grad attribute of a Tensor that 
 # Of the C++ tensor, which `swap_tensors` exchanges under a Python object.
 address: Callable[[Tensor], int] = attrgetter("_cdata")
 # It raises for an inference tensor.
-edit_count: Callable[[Tensor], int] = attrgetter("_version")
+version_counter: Callable[[Tensor], int] = attrgetter("_version")
 reclaim = methodcaller("_fix_weakref")
 # Of a node, in the order of their making.
-serial_number = methodcaller("_sequence_nr")
+sequence_number = methodcaller("_sequence_nr")
 is_batched = _C._functorch.is_batchedtensor
 
 
@@ -57,7 +57,7 @@ def is_transformed(tensor: Tensor) -> bool:
     return bool(_C._functorch.is_functorch_wrapped_tensor(tensor) or "Batched" in _C._dispatch_key_set(tensor))
 
 
-def untransformed(tensor: Tensor) -> Tensor:
+def unwrap_transforms(tensor: Tensor) -> Tensor:
     """What lies under the wrappers of torch.func: for vmap, the whole batch."""
     while _C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _C._functorch.get_unwrapped(tensor)
@@ -69,14 +69,14 @@ def start_of(value: Any) -> int:
     return value.data_ptr() if type(value) in (Tensor, torch.nn.Parameter) and _C._has_storage(value) else 0
 
 
-def next_serial_number() -> int:
+def next_sequence_number() -> int:
     """Return the sequence number that the next node made on this thread will have."""
     return int(_C._autograd._get_sequence_nr())
 
 
 def is_newest(node: Any) -> bool:
     """Whether no node has been made on this thread since. A tensor that is being saved is then that node's output."""
-    return node is not None and node._sequence_nr() == next_serial_number() - 1
+    return node is not None and node._sequence_nr() == next_sequence_number() - 1
 
 
 def without_subclass(tensor: Tensor) -> Tensor:

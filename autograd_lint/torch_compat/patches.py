@@ -33,7 +33,7 @@ HOOK_REGISTRARS = tuple(
     )
 )
 POST_ACCUMULATE_REGISTRAR = torch.Tensor.register_post_accumulate_grad_hook.__code__
-Wrap = Callable[[Any], Any]
+MakeWrapper = Callable[[Any], Any]
 
 
 def class_attribute(name: str, cls: Any) -> Any:
@@ -93,7 +93,7 @@ class Patches:
         self._replaced.append((owner, name, vars(owner).get(name, _ABSENT), value))
         setattr(owner, name, value)
 
-    def wrap(self, target: PatchTarget, wrap: Wrap) -> None:
+    def wrap(self, target: PatchTarget, wrap: MakeWrapper) -> None:
         """Replace a target by what `wrap` makes of it, as soon as the program has imported its module."""
 
         def replace() -> None:
@@ -171,7 +171,7 @@ class Patches:
         write, delete = partial(change, type.__setattr__), partial(change, type.__delattr__)
         self._put(target, property(read, write, delete))
 
-    def wrap_passes(self, wrap: Wrap) -> None:
+    def wrap_passes(self, wrap: MakeWrapper) -> None:
         """Outside torch's Python function where there is one, since the engine's warnings name the nearest frame."""
 
         def engine(real: Any) -> object:

@@ -16,7 +16,7 @@ from autograd_lint.torch_compat.modes import transforms
 _unpack_dual: Any = forward_ad.unpack_dual
 
 
-class Fake(NamedTuple):
+class FakeImplementation(NamedTuple):
     """How the compiler learns what an operator returns."""
 
     operator: str
@@ -27,7 +27,7 @@ class Fake(NamedTuple):
     kernel: Any
 
 
-def fakes() -> Iterator[Fake]:
+def fakes() -> Iterator[FakeImplementation]:
     """Those of all operators that were given one, or were made by `custom_op`."""
     if (registry := sys.modules.get("torch._library.simple_registry")) is None:
         return
@@ -44,7 +44,7 @@ def fakes() -> Iterator[Fake]:
             function, kernel = made[name]._abstract_fn, made[name]._init_fn
         parameters = [argument.name for argument in operator._schema.arguments if not argument.kwarg_only]
         keywords = [argument.name for argument in operator._schema.arguments if argument.kwarg_only]
-        yield Fake(name, parameters, keywords, function, kernel)
+        yield FakeImplementation(name, parameters, keywords, function, kernel)
 
 
 def is_from_compiler(error: BaseException) -> bool:

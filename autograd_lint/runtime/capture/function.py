@@ -27,15 +27,15 @@ class FunctionInfo:
         # Whether it is under `@nested`, so that torch sees the leaves of what the user's methods see.
         self.nested = nested
         self.name = name
-        self.is_operator = origin.startswith("operator")
+        self.is_operator = origin.is_operator
         # Trailing arguments that are not the user's.
-        self.hidden = {"operator": 1, "operator with lists": 2}.get(origin, int(nested))
+        self.hidden = {Origin.OPERATOR: 1, Origin.OPERATOR_WITH_LISTS: 2}.get(origin, int(nested))
         # Whether it is given the program's own tensors. torch.func's wrappers lead to such a call in the end.
-        self.direct = origin not in ("transformed", "vmapped")
+        self.direct = origin not in (Origin.TRANSFORMED, Origin.VMAPPED)
         self.node_name = f"{cls.__name__}Backward"
         self.counts = issubclass(cls, Function)
         # Whether torch's inputs and outputs can be matched with the user's parameters.
-        self.mapped = origin not in ("operator with lists", "vmapped")
+        self.mapped = origin not in (Origin.OPERATOR_WITH_LISTS, Origin.VMAPPED)
         self.has_setup = functions.has_setup_context(cls)
         self.forward = self._method("forward", methods, takes_ctx=not (self.has_setup or self.is_operator))
         self.setup = self._method("setup_context", methods)
@@ -77,15 +77,15 @@ class FunctionInfo:
 
 def describe(cls: Any) -> FunctionInfo | None:
     """None for a Function of torch's own, or of this package's."""
-    origin: Origin = "plain"
+    origin: Origin = Origin.PLAIN
     written = cls
     if is_plumbing(_undecorated(cls.forward, "forward").__code__.co_filename):
         if operator := functions.operator_behind(cls):
-            origin = "operator with lists" if operator.takes_lists else "operator"
+            origin = Origin.OPERATOR_WITH_LISTS if operator.takes_lists else Origin.OPERATOR
             function = FunctionInfo(cls, origin, operator.name, operator.methods)
             function.operator_arguments = operator.arguments
             return function if function.forward.defined or function.backward.defined else None
-        written, origin = functions.untransformed(cls)
+        written, origin = functions.original_class(cls)
     nested = FlatFunction in written.__bases__
     function = FunctionInfo(cls, origin, written.__name__, _methods(written.declared if nested else written), nested)
     is_users = written.__module__.partition(".")[0] not in ("torch", "autograd_lint", "functorch")

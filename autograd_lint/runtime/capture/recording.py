@@ -36,6 +36,7 @@ from autograd_lint.tensors.containers import kept_on
 from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
 from autograd_lint.torch_compat.functions import (
+    Origin,
     class_of,
     marked_dirty,
     marked_non_differentiable,
@@ -131,7 +132,7 @@ class Capture:
         forward = Forward(call, ctx, args)
         if grad_mode:
             forward.grad_mode, forward.versions = True, versions(args)
-            if has_objects and function.origin == "plain" and not call.quiet:
+            if has_objects and function.origin is Origin.PLAIN and not call.quiet:
                 forward.takes_objects, forward.held = True, notes.held_by(args[: len(args) - function.hidden])
         if function.counts:
             self._counter.count(function, backward=False)
@@ -216,7 +217,7 @@ class Capture:
 
     def after_derivative(self, running: Derivative) -> Exception | None:
         call, flags = running.call, running.ctx.needs_input_grad
-        from_operator = call.function.origin == "operator"
+        from_operator = call.function.origin is Origin.OPERATOR
         returned = notes.note_result(running, running.result, from_operator)
         call.input_count = len(flags)
         if type(running) is Backward:

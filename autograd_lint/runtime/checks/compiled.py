@@ -21,7 +21,7 @@ from autograd_lint.runtime.capture.moments import Compiled
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
 from autograd_lint.torch_compat import tracing
 from autograd_lint.torch_compat.frames import TorchLocal
-from autograd_lint.torch_compat.tracing import Fake
+from autograd_lint.torch_compat.tracing import FakeImplementation
 
 _OWN_OPERATOR = (
     "move that work into a `torch.library.custom_op` with a `register_fake`, which the compiler does not trace"
@@ -164,7 +164,9 @@ def _no_fake(operator: str, places: list[Spot]) -> Finding | None:
     return None if operator.startswith("aten::") else finding("AGL608", message, places, advice)
 
 
-def _fake_fault(fake: Fake, method: Method, cause: Escaped, failed: list[Spot], used: list[Spot]) -> Finding | None:
+def _fake_fault(
+    fake: FakeImplementation, method: Method, cause: Escaped, failed: list[Spot], used: list[Spot]
+) -> Finding | None:
     places = [*spots.definition(method, "the fake"), *failed, *used]
     try:
         inspect.signature(fake.function).bind(*fake.parameters, **dict.fromkeys(fake.keywords))

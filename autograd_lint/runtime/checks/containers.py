@@ -22,7 +22,7 @@ from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, me
 from autograd_lint.tensors.containers import attributes_of, contents, form_of, is_container, tensors_in, tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_inexact, is_tensor, is_tensor_like
 from autograd_lint.text import listing
-from autograd_lint.torch_compat.functions import closure_of
+from autograd_lint.torch_compat.functions import Origin, closure_of
 
 # In place of a path, for a Module that a callable reaches.
 _BEHIND = "()"
@@ -184,7 +184,7 @@ def _stored_output(call: Call, entry: Held) -> Finding:
 @after(Forward, "AGL402", needs=lambda forward: forward.returns_objects)
 def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
     call, function = forward.call, forward.call.function
-    if not call.recording or function.origin != "plain" or not function.backward.defined:
+    if not call.recording or function.origin is not Origin.PLAIN or not function.backward.defined:
         return
     for position, entry in enumerate(forward.outputs):
         if not (is_container(entry) or is_tensor_like(entry)):

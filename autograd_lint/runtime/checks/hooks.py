@@ -53,7 +53,7 @@ class _Registration:
         for key, value in _held_by(self.hook()).items():
             name = key if isinstance(key, str) else "tensor"
             for path, tensor in [("", value)] if is_tensor(value) else tensors_inside(value):
-                if self.node in map(internals.serial_number, graph.behind([tensor])):
+                if self.node in map(internals.sequence_number, graph.behind([tensor])):
                     return name + path
         return ""
 
@@ -138,7 +138,7 @@ def _hooked_node(hooked: Hooked) -> int | None:
         name = ".".join(chain[:-1]).removesuffix(".grad_fn")
         receiver = next((named.value for named in call.values() if named.name == name), None)
     node = receiver.grad_fn if is_tensor(receiver) else receiver
-    return internals.serial_number(node) if isinstance(node, Node) and node.next_functions else None
+    return internals.sequence_number(node) if isinstance(node, Node) and node.next_functions else None
 
 
 def _cycle(words: Wording, places: list[Spot], seen: bool) -> Finding | None:

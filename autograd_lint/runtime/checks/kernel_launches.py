@@ -99,13 +99,13 @@ def note_launch(launch: KernelLaunch) -> None:
     if read and written:
         leaves = {name: [Hold(leaf) for leaf in _leaves_behind(tensor)] for name, tensor in read.items()}
         results = [Hold(tensor) for tensor in written if not tensor.requires_grad]
-        overwritten = {internals.serial_number(tensor.grad_fn) for tensor in written if tensor.grad_fn is not None}
+        overwritten = {internals.sequence_number(tensor.grad_fn) for tensor in written if tensor.grad_fn is not None}
         is_statistic = all(
             tensors[name].dim() < max(one.dim() for one in read.values()) or tensors[name].numel() == 1
             for name in tensors.keys() & stored
         )
         model = None if is_statistic else _outermost_module(frames)
-        _launches.append(_Launch(kernel, site, leaves, results, overwritten, model, internals.next_serial_number()))
+        _launches.append(_Launch(kernel, site, leaves, results, overwritten, model, internals.next_sequence_number()))
 
 
 def _outermost_module(frames: list[FrameType]) -> weakref.ref[Module] | None:
@@ -131,7 +131,7 @@ def look_for_results_in_the_graph(run: Pass) -> None:
         return
     launches, _launches[:] = list(_launches), []
     saved = {id(internals.root_of(tensor)) for node in nodes for tensor in internals.saved_inputs(node)}
-    numbers, reached = set(map(internals.serial_number, nodes)), set(map(id, graph.leaves(nodes)))
+    numbers, reached = set(map(internals.sequence_number, nodes)), set(map(id, graph.leaves(nodes)))
     for launch in launches:
         if not numbers.isdisjoint(launch.overwritten):
             harm = "it overwrites a tensor in the graph, and backward goes on as if that had not happened"

@@ -86,7 +86,7 @@ def _state(tensor: Tensor) -> tuple[int, int | None]:
 
 def _above(run: Pass, node: Any) -> set[int]:
     nodes = graph.behind(run.roots, stop=node)
-    return {internals.serial_number(other) for other in nodes if other is not node and other.next_functions}
+    return {internals.sequence_number(other) for other in nodes if other is not node and other.next_functions}
 
 
 def _finding(note: _Note, later: Pass, harm: str) -> Finding:

@@ -23,6 +23,7 @@ from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, aliases, is_tensor
 from autograd_lint.text import plural
 from autograd_lint.torch_compat import internals
+from autograd_lint.torch_compat.functions import Origin
 
 
 @error_escaping("AGL314")
@@ -45,7 +46,7 @@ def _call_that_gave(value: Any) -> Call | None:
     calls = [record_of(node) for node in nodes if isinstance(node, BackwardCFunction)]
     call = calls[0] if calls else None
     is_whole = call is not None and len(call.output_ids) == len(value) > 1 and len(set(calls)) == 1
-    return call if call and is_whole and call.function.origin == "plain" else None
+    return call if call and is_whole and call.function.origin is Origin.PLAIN else None
 
 
 @error_escaping("AGL314")

@@ -28,6 +28,7 @@ from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
 from autograd_lint.torch_compat.frames import TorchLocal
+from autograd_lint.torch_compat.functions import Origin
 
 if TYPE_CHECKING:
     from autograd_lint.static.outline import ReturnOutline
@@ -73,7 +74,7 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
         call.running, raised.torch_local(TorchLocal.OPERATOR_RESULT) if listed is None else listed, listed is not None
     )
     needed = len(raised.ctx.needs_input_grad) - 1
-    if call.function.origin == "operator with lists":
+    if call.function.origin is Origin.OPERATOR_WITH_LISTS:
         needed = functions.unflattened_count(raised.ctx)
     return _malformed(call, call.returned, needed) if call.returned else None
 
@@ -81,14 +82,14 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
 @after(Backward, "AGL102", needs=lambda backward: backward.call.function.is_operator)
 def surplus_nones(backward: Backward) -> Iterator[Suspicion]:
     call, count = backward.call, len(backward.call.function.operator_arguments)
-    if call.function.origin == "operator" and backward.wanted and len(backward.results) > count:
+    if call.function.origin is Origin.OPERATOR and backward.wanted and len(backward.results) > count:
         yield Suspicion(partial(_too_many, call, [*map(type, backward.results)], count, "warning"))
 
 
 @after(FirstSight, "AGL105")
 def apply_returns_nothing(sight: FirstSight) -> Iterator[Suspicion]:
     code = getattr(getattr(sight.cls.apply, "__func__", sight.cls.apply), "__code__", None)
-    if code is not None and sight.function.origin == "plain" and bytecode.returns_only_none(code):
+    if code is not None and sight.function.origin is Origin.PLAIN and bytecode.returns_only_none(code):
         override = Method("apply", code)
         places = [*spots.reads(override, "apply"), *spots.definition(override, "the override")]
         yield Suspicion(partial(worded, wording.apply_returns_nothing(sight.cls.__name__), places), sight.function.key)
@@ -127,7 +128,7 @@ def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "
 def _malformed(call: Call, returned: Returned, needed: int) -> Finding | None:
     """`needed` is the number of arguments, as the user counts them."""
     function, entries, title = call.function, returned.entries, call.function.backward.title
-    takes_lists = function.origin == "operator with lists"
+    takes_lists = function.origin is Origin.OPERATOR_WITH_LISTS
     if returned.whole is _NONE and (missing := missing_return(call, needed)):
         return missing
     if function.backward.code.co_flags & inspect.CO_GENERATOR:

@@ -17,6 +17,7 @@ from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LE
 from autograd_lint.text import plural
 from autograd_lint.torch_compat import functions
 from autograd_lint.torch_compat.frames import TorchLocal
+from autograd_lint.torch_compat.functions import Origin
 
 _CTX_NAMES = frozenset({"self", "_", "context", "c", "cls", "state"})
 
@@ -173,7 +174,7 @@ def gradient_parameters(raised: Raised) -> Finding | None:
     if functions.is_boxed(functions.class_of(raised.ctx)):
         words = wording.boxed_parameters(method.title, _takes(method, "gradient"))
         return call.finding(words, *spots.definition(method))
-    count = len(call.layout.outputs) if call.layout else len(raised.given) - (function.origin == "vmapped")
+    count = len(call.layout.outputs) if call.layout else len(raised.given) - (function.origin is Origin.VMAPPED)
     words = wording.gradient_parameters(method.title, _takes(method, "gradient"), f"returned {plural(count, 'output')}")
     if len(method.parameters) == count - 1 and not _first_is_ctx(method):
         words = words._replace(help="add `ctx` as the first parameter")

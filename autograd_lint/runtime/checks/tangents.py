@@ -85,7 +85,7 @@ def ignored_tangents(jvp: Jvp) -> Iterator[Suspicion]:
         return
     # Zeros are the right answer for a flat function.
     with modes.without_transforms():
-        results = [internals.untransformed(result) for result in jvp.results if is_tensor(result)]
+        results = [internals.unwrap_transforms(result) for result in jvp.results if is_tensor(result)]
         seen = any(readable(result) and result.any() for result in results)
     if seen:
         name = method.parameter(call.slot_of(given[0]))

@@ -20,6 +20,7 @@ from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after,
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.torch_compat import internals
+from autograd_lint.torch_compat.functions import Origin
 
 # What torch says when vmap meets an operation that it cannot batch.
 _UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]annot access (data pointer|storage)"
@@ -83,7 +84,7 @@ def unbatchable(raised: Raised) -> Finding | None:
     # For a random operation torch names the remedy itself, which is an option of vmap.
     if not raised.says(_UNBATCHABLE, RuntimeError) or raised.says("randomness"):
         return None
-    if call.function.origin == "vmapped":
+    if call.function.origin is Origin.VMAPPED:
         return _generated_rule(call, raised.deepest_site)
     wrapped = any(is_tensor(given) and internals.is_transformed(given) for given in raised.given)
     if not raised.failure or method is call.function.forward or not wrapped:
@@ -95,7 +96,7 @@ def unbatchable(raised: Raised) -> Finding | None:
 
 @after(Forward, "AGL312", needs=lambda forward: forward.returns_objects, errors=True)
 def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
-    if forward.call.function.origin == "vmapped":
+    if forward.call.function.origin is Origin.VMAPPED:
         wrappers = [output for output in forward.outputs if is_tensor(output) and type(output) not in PLAIN]
         if any(internals.is_batched(inner) for wrapper in wrappers for _, inner in tensors_inside(wrapper)):
             yield Suspicion(partial(_generated_rule, forward.call, None), error=_UNBATCHABLE)
