@@ -16,7 +16,7 @@ from torch.nn import Module, ParameterDict, ParameterList
 from autograd_lint.tensors.predicates import ATOMS, PLAIN_OR_ATOM, is_tensor, is_tensor_like
 from autograd_lint.torch_compat.internals import own_tensors
 
-Form = Literal["sequence", "mapping", "record"]
+ContainerKind = Literal["sequence", "mapping", "record"]
 # These can be searched, though no like one can be built around other tensors.
 _UNORDERED: tuple[type, ...] = (set, frozenset, type({}.values()))
 _ITERABLES: tuple[type, ...] = (list, tuple, deque, *_UNORDERED)
@@ -24,7 +24,7 @@ _ITERABLES: tuple[type, ...] = (list, tuple, deque, *_UNORDERED)
 _DEPTH, _WIDTH, _TOTAL, _ROWS_OF_NUMBERS = 6, 512, 2048, 4
 
 
-def form_of(cls: type) -> Form | None:
+def form_of(cls: type) -> ContainerKind | None:
     """For a container that can be taken apart and built again."""
     if issubclass(cls, ParameterList | ParameterDict):
         return "sequence" if issubclass(cls, ParameterList) else "mapping"
@@ -46,7 +46,7 @@ def _is_parameters(value: object) -> bool:
     return type(value) is GeneratorType and value.gi_code is Module.parameters.__code__
 
 
-def step_to(cls: type, form: Form | None, key: Any) -> str:
+def step_to(cls: type, form: ContainerKind | None, key: Any) -> str:
     """What leads to an entry in source code: `[0]`, `['a']` or `.a`."""
     if form == "sequence" and key < len(fields := getattr(cls, "_fields", ())):
         return f".{fields[key]}"
@@ -72,7 +72,7 @@ def attributes_of(value: object) -> dict[str, Any]:
     return found
 
 
-def _entries(value: Any) -> tuple[Form, Iterable[tuple[Any, Any]]]:
+def _entries(value: Any) -> tuple[ContainerKind, Iterable[tuple[Any, Any]]]:
     cls = type(value)
     if issubclass(cls, UserDict | UserList):
         return _entries(value.data)

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from autograd_lint.tensors.containers import Form, attributes_of, form_of, step_to
+from autograd_lint.tensors.containers import ContainerKind, attributes_of, form_of, step_to
 
 Entries = dict[Any, Any]
 
 
-class Opened(NamedTuple):
+class ContainerLevel(NamedTuple):
     """One level of a container. `make` builds a like container from other entries, and holds none of these."""
 
-    form: Form
+    form: ContainerKind
     entries: Entries
     make: Callable[[Entries], Any]
 
@@ -32,7 +32,7 @@ class Structure:
 
     type: type
     holds_tensor: bool
-    form: Form | None = None
+    form: ContainerKind | None = None
     children: dict[Any, "Structure"] = dataclasses.field(default_factory=dict)
     make: Callable[[Entries], Any] = dict
 
@@ -74,14 +74,14 @@ def with_attributes(blank: Any, attributes: Entries) -> Any:
     return blank
 
 
-def open_object(value: object) -> Opened:
+def open_object(value: object) -> ContainerLevel:
     """Copies skip `__init__`, which may take other arguments, or reject a gradient as a value."""
     cls = type(value)
     allocate: Any = next(base.__new__ for base in cls.__mro__ if isinstance(base.__new__, BuiltinFunctionType))
-    return Opened("record", attributes_of(value), lambda entries: with_attributes(allocate(cls), entries))
+    return ContainerLevel("record", attributes_of(value), lambda entries: with_attributes(allocate(cls), entries))
 
 
-def _open_own_dict(value: dict[Any, Any]) -> Opened:
+def _open_own_dict(value: dict[Any, Any]) -> ContainerLevel:
     """Its constructor may take anything. It often offers its items as attributes too."""
     cls, attributes = type(value), attributes_of(value)
     base: Any = next(base for base in (OrderedDict, defaultdict, dict) if isinstance(value, base))
@@ -97,16 +97,16 @@ def _open_own_dict(value: dict[Any, Any]) -> Opened:
             base.__setitem__(made, key, entry)
         return with_attributes(made, {"__dict__": made} if is_own_namespace else {})
 
-    return Opened("mapping", dict(value), make)
+    return ContainerLevel("mapping", dict(value), make)
 
 
-def open_container(value: Any) -> Opened | None:
+def open_container(value: Any) -> ContainerLevel | None:
     cls: Any = type(value)
     match form_of(cls):
         case "record" if isinstance(value, dict):
             # Only its constructor keeps the items and the fields in step.
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init}
-            return Opened("record", fields, lambda entries: cls(**entries))
+            return ContainerLevel("record", fields, lambda entries: cls(**entries))
         case "record":
             return open_object(value)
         case "mapping" if isinstance(value, torch.nn.ParameterDict):
@@ -114,16 +114,20 @@ def open_container(value: Any) -> Opened | None:
         case "mapping" if isinstance(value, dict) and isinstance(cls.__init__, FunctionType):
             return _open_own_dict(value)
         case "mapping":
-            return Opened("mapping", dict(value), partial(cls, value.default_factory) if cls is defaultdict else cls)
+            return ContainerLevel(
+                "mapping", dict(value), partial(cls, value.default_factory) if cls is defaultdict else cls
+            )
         case "sequence":
             from_items = list if isinstance(value, torch.nn.ParameterList) else getattr(cls, "_make", cls)
-            return Opened("sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values())))
+            return ContainerLevel(
+                "sequence", dict(enumerate(value)), lambda entries: from_items(list(entries.values()))
+            )
     return None
 
 
 def flatten(
     value: object,
-    opener: Callable[[object], Opened | None] = open_container,
+    opener: Callable[[object], ContainerLevel | None] = open_container,
     enclosing: tuple[int, ...] = (),
 ) -> tuple[list[Any], Structure]:
     opened = None if id(value) in enclosing else opener(value)

@@ -8,11 +8,11 @@ import torch
 
 from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import is_tensor
-from autograd_lint.tensors.structure import Opened, open_container, open_object
+from autograd_lint.tensors.structure import ContainerLevel, open_container, open_object
 from autograd_lint.trials.values import Blank, dispatches
 
 
-def open_holder(value: object) -> Opened | None:
+def open_holder(value: object) -> ContainerLevel | None:
     """Any object that has a tensor, or a container of them, as an attribute."""
     if (opened := _open_known(value)) or is_tensor(value):
         return opened
@@ -25,7 +25,7 @@ def open_holder(value: object) -> Opened | None:
     return opened if any(is_tensor(held) or _open_known(held) for held in opened.entries.values()) else None
 
 
-def _open_known(value: object) -> Opened | None:
+def _open_known(value: object) -> ContainerLevel | None:
     if is_tensor(value):
         return _open_wrapper(value)
     if isinstance(value, torch.nn.Module):
@@ -35,7 +35,7 @@ def _open_known(value: object) -> Opened | None:
     return open_object(value) if hasattr(type(value), "__torch_function__") else None
 
 
-def _open_wrapper(wrapper: Any) -> Opened | None:
+def _open_wrapper(wrapper: Any) -> ContainerLevel | None:
     """A wrapper subclass whose inner tensors have the autograd."""
     if not dispatches(wrapper) or wrapper.requires_grad:
         return None
@@ -44,4 +44,6 @@ def _open_wrapper(wrapper: Any) -> Opened | None:
     if not trainable:
         return None
     blank = Blank.like(wrapper)
-    return Opened("record", attributes, lambda held: blank._replace(dtype=held[trainable[0]].dtype).holding(held))
+    return ContainerLevel(
+        "record", attributes, lambda held: blank._replace(dtype=held[trainable[0]].dtype).holding(held)
+    )

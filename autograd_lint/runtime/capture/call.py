@@ -13,7 +13,7 @@ from autograd_lint.evidence.diagnosis import Spot, worded
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.tensors.holds import Hold
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 
 # The dtype and shape of a tensor. The shape is None for a subclass, which may compute it in code of its own.
 Metadata = tuple[Any, Any]
@@ -69,7 +69,7 @@ class Call:
     # By its path on ctx.
     kept_inputs: Mapping[str, KeptInput] = MappingProxyType({})
     # An input, by position, and an output that starts at the same address without being a view of it.
-    hidden_aliases: tuple[tuple[int, Hold, Hold], ...] = ()
+    hidden_aliases: tuple[tuple[int, WeakTensorRef, WeakTensorRef], ...] = ()
 
     # What each verifier keeps of it. A weak dictionary's callback could swallow a Ctrl-C.
     visits: Mapping[object, Any] = MappingProxyType({})

@@ -32,7 +32,7 @@ from autograd_lint.runtime.capture.moments import (
     Unpacked,
 )
 from autograd_lint.runtime.capture.recording import Capture
-from autograd_lint.tensors.holds import Hold
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat.compiler import noting_inlined
 from autograd_lint.torch_compat.modes import hide_from_dynamo, set_compiler, suspension, without_torch_function
 from autograd_lint.torch_compat.patch_table import PatchTarget
@@ -99,7 +99,7 @@ class Hooks:
         for target in _CTX_METHODS:
             patches.wrap(target, self._ctx_method)
         patches.wrap_passes(self._pass)
-        patches.hide_from_swap_tensors(Hold)
+        patches.hide_from_swap_tensors(WeakTensorRef)
         patches.wrap(PatchTarget.DYNAMO_APPLY, partial(noting_inlined, partial(self.guarded, self._on_inlined)))
         constructor = partial(patches.wrap_constructor, wrap=self._constructor, is_torchs=is_plumbing)
         self._optional = {

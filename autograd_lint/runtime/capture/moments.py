@@ -13,8 +13,8 @@ from autograd_lint.evidence.method import Method
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat.functions import class_of, marked_non_differentiable
 
 
@@ -97,7 +97,7 @@ class Derivative(InCall):
     # Of a boxed one: whether each gradient had a history.
     boxed: Sequence[bool | None] | None = None
     # The saved tensors that it has read, by position, and those that were on ctx, by path.
-    lent: Sequence[tuple[int | str, Hold]] = ()
+    lent: Sequence[tuple[int | str, WeakTensorRef]] = ()
     reads: tuple[Site, ...] = ()
     # The method's own, if it has read saved_tensors. It holds only what the method has not let go of.
     frame: FrameType | None = None
@@ -108,7 +108,11 @@ class Derivative(InCall):
     @property
     def grads(self) -> Sequence[Any]:
         """Of a boxed backward, those that are still alive."""
-        return self.given if self.boxed is None else [None if hold is None else hold.get() for hold in self.given]
+        return (
+            self.given
+            if self.boxed is None
+            else [None if reference is None else reference.get() for reference in self.given]
+        )
 
     @property
     def histories(self) -> Sequence[bool | None]:

@@ -33,8 +33,8 @@ from autograd_lint.runtime.capture.moments import (
     Observer,
 )
 from autograd_lint.tensors.containers import kept_on
-from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat.functions import (
     Origin,
     class_of,
@@ -185,9 +185,9 @@ class Capture:
             backward.grad_mode = True
         if boxed:
             backward.boxed = backward.histories
-            backward.given = [Hold(grad) if is_tensor(grad) else None for grad in grads]
+            backward.given = [WeakTensorRef(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
-            backward.lent = [(path, Hold(tensor)) for path, tensor in kept_on(ctx).items()]
+            backward.lent = [(path, WeakTensorRef(tensor)) for path, tensor in kept_on(ctx).items()]
         return self.begin(backward)
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
@@ -211,7 +211,7 @@ class Capture:
         running.lent = lent = [*running.lent]
         for tensor in tensors:
             if tensor is not None and not call.quiet:
-                lent.append((len(identities), Hold(tensor)))
+                lent.append((len(identities), WeakTensorRef(tensor)))
             identities.append(id(tensor))
         call.unpacked_ids = identities
 
@@ -223,8 +223,8 @@ class Capture:
         if type(running) is Backward:
             if (now := versions(running.given if running.boxed is None else running.grads)) != running.versions:
                 running.edited = notes.edited_since(running.versions, now)
-            for _, hold in running.lent:
-                if hold.edited() is not None:
+            for _, reference in running.lent:
+                if reference.edited() is not None:
                     running.edited_lent = True
             notes.note_wanted(running, flags[:-1] if from_operator else flags, returned.metadata)
             RETURNING.pop(thread := get_ident(), None)

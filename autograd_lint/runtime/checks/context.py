@@ -79,12 +79,12 @@ def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
     if not call.function.mapped:
         return
     remaining = kept_on(backward.ctx)
-    for path, hold in backward.lent:
+    for path, reference in backward.lent:
         if not isinstance(path, str) or path not in call.kept_inputs:
             continue
-        kept, tensor, attribute = call.kept_inputs[path], hold.get(), attribute_of(path)
+        kept, tensor, attribute = call.kept_inputs[path], reference.get(), attribute_of(path)
         # What backward edits too is an accumulator, which is meant to change between calls.
-        if kept.version != hold.version and hold.edited() is None:
+        if kept.version != reference.version and reference.edited() is None:
             if bytecode.reads_attribute(call.function.backward.code, attribute):
                 yield Suspicion(partial(_input_on_ctx, call, path, edited=True), (attribute, "edited"))
         elif kept.itself and tensor is not None and remaining.get(path) is tensor and tensor.grad_fn is not None:

@@ -104,8 +104,8 @@ def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
 @after(Backward, "AGL209", needs=lambda backward: backward.edited_lent)
 def edited_saved(backward: Backward) -> Iterator[Suspicion]:
     call, method = backward.call, backward.call.function.backward
-    for label, hold in backward.lent:
-        if (tensor := hold.edited()) is None or not call.function.mapped:
+    for label, reference in backward.lent:
+        if (tensor := reference.edited()) is None or not call.function.mapped:
             continue
         names = [name for name, value in backward.frame.f_locals.items() if value is tensor] if backward.frame else []
         harmful = any(aliases(result, tensor) for result in backward.results)

@@ -27,8 +27,8 @@ from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.capture.moments import KernelLaunch, Pass
 from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
 from autograd_lint.tensors import graph
-from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, is_inexact
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat import functions, internals, modes
 
 # Each one walks the graph, so only this many launches from one line are noted.
@@ -42,9 +42,9 @@ class _Launch:
     kernel: Method
     site: Site
     # By the kernel's parameter, the trainable leaves from which the tensor that it read was computed.
-    leaves: dict[str, list[Hold]]
+    leaves: dict[str, list[WeakTensorRef]]
     # The bases of the tensors without history that it wrote.
-    results: list[Hold]
+    results: list[WeakTensorRef]
     # The sequence numbers of the nodes whose outputs it overwrote.
     overwritten: set[int]
     # The outermost Module in whose forward it ran, unless it wrote only a statistic.
@@ -97,8 +97,8 @@ def note_launch(launch: KernelLaunch) -> None:
     read = {name: tensor for name, tensor in tensors.items() if name in loaded and tensor.requires_grad}
     written = [internals.root_of(tensor) for name, tensor in tensors.items() if name in stored]
     if read and written:
-        leaves = {name: [Hold(leaf) for leaf in _leaves_behind(tensor)] for name, tensor in read.items()}
-        results = [Hold(tensor) for tensor in written if not tensor.requires_grad]
+        leaves = {name: [WeakTensorRef(leaf) for leaf in _leaves_behind(tensor)] for name, tensor in read.items()}
+        results = [WeakTensorRef(tensor) for tensor in written if not tensor.requires_grad]
         overwritten = {internals.sequence_number(tensor.grad_fn) for tensor in written if tensor.grad_fn is not None}
         is_statistic = all(
             tensors[name].dim() < max(one.dim() for one in read.values()) or tensors[name].numel() == 1

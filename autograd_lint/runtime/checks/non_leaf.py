@@ -16,8 +16,8 @@ from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.moments import Pass
 from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
 from autograd_lint.tensors import graph
-from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat import internals
 
 _KEY = "autograd_lint.named"
@@ -30,7 +30,7 @@ class _Note:
 
     site: Site | None
     # None if the user had already asked for its gradient to be retained.
-    tensor: Hold | None = None
+    tensor: WeakTensorRef | None = None
     # If the pass freed the graph: the nodes between its roots and the tensor.
     freed_above: set[int] | None = None
 
@@ -53,7 +53,7 @@ def note_named_tensors(run: Pass) -> None:
             # One note for each line, however often it runs.
             note = node.metadata.setdefault(_KEY, {}).setdefault((run.site, target.output_nr), _Note(run.site))
             if not target.retains_grad:
-                note.tensor = Hold(target)
+                note.tensor = WeakTensorRef(target)
             if not run.keeps_graph:
                 note.freed_above = _above(run, node)
             _notes.add(weakref.ref(note, _notes.discard))

@@ -19,8 +19,8 @@ from autograd_lint.runtime.checks.escaped_errors import functions_in
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
 from autograd_lint.tensors.containers import tensors_inside
-from autograd_lint.tensors.holds import Hold
 from autograd_lint.tensors.predicates import PLAIN, aliases, is_tensor
+from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.text import plural
 from autograd_lint.torch_compat import internals
 from autograd_lint.torch_compat.functions import Origin
@@ -110,7 +110,7 @@ def note_hidden_aliases(forward: Forward) -> None:
         starts = {internals.start_of(output), *(internals.start_of(inner) for _, inner in inside)} - {0}
         for position, given in enumerate(forward.given):
             if internals.start_of(given) in starts and not aliases(output, given):
-                call.hidden_aliases += ((position, Hold(given), Hold(output)),)
+                call.hidden_aliases += ((position, WeakTensorRef(given), WeakTensorRef(output)),)
 
 
 @after(Backward, "AGL505", needs=lambda backward: backward.call.hidden_aliases)

@@ -90,7 +90,7 @@ def note_incomplete_backward(backward: Backward) -> None:
     once = functions.is_once_differentiable(functions.backward_of(functions.class_of(ctx), function.origin))
     if not once and _TAKES_CARE & function.backward.names:
         return
-    lent: dict[_Label, Any] = {label: hold.get() for label, hold in backward.lent}
+    lent: dict[_Label, Any] = {label: reference.get() for label, reference in backward.lent}
     lent = {label: tensor for label, tensor in lent.items() if is_inexact(tensor)}
     made = {label: tensor for label, tensor in lent.items() if _is_intermediate(call, label, tensor)}
     tracked = [label for label, tensor in lent.items() if label not in made and tensor.requires_grad]

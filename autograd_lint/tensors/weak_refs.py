@@ -7,7 +7,7 @@ from torch import Tensor
 from autograd_lint.torch_compat.internals import NEEDS_RECLAIMING, address, reclaim, version_counter
 
 
-class Hold(weakref.ref[Tensor]):
+class WeakTensorRef(weakref.ref[Tensor]):
     """A weak reference that knows the tensor's version, and that `swap_tensors` overlooks while the hooks are on."""
 
     __slots__ = ("_address", "version")
