@@ -7,7 +7,7 @@ import torch
 from autograd_lint.tensors.structure import Entries, Structure, flatten, open_container
 
 
-class Misfit(Exception):
+class StructureMismatchError(Exception):
     """Its text continues a sentence that begins with the method's name."""
 
 
@@ -21,14 +21,16 @@ def align_slots(result: object, slots: list[Structure], names: list[str], what: 
         hint = ""
         if len(slots) == 1 and slots[0].form == "sequence":
             hint = "; return the entries as one list"
-        raise Misfit(f"returns {given}, but must return {len(slots)}, one for each {what}: {expected}{hint}")
+        raise StructureMismatchError(
+            f"returns {given}, but must return {len(slots)}, one for each {what}: {expected}{hint}"
+        )
     leaves = []
     for entry, slot, name in zip(entries, slots, names, strict=False):
         if slot.form is None and not slot.holds_tensor and entry is not None:
             advice = "return None for it"
             if slot.type.__dictoffset__:  # An object with attributes, unlike a number or a string.
                 advice += ", or pass its tensors in a list, tuple, dict or dataclass"
-            raise Misfit(f"returns {_describe(entry)} for `{name}`, which is no tensor; {advice}")
+            raise StructureMismatchError(f"returns {_describe(entry)} for `{name}`, which is no tensor; {advice}")
         leaves += _align(entry, slot, name)
     return leaves
 
@@ -39,11 +41,15 @@ def _align(value: object, structure: Structure, path: str) -> list[Any]:
     if not structure.holds_tensor:
         # A gradient made by `dataclasses.replace` carries the other fields along, which does no harm.
         if flatten(value)[1].holds_tensor:
-            raise Misfit(f"returns {_describe(value)} for `{path}`, which holds no tensor; return None for it")
+            raise StructureMismatchError(
+                f"returns {_describe(value)} for `{path}`, which holds no tensor; return None for it"
+            )
         return [None]
     if structure.form is None:
         if not isinstance(value, torch.Tensor):
-            raise Misfit(f"returns {_describe(value)} for `{path}`, which is a tensor; return a tensor or None")
+            raise StructureMismatchError(
+                f"returns {_describe(value)} for `{path}`, which is a tensor; return a tensor or None"
+            )
         return [value]
     entries = _entries(value, structure, path)
     children = structure.children.items()
@@ -60,14 +66,18 @@ def _entries(value: object, structure: Structure, path: str) -> Entries:
         or (by_position and len(opened.entries) != len(structure.children))
     ):
         expected = _describe_container(structure.type, len(structure.children), by_position)
-        raise Misfit(f"returns {_describe(value)} for `{path}`, which is {expected}; return that structure, or None")
+        raise StructureMismatchError(
+            f"returns {_describe(value)} for `{path}`, which is {expected}; return that structure, or None"
+        )
     for key in opened.entries:
         if key not in structure.children:
             known = ", ".join(map(repr, structure.children))
-            raise Misfit(f"returns an entry {key!r} for `{path}`, which has only {known}")
+            raise StructureMismatchError(f"returns an entry {key!r} for `{path}`, which has only {known}")
     for key, child in structure.children.items():
         if child.holds_tensor and key not in opened.entries:
-            raise Misfit(f"returns no entry for `{path}{structure.step(key)}`; give it None if it has no gradient")
+            raise StructureMismatchError(
+                f"returns no entry for `{path}{structure.step(key)}`; give it None if it has no gradient"
+            )
     return opened.entries
 
 

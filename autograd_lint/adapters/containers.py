@@ -4,7 +4,7 @@ torch never calls the decorated class. Its `apply` flattens the arguments and ca
 of the same name, whose methods rebuild the containers and call the user's. To the debug mode:
 
 - `issubclass(cls, FlatFunction)` recognises the twin, and `cls.declared` is the user's class, unchanged.
-- The twin's arguments are the leaves and then one `Parcel`. `parcel.layout.input_paths()` names the leaves, as in
+- The twin's arguments are the leaves and then one `FlatCall`. `flat_call.layout.input_paths()` names the leaves, as in
   `weights[0]`, and `input_slots()` gives the position of the argument that each came from. Likewise `output_slots()`.
 - The twin always returns a tuple of leaves from forward, and the right number of gradients from backward.
 """
@@ -19,7 +19,7 @@ import torch
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from autograd_lint.adapters.alignment import Misfit, align_slots, spread_dims
+from autograd_lint.adapters.alignment import StructureMismatchError, align_slots, spread_dims
 from autograd_lint.errors import AutogradError
 from autograd_lint.tensors.structure import Structure, flatten
 from autograd_lint.torch_compat.functions import ONCE_DIFFERENTIABLE, has_setup_context, is_boxed
@@ -55,7 +55,7 @@ def parameter_names(function: Callable[..., Any], count: int, skip: int = 0) -> 
 
 
 @dataclass
-class Layout:
+class CallStructure:
     """The structures of one call. It lives on ctx, so it holds no values."""
 
     declared: Any
@@ -84,13 +84,13 @@ class Layout:
         return [position for position, slot in enumerate(self.outputs) for _ in slot.paths("")]
 
 
-class Parcel:
+class FlatCall:
     """Travels after the leaves, and brings the structure of the output back to `apply`."""
 
     def __init__(self, declared: Any, arguments: tuple[Any, ...]) -> None:
         parts = [flatten(argument) for argument in arguments]
         self.leaves = [leaf for leaves, _ in parts for leaf in leaves]
-        self.layout = Layout(declared, [structure for _, structure in parts], Structure(type(None), False))
+        self.layout = CallStructure(declared, [structure for _, structure in parts], Structure(type(None), False))
         self._arguments = arguments
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
@@ -152,9 +152,9 @@ class FlatFunction(Function):
 def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if "_flat" not in vars(cls):
         cls._flat = _flat_twin(cls)
-    parcel = Parcel(cls, _positional(cls, args, kwargs))
-    leaves = cls._flat.apply(*parcel.leaves, parcel)
-    return parcel.layout.output.fill(iter(leaves))
+    flat_call = FlatCall(cls, _positional(cls, args, kwargs))
+    leaves = cls._flat.apply(*flat_call.leaves, flat_call)
+    return flat_call.layout.output.fill(iter(leaves))
 
 
 _apply_uncompiled = uncompiled(_apply)
@@ -179,36 +179,36 @@ def _positional(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tupl
 
 def _flat_twin(cls: Any) -> type[FlatFunction]:
     def forward_with_ctx(ctx: Any, *flat: Any) -> tuple[Any, ...]:
-        parcel: Parcel = flat[-1]
-        ctx._nested_layout = parcel.layout
-        return parcel.flatten_output(cls.forward(_Context(ctx), *parcel.arguments(flat[:-1])))
+        flat_call: FlatCall = flat[-1]
+        ctx._nested_layout = flat_call.layout
+        return flat_call.flatten_output(cls.forward(_Context(ctx), *flat_call.arguments(flat[:-1])))
 
     def forward(*flat: Any) -> tuple[Any, ...]:
-        parcel: Parcel = flat[-1]
-        return parcel.flatten_output(cls.forward(*parcel.arguments(flat[:-1])))
+        flat_call: FlatCall = flat[-1]
+        return flat_call.flatten_output(cls.forward(*flat_call.arguments(flat[:-1])))
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        parcel: Parcel = inputs[-1]
-        ctx._nested_layout = parcel.layout
-        cls.setup_context(_Context(ctx), parcel.arguments(inputs[:-1]), parcel.layout.output.fill(iter(output)))
+        flat_call: FlatCall = inputs[-1]
+        ctx._nested_layout = flat_call.layout
+        cls.setup_context(_Context(ctx), flat_call.arguments(inputs[:-1]), flat_call.layout.output.fill(iter(output)))
 
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
-        layout: Layout = ctx._nested_layout
+        layout: CallStructure = ctx._nested_layout
         result = cls.jvp(_Context(ctx), *_mirror(layout.inputs, tangents))
         names = [f"output[{n}]" for n in range(len(layout.outputs))] if layout.output_is_tuple else ["output"]
         try:
             return tuple(align_slots(result, layout.outputs, names, "output"))
-        except Misfit as misfit:
-            raise AutogradError(f"{cls.__name__}.jvp {misfit}") from None
+        except StructureMismatchError as mismatch:
+            raise AutogradError(f"{cls.__name__}.jvp {mismatch}") from None
 
     def vmap(info: Any, in_dims: tuple[Any, ...], *flat: Any) -> tuple[Any, Any]:
-        parcel: Parcel = flat[-1]
-        output, out_dims = cls.vmap(info, _mirror(parcel.layout.inputs, in_dims), *parcel.arguments(flat[:-1]))
-        leaves = parcel.flatten_output(output)
+        flat_call: FlatCall = flat[-1]
+        output, out_dims = cls.vmap(info, _mirror(flat_call.layout.inputs, in_dims), *flat_call.arguments(flat[:-1]))
+        leaves = flat_call.flatten_output(output)
         try:
-            return leaves, tuple(spread_dims(out_dims, parcel.layout.output))
-        except Misfit as misfit:
-            raise AutogradError(f"{cls.__name__}.vmap {misfit}") from None
+            return leaves, tuple(spread_dims(out_dims, flat_call.layout.output))
+        except StructureMismatchError as mismatch:
+            raise AutogradError(f"{cls.__name__}.vmap {mismatch}") from None
 
     methods: dict[str, Any] = {"forward": forward_with_ctx}
     if has_setup_context(cls):
@@ -231,13 +231,13 @@ def _flat_backward(cls: Any, name: str) -> Callable[..., Any]:
     boxed = is_boxed(cls)
 
     def backward(ctx: Any, *flat_gradients: torch.Tensor | None) -> tuple[Any, ...]:
-        layout: Layout = ctx._nested_layout
+        layout: CallStructure = ctx._nested_layout
         method = getattr(cls, name).__wrapped__ if once else getattr(cls, name)
         gradients = _mirror(layout.outputs, flat_gradients)
         result = method(_Context(ctx), *([list(gradients)] if boxed else gradients))
         try:
             return *align_slots(result, layout.inputs, layout.input_names(), "argument of apply"), None
-        except Misfit as misfit:
-            raise AutogradError(f"{cls.__name__}.{name} {misfit}") from None
+        except StructureMismatchError as mismatch:
+            raise AutogradError(f"{cls.__name__}.{name} {mismatch}") from None
 
     return once_differentiable(backward) if once else backward
