@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 
 from autograd_lint.evidence import bytecode, source
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.paths import is_framework
 
 # Of torch's API: what makes a tensor contiguous, or asks whether it is.
 _ABOUT_LAYOUT = frozenset({"contiguous", "is_contiguous", "contiguous_format", "stride"})
@@ -17,7 +17,7 @@ _DECORATORS = 3
 class Callers:
     """It keeps their code, and no frame."""
 
-    def __init__(self, frame: FrameType | None, site: Site | None) -> None:
+    def __init__(self, frame: FrameType | None, site: CodeSite | None) -> None:
         self._site = site
         self._decorators: list[CodeType] = []
         while frame is not None and (site is None or frame.f_code is not site[0]):
@@ -25,7 +25,7 @@ class Callers:
         while frame is not None and (frame := frame.f_back) is not None and len(self._decorators) < _DECORATORS:
             if not frame.f_code.co_flags & inspect.CO_VARARGS:
                 break
-            if not is_plumbing(frame.f_code.co_filename):
+            if not is_framework(frame.f_code.co_filename):
                 self._decorators.append(frame.f_code)
 
     def keep_contiguous(self, names: Sequence[str]) -> frozenset[int]:
@@ -54,9 +54,9 @@ class Callers:
         return frozenset(positions)
 
 
-def _call_at(site: Site) -> tuple[ast.Call, ast.AST] | None:
+def _call_at(site: CodeSite) -> tuple[ast.Call, ast.AST] | None:
     """With the function or module that it stands in."""
-    step, tree = bytecode.step_at(site), source.tree_of(site[0].co_filename)
+    step, tree = bytecode.instruction_at(site), source.tree_of(site[0].co_filename)
     covering = [
         node
         for node in ast.walk(tree)

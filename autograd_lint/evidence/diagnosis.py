@@ -6,10 +6,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from types import BuiltinFunctionType
-from typing import NamedTuple
 
 from autograd_lint.errors import autograd_error
-from autograd_lint.evidence.paths import is_plumbing, shown
+from autograd_lint.evidence.paths import is_framework, shown
 from autograd_lint.findings import Finding, Location, Severity
 from autograd_lint.rules import RULES
 from autograd_lint.rules.wording import Wording
@@ -18,30 +17,24 @@ from autograd_lint.text import inert, table, with_article
 CALLED_HERE = " was called here"
 
 
-class Spot(NamedTuple):
-    """A line that a diagnosis points to."""
-
-    path: str
-    line: int
-    note: str = ""
-
-
-def finding(code: str, message: str, spots: Sequence[Spot], help: str, severity: Severity | None = None) -> Finding:
+def finding(
+    code: str, message: str, places: Sequence[Location], help: str, severity: Severity | None = None
+) -> Finding:
     """The first spot that is the user's is the line to change. The others follow, the most useful first."""
-    unique: dict[tuple[str, int], Spot] = {}
-    for spot in spots:
-        if not is_plumbing(spot.path):
-            unique.setdefault((spot.path, spot.line), spot)
-    first, *others = unique.values() or [Spot("<unknown>", 1)]
+    unique: dict[tuple[str, int], Location] = {}
+    for location in places:
+        if not is_framework(location.path):
+            unique.setdefault((location.path, location.line), location)
+    first, *others = unique.values() or [Location("<unknown>", 1)]
     text = linecache.getline(first.path, first.line)
     column = len(text) - len(text.lstrip()) + 1 if text.strip() else 1
-    related = tuple(Location(spot.path, spot.line, spot.note or "involved here") for spot in others)
+    related = tuple(Location(location.path, location.line, location.message or "involved here") for location in others)
     rule = RULES[code]
     return Finding(code, rule.name, severity or rule.severity, first.path, first.line, column, message, related, help)
 
 
-def worded(words: Wording, spots: Sequence[Spot]) -> Finding:
-    return finding(words.code, words.message, spots, words.help, words.severity)
+def worded(words: Wording, places: Sequence[Location]) -> Finding:
+    return finding(words.code, words.message, places, words.help, words.severity)
 
 
 def a(kind: type) -> str:

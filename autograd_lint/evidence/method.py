@@ -7,12 +7,13 @@ from itertools import pairwise
 from types import CodeType
 
 from autograd_lint.evidence import bytecode
-from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.bytecode import Op
+from autograd_lint.evidence.paths import is_framework
 from autograd_lint.rules import torch_names
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodCode:
     """It is without its decorators, and holds no closure, which could keep a tensor alive."""
 
     # As a message names it: `Exp.backward`.
@@ -37,7 +38,7 @@ class Method:
     @cached_property
     def defined(self) -> bool:
         """Whether the user's code for it is known."""
-        return not is_plumbing(self.path)
+        return not is_framework(self.path)
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -73,12 +74,14 @@ class Method:
         # What it is handed can be any code: a function, or an object with an attribute that is named like a module.
         variables = (*self.code.co_varnames, *self.code.co_freevars)
         return not bytecode.called_names(self.code).isdisjoint(variables) or any(
-            step.kind == "attribute" and step.value in self.torch_modules and owner.value not in self.torch_modules
-            for owner, step in pairwise(bytecode.steps(self.code))
+            instruction.kind == Op.LOAD_ATTR
+            and instruction.value in self.torch_modules
+            and owner.value not in self.torch_modules
+            for owner, instruction in pairwise(bytecode.instructions(self.code))
         )
 
     @cached_property
-    def binds_saved(self) -> dict[str, bytecode.Site]:
+    def binds_saved(self) -> dict[str, bytecode.CodeSite]:
         """The names that it binds to all of `ctx.saved_tensors`, and where."""
         return bytecode.bound_whole(self.code, "saved_tensors")
 
@@ -88,7 +91,7 @@ class Method:
         return self.code.co_varnames[self.ctx_index or 0] if known else "ctx"
 
     def spans(self, path: str, line: int) -> bool:
-        last = max(step.line for step in bytecode.steps(self.code))
+        last = max(instruction.line for instruction in bytecode.instructions(self.code))
         return path == self.path and self.code.co_firstlineno <= line <= last
 
     def parameter(self, index: int) -> str:
@@ -128,9 +131,9 @@ class Method:
         return parts is None or bool(parts)
 
 
-def method_of(function: object) -> Method | None:
+def method_of(function: object) -> MethodCode | None:
     """Of a function, a bound method or a partial."""
     while isinstance(function, partial):
         function = function.func
     code = getattr(function, "__code__", None) if inspect.isroutine(function) else None
-    return None if code is None else Method(code.co_name, code)
+    return None if code is None else MethodCode(code.co_name, code)

@@ -34,7 +34,7 @@ def is_ours(path: str) -> bool:
 
 
 @cache
-def is_plumbing(path: str) -> bool:
+def is_framework(path: str) -> bool:
     """Whether it is part of torch, of Python or of this package, and so never the place to change."""
     in_python = path.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _is_installed(path)
     return in_python or is_ours(path) or path.startswith(os.path.join(sys.modules["torch"].__path__[0], ""))
@@ -42,7 +42,7 @@ def is_plumbing(path: str) -> bool:
 
 @cache
 def is_library(path: str) -> bool:
-    return is_plumbing(path) or _is_installed(source_of(path))
+    return is_framework(path) or _is_installed(source_of(path))
 
 
 @cache
@@ -92,7 +92,7 @@ def _is_installed(path: str) -> bool:
 def users_site(frame: FrameType | None) -> tuple[CodeType, int] | None:
     """Where the nearest frame of the user's stands, from this one outwards."""
     while frame is not None:
-        if not is_plumbing((code := frame.f_code).co_filename):
+        if not is_framework((code := frame.f_code).co_filename):
             return code, frame.f_lasti
         frame = frame.f_back
     return None

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding
 
 if TYPE_CHECKING:
@@ -58,36 +58,36 @@ def names_in(node: ast.AST) -> set[str]:
     return attributes | {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
-def outline(method: Method) -> "MethodOutline | None":
+def outline(method: MethodCode) -> "MethodOutline | None":
     from autograd_lint.static.outline import outline_method
 
     found: MethodOutline | None = _evaluated(outline_method, method)
     return found
 
 
-def returns(method: Method) -> "tuple[ReturnOutline, ...]":
+def returns(method: MethodCode) -> "tuple[ReturnOutline, ...]":
     return found.returns if (found := outline(method)) else ()
 
 
-def ctx_call_arguments(method: Method, line: int) -> tuple[str, ...]:
+def ctx_call_arguments(method: MethodCode, line: int) -> tuple[str, ...]:
     """The source of each argument that a method of ctx is given on a line."""
     calls = found.ctx_calls if (found := outline(method)) else ()
     return next((call.details for call in calls if call.line == line), ())
 
 
-def edits(method: Method) -> "tuple[InPlaceEdit, ...]":
+def edits(method: MethodCode) -> "tuple[InPlaceEdit, ...]":
     """Return a method's in-place operations, in the order in which they run."""
     return found.edits if (found := outline(method)) else ()
 
 
-def kernel_accesses(kernel: Method) -> tuple[frozenset[str], frozenset[str]]:
+def kernel_accesses(kernel: MethodCode) -> tuple[frozenset[str], frozenset[str]]:
     """Return the parameters that a Triton kernel certainly loads through, and those that it stores through."""
     from autograd_lint.static import outline
 
     return _evaluated(outline.kernel_accesses, kernel) or (frozenset(), frozenset())
 
 
-def dependence(method: Method, of: int | str | None = None, saved: int = 0) -> "Dependence | None":
+def dependence(method: MethodCode, of: int | str | None = None, saved: int = 0) -> "Dependence | None":
     """Of its result; or of what it saves at a position, or sets on ctx under a name. It finds `saved` tensors saved."""
     from autograd_lint.static.dependence import trace_method
 
@@ -95,7 +95,7 @@ def dependence(method: Method, of: int | str | None = None, saved: int = 0) -> "
     return found.get(of)
 
 
-def _evaluated(evaluate: Callable[..., object], method: Method, *more: object) -> Any:
+def _evaluated(evaluate: Callable[..., object], method: MethodCode, *more: object) -> Any:
     if not method.defined or not (text := text_of(method.path)):
         return None
     outcome = _outcome(evaluate, text, method.code.co_firstlineno, method.ctx_index, *more)
@@ -115,7 +115,7 @@ def _outcome(evaluate: Callable[..., object], *arguments: Any) -> object:
         return RuntimeError(f"{type(crash).__name__} in the evaluator: {crash}")
 
 
-def static_finding(method: Method, code: str) -> Finding | None:
+def static_finding(method: MethodCode, code: str) -> Finding | None:
     """What the linter reports of one rule within a method."""
     if not method.defined:
         return None

@@ -8,14 +8,14 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from autograd_lint.evidence import bytecode
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.paths import is_framework
 from autograd_lint.torch_compat.frames import TorchLocal
 
 _UNKNOWN = object()
 
 
-class Named(NamedTuple):
+class NamedValue(NamedTuple):
     """A name in a failing expression, such as `ctx.scale`, and its value."""
 
     name: str
@@ -23,20 +23,20 @@ class Named(NamedTuple):
     indexed: bool
 
 
-class Failure(NamedTuple):
+class TracebackEntry(NamedTuple):
     """One entry of a traceback."""
 
     frame: FrameType
     offset: int
 
     @property
-    def site(self) -> Site:
+    def site(self) -> CodeSite:
         return self.frame.f_code, self.offset
 
     def mentions(self, name: str) -> bool:
         return any(name in operand.chain for operand in bytecode.operands(self.site))
 
-    def values(self) -> list[Named]:
+    def values(self) -> list[NamedValue]:
         """The failing expression's names and attributes, as far as they can be read without running any code."""
         scope = {**self.frame.f_globals, **self.frame.f_locals}
         found = []
@@ -48,12 +48,12 @@ class Failure(NamedTuple):
                     value = inspect.getattr_static(value, chain[length - 1], _UNKNOWN)
                 if value is _UNKNOWN:
                     break
-                found.append(Named(".".join(chain[:length]), value, operand.indexed and length == len(chain)))
+                found.append(NamedValue(".".join(chain[:length]), value, operand.indexed and length == len(chain)))
         return found
 
 
 @dataclass
-class Escaped:
+class ErrorInfo:
     """An exception, wherever it was raised."""
 
     error: Exception
@@ -63,38 +63,38 @@ class Escaped:
         return str(self.error)
 
     @cached_property
-    def trace(self) -> list[Failure]:
+    def trace(self) -> list[TracebackEntry]:
         """Outermost first."""
         found, entry = [], self.error.__traceback__
         while entry is not None:
-            found.append(Failure(entry.tb_frame, entry.tb_lasti))
+            found.append(TracebackEntry(entry.tb_frame, entry.tb_lasti))
             entry = entry.tb_next
         return found
 
     @cached_property
-    def deepest(self) -> Failure | None:
+    def deepest(self) -> TracebackEntry | None:
         """The last of the user's lines that ran."""
-        return next((entry for entry in reversed(self.trace) if not is_plumbing(entry.frame.f_code.co_filename)), None)
+        return next((entry for entry in reversed(self.trace) if not is_framework(entry.frame.f_code.co_filename)), None)
 
     @property
-    def deepest_site(self) -> Site | None:
+    def deepest_site(self) -> CodeSite | None:
         return self.deepest.site if self.deepest else None
 
     def says(self, pattern: str, kind: type[Exception] | tuple[type[Exception], ...] = Exception) -> Any:
         """The match of a pattern in the message, if the exception is of the kind."""
         return re.search(pattern, self.text) if isinstance(self.error, kind) else None
 
-    def values(self) -> list[Named]:
+    def values(self) -> list[NamedValue]:
         """Those of the user's expression that failed."""
         return self.deepest.values() if self.deepest else []
 
     def mentions(self, name: str) -> bool:
         return self.deepest is not None and self.deepest.mentions(name)
 
-    def within(self, code: CodeType) -> Failure | None:
+    def within(self, code: CodeType) -> TracebackEntry | None:
         return next((entry for entry in self.trace if entry.frame.f_code is code), None)
 
     def torch_local(self, local: TorchLocal) -> Any:
         """Return a variable of the innermost of torch's own frames that has it, or None."""
-        frames = [entry.frame for entry in reversed(self.trace) if is_plumbing(entry.frame.f_code.co_filename)]
+        frames = [entry.frame for entry in reversed(self.trace) if is_framework(entry.frame.f_code.co_filename)]
         return next((frame.f_locals[local.value] for frame in frames if local.value in frame.f_locals), None)

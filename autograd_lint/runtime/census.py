@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from autograd_lint.evidence.paths import is_library, is_plumbing, source_of
+from autograd_lint.evidence.paths import is_framework, is_library, source_of
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
 from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.capture.moments import Moment, Observer, Pass
@@ -48,14 +48,14 @@ class Census:
                 watch.on_progress()
 
     def _activity(self, watch: Watch, function: FunctionInfo) -> Activity:
-        code = (function.forward if is_plumbing(function.backward.path) else function.backward).code
+        code = (function.forward if is_framework(function.backward.path) else function.backward).code
         fresh = Activity(
             function.name, source_of(code.co_filename), code.co_firstlineno, self._standing(watch, function)
         )
         return watch.functions.setdefault(function.identity, fresh)
 
     def _standing(self, watch: Watch, function: FunctionInfo) -> Standing:
-        paths = [path for path in (function.forward.path, function.backward.path) if not is_plumbing(path)]
+        paths = [path for path in (function.forward.path, function.backward.path) if not is_framework(path)]
         heard = [path for path in paths if not self._reporter.is_silenced(path)]
         if paths and not heard:
             return "silenced"

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from autograd_lint.errors import AutogradError, AutogradWarning
-from autograd_lint.evidence import spots
+from autograd_lint.evidence import locations
 from autograd_lint.evidence.paths import shown
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import checks as topics
 from autograd_lint.runtime.capture.moments import (
@@ -126,7 +126,7 @@ class Checker(Observer):
             return None
         if isinstance(moment, Forward | Derivative):
             return self._raised_in_method(moment, error)
-        escaped = Escaped(error)
+        escaped = ErrorInfo(error)
         found = self._first(("raised", type(moment)), escaped, moment, escaped) or self._foreseen(escaped)
         return self._reporter.error(found, error)
 
@@ -141,13 +141,15 @@ class Checker(Observer):
         is_inner = self._reporter.has_met(error)
         found = self._first("inner" if is_inner else name, raised, raised)
         if found is None and not is_inner and isinstance(moment, Derivative):
-            (place, *_) = [*spots.at(raised.site), *spots.definition(raised.method)]
+            (place, *_) = [*locations.at(raised.site), *locations.definition(raised.method)]
             sentence = f"{raised.method.title} ({shown(place.path)}:{place.line}) raised {type(error).__name__}"
             for watch in self._reporter.watches:
                 add_once(watch, watch.unexplained, inert(sentence))
         if replacement := self._reporter.error(found, error):
             return replacement
-        where = "".join(f"; apply was called at {shown(spot.path)}:{spot.line}" for spot in spots.at(call.site))
+        where = "".join(
+            f"; apply was called at {shown(location.path)}:{location.line}" for location in locations.at(call.site)
+        )
         self._reporter.note(error, f"autograd_lint: raised in {raised.method.title}{where}")
         return None
 
@@ -155,20 +157,20 @@ class Checker(Observer):
         """An exception is leaving `debug()`, a program or a test."""
         if not _is_open(error):
             return None
-        escaped = Escaped(error)
+        escaped = ErrorInfo(error)
         found = self._foreseen(escaped)
         if found is None and escaped.deepest is not None:
             found = self._first("escaping", escaped, escaped)
         return self._reporter.error(found, error)
 
-    def _foreseen(self, escaped: Escaped) -> Finding | None:
+    def _foreseen(self, escaped: ErrorInfo) -> Finding | None:
         for check, suspicion in reversed(self._waiting.copy()):
             if re.search(suspicion.error, escaped.text):
                 self._waiting.remove((check, suspicion))
                 return _declared(check, suspicion.explain)
         return None
 
-    def _first(self, when: object, escaped: Escaped, *arguments: object) -> Finding | None:
+    def _first(self, when: object, escaped: ErrorInfo, *arguments: object) -> Finding | None:
         if escaped.deepest_site is not None:
             self._meet(escaped.deepest_site[0].co_filename)
         for check in self._selected.get(when, ()):

@@ -8,7 +8,7 @@ import torch
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
-from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.findings import Location
 from autograd_lint.runtime.capture.call import RETURNING, record_of
 from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
@@ -71,7 +71,7 @@ class Installation:
     def _inlined(self, cls: Any, translator: Any, arguments: Sequence[Any]) -> None:
         self._census.inlined(cls)
         if not suspension.active and (function := describe(cls)) and (rules := tracing.bypassed_rules(arguments)):
-            compiled = Compiled(cls, function, Spot(*tracing.place_of(translator)), rules)
+            compiled = Compiled(cls, function, Location(*tracing.place_of(translator)), rules)
             tracing.when_compiled(translator, partial(self._hooks.guarded, self._capture.end, compiled))
 
     def _missing(self, target: PatchTarget) -> None:

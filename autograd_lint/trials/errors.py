@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from autograd_lint.evidence.paths import is_ours, is_plumbing
+from autograd_lint.evidence.paths import is_framework, is_ours
 
 
 class Unchecked(Exception):
@@ -59,7 +59,7 @@ class Raised(Exception):
         code = trace.tb_frame.f_code
         is_raise = code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]
         # This package raises on behalf of another rank.
-        return is_raise and (is_ours(code.co_filename) or not is_plumbing(code.co_filename))
+        return is_raise and (is_ours(code.co_filename) or not is_framework(code.co_filename))
 
     @property
     def is_refusal(self) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.paths import is_library, is_plumbing
+from autograd_lint.evidence.paths import is_framework, is_library
+from autograd_lint.findings import Location
 from autograd_lint.trials.errors import Raised
 
 
@@ -22,7 +22,7 @@ class Fault:
     # The argument that it is about.
     position: int | None = None
     # The lines that the replay could name, the one to change first.
-    spots: tuple[Spot, ...] = ()
+    spots: tuple[Location, ...] = ()
     # Whether the line that saves tensors is worth showing.
     involves_saving: bool = False
     is_missing_gradient: bool = False
@@ -86,14 +86,14 @@ def running_lines() -> tuple[tuple[str, int], ...]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__") == "autograd_lint.trials.replay":
             break
-        if not is_plumbing(frame.f_code.co_filename):
+        if not is_framework(frame.f_code.co_filename):
             lines.append((frame.f_code.co_filename, line))
     return tuple(reversed(lines))
 
 
-def _raised_at(error: BaseException | None) -> tuple[Spot, ...]:
+def _raised_at(error: BaseException | None) -> tuple[Location, ...]:
     """The lines that an exception came through: the innermost first, and the user's own before a library's."""
     frames = reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))
-    spots = [Spot(frame.f_code.co_filename, line, "raised through here") for frame, line in frames]
-    spots = [spot for spot in spots if not is_plumbing(spot.path)]
+    spots = [Location(frame.f_code.co_filename, line, "raised through here") for frame, line in frames]
+    spots = [spot for spot in spots if not is_framework(spot.path)]
     return tuple([spot for spot in spots if not is_library(spot.path)] or spots[::-1])[:3]

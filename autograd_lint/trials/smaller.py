@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.paths import is_framework
 from autograd_lint.tensors.predicates import PLAIN, is_inexact
 from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.trials.case import Case, Input, Witness
@@ -118,7 +118,7 @@ class LineTrace:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if package in _KERNEL_RUNTIMES or is_plumbing(frame.f_code.co_filename) else self._on_line
+        return None if package in _KERNEL_RUNTIMES or is_framework(frame.f_code.co_filename) else self._on_line
 
     def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         self.lines.add((frame.f_code, frame.f_lineno))

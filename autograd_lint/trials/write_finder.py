@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.paths import is_library, is_plumbing
+from autograd_lint.evidence.paths import is_framework, is_library
+from autograd_lint.findings import Location
 from autograd_lint.torch_compat.dispatch import outside_modes
 
 _MOST_LINES = 2000
@@ -16,7 +16,7 @@ _MOST_LINES = 2000
 class WriteFinder:
     def __init__(self, is_written: Callable[[], bool]) -> None:
         # The lines that were running when it was written, the outermost first.
-        self.spots: tuple[Spot, ...] = ()
+        self.spots: tuple[Location, ...] = ()
         self._is_written = is_written
         self._running: dict[FrameType, int] = {}
         self._looks = 0
@@ -33,7 +33,7 @@ class WriteFinder:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
-        if self.spots or self._looks > _MOST_LINES or is_plumbing(code.co_filename):
+        if self.spots or self._looks > _MOST_LINES or is_framework(code.co_filename):
             return None
         # Of a library only the frames that lead in, since a kernel's launcher has thousands of lines.
         if is_library(code.co_filename) and (len(self._running) >= 3 or self._has_users_frame()):
@@ -50,7 +50,7 @@ class WriteFinder:
         with outside_modes():
             if self._running and self._is_written():
                 lines = [(outer.f_code.co_filename, line) for outer, line in self._running.items()]
-                self.spots = tuple(Spot(path, line, "written during this line") for path, line in lines)
+                self.spots = tuple(Location(path, line, "written during this line") for path, line in lines)
         if event == "return":
             self._running.pop(frame, None)
         else:

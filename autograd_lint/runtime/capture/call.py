@@ -7,10 +7,10 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from autograd_lint.evidence import spots
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.diagnosis import Spot, worded
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.diagnosis import worded
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.tensors.weak_refs import WeakTensorRef
@@ -26,7 +26,7 @@ class Returned:
     whole: type
     # The type of each entry; of the value itself, where it is no tuple.
     entries: Sequence[type]
-    site: Site | None = None
+    site: CodeSite | None = None
     # Of the gradients that torch will look at, by position.
     metadata: dict[int, Metadata] = field(default_factory=dict)
 
@@ -44,7 +44,7 @@ class Call:
     # Most fields are set on few calls, so their defaults live on the class.
 
     # Where apply was called. None for a graph that was built before the debug mode was on.
-    site: Site | None = None
+    site: CodeSite | None = None
     # Whether torch records a graph for this call.
     recording = False
     autocast = False
@@ -60,9 +60,9 @@ class Call:
     saved_ids: Sequence[int] = ()
     output_types: Sequence[type] = ()
     # Where each of save_for_backward, save_for_forward and mark_* was last called.
-    ctx_calls: dict[str, Site]
+    ctx_calls: dict[str, CodeSite]
     # Where one of those calls was discarded by a later one, and where that was.
-    discarded: Mapping[str, tuple[Site, Site]] = MappingProxyType({})
+    discarded: Mapping[str, tuple[CodeSite, CodeSite]] = MappingProxyType({})
     # The Python attributes that the saved tensors had.
     saved_attributes: tuple[Container[str], ...] = ()
     ctx_attributes: tuple[str, ...] = ()
@@ -101,14 +101,14 @@ class Call:
         """Which of backward's parameters is given the gradient of one of torch's outputs."""
         return int(self.layout.output_slots()[output]) if self.layout else output
 
-    def called(self) -> list[Spot]:
+    def called(self) -> list[Location]:
         name = self.function.name
-        return spots.call_of(self.site, name if self.function.is_operator else f"{name}.apply")
+        return locations.call_of(self.site, name if self.function.is_operator else f"{name}.apply")
 
-    def saved(self, method: str = "save_for_backward") -> list[Spot]:
-        return spots.at(self.ctx_calls.get(method), "saved here")
+    def saved(self, method: str = "save_for_backward") -> list[Location]:
+        return locations.at(self.ctx_calls.get(method), "saved here")
 
-    def finding(self, words: Wording, *places: Spot) -> Finding:
+    def finding(self, words: Wording, *places: Location) -> Finding:
         """Its last place is the call."""
         return worded(words, [*places, *self.called()])
 

@@ -11,8 +11,8 @@ import torch
 from torch.autograd import Function
 
 from autograd_lint.adapters.containers import FlatFunction
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.paths import is_library, is_plumbing
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.torch_compat import functions
 from autograd_lint.torch_compat.functions import Origin
 
@@ -53,7 +53,7 @@ class FunctionInfo:
         self.operator_arguments: tuple[str, ...] = ()
         self._backward_code = getattr(functions.backward_of(cls, origin), "__code__", None)
 
-    def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> Method:
+    def _method(self, name: str, methods: dict[str, Any], takes_ctx: bool = True) -> MethodCode:
         bound = int(inspect.ismethod(methods.get(name)))
         function = _undecorated(methods.get(name), name)
         title = f"{self.name}.{name}"
@@ -61,7 +61,9 @@ class FunctionInfo:
             title = f"{function.__name__} (the {name} of {self.name})" if function is not _unknown else self.name
         ctx_index, skipped, defaults = bound if takes_ctx else None, bound + takes_ctx, len(function.__defaults__ or ())
         modules, helpers = _torch_modules(function), _helpers(function)
-        return Method(title, function.__code__, ctx_index, skipped, defaults, torch_modules=modules, helpers=helpers)
+        return MethodCode(
+            title, function.__code__, ctx_index, skipped, defaults, torch_modules=modules, helpers=helpers
+        )
 
     def is_current(self, cls: Any) -> bool:
         """The class may have been given another backward."""
@@ -79,7 +81,7 @@ def describe(cls: Any) -> FunctionInfo | None:
     """None for a Function of torch's own, or of this package's."""
     origin: Origin = Origin.PLAIN
     written = cls
-    if is_plumbing(_undecorated(cls.forward, "forward").__code__.co_filename):
+    if is_framework(_undecorated(cls.forward, "forward").__code__.co_filename):
         if operator := functions.operator_behind(cls):
             origin = Origin.OPERATOR_WITH_LISTS if operator.takes_lists else Origin.OPERATOR
             function = FunctionInfo(cls, origin, operator.name, operator.methods)
@@ -111,7 +113,7 @@ def _torch_modules(function: FunctionType) -> frozenset[str]:
 def _helpers(function: FunctionType) -> tuple[CodeType, ...]:
     named = map(function.__globals__.get, function.__code__.co_names)
     return tuple(
-        one.__code__ for one in named if type(one) is FunctionType and not is_plumbing(one.__code__.co_filename)
+        one.__code__ for one in named if type(one) is FunctionType and not is_framework(one.__code__.co_filename)
     )
 
 

@@ -15,9 +15,9 @@ from weakref import ref
 import torch
 from torch.autograd.function import BackwardCFunction
 
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.method import Method, method_of
-from autograd_lint.evidence.paths import is_ours, is_plumbing, users_site
+from autograd_lint.evidence.method import MethodCode, method_of
+from autograd_lint.evidence.paths import is_framework, is_ours, users_site
+from autograd_lint.findings import Location
 from autograd_lint.rules.torch_names import CTX_FIELDS
 from autograd_lint.runtime.capture.call import RECORDS, keep_record
 from autograd_lint.runtime.capture.moments import (
@@ -85,7 +85,7 @@ class Hooks:
         self._patches = Patches(capture.forget_functions, on_missing)
         # How to install each patch that only some rules need, until one of those is selected.
         self._optional: dict[PatchTarget, Callable[[PatchTarget], None]] = {}
-        hide_from_dynamo(Hooks, Pass, _Noted, keep_record, users_site, is_ours, is_plumbing.__wrapped__)
+        hide_from_dynamo(Hooks, Pass, _Noted, keep_record, users_site, is_ours, is_framework.__wrapped__)
 
     def install(self) -> None:
         """Install the patches that all rules need."""
@@ -101,7 +101,7 @@ class Hooks:
         patches.wrap_passes(self._pass)
         patches.hide_from_swap_tensors(WeakTensorRef)
         patches.wrap(PatchTarget.DYNAMO_APPLY, partial(noting_inlined, partial(self.guarded, self._on_inlined)))
-        constructor = partial(patches.wrap_constructor, wrap=self._constructor, is_torchs=is_plumbing)
+        constructor = partial(patches.wrap_constructor, wrap=self._constructor, is_torchs=is_framework)
         self._optional = {
             PatchTarget.GRADCHECK: partial(patches.wrap, wrap=self._gradcheck),
             PatchTarget.MAKE_SUBCLASS: constructor,
@@ -283,8 +283,8 @@ class Hooks:
         caller = registrar.f_back
         while caller and (caller.f_code in HOOK_REGISTRARS or caller.f_code.co_name in _OVERRIDING):
             caller = caller.f_back
-        if registrar.f_code in HOOK_REGISTRARS and caller and not is_plumbing(caller.f_code.co_filename):
-            place, given = Spot(caller.f_code.co_filename, caller.f_lineno), registrar.f_locals
+        if registrar.f_code in HOOK_REGISTRARS and caller and not is_framework(caller.f_code.co_filename):
+            place, given = Location(caller.f_code.co_filename, caller.f_lineno), registrar.f_locals
             is_post_accumulate = registrar.f_code is POST_ACCUMULATE_REGISTRAR
             step, tensor, hook = self._capture.passes, given.get("self"), given.get("hook")
             self._capture.end(Hooked(hooks, number, place, caller, step, tensor, hook, is_post_accumulate))
@@ -324,7 +324,9 @@ class Hooks:
 
         return enter
 
-    def _watched_pair(self, real_pack: Any, real_unpack: Any, pack: Method, unpack: Method, caller: FrameType) -> Any:
+    def _watched_pair(
+        self, real_pack: Any, real_unpack: Any, pack: MethodCode, unpack: MethodCode, caller: FrameType
+    ) -> Any:
         entered, verifying = users_site(caller), self._capture.verifying
 
         def pack_hook(tensor: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.method import Method
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.method import MethodCode
 from autograd_lint.evidence.paths import users_site
+from autograd_lint.findings import Location
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
@@ -98,7 +98,7 @@ class Derivative(InCall):
     boxed: Sequence[bool | None] | None = None
     # The saved tensors that it has read, by position, and those that were on ctx, by path.
     lent: Sequence[tuple[int | str, WeakTensorRef]] = ()
-    reads: tuple[Site, ...] = ()
+    reads: tuple[CodeSite, ...] = ()
     # The method's own, if it has read saved_tensors. It holds only what the method has not let go of.
     frame: FrameType | None = None
     result: Any = None
@@ -160,7 +160,7 @@ class Pass(Moment):
     accumulates = _argument(6, "accumulate_grad")
 
     @property
-    def site(self) -> Site | None:
+    def site(self) -> CodeSite | None:
         return users_site(self.caller)
 
 
@@ -185,7 +185,7 @@ class Gradcheck(Moment):
 
     inputs: Any
     step: float
-    site: Site | None
+    site: CodeSite | None
 
 
 @dataclass
@@ -204,7 +204,7 @@ class Compiled(Moment):
 
     cls: Any
     function: FunctionInfo
-    place: Spot
+    place: Location
     # The methods that a transform would have called.
     bypassed: Sequence[str]
 
@@ -216,7 +216,7 @@ class Hooked(Moment):
     hooks: dict[int, Any]
     # Its key among them.
     number: int
-    place: Spot
+    place: Location
     caller: FrameType
     # How many passes have begun.
     step: int
@@ -240,9 +240,9 @@ class KernelLaunch(Moment):
 class Packed(Moment):
     """A pack hook of the user's has returned."""
 
-    pack: Method
+    pack: MethodCode
     # Where its `saved_tensors_hooks` were entered.
-    entered: Site | None
+    entered: CodeSite | None
     tensor: Tensor
     result: Any
     caller: FrameType
@@ -252,7 +252,7 @@ class Packed(Moment):
 
 @dataclass
 class Unpacked(Moment):
-    pack: Method
-    unpack: Method
+    pack: MethodCode
+    unpack: MethodCode
     note: Any
     tensor: Any

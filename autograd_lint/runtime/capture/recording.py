@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.errors import AutogradWarning
-from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence.bytecode import CodeSite
 from autograd_lint.evidence.paths import is_library, users_site
 from autograd_lint.runtime.capture import notes
 from autograd_lint.runtime.capture.call import (
@@ -138,7 +138,7 @@ class Capture:
             self._counter.count(function, backward=False)
         return self.begin(forward)
 
-    def ctx_called_again(self, call: Call, name: str, earlier: Any, tensors: Any, site: Site) -> None:
+    def ctx_called_again(self, call: Call, name: str, earlier: Any, tensors: Any, site: CodeSite) -> None:
         if isinstance(earlier, tuple) and {id(one) for one in earlier if one is not None} - set(map(id, tensors)):
             call.discarded = {**call.discarded, name: (call.ctx_calls[name], site)}
 

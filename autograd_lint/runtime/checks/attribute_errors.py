@@ -3,7 +3,8 @@
 import re
 from difflib import get_close_matches
 
-from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.bytecode import Op
 from autograd_lint.findings import Finding
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
@@ -44,10 +45,10 @@ def reserved_attribute(raised: Raised) -> Finding | None:
     call = raised.call
     match = raised.says(r"attribute '(\w+)' of '\S*FunctionBase' objects is not (writable|readable)", AttributeError)
     if match and match[2] == "readable":
-        return reserved_name(call, match[1], spots.stored(call.function.filler, match[1]) + raised.failed())
+        return reserved_name(call, match[1], locations.stored(call.function.filler, match[1]) + raised.failed())
     if match and raised.deepest:
         return reserved_name(call, match[1], raised.failed())
-    if raised.deepest and bytecode.step_at(raised.deepest.site)[:2] == ("store attribute", "materialize_grads"):
+    if raised.deepest and bytecode.instruction_at(raised.deepest.site)[:2] == (Op.STORE_ATTR, "materialize_grads"):
         return reserved_name(call, "materialize_grads", raised.failed())
     return None
 
@@ -56,7 +57,7 @@ def reserved_attribute(raised: Raised) -> Finding | None:
 def consumed_field(raised: Raised) -> Finding | None:
     """backward reads its own data from a field that torch has emptied since."""
     for name in torch_names.CTX_FIELDS:
-        if raised.says("NoneType") and raised.mentions(name) and spots.stored(raised.call.function.filler, name):
+        if raised.says("NoneType") and raised.mentions(name) and locations.stored(raised.call.function.filler, name):
             return reserved_name(raised.call, name)
     return None
 
@@ -72,8 +73,8 @@ def unset_attribute(raised: Raised) -> Finding | None:
         outline = source.outline(raised.method)
         lines = [entry.line for entry in outline.ctx_deletes if entry.name == name] if outline else []
         message = f"{title} reads `ctx.{name}`, which was deleted, as an earlier backward does"
-        return call.finding(Wording("AGL210", message, LEAVE_IT), *spots.on_lines(raised.method, lines), *failed)
-    if skipped := spots.stored(filler, name, "not reached in this call"):
+        return call.finding(Wording("AGL210", message, LEAVE_IT), *locations.on_lines(raised.method, lines), *failed)
+    if skipped := locations.stored(filler, name, "not reached in this call"):
         words = wording.attribute_unset(title, f"ctx.{name}", filler.title, "", on_some_paths=True)
         words = words._replace(help="set it on every path, or give it a default first")
         cause = grad_mode.cause(call, f"this call did not set `ctx.{name}`", failed)
@@ -85,7 +86,7 @@ def unset_attribute(raised: Raised) -> Finding | None:
     words = wording.attribute_unset(title, f"ctx.{name}", filler.title, f"ctx.{near[0]}" if near else "")
     if own and not near:
         words = words._replace(help=f"{words.help}, which sets only {listing(own)}")
-    stored = [spot for key in near or own[:2] for spot in spots.stored(filler, key, "set here")]
+    stored = [location for key in near or own[:2] for location in locations.stored(filler, key, "set here")]
     return call.finding(words, *failed, *stored[:2])
 
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from autograd_lint.evidence import spots
+from autograd_lint.evidence import locations
 from autograd_lint.evidence.diagnosis import worded
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -24,20 +24,22 @@ def unpaired_decorators(raised: Raised) -> Finding | None:
     if raised.failure or not raised.says("_fwd_used_autocast|'_dtype'", AttributeError):
         return None
     if function.has_setup:
-        places = [*spots.decorator(forward, "custom_fwd"), *spots.decorator(backward, "custom_bwd")]
+        places = [*locations.decorator(forward, "custom_fwd"), *locations.decorator(backward, "custom_bwd")]
         words = wording.amp_beside_setup(function.name, "custom_fwd" if raised.method is forward else "custom_bwd")
-        return call.finding(words, *places, *spots.definition(forward))
+        return call.finding(words, *places, *locations.definition(forward))
     if raised.method is forward:
         words = wording.amp_misplaced(forward.title, "custom_bwd", "custom_fwd")
-        return call.finding(words, *spots.decorator(forward, "custom_bwd"), *spots.definition(forward, "forward"))
-    places = [*spots.definition(forward), *spots.decorator(backward, "custom_bwd", "needs custom_fwd")]
+        return call.finding(
+            words, *locations.decorator(forward, "custom_bwd"), *locations.definition(forward, "forward")
+        )
+    places = [*locations.definition(forward), *locations.decorator(backward, "custom_bwd", "needs custom_fwd")]
     return call.finding(wording.amp_unpaired(backward.title), *places)
 
 
 @error_escaping("AGL311")
-def no_device_type(escaped: Escaped) -> Finding | None:
+def no_device_type(escaped: ErrorInfo) -> Finding | None:
     match = escaped.says(r"^(custom_[fb]wd)\(\) missing .*'device_type'", TypeError)
-    return worded(wording.amp_without_device(match[1]), spots.at(escaped.deepest_site)) if match else None
+    return worded(wording.amp_without_device(match[1]), locations.at(escaped.deepest_site)) if match else None
 
 
 def _is_about_dtypes(raised: Raised) -> bool:
@@ -65,7 +67,7 @@ def half_in_forward(raised: Raised) -> Finding | None:
     elif function.has_setup:
         advice = "cast the inputs with `.float()`, and call apply under `torch.autocast(device_type, enabled=False)`"
     words = Wording("AGL311", f"{function.forward.title} fails on a dtype, because {cause}", advice)
-    return call.finding(words, *raised.failed_within(), *spots.definition(function.forward, "forward"))
+    return call.finding(words, *raised.failed_within(), *locations.definition(function.forward, "forward"))
 
 
 @error_in(["backward"], "AGL311", fallback=True)
@@ -75,14 +77,18 @@ def half_in_backward(raised: Raised) -> Finding | None:
         return None
     message = f"{function.backward.title} mixes dtypes, because forward ran under autocast and backward does not"
     advice = "decorate forward with `torch.amp.custom_fwd(device_type=...)` and backward with `custom_bwd`"
-    places = [*raised.failed_within(), *spots.definition(function.backward), *spots.definition(function.forward)]
+    places = [
+        *raised.failed_within(),
+        *locations.definition(function.backward),
+        *locations.definition(function.forward),
+    ]
     decorators = [entry.frame for entry in raised.trace if entry.frame.f_code.co_name == "decorate_bwd"]
     named = decorators[0].f_locals.get("device_type", "cuda") if decorators else None
     devices = [given.device.type for given in raised.given if is_tensor(given)]
     if named and devices and named not in devices:
         message += f': its decorators name "{named}", but the tensors are on "{devices[0]}"'
         advice = f'give both decorators `device_type="{devices[0]}"`'
-        places = [*spots.decorator(function.backward, "custom_bwd"), *places]
+        places = [*locations.decorator(function.backward, "custom_bwd"), *places]
     elif named or not raised.says(r"Float\b|float\b|float32|same dtype"):
         message = (
             f"{function.backward.title} fails on half precision, which it is given because forward ran under autocast"

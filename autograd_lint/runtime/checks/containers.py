@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from autograd_lint.evidence import bytecode, source, spots
+from autograd_lint.evidence import bytecode, locations, source
 from autograd_lint.evidence.diagnosis import a, worded
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -79,7 +79,7 @@ def forget_graphless(run: Pass) -> None:
 
 
 @error_of(Pass, "AGL401")
-def no_graph(run: Pass, escaped: Escaped) -> Finding | None:
+def no_graph(run: Pass, escaped: ErrorInfo) -> Finding | None:
     explain = _graphless.pop() if _graphless else None
     fits = escaped.deepest is None and escaped.says("does not require grad and does not have a grad_fn")
     return explain() if explain and fits else None
@@ -112,7 +112,7 @@ def _trainable_module(argument: object, parts: frozenset[str] | None) -> str | N
 
 
 def _at_the_call(call: Call, name: str, words: Wording) -> Finding:
-    return worded(words, [*call.called(), *spots.definition(call.function.forward, f"`{name}` is received here")])
+    return worded(words, [*call.called(), *locations.definition(call.function.forward, f"`{name}` is received here")])
 
 
 def _unread_container(call: Call, position: int, paths: list[str]) -> Finding | None:
@@ -178,7 +178,7 @@ def _stored_output(call: Call, entry: Held) -> Finding:
     advice = f"return `{name}{entry.path}.detach()`"
     if issubclass(call.argument_types[entry.position], Tensor):
         advice += f'; or use `autograd_lint.unwrap({name}, "{entry.path[1:]}")`'
-    return call.finding(Wording("AGL505", message, advice), *spots.returns(forward, "returned here"))
+    return call.finding(Wording("AGL505", message, advice), *locations.returns(forward, "returned here"))
 
 
 @after(Forward, "AGL402", needs=lambda forward: forward.returns_objects)
@@ -211,4 +211,4 @@ def _container_output(call: Call, kind: type, position: int | None, ignored: boo
         return None
     words = wording.container_output(forward.title, a(kind) + ("" if position is None else f" (output {position + 1})"))
     advice = "return every tensor at the top level of one tuple" + _or_nested(call, kind)
-    return call.finding(words._replace(help=advice), *spots.returns(forward, "returned here"))
+    return call.finding(words._replace(help=advice), *locations.returns(forward, "returned here"))

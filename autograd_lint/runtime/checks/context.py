@@ -5,9 +5,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
@@ -31,10 +30,10 @@ def _replaced_silently(call: Call, name: str) -> Finding | None:
     return None if meant else replaced_call(call, name)
 
 
-def replaced_call(call: Call, name: str, *also: Spot) -> Finding:
+def replaced_call(call: Call, name: str, *also: Location) -> Finding:
     first, second = call.discarded[name]
     words = wording.call_replaced(call.function.filler.title, name)
-    return call.finding(words, *spots.at(second), *spots.at(first, "discarded"), *also)
+    return call.finding(words, *locations.at(second), *locations.at(first, "discarded"), *also)
 
 
 @after(Forward, "AGL212", needs=lambda forward: forward.call.ctx_attributes)
@@ -59,9 +58,9 @@ def _reached_from(ctx: Any) -> Iterator[tuple[str, Any]]:
             yield from members(value, name)
 
 
-def _kept_at(call: Call, path: str) -> list[Spot]:
+def _kept_at(call: Call, path: str) -> list[Location]:
     filler = call.function.filler
-    return spots.stored(filler, attribute_of(path), "kept here") or spots.definition(filler)
+    return locations.stored(filler, attribute_of(path), "kept here") or locations.definition(filler)
 
 
 def _output_on_ctx(call: Call, path: str) -> Finding:

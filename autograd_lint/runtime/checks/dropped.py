@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from autograd_lint.evidence import source
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.method import Method
-from autograd_lint.findings import Finding
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Backward
@@ -57,7 +56,7 @@ def _wrong_guard(call: Call) -> Finding | None:
     if (proven := source.static_finding(call.function.backward, "AGL215")) is None or proven.severity == "error":
         return None
     words = Wording("AGL215", proven.message, proven.help, "warning")
-    return call.finding(words, Spot(proven.path, proven.line), *returns.places(call, note="returned here"))
+    return call.finding(words, Location(proven.path, proven.line), *returns.places(call, note="returned here"))
 
 
 def _dropped(call: Call, index: int, unwanted: list[int], is_leaf: bool, excusable: bool) -> Finding | None:
@@ -98,7 +97,7 @@ def _entries(call: Call, slot: int) -> "list[Slot | None]":
     return [slots[slot] if slots and slot < len(slots) else None for slots in found]
 
 
-def _is_flat_in(forward: Method, name: str) -> bool:
+def _is_flat_in(forward: MethodCode, name: str) -> bool:
     """Whether its true gradient is zero almost everywhere, as that of a threshold is."""
     result = source.dependence(forward)
     return result is not None and name in forward.parameters and not result.on({name})

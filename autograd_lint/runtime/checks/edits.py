@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_lint.evidence import source, spots
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.method import Method
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations, source
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
@@ -22,15 +21,15 @@ if TYPE_CHECKING:
     from autograd_lint.static.outline import InPlaceEdit
 
 
-def _edits_at(method: Method, place: Spot, names: list[str]) -> "list[InPlaceEdit]":
+def _edits_at(method: MethodCode, place: Location, names: list[str]) -> "list[InPlaceEdit]":
     """Return the edits on a line: those of the named tensor, or all where it goes by another name."""
     on_line = [edit for edit in source.edits(method) if edit.line == place.line]
     return [edit for edit in on_line if edit.name.partition("[")[0] in names] or on_line
 
 
-def _only_reshapes(method: Method, name: str) -> bool:
+def _only_reshapes(method: MethodCode, name: str) -> bool:
     names = [attribute_of(name)]
-    by_line = [_edits_at(method, place, names) for place in spots.edits(method, names)]
+    by_line = [_edits_at(method, place, names) for place in locations.edits(method, names)]
     return bool(by_line) and all(edits and all(edit.only_reshapes for edit in edits) for edits in by_line)
 
 
@@ -50,7 +49,7 @@ def _not_marked_dirty(call: Call, position: int) -> Finding | None:
     forward, name = call.function.forward, call.name_of(position)
     if _only_reshapes(forward, name):
         return None
-    places = [*spots.edits(forward, [attribute_of(name)])[:2], *spots.returns(forward, "returned here")[:1]]
+    places = [*locations.edits(forward, [attribute_of(name)])[:2], *locations.returns(forward, "returned here")[:1]]
     return call.finding(wording.not_marked_dirty(forward.title, name), *places)
 
 
@@ -66,12 +65,12 @@ def data_edited_in_backward(backward: Backward) -> Iterator[Suspicion]:
         yield Suspicion(partial(_edited_data, backward.call, backward.call.function.backward, code), code)
 
 
-def _edited_data(call: Call, method: Method, code: str) -> Finding | None:
+def _edited_data(call: Call, method: MethodCode, code: str) -> Finding | None:
     """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
     proven = source.static_finding(method, code)
     if proven is None or not any(edit.through_data and edit.line == proven.line for edit in source.edits(method)):
         return None
-    return call.finding(Wording(code, proven.message, proven.help), Spot(proven.path, proven.line))
+    return call.finding(Wording(code, proven.message, proven.help), Location(proven.path, proven.line))
 
 
 @after(Backward, "AGL405", needs=lambda backward: backward.edited)
@@ -87,17 +86,19 @@ def edited_gradients(backward: Backward) -> Iterator[Suspicion]:
 def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
     """`twins` are the other outputs that were given the same tensor as their gradient."""
     backward = call.function.backward
-    edited = {name for name, _ in spots.all_edits(backward)}
+    edited = {name for name, _ in locations.all_edits(backward)}
     own, *others = (backward.parameter(call.parameter_for(index)) for index in (output, *twins))
     if own not in edited and not edited.isdisjoint(others):
         return None
     return None if _only_reshapes(backward, own) else edited_gradient(call, output)
 
 
-def edited_gradient(call: Call, output: int, *failed: Spot) -> Finding:
+def edited_gradient(call: Call, output: int, *failed: Location) -> Finding:
     backward = call.function.backward
     name = backward.parameter(call.parameter_for(output))
-    places = [*failed, *spots.edits(backward, [attribute_of(name)], "edited here")[:3]] or spots.definition(backward)
+    places = [*failed, *locations.edits(backward, [attribute_of(name)], "edited here")[:3]] or locations.definition(
+        backward
+    )
     return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
@@ -124,9 +125,9 @@ def edited_saved(backward: Backward) -> Iterator[Suspicion]:
 
 def _edited_saved(call: Call, names: list[str], harmful: bool) -> Finding | None:
     backward = call.function.backward
-    places = spots.edits(backward, names, "edited here")
+    places = locations.edits(backward, names, "edited here")
     if proven := source.static_finding(backward, "AGL209"):
-        places = [*spots.on_lines(backward, [proven.line]), *places]
+        places = [*locations.on_lines(backward, [proven.line]), *places]
     elif not harmful or (places and any(edit.overwrites for edit in _edits_at(backward, places[0], names)[:1])):
         return None
     return _saved_mutation(call, names[0], places)
@@ -139,8 +140,12 @@ def edited_by_an_earlier_backward(raised: Raised) -> Finding | None:
     return _saved_mutation(call, "", []) if fits else None
 
 
-def _saved_mutation(call: Call, name: str, places: list[Spot]) -> Finding:
+def _saved_mutation(call: Call, name: str, places: list[Location]) -> Finding:
     backward = call.function.backward
-    others = [spot for edited, spot in spots.all_edits(backward, "edited here") if edited not in backward.parameters]
-    places = (places or others)[:3] or spots.definition(backward)
+    others = [
+        location
+        for edited, location in locations.all_edits(backward, "edited here")
+        if edited not in backward.parameters
+    ]
+    places = (places or others)[:3] or locations.definition(backward)
     return call.finding(wording.saved_mutated(backward.title, name), *places, *call.saved())

@@ -8,11 +8,11 @@ from typing import Any
 from torch.autograd import Function
 from torch.autograd.function import BackwardCFunction
 
-from autograd_lint.evidence import source, spots
-from autograd_lint.evidence.diagnosis import Spot, worded
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.tracebacks import Escaped, Named
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations, source
+from autograd_lint.evidence.diagnosis import worded
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.tracebacks import ErrorInfo, NamedValue
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import RECORDS, Call, record_of
@@ -35,7 +35,7 @@ _CLASSES = (
 _CALLABLES = (TorchLocal.TRANSFORMED_CALLABLE, TorchLocal.CHECKPOINTED_CALLABLE, TorchLocal.RECOMPUTED_CALLABLE)
 
 
-def functions_in(escaped: Escaped) -> Iterator[tuple[Any, FunctionInfo]]:
+def functions_in(escaped: ErrorInfo) -> Iterator[tuple[Any, FunctionInfo]]:
     """The Functions that the failing call may have been to: from torch's frames, else from the names on the line."""
     values = [escaped.torch_local(name) for name in _CLASSES]
     values += [named.value for named in escaped.values()]
@@ -52,48 +52,52 @@ def functions_in(escaped: Escaped) -> Iterator[tuple[Any, FunctionInfo]]:
             yield cls, function
 
 
-def called(escaped: Escaped, function: FunctionInfo) -> list[Spot]:
-    return spots.call_of(escaped.deepest_site, f"{function.name}.apply")
+def called(escaped: ErrorInfo, function: FunctionInfo) -> list[Location]:
+    return locations.call_of(escaped.deepest_site, f"{function.name}.apply")
 
 
 @error_escaping("AGL308")
-def instance_called(escaped: Escaped) -> Finding | None:
+def instance_called(escaped: ErrorInfo) -> Finding | None:
     if not escaped.says("Legacy autograd function with non-static forward", RuntimeError):
         return None
     return worded(
-        wording.instance_called(type(escaped.torch_local(TorchLocal.INSTANCE)).__name__), spots.at(escaped.deepest_site)
+        wording.instance_called(type(escaped.torch_local(TorchLocal.INSTANCE)).__name__),
+        locations.at(escaped.deepest_site),
     )
 
 
 @error_escaping("AGL308")
-def instance_as_result(escaped: Escaped) -> Finding | None:
+def instance_as_result(escaped: ErrorInfo) -> Finding | None:
     """`Fn(x)` makes an instance and raises nothing, until that is taken for a tensor."""
     assert escaped.deepest is not None
     code = escaped.deepest.frame.f_code
-    for name, value, _ in [*escaped.values(), Named("", getattr(escaped.error, "obj", None), False)]:
+    for name, value, _ in [*escaped.values(), NamedValue("", getattr(escaped.error, "obj", None), False)]:
         kind = type(value)
         blamed = issubclass(kind, Function) and escaped.says(rf"\b{kind.__name__}\b", (AttributeError, TypeError))
         if blamed and not escaped.mentions("apply"):
-            made = spots.bound(Method("", code), name)
+            made = locations.bound(MethodCode("", code), name)
             proven = [] if made else source.static_findings(code.co_filename, "AGL308")
-            made += [Spot(found.path, found.line) for found in proven if kind.__name__ in found.message]
-            places = [*made[-1:], *spots.at(escaped.deepest_site, "used here")]
+            made += [Location(found.path, found.line) for found in proven if kind.__name__ in found.message]
+            places = [*made[-1:], *locations.at(escaped.deepest_site, "used here")]
             return worded(wording.instance_as_result(kind.__name__), places)
     return None
 
 
 @error_escaping("AGL303")
-def saved_as_returned(escaped: Escaped) -> Finding | None:
+def saved_as_returned(escaped: ErrorInfo) -> Finding | None:
     if not escaped.says("input that has been returned as-is as output is being saved", RuntimeError):
         return None
     for _, function in functions_in(escaped):
-        places = spots.reads(function.setup, "save_for_backward") + spots.returns(function.forward, "returned here")[:2]
+        places = (
+            locations.reads(function.setup, "save_for_backward")
+            + locations.returns(function.forward, "returned here")[:2]
+        )
         return worded(wording.returned_input_saved(function.setup.title, ""), [*places, *called(escaped, function)])
     return None
 
 
 @error_escaping("AGL302", "AGL305", "AGL307")
-def refused_arguments(escaped: Escaped) -> Finding | None:
+def refused_arguments(escaped: ErrorInfo) -> Finding | None:
     if escaped.deepest is None or not escaped.says(f"{_KEYWORDS}|{_BINDING}", TypeError):
         return None
     below = [entry.frame.f_code.co_name for entry in escaped.trace[escaped.trace.index(escaped.deepest) + 1 :]]
@@ -119,13 +123,13 @@ def refused_arguments(escaped: Escaped) -> Finding | None:
     return None
 
 
-def _keywords(function: FunctionInfo, call: list[Spot]) -> Finding:
+def _keywords(function: FunctionInfo, call: list[Location]) -> Finding:
     advice = f"pass every argument by position, leaving none out: {listing(function.forward.parameters)}"
     words = wording.refused_keyword(function.name, "", "torch cannot pass it on to forward", advice)
-    return worded(words, [*call, *spots.definition(function.forward, "the parameters")])
+    return worded(words, [*call, *locations.definition(function.forward, "the parameters")])
 
 
-def _maker_of_the_view(escaped: Escaped, name: str) -> Call | None:
+def _maker_of_the_view(escaped: ErrorInfo, name: str) -> Call | None:
     custom = "custom Function" in escaped.text
     alive = [call for call in list(RECORDS.values()) if call and call.function.name == name]
     found = [call for call in alive if custom or len(call.output_ids) > 1]
@@ -138,7 +142,7 @@ def _maker_of_the_view(escaped: Escaped, name: str) -> Call | None:
 
 
 @error_escaping("AGL411")
-def edited_view(escaped: Escaped) -> Finding | None:
+def edited_view(escaped: ErrorInfo) -> Finding | None:
     match = escaped.says(r"Output (\d+) of (\w+?)(Backward\d*)? is a view and (is being|its base .* has been) modified")
     if not match or (call := _maker_of_the_view(escaped, match[2])) is None:
         return None
@@ -150,5 +154,8 @@ def edited_view(escaped: Escaped) -> Finding | None:
         "but it is a view, or an input returned as it came, and torch cannot keep the custom backward"
     )
     advice = "compute a new tensor here, as in `y = y + b`; or return a `.clone()` from forward"
-    places = [*spots.at(escaped.deepest_site), *spots.returns(function.forward, "the view is returned here")[:2]]
+    places = [
+        *locations.at(escaped.deepest_site),
+        *locations.returns(function.forward, "the view is returned here")[:2],
+    ]
     return call.finding(Wording("AGL411", message, advice), *places)

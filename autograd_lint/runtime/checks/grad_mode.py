@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from autograd_lint.evidence import source
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.findings import Finding
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 
 
-def cause(call: Call, effect: str, places: Sequence[Spot]) -> Finding | None:
+def cause(call: Call, effect: str, places: Sequence[Location]) -> Finding | None:
     """`effect` and `places` say what was seen."""
     for method in (call.function.filler, call.function.backward):
         if {"is_grad_enabled", "requires_grad"} & method.names and (proven := source.static_finding(method, "AGL408")):
             words = Wording("AGL408", f"{proven.message}; so {effect}", proven.help)
-            return call.finding(words, Spot(proven.path, proven.line), *places)
+            return call.finding(words, Location(proven.path, proven.line), *places)
     return None

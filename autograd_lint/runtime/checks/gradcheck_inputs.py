@@ -6,9 +6,9 @@ import torch
 from torch.autograd.gradcheck import GradcheckError
 from torch.nn import Module
 
-from autograd_lint.evidence import spots
+from autograd_lint.evidence import locations
 from autograd_lint.evidence.diagnosis import a, finding
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.moments import Gradcheck
 from autograd_lint.runtime.checks.registry import Suspicion, after, error_of
@@ -26,7 +26,7 @@ def unsound_verdict(run: Gradcheck) -> Iterator[Suspicion]:
 
 
 @error_of(Gradcheck, "AGL502")
-def unsound_failure(run: Gradcheck, escaped: Escaped) -> Finding | None:
+def unsound_failure(run: Gradcheck, escaped: ErrorInfo) -> Finding | None:
     # Only the check's own verdict is in doubt, not an exception from the function under test.
     return None if escaped.deepest else _unsound(run, compared=bool(escaped.says("Jacobian", GradcheckError)))
 
@@ -49,7 +49,7 @@ def _unsound(run: Gradcheck, compared: bool) -> Finding | None:
             continue
         message = f"the verdict of torch's gradcheck says nothing about backward: input {position + 1} {problem}"
         advice += "; or use `autograd_lint.gradcheck`, which takes it as it is"
-        return finding("AGL502", message, spots.call_of(run.site, "gradcheck"), advice)
+        return finding("AGL502", message, locations.call_of(run.site, "gradcheck"), advice)
     return None
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from autograd_lint.evidence import source, spots
+from autograd_lint.evidence import locations, source
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -64,13 +64,13 @@ def _ignored(call: Call, output: int, seen: bool) -> Finding | None:
         return None
     name = backward.parameter(call.parameter_for(output))
     if len(call.output_ids) <= 1:
-        places = [*returns.places(call), *spots.definition(backward, f"`{name}` is not read")]
+        places = [*returns.places(call), *locations.definition(backward, f"`{name}` is not read")]
         return call.finding(wording.gradient_ignored(backward.title, name), *places)
     message = (
         f"the loss depends on output {output + 1} of {function.name}, but backward never reads its gradient, `{name}`"
     )
     advice = f"add the contribution of `{name}`; if that output is a constant, call `ctx.mark_non_differentiable` on it"
-    places = [*spots.definition(backward), *spots.returns(function.forward, "the outputs")[:2]]
+    places = [*locations.definition(backward), *locations.returns(function.forward, "the outputs")[:2]]
     return call.finding(Wording("AGL406", message, advice), *places)
 
 

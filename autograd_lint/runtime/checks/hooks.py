@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.diagnosis import Spot, finding, worded
-from autograd_lint.evidence.method import Method
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.diagnosis import finding, worded
+from autograd_lint.evidence.method import MethodCode
 from autograd_lint.evidence.paths import users_site
-from autograd_lint.evidence.tracebacks import Failure
-from autograd_lint.findings import Finding
+from autograd_lint.evidence.tracebacks import TracebackEntry
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.moments import Hooked, Packed, Unpacked
@@ -59,11 +59,11 @@ class _Registration:
 
 
 # For each line, the first hook that it has registered in each of the last steps.
-_registered: dict[Spot, dict[int, _Registration]] = memory({})
+_registered: dict[Location, dict[int, _Registration]] = memory({})
 # For each dict of hooks, by its identity: the hooks that each line has added, by the step in which it did.
-_added: dict[int, tuple[weakref.ref[Any], dict[Spot, dict[int, int]]]] = memory({})
+_added: dict[int, tuple[weakref.ref[Any], dict[Location, dict[int, int]]]] = memory({})
 # For each line, a hook of each step that holds its own tensor.
-_cyclic: dict[Spot, dict[int, tuple[weakref.ref[Any], int]]] = memory({})
+_cyclic: dict[Location, dict[int, tuple[weakref.ref[Any], int]]] = memory({})
 _compared: Counter[CodeType] = memory(Counter())
 
 
@@ -133,7 +133,7 @@ def _hooked_node(hooked: Hooked) -> int | None:
     """Return the sequence number of the node that is given a hook. torch does not say which, so the call must."""
     receiver = hooked.tensor
     if receiver is None:
-        call = Failure(hooked.caller, hooked.caller.f_lasti)
+        call = TracebackEntry(hooked.caller, hooked.caller.f_lasti)
         chain = next((one.chain for one in bytecode.operands(call.site) if one.chain[-1].startswith("register_")), ())
         name = ".".join(chain[:-1]).removesuffix(".grad_fn")
         receiver = next((named.value for named in call.values() if named.name == name), None)
@@ -141,7 +141,7 @@ def _hooked_node(hooked: Hooked) -> int | None:
     return internals.sequence_number(node) if isinstance(node, Node) and node.next_functions else None
 
 
-def _cycle(words: Wording, places: list[Spot], seen: bool) -> Finding | None:
+def _cycle(words: Wording, places: list[Location], seen: bool) -> Finding | None:
     proven = {found.line for found in source.static_findings(places[0].path, "AGL702")} if not seen else set()
     return worded(words, places) if seen or not proven.isdisjoint(place.line for place in places) else None
 
@@ -158,8 +158,8 @@ def pack_hook_keeps_an_output(packed: Packed) -> Iterator[Suspicion]:
         yield Suspicion(partial(_pack_hook_cycle, packed.pack, packed.entered, seen), (packed.entered, seen))
 
 
-def _pack_hook_cycle(pack: Method, entered: Site | None, seen: bool) -> Finding | None:
-    places = [*spots.definition(pack), *spots.at(entered, "it is in force from here")]
+def _pack_hook_cycle(pack: MethodCode, entered: CodeSite | None, seen: bool) -> Finding | None:
+    places = [*locations.definition(pack), *locations.at(entered, "it is in force from here")]
     return _cycle(wording.pack_hook_cycle(pack.title), places, seen)
 
 
@@ -168,7 +168,7 @@ class _Sample:
     shape: torch.Size
     address: int
     values: Tensor
-    saved_at: Site | None
+    saved_at: CodeSite | None
 
 
 def _sample(tensor: Tensor) -> Tensor:
@@ -216,8 +216,8 @@ def unpacked_differs(unpacked: Unpacked) -> Iterator[Suspicion]:
         "if copies are shared, tell tensors apart by shape, strides and offset as well as by address, which is used "
         "again once a tensor is freed; if they are asynchronous, wait for them before the buffer is read or reused"
     )
-    places = [*spots.definition(unpacked.pack), *spots.definition(unpacked.unpack, "the unpack hook")]
-    places += spots.at(before.saved_at, "saved here")
+    places = [*locations.definition(unpacked.pack), *locations.definition(unpacked.unpack, "the unpack hook")]
+    places += locations.at(before.saved_at, "saved here")
     yield Suspicion(partial(finding, "AGL701", message, places, advice), unpacked.pack.code)
 
 

@@ -16,12 +16,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from autograd_lint.evidence import source, spots
-from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence import locations, source
+from autograd_lint.evidence.bytecode import CodeSite
 from autograd_lint.evidence.diagnosis import finding
-from autograd_lint.evidence.method import Method, method_of
+from autograd_lint.evidence.method import MethodCode, method_of
 from autograd_lint.evidence.paths import users_site
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.capture.moments import KernelLaunch, Pass
@@ -39,8 +39,8 @@ _MOST_NOTED = 64
 class _Launch:
     """What is kept of a launch until the next backward pass. It keeps no tensor and no graph alive."""
 
-    kernel: Method
-    site: Site
+    kernel: MethodCode
+    site: CodeSite
     # By the kernel's parameter, the trainable leaves from which the tensor that it read was computed.
     leaves: dict[str, list[WeakTensorRef]]
     # The bases of the tensors without history that it wrote.
@@ -74,7 +74,7 @@ class _Launch:
         return None
 
 
-_noted: Counter[Site] = memory(Counter())
+_noted: Counter[CodeSite] = memory(Counter())
 _launches: list[_Launch] = memory([])
 _confirmed: list[Suspicion] = memory([])
 
@@ -113,7 +113,7 @@ def _outermost_module(frames: list[FrameType]) -> weakref.ref[Module] | None:
     return next((weakref.ref(owner) for owner in owners if isinstance(owner, Module)), None)
 
 
-def _python_function_of(kernel: Any) -> Method | None:
+def _python_function_of(kernel: Any) -> MethodCode | None:
     """Look under `triton.autotune`, `triton.heuristics` and `triton.jit`."""
     while hasattr(kernel, "fn"):
         kernel = kernel.fn
@@ -148,7 +148,7 @@ def report_launches(run: Pass) -> Iterator[Suspicion]:
 
 
 @error_of(Pass, "AGL413")
-def loss_without_history(run: Pass, escaped: Escaped) -> Finding | None:
+def loss_without_history(run: Pass, escaped: ErrorInfo) -> Finding | None:
     if not _launches or escaped.deepest or not escaped.says("does not require grad and does not have a grad_fn"):
         return None
     launch, _launches[:] = _launches[-1], []
@@ -164,4 +164,6 @@ def _finding(launch: _Launch, name: str, harm: str) -> Finding:
         "launch it in the forward of a Function, or in a `torch.library.custom_op`, and give that a backward; "
         "if no gradient is meant to pass, launch it under `torch.no_grad()`"
     )
-    return finding("AGL413", message, [*spots.at(launch.site), *spots.definition(launch.kernel, "the kernel")], advice)
+    return finding(
+        "AGL413", message, [*locations.at(launch.site), *locations.definition(launch.kernel, "the kernel")], advice
+    )

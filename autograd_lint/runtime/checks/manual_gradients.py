@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
-from autograd_lint.evidence import spots
-from autograd_lint.evidence.method import Method
+from autograd_lint.evidence import locations
+from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
@@ -66,5 +66,9 @@ def _finding(call: Call, name: str) -> Finding:
         "autograd does not pass that on, so whatever it was computed from gets no gradient by this way"
     )
     advice = "pass the tensor to apply as an argument, and return its gradient from backward"
-    places = [place for code in (method.code, *method.helpers) for place in spots.stored(Method("", code), "grad")]
-    return call.finding(Wording("AGL414", message, advice), *places[:3], *spots.definition(method, "in this backward"))
+    places = [
+        place for code in (method.code, *method.helpers) for place in locations.stored(MethodCode("", code), "grad")
+    ]
+    return call.finding(
+        Wording("AGL414", message, advice), *places[:3], *locations.definition(method, "in this backward")
+    )

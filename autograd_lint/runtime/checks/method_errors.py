@@ -2,9 +2,9 @@
 
 import torch
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.tracebacks import Failure
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.tracebacks import TracebackEntry
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -20,7 +20,7 @@ def unbound_name(raised: Raised) -> Finding | None:
     match = raised.says(r"variable '(\w+)'", UnboundLocalError)
     if not match or raised.failure is None or raised.failure != raised.trace[-1]:
         return None
-    assigned = spots.bound(raised.method, match[1], "assigned only here")[:2]
+    assigned = locations.bound(raised.method, match[1], "assigned only here")[:2]
     return raised.call.finding(wording.unbound(raised.method.title, match[1]), *raised.failed_within(), *assigned)
 
 
@@ -38,21 +38,21 @@ def none_used(raised: Raised) -> Finding | None:
         return None
     name = nones[0]
     holder, _, attribute = name.partition(".")
-    if holder == method.ctx_name and call.returned and (cleared := spots.stored(method, attribute)):
+    if holder == method.ctx_name and call.returned and (cleared := locations.stored(method, attribute)):
         message = f"{method.title} uses `{name}`, which an earlier backward has set to None"
-        return call.finding(Wording("AGL210", message, LEAVE_IT), *cleared, *spots.at(raised.site, "read here"))
-    reason, origin = "it is None in this call", spots.bound(method, name, "assigned here")[:2]
+        return call.finding(Wording("AGL210", message, LEAVE_IT), *cleared, *locations.at(raised.site, "read here"))
+    reason, origin = "it is None in this call", locations.bound(method, name, "assigned here")[:2]
     if name in [method.parameter(index) for index, given in enumerate(raised.given) if given is None]:
         origin = []
         if method is call.function.jvp:
             reason = "it is None: its input is no tensor, or has no tangent"
         elif method is call.function.backward:
-            origin = spots.reads(call.function.filler, "set_materialize_grads", "gradients are not materialized")
+            origin = locations.reads(call.function.filler, "set_materialize_grads", "gradients are not materialized")
             reason = wording.UNMATERIALIZED if origin else "it is None: its output is no tensor"
     return call.finding(wording.none_used(method.title, name, reason), *raised.failed_within(), *origin)
 
 
-def _none_among_the_rest(method: Method, failure: Failure) -> list[str]:
+def _none_among_the_rest(method: MethodCode, failure: TracebackEntry) -> list[str]:
     rest, frame = method.rest, failure.frame
     # From Python 3.12 a comprehension has no frame of its own, and its variable is gone by now.
     names = {operand.chain[0] for operand in bytecode.operands(failure.site)}
@@ -105,10 +105,10 @@ def inner_graph(raised: Raised) -> Finding | None:
     match, method = raised.says(pattern, RuntimeError), raised.method
     if not match or not raised.failure or sum(entry.frame.f_code in passes for entry in raised.trace) > 1:
         return None
-    places = spots.at(raised.deepest_site)
+    places = locations.at(raised.deepest_site)
     if raised.deepest == raised.failure:
         for name, value, _ in raised.values():
             if is_tensor(value) and not value.requires_grad and name not in method.parameters:
-                places += spots.bound(method, name, f"`{name}` has no history")[-1:]
+                places += locations.bound(method, name, f"`{name}` has no history")[-1:]
     words = wording.no_inner_graph(method.title, "") if match[1] else wording.frozen_inner_input(method.title, "")
-    return raised.call.finding(words, *places[:3], *spots.at(raised.site, "called from here"))
+    return raised.call.finding(words, *places[:3], *locations.at(raised.site, "called from here"))

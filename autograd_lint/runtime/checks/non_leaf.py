@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lint.evidence import spots
-from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence import locations
+from autograd_lint.evidence.bytecode import CodeSite
 from autograd_lint.evidence.diagnosis import finding
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.moments import Pass
 from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
@@ -28,7 +28,7 @@ _ADVICE = "use `torch.autograd.grad(loss, [tensor])`, which has no lasting effec
 class _Note:
     """A pass has named a non-leaf. The tensor's node holds this, so both go together."""
 
-    site: Site | None
+    site: CodeSite | None
     # None if the user had already asked for its gradient to be retained.
     tensor: WeakTensorRef | None = None
     # If the pass freed the graph: the nodes between its roots and the tensor.
@@ -68,7 +68,7 @@ def changed_gradients(run: Pass) -> Iterator[Suspicion]:
 
 
 @error_of(Pass, "AGL507")
-def freed_node(run: Pass, escaped: Escaped) -> Finding | None:
+def freed_node(run: Pass, escaped: ErrorInfo) -> Finding | None:
     if not _notes or not escaped.says("backward through the graph a second time"):
         return None
     for node in graph.behind(run.roots):
@@ -90,5 +90,5 @@ def _above(run: Pass, node: Any) -> set[int]:
 
 
 def _finding(note: _Note, later: Pass, harm: str) -> Finding:
-    places = [*spots.at(note.site), *spots.at(later.site, "the later pass")]
+    places = [*locations.at(note.site), *locations.at(later.site, "the later pass")]
     return finding("AGL507", f"backward(inputs=...) named a non-leaf tensor, {harm}", places, _ADVICE)

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch.autograd.function import BackwardCFunction
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.bytecode import CodeSite, Op
 from autograd_lint.evidence.diagnosis import finding, worded
-from autograd_lint.evidence.tracebacks import Escaped, Named
+from autograd_lint.evidence.tracebacks import ErrorInfo, NamedValue
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -27,17 +27,17 @@ from autograd_lint.torch_compat.functions import Origin
 
 
 @error_escaping("AGL314")
-def tuple_as_tensor(escaped: Escaped) -> Finding | None:
+def tuple_as_tensor(escaped: ErrorInfo) -> Finding | None:
     if not escaped.says(TUPLE_FOR_TENSOR, (TypeError, AttributeError)):
         return None
-    for name, value, indexed in [*escaped.values(), Named("", getattr(escaped.error, "obj", None), False)]:
+    for name, value, indexed in [*escaped.values(), NamedValue("", getattr(escaped.error, "obj", None), False)]:
         # Within backward, such a tuple is the saved one.
         if not indexed and (call := _call_that_gave(value)) and not escaped.within(call.function.backward.code):
             words = wording.output_count(
                 call.function.name, len(value), f"uses {f'`{name}`' if name else 'it'} as a tensor"
             )
-            places = [*call.called(), *spots.at(escaped.deepest_site, "used here")]
-            return worded(words, [*places, *spots.returns(call.function.forward, "the outputs")[:2]])
+            places = [*call.called(), *locations.at(escaped.deepest_site, "used here")]
+            return worded(words, [*places, *locations.returns(call.function.forward, "the outputs")[:2]])
     return None
 
 
@@ -50,12 +50,12 @@ def _call_that_gave(value: Any) -> Call | None:
 
 
 @error_escaping("AGL314")
-def wrong_number_unpacked(escaped: Escaped) -> Finding | None:
+def wrong_number_unpacked(escaped: ErrorInfo) -> Finding | None:
     match, site = escaped.says(rf"{WRONG_LENGTH}(, got (\d+))?", ValueError), escaped.deepest_site
     if (
         not match
         or site is None
-        or bytecode.step_at(site).kind != "unpack"
+        or bytecode.instruction_at(site).kind != Op.UNPACK
         or not (operands := bytecode.operands(site))
     ):
         return None
@@ -76,7 +76,7 @@ def wrong_number_unpacked(escaped: Escaped) -> Finding | None:
         return None
     if len(counts) != 1:
         return None
-    places = [*spots.at(site), *spots.returns(function.forward, "the outputs")[:2]]
+    places = [*locations.at(site), *locations.returns(function.forward, "the outputs")[:2]]
     return worded(wording.output_count(function.name, counts.pop(), misuse), places)
 
 
@@ -86,15 +86,24 @@ def result_discarded(forward: Forward) -> Iterator[Suspicion]:
         yield Suspicion(partial(_discarded, site), site)
 
 
-def _discarded(site: Site) -> Finding | None:
+def _discarded(site: CodeSite) -> Finding | None:
     """Only the source can show that forward has no effect of its own."""
-    step = bytecode.step_at(site)
+    instruction = bytecode.instruction_at(site)
     following = next(
-        (other for other in bytecode.steps(site[0]) if other.offset > step.offset and "CALL" not in other.kind), step
+        (
+            other
+            for other in bytecode.instructions(site[0])
+            if other.offset > instruction.offset and "CALL" not in other.kind
+        ),
+        instruction,
     )
     proven = source.static_findings(site[0].co_filename, "AGL412") if following.kind == "POP_TOP" else []
     return next(
-        (finding("AGL412", found.message, spots.at(site), found.help) for found in proven if found.line == step.line),
+        (
+            finding("AGL412", found.message, locations.at(site), found.help)
+            for found in proven
+            if found.line == instruction.line
+        ),
         None,
     )
 
@@ -130,5 +139,5 @@ def _hidden_alias(call: Call, position: int, input_edited: bool) -> Finding:
         f"{edited} was then edited in place, which changed {other} too, for every backward that has saved it"
     )
     return call.finding(
-        Wording("AGL505", message, "return a `.clone()` of it"), *spots.returns(forward, "returned here")
+        Wording("AGL505", message, "return a `.clone()` of it"), *locations.returns(forward, "returned here")
     )

@@ -7,11 +7,11 @@ from types import CodeType
 import torch
 from torch import Tensor
 
-from autograd_lint.evidence import bytecode, spots
+from autograd_lint.evidence import bytecode, locations
 from autograd_lint.evidence.diagnosis import a, finding
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.paths import is_plumbing
-from autograd_lint.evidence.tracebacks import Escaped, Failure, Named
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.paths import is_framework
+from autograd_lint.evidence.tracebacks import ErrorInfo, NamedValue, TracebackEntry
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.moments import Pass
@@ -26,24 +26,24 @@ _SAME_WORK = (
 
 
 @error_of(Pass, "AGL607")
-def checkpoint_differs(run: Pass, escaped: Escaped) -> Finding | None:
-    backward = spots.at(run.site, "recomputed during this pass")
+def checkpoint_differs(run: Pass, escaped: ErrorInfo) -> Finding | None:
+    backward = locations.at(run.site, "recomputed during this pass")
     if block := next(filter(None, (checkpoints.compared_block(entry.frame) for entry in escaped.trace)), None):
         difference = (
             "another number of tensors" if escaped.says("different number") else "tensors of another shape or dtype"
         )
         message = f"the checkpointed `{_name(block)}` saves {difference} when backward runs it again"
-        return finding("AGL607", message, [*spots.definition(Method("", block)), *backward], _SAME_WORK)
+        return finding("AGL607", message, [*locations.definition(MethodCode("", block)), *backward], _SAME_WORK)
     starts = [index for index, entry in enumerate(escaped.trace) if checkpoints.recomputes(entry.frame)]
     rerun = escaped.trace[starts[-1] :] if starts else []
-    users = [entry for entry in rerun if not is_plumbing(entry.frame.f_code.co_filename)]
+    users = [entry for entry in rerun if not is_framework(entry.frame.f_code.co_filename)]
     # The reentrant kind goes on to run a pass of its own.
     if not users or _is_no_difference(escaped, rerun):
         return None
     message = (
         f"the checkpointed `{_name(users[0].frame.f_code)}` ran in forward, but raises when backward runs it again"
     )
-    failed = [*spots.at(users[-1].site, "it fails here"), *spots.at(users[0].site, "called from here")]
+    failed = [*locations.at(users[-1].site, "it fails here"), *locations.at(users[0].site, "called from here")]
     if subclass := _subclass_switched_off(run):
         message += f": backward was called on {a(subclass)}, which switches __torch_function__ off"
         message += ", so every operator now gives a plain Tensor"
@@ -64,7 +64,7 @@ def _name(code: CodeType) -> str:
     return str(getattr(code, "co_qualname", code.co_name)).rpartition("<locals>.")[2]
 
 
-def _is_no_difference(escaped: Escaped, rerun: Sequence[Failure]) -> bool:
+def _is_no_difference(escaped: ErrorInfo, rerun: Sequence[TracebackEntry]) -> bool:
     """Whether the error is of a backward that came after the recomputation, or of the machine."""
     passes = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
     return any(entry.frame.f_code in passes for entry in rerun) or bool(escaped.says("(?i)out of memory|allocate"))
@@ -85,7 +85,7 @@ def callable_fails_again(raised: Raised) -> Finding | None:
     if failure is None or failure == raised.trace[-1] or _is_no_difference(raised, raised.trace):
         return None
     match failure.values():
-        case [_, Named(name, value), *_] | [Named(name, value), *_] if (
+        case [_, NamedValue(name, value), *_] | [NamedValue(name, value), *_] if (
             callable(value) and id(value) in call.argument_ids
         ):
             position = call.argument_ids.index(id(value))
@@ -98,5 +98,5 @@ def callable_fails_again(raised: Raised) -> Finding | None:
     return call.finding(
         Wording("AGL607", message, _SAME_WORK),
         *raised.failed("it fails here")[:1],
-        *spots.at(raised.site, "run again here"),
+        *locations.at(raised.site, "run again here"),
     )

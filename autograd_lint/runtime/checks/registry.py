@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.capture.moments import Moment
 from autograd_lint.runtime.checks.raised import Raised
@@ -47,8 +47,8 @@ CHECKS: list[Check] = []
 MEMORIES: list[Any] = []
 Notices = Callable[[M], Iterable[Suspicion] | None]
 Reads = Callable[[Raised], Finding | None]
-Meets = Callable[[Escaped], Finding | None]
-Explains = Callable[[M, Escaped], Finding | None]
+Meets = Callable[[ErrorInfo], Finding | None]
+Explains = Callable[[M, ErrorInfo], Finding | None]
 
 
 def _register(codes: tuple[str, ...], whens: Iterable[object], **options: Any) -> Callable[[T], T]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from autograd_lint.evidence import source, spots
-from autograd_lint.evidence.diagnosis import Spot, a, finding
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations, source
+from autograd_lint.evidence.diagnosis import a, finding
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Forward
@@ -48,19 +48,19 @@ def _set(field: str, value: object, ctx: Any) -> None:
     setattr(ctx, field, value)
 
 
-def reserved_name(call: Call, name: str, failed: Sequence[Spot] = ()) -> Finding:
+def reserved_name(call: Call, name: str, failed: Sequence[Location] = ()) -> Finding:
     filler = call.function.filler
-    places = [*failed, *spots.stored(filler, name)] or spots.definition(filler)
+    places = [*failed, *locations.stored(filler, name)] or locations.definition(filler)
     return call.finding(wording.reserved_name(filler.title, name), *places)
 
 
 def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding:
     filler = call.function.filler
-    places = spots.at(call.ctx_calls.get(method)) or spots.definition(filler)
+    places = locations.at(call.ctx_calls.get(method)) or locations.definition(filler)
     written = source.ctx_call_arguments(filler, places[0].line)
     text = written[position] if position < len(written) and not any(part[0] == "*" for part in written) else ""
     if text and kind is tuple and filler is call.function.setup:
-        places += spots.bound(filler, text, "assigned here")[:1]
+        places += locations.bound(filler, text, "assigned here")[:1]
     what = a(kind) if text else f"{a(kind)} as argument {position + 1}"
     words = wording.not_a_tensor(filler.title, method, text, what, holds_tensors=kind in (list, tuple))
     if kind in (list, tuple) and text.startswith(("[", "(")) and " for " not in text:
@@ -91,10 +91,13 @@ def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
 def _cannot_be_dirty(call: Call, name: str, what: str) -> Finding:
     edited = f"`{name}`" if name else "an input"
     message = f"{call.function.forward.title} edits {edited} in place, which torch refuses when it is {what}"
-    places = [*call.called(), *spots.at(call.ctx_calls.get("mark_dirty"), "marked dirty here")]
+    places = [*call.called(), *locations.at(call.ctx_calls.get("mark_dirty"), "marked dirty here")]
     return finding("AGL404", message, places, "pass a `.clone()` of it to apply, or let forward edit a copy", "error")
 
 
 def _dirty_not_returned(call: Call, name: str) -> Finding:
-    places = [*spots.at(call.ctx_calls.get("mark_dirty")), *spots.returns(call.function.forward, "returned here")[:2]]
+    places = [
+        *locations.at(call.ctx_calls.get("mark_dirty")),
+        *locations.returns(call.function.forward, "returned here")[:2],
+    ]
     return call.finding(wording.dirty_not_returned(call.function.filler.title, name), *places)

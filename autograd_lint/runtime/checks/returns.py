@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.diagnosis import Spot, a, worded
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.tracebacks import Escaped
-from autograd_lint.findings import Finding, Severity
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.diagnosis import a, worded
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.tracebacks import ErrorInfo
+from autograd_lint.findings import Finding, Location, Severity
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import RETURNING, Call, Returned
@@ -43,7 +43,7 @@ _MALFORMED = (
 
 
 @error_of(Pass, *_CODES, "AGL111", "AGL201")
-def rejected_result(run: Pass, escaped: Escaped) -> Finding | None:
+def rejected_result(run: Pass, escaped: ErrorInfo) -> Finding | None:
     """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
     named = re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
     if escaped.deepest is not None:
@@ -90,16 +90,16 @@ def surplus_nones(backward: Backward) -> Iterator[Suspicion]:
 def apply_returns_nothing(sight: FirstSight) -> Iterator[Suspicion]:
     code = getattr(getattr(sight.cls.apply, "__func__", sight.cls.apply), "__code__", None)
     if code is not None and sight.function.origin is Origin.PLAIN and bytecode.returns_only_none(code):
-        override = Method("apply", code)
-        places = [*spots.reads(override, "apply"), *spots.definition(override, "the override")]
+        override = MethodCode("apply", code)
+        places = [*locations.reads(override, "apply"), *locations.definition(override, "the override")]
         yield Suspicion(partial(worded, wording.apply_returns_nothing(sight.cls.__name__), places), sight.function.key)
 
 
-def _statements(method: Method, returned: Returned) -> "list[ReturnOutline]":
+def _statements(method: MethodCode, returned: Returned) -> "list[ReturnOutline]":
     """The return statements that can have given this result; just one, where the frame was seen."""
     every = list(source.returns(method))
     fitting = [statement for statement in every if _fits(statement, returned)] or every
-    line = returned.site and bytecode.step_at(returned.site).line
+    line = returned.site and bytecode.instruction_at(returned.site).line
     return [statement for statement in fitting if statement.line == line] or fitting
 
 
@@ -112,17 +112,17 @@ def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
     return len(statement.slots) == len(returned.entries) and all(kind is _NONE for slot, kind in pairs if slot.is_none)
 
 
-def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "or returned here") -> list[Spot]:
+def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "or returned here") -> list[Location]:
     """The return statement, then where one of its entries was made."""
     method = call.function.jvp if jvp else call.function.backward
     returned = call.returned or Returned(tuple, ())
     found = _statements(method, returned)
-    first = spots.on_lines(method, [statement.line for statement in found[:3]], note)
+    first = locations.on_lines(method, [statement.line for statement in found[:3]], note)
     made: Sequence[int] = ()
     if slot is not None and found and found[0].slots and slot < len(found[0].slots):
         made = found[0].slots[slot].made_at[:2]
-    first = first or spots.at(returned.site, note) or spots.returns(method, note)[:3]
-    return [*first, *spots.on_lines(method, made, "made here")]
+    first = first or locations.at(returned.site, note) or locations.returns(method, note)[:3]
+    return [*first, *locations.on_lines(method, made, "made here")]
 
 
 def _malformed(call: Call, returned: Returned, needed: int) -> Finding | None:
@@ -132,7 +132,7 @@ def _malformed(call: Call, returned: Returned, needed: int) -> Finding | None:
     if returned.whole is _NONE and (missing := missing_return(call, needed)):
         return missing
     if function.backward.code.co_flags & inspect.CO_GENERATOR:
-        return call.finding(wording.not_a_tuple(title, "a generator"), *spots.definition(function.backward))
+        return call.finding(wording.not_a_tuple(title, "a generator"), *locations.definition(function.backward))
     if issubclass(returned.whole, list | dict | Iterator) and not (takes_lists and needed == 1):
         advice = "return `tuple(...)` of it"
         if issubclass(returned.whole, dict):
@@ -183,15 +183,15 @@ def missing_return(call: Call, needed: int) -> Finding | None:
         return None
     if needed == 1 and _is_placeholder(backward, implicit[0]):
         return None
-    where = [*spots.on_lines(backward, implicit), *spots.definition(backward, "the method")]
+    where = [*locations.on_lines(backward, implicit), *locations.definition(backward, "the method")]
     return call.finding(wording.missing_return(backward.title, needed), *where)
 
 
-def _is_bare_return(method: Method, line: int) -> bool:
+def _is_bare_return(method: MethodCode, line: int) -> bool:
     return any(isinstance(node, ast.Return) and not node.value for node in source.statements_on(method.path, line))
 
 
-def _is_placeholder(method: Method, line: int) -> bool:
+def _is_placeholder(method: MethodCode, line: int) -> bool:
     match source.statements_on(method.path, line):
         case [*_, ast.Pass()]:
             return True
@@ -221,7 +221,7 @@ def _too_few(call: Call, entries: Sequence[type], needed: int) -> Finding:
     if skipped:
         advice = f"insert `None` in the place of {listing(skipped)}"
         words = words._replace(help=f"{advice}; add an entry for {listing(last)}" if last else advice)
-    return _with_table(call, needed, words, [*places(call), *spots.definition(function.forward, "the parameters")])
+    return _with_table(call, needed, words, [*places(call), *locations.definition(function.forward, "the parameters")])
 
 
 def _skipped_slots(call: Call, entries: Sequence[type], needed: int) -> list[str]:
@@ -245,10 +245,10 @@ def _too_many(call: Call, entries: Sequence[type], needed: int, severity: Severi
         words = wording.too_many_gradients(title, a(entries[surplus[0]]), surplus[0], given)
     if dropped:
         words = words._replace(help="return None for it, unless `ctx.needs_input_grad` has a flag for it that is set")
-    return _with_table(call, needed, words, [*places(call), *spots.definition(function.forward, "the parameters")])
+    return _with_table(call, needed, words, [*places(call), *locations.definition(function.forward, "the parameters")])
 
 
-def _with_table(call: Call, needed: int, words: Wording, where: list[Spot]) -> Finding:
+def _with_table(call: Call, needed: int, words: Wording, where: list[Location]) -> Finding:
     assert call.returned is not None
     cells = ["None" if kind is _NONE else kind.__name__ for kind in call.returned.entries]
     match _statements(call.function.backward, call.returned):

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.diagnosis import Spot
-from autograd_lint.evidence.tracebacks import Failure, Named
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.tracebacks import NamedValue, TracebackEntry
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
@@ -27,7 +26,7 @@ TUPLE_FOR_TENSOR = (
 WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
 
 
-def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
+def _saved_tuples(raised: Raised, failure: TracebackEntry) -> list[NamedValue]:
     """The names in the failing expression that stand for ctx.saved_tensors, or a slice or multiple of it."""
     whole = bytecode.bound_whole(failure.frame.f_code, "saved_tensors")
     unpacked = set(raised.call.unpacked_ids or ())
@@ -38,7 +37,7 @@ def _saved_tuples(raised: Raised, failure: Failure) -> list[Named]:
         and (named.name in whole or (any(map(is_tensor, named.value)) and set(map(id, named.value)) <= unpacked))
     ]
     direct = [operand for operand in bytecode.operands(failure.site) if "saved_tensors" in operand.chain[1:]]
-    return found + [Named(f"{operand.chain[0]}.saved_tensors", None, operand.indexed) for operand in direct]
+    return found + [NamedValue(f"{operand.chain[0]}.saved_tensors", None, operand.indexed) for operand in direct]
 
 
 @error_in(METHODS, "AGL204")
@@ -57,7 +56,7 @@ def read_twice(raised: Raised) -> Finding | None:
     if not match or len(reads) < 2:
         return None
     words = wording.saved_read_twice(raised.method.title, in_loop=reads[0] == reads[-1], clears_saved=not match[1])
-    return raised.call.finding(words, *spots.at(reads[-1]), *spots.at(reads[0], "first read here"))
+    return raised.call.finding(words, *locations.at(reads[-1]), *locations.at(reads[0], "first read here"))
 
 
 @error_in(METHODS, "AGL215")
@@ -104,7 +103,7 @@ def wrong_count(raised: Raised) -> Finding | None:
         return None
     unpacking = raised.says(WRONG_LENGTH, ValueError)
     unbindable = raised.says(r"\(\) (takes .* positional|missing \d+ required positional)", TypeError)
-    spread = unbindable and bytecode.step_at(failure.site).kind == "CALL_FUNCTION_EX"
+    spread = unbindable and bytecode.instruction_at(failure.site).kind == "CALL_FUNCTION_EX"
     if not (unpacking or spread or raised.says("tuple index out of range", IndexError)):
         return None
     target = ".".join(bytecode.subscripted(failure.site))
@@ -125,7 +124,7 @@ def wrong_count(raised: Raised) -> Finding | None:
         targets = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
         unpacking_them = f"{targets} = {raised.method.ctx_name}.saved_tensors"
         words = words._replace(help=f"write `{unpacking_them}`, or save what is missing")
-    bound = spots.at(raised.method.binds_saved.get(target), "the whole tuple")
+    bound = locations.at(raised.method.binds_saved.get(target), "the whole tuple")
     return call.finding(words, *raised.failed(), *bound, *saved)
 
 
@@ -134,12 +133,16 @@ def _never_saved(raised: Raised) -> Finding:
     saving, other = torch_names.SAVING_METHODS
     if raised.method is call.function.jvp:
         saving, other = other, saving
-    failed, skipped = raised.failed("read here"), spots.reads(filler, saving, "not reached")
-    if assigned := spots.stored(filler, saving):
+    failed, skipped = raised.failed("read here"), locations.reads(filler, saving, "not reached")
+    if assigned := locations.stored(filler, saving):
         return call.finding(wording.save_assigned(call.function.name, saving), *assigned, *failed)
-    pairs = pairwise(bytecode.steps(filler.code))
-    on_class = [step.line for owner, step in pairs if (owner.value, step.value) == (call.function.name, saving)]
-    if astray := spots.on_lines(filler, on_class, "not reached"):
+    pairs = pairwise(bytecode.instructions(filler.code))
+    on_class = [
+        instruction.line
+        for owner, instruction in pairs
+        if (owner.value, instruction.value) == (call.function.name, saving)
+    ]
+    if astray := locations.on_lines(filler, on_class, "not reached"):
         message = f"{filler.title} calls {saving} on the class, so nothing is saved"
         return call.finding(Wording("AGL205", message, f"write `{filler.ctx_name}.{saving}(...)`"), *astray, *failed)
     where = filler.title if filler.defined else "setup_context"
@@ -148,7 +151,7 @@ def _never_saved(raised: Raised) -> Finding:
         advice = "save on every path that backward follows; test `ctx.needs_input_grad` to learn whether it will"
         cause = grad_mode.cause(call, f"this call did not reach ctx.{saving}", failed)
         return cause or call.finding(words._replace(help=advice), *failed, *skipped[:2])
-    return call.finding(words, *failed, *(call.saved(other) or spots.definition(filler, "nothing is saved here")))
+    return call.finding(words, *failed, *(call.saved(other) or locations.definition(filler, "nothing is saved here")))
 
 
 @error_in([*DERIVATIVES, "inner"], "AGL201", "AGL205", "AGL408")
@@ -172,13 +175,13 @@ def not_unpacked(raised: Raised) -> Finding | None:
     if type(misused[0].value) is list:
         message = f"{method.title} uses `{name}` as a tensor, but it is a list made from ctx.saved_tensors"
         words = Wording("AGL201", message, f"take the tensor out of it: `{name}[0]`")
-        return call.finding(words, *spots.bound(method, name)[:1], *failed)
+        return call.finding(words, *locations.bound(method, name)[:1], *failed)
     bindings = method.binds_saved
     # A helper knows it by another name, and so does what is made from it.
     own = [named.name for named in _saved_tuples(raised, raised.failure or raised.deepest) if named.name in bindings]
     if "." not in name and name not in bindings:
         name = next(iter([*own, *bindings]), name)
-    binding = spots.at(bindings.get(name)) or spots.bound(method, name)[:1]
+    binding = locations.at(bindings.get(name)) or locations.bound(method, name)[:1]
     saved = f"{method.ctx_name}.saved_tensors"
     words = wording.saved_as_tensor(method.title, "" if "." in name else name, len(call.unpacked_ids), saved)
     if "." not in name and name not in bindings:
@@ -200,5 +203,5 @@ def saved_as_tensor(call: Call) -> Finding | None:
         return None
     name, site = next(iter(bindings.items()))
     words = wording.saved_as_tensor(backward.title, name, 1, f"{backward.ctx_name}.saved_tensors")
-    related = [Spot(place.path, place.line, place.message) for place in proven.related]
-    return call.finding(words._replace(severity=proven.severity), *spots.at(site), *related[:3])
+    related = [Location(place.path, place.line, place.message) for place in proven.related]
+    return call.finding(words._replace(severity=proven.severity), *locations.at(site), *related[:3])

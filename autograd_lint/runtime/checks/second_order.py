@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lint.evidence import bytecode, source, spots
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence import bytecode, locations, source
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
@@ -50,23 +50,25 @@ class _Mark:
     culprit: _Culprit
     leaves: set[int]
     # Where the first derivative was asked for.
-    site: Site | None
+    site: CodeSite | None
 
     def explain(self) -> Finding:
         call, function = self.call, self.call.function
         if self.culprit is _Whole.NO_HISTORY:
-            places = spots.returns(function.backward, "returned here")[:3]
+            places = locations.returns(function.backward, "returned here")[:3]
             reason = "its backward works outside autograd, and returns gradients without history"
             advice = "compute them without `no_grad`, `detach` or numpy; wrap a kernel in a second Function"
         elif self.culprit is _Whole.ONCE_DIFFERENTIABLE:
-            places = spots.decorator(function.backward, "once_differentiable") or spots.definition(function.backward)
+            places = locations.decorator(function.backward, "once_differentiable") or locations.definition(
+                function.backward
+            )
             reason = "its backward is once_differentiable"
             advice = "remove the decorator, and write backward in differentiable operations on saved inputs and outputs"
         else:
             kept, places = f"saved_tensors[{self.culprit}]", call.saved()
             if isinstance(self.culprit, str):
-                kept, places = self.culprit, spots.stored(function.filler, attribute_of(self.culprit))
-            places += spots.definition(function.backward, "used in backward")
+                kept, places = self.culprit, locations.stored(function.filler, attribute_of(self.culprit))
+            places += locations.definition(function.backward, "used in backward")
             reason = f"`ctx.{kept}` was computed in forward, where it has no history"
             advice = "save the inputs and compute it again in backward, or return it as an output too"
         message = f"a second derivative is taken through {function.name}, and loses a term: {reason}"
@@ -123,7 +125,7 @@ def mark_gradients(run: Pass) -> None:
 
 
 @error_of(Pass, "AGL410")
-def refused_second_derivative(run: Pass, escaped: Escaped) -> Finding | None:
+def refused_second_derivative(run: Pass, escaped: ErrorInfo) -> Finding | None:
     if _homeless and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
         return _homeless[0].explain()
     if _alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):

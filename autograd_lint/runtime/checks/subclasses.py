@@ -7,8 +7,8 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from autograd_lint.evidence import spots
-from autograd_lint.evidence.bytecode import Site
+from autograd_lint.evidence import locations
+from autograd_lint.evidence.bytecode import CodeSite
 from autograd_lint.evidence.diagnosis import worded
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.findings import Finding
@@ -48,5 +48,7 @@ def _is_below_autograd(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-def _cut(name: str, is_wrapper: bool, site: Site, caller: Site | None) -> Finding:
-    return worded(wording.history_cut(name, is_wrapper=is_wrapper), [*spots.at(site), *spots.call_of(caller, name)])
+def _cut(name: str, is_wrapper: bool, site: CodeSite, caller: CodeSite | None) -> Finding:
+    return worded(
+        wording.history_cut(name, is_wrapper=is_wrapper), [*locations.at(site), *locations.call_of(caller, name)]
+    )

@@ -5,9 +5,9 @@ from functools import partial
 
 from torch import Tensor
 
-from autograd_lint.evidence import source, spots
+from autograd_lint.evidence import locations, source
 from autograd_lint.evidence.diagnosis import a, worded
-from autograd_lint.evidence.tracebacks import Escaped
+from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
@@ -33,7 +33,7 @@ def note_tangents(jvp: Jvp) -> Iterator[Suspicion]:
 
 
 def _finding(call: Call, words: Wording) -> Finding:
-    outputs = spots.returns(call.function.forward, "the outputs")[:1]
+    outputs = locations.returns(call.function.forward, "the outputs")[:1]
     return call.finding(words, *returns.places(call, jvp=True), *outputs)
 
 
@@ -54,7 +54,7 @@ def _malformed(call: Call, returned: Returned) -> Finding | None:
 
 
 @error_escaping("AGL107", "AGL111")
-def rejected_tangent(escaped: Escaped) -> Finding | None:
+def rejected_tangent(escaped: ErrorInfo) -> Finding | None:
     if not _last or not isinstance(escaped.error, RuntimeError):
         return None
     code, title = "AGL111", _last[0].function.jvp.title
@@ -108,4 +108,6 @@ def _tangent_of_a_tangent(call: Call, count: int) -> Finding | None:
         "term: torch runs jvp with forward mode off"
     )
     advice = "let one of the two be reverse mode, as in `jacfwd(jacrev(f))`"
-    return worded(Wording("AGL410", message, advice), [*call.called(), *spots.definition(method, "not differentiated")])
+    return worded(
+        Wording("AGL410", message, advice), [*call.called(), *locations.definition(method, "not differentiated")]
+    )

@@ -5,12 +5,12 @@ from functools import partial
 
 from torch.autograd import Function
 
-from autograd_lint.evidence import spots
-from autograd_lint.evidence.bytecode import Site
-from autograd_lint.evidence.diagnosis import Spot, finding
-from autograd_lint.evidence.method import Method
-from autograd_lint.evidence.tracebacks import Escaped
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations
+from autograd_lint.evidence.bytecode import CodeSite
+from autograd_lint.evidence.diagnosis import finding
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.tracebacks import ErrorInfo
+from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.moments import Forward
@@ -27,7 +27,7 @@ _UNBATCHABLE = r"\bvmap\b|Batching rule|BatchedTensor|doesn't have storage|[Cc]a
 
 
 @error_escaping("AGL312")
-def no_setup_context(escaped: Escaped) -> Finding | None:
+def no_setup_context(escaped: ErrorInfo) -> Finding | None:
     if not escaped.says("it must override the setup_context", RuntimeError):
         return None
     for _, function in functions_in(escaped):
@@ -40,24 +40,27 @@ def no_setup_context(escaped: Escaped) -> Finding | None:
                 "call the operator from the forward of an autograd.Function that has a setup_context and this "
                 "backward, and apply that; or use `torch.autograd.grad`"
             )
-            places = [*spots.at(escaped.deepest_site), *spots.definition(function.backward, "its formula")]
+            places = [*locations.at(escaped.deepest_site), *locations.definition(function.backward, "its formula")]
             return finding("AGL312", message, places, advice)
         if not function.has_setup:
             message = f"{function.name} is used under a torch.func transform, which needs a setup_context"
             advice = "let forward take only the inputs, and fill ctx in `setup_context(ctx, inputs, output)`"
-            places = [*spots.definition(function.forward), *spots.class_line(function.forward, "no setup_context")]
+            places = [
+                *locations.definition(function.forward),
+                *locations.class_line(function.forward, "no setup_context"),
+            ]
             return finding("AGL312", message, [*places, *called(escaped, function)], advice)
     return None
 
 
 @error_escaping("AGL312")
-def no_vmap_rule(escaped: Escaped) -> Finding | None:
+def no_vmap_rule(escaped: ErrorInfo) -> Finding | None:
     unbindable = escaped.says(r"\.vmap\(\) (takes|missing)", TypeError)
     if not unbindable and not escaped.says("tried to vmap over|vmap staticmethod|with vmap, you must", RuntimeError):
         return None
     for cls, function in functions_in(escaped):
         forward = function.forward
-        rule = spots.class_member(cls, "vmap", "its vmap rule") if cls.vmap is not Function.vmap else []
+        rule = locations.class_member(cls, "vmap", "its vmap rule") if cls.vmap is not Function.vmap else []
         if rule and cls.generate_vmap_rule:
             problem, advice = "has both generate_vmap_rule and a vmap of its own", "keep one of them"
         elif unbindable:
@@ -68,7 +71,7 @@ def no_vmap_rule(escaped: Escaped) -> Finding | None:
         else:
             problem = "is used under vmap, but has no rule for it"
             advice = "set `generate_vmap_rule = True` if it uses only torch operations; otherwise define `vmap`"
-        places = [*_generating(forward), *rule, *spots.class_line(forward), *spots.definition(forward)]
+        places = [*_generating(forward), *rule, *locations.class_line(forward), *locations.definition(forward)]
         return finding("AGL312", f"{function.name} {problem}", [*places, *called(escaped, function)], advice)
     return None
 
@@ -102,16 +105,16 @@ def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
             yield Suspicion(partial(_generated_rule, forward.call, None), error=_UNBATCHABLE)
 
 
-def _generating(forward: Method) -> list[Spot]:
-    return spots.in_class(forward, "generate_vmap_rule")
+def _generating(forward: MethodCode) -> list[Location]:
+    return locations.in_class(forward, "generate_vmap_rule")
 
 
-def _generated_rule(call: Call, failed: Site | None) -> Finding:
+def _generated_rule(call: Call, failed: CodeSite | None) -> Finding:
     """With no line that failed, forward has returned a wrapper around one of vmap's batched tensors."""
     forward = call.function.forward
     reason = "it does what cannot be batched" if failed else "it keeps a batched tensor inside a tensor subclass"
     advice = "define `vmap(info, in_dims, ...)` in its place" + ("" if failed else "; or use `autograd_lint.wrap`")
-    places = _generating(forward) or spots.definition(forward)
-    places += spots.at(failed, "it fails here") or spots.returns(forward, "returned here")[:1]
+    places = _generating(forward) or locations.definition(forward)
+    places += locations.at(failed, "it fails here") or locations.returns(forward, "returned here")[:1]
     message = f"generate_vmap_rule cannot work for {call.function.name}: {reason}"
     return call.finding(Wording("AGL312", message, advice), *places)

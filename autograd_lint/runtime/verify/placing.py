@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from autograd_lint.evidence import source, spots
-from autograd_lint.evidence.diagnosis import Spot, finding
-from autograd_lint.evidence.method import Method
-from autograd_lint.findings import Finding
+from autograd_lint.evidence import locations, source
+from autograd_lint.evidence.diagnosis import finding
+from autograd_lint.evidence.method import MethodCode
+from autograd_lint.findings import Finding, Location
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.function import FunctionInfo
 from autograd_lint.trials.faults import Fault
@@ -26,18 +26,20 @@ def is_reported(fault: Fault, function: FunctionInfo, findings: Sequence[Finding
 
 def finding_of(fault: Fault, call: Call) -> Finding:
     function = call.function
-    method: Method = getattr(function, fault.method, function.forward)
+    method: MethodCode = getattr(function, fault.method, function.forward)
     if not method.defined:
         method = function.backward
     places = list(fault.spots)
     if fault.code == "AGL212":
         places += call.saved()
-        places += [spot for name in call.ctx_attributes for spot in spots.stored(function.filler, name, "kept here")]
+        places += [
+            spot for name in call.ctx_attributes for spot in locations.stored(function.filler, name, "kept here")
+        ]
     if fault.code == "AGL603" and fault.position is not None:
-        places += spots.uses(function.forward, function.parameter(fault.position), "used here")[:1]
+        places += locations.uses(function.forward, function.parameter(fault.position), "used here")[:1]
     if fault.method == "backward":
         places += _lines_of_gradient(method, None if function.nested else fault.position)
-    places += spots.definition(method) if fault.method == "vmap" else spots.returns(method, "returned here")[:2]
+    places += locations.definition(method) if fault.method == "vmap" else locations.returns(method, "returned here")[:2]
     if fault.involves_saving:
         places += call.saved()
     if fault.text.startswith(f"{fault.method} ") and method.title.endswith(f".{fault.method}"):
@@ -50,7 +52,7 @@ def finding_of(fault: Fault, call: Call) -> Finding:
     return finding(fault.code, message, [*places, *call.called()], advice)
 
 
-def _lines_of_gradient(backward: Method, slot: int | None) -> list[Spot]:
+def _lines_of_gradient(backward: MethodCode, slot: int | None) -> list[Location]:
     """Where the values that can stand in a slot are made, and where they are returned; the last first."""
     made: set[int] = set()
     returned = set()
@@ -59,6 +61,6 @@ def _lines_of_gradient(backward: Method, slot: int | None) -> list[Spot]:
             made.update(entry.slots[slot].made_at)
             returned.add(entry.line)
     return [
-        *spots.on_lines(backward, sorted(made, reverse=True)[:2], "the gradient is computed here"),
-        *spots.on_lines(backward, sorted(returned, reverse=True)[:1], "returned here"),
+        *locations.on_lines(backward, sorted(made, reverse=True)[:2], "the gradient is computed here"),
+        *locations.on_lines(backward, sorted(returned, reverse=True)[:1], "returned here"),
     ]

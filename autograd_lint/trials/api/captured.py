@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.errors import AutogradError
-from autograd_lint.evidence.paths import is_plumbing
+from autograd_lint.evidence.paths import is_framework
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.trials.case import attribute_path
@@ -84,7 +84,7 @@ def _named_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, Ten
         ]:
             yield from _named_tensors(held, inner, depth)
     elif inspect.isfunction(value):
-        if depth and not is_plumbing(value.__code__.co_filename):
+        if depth and not is_framework(value.__code__.co_filename):
             with suppress(ValueError):  # A variable of the closure is not bound yet.
                 variables = inspect.getclosurevars(value)
                 for inner, held in {**variables.globals, **variables.nonlocals}.items():

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from autograd_lint.errors import AutogradError
-from autograd_lint.evidence.diagnosis import Spot, finding
+from autograd_lint.evidence.diagnosis import finding
 from autograd_lint.evidence.paths import shown
-from autograd_lint.findings import Finding
+from autograd_lint.findings import Finding, Location
 from autograd_lint.text import inert, plural
 from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.trials.api.given import Given
@@ -70,7 +70,7 @@ def finding_of(given: Given, fault: Fault) -> Finding:
     # Of several Functions in a call, any may be the cause.
     candidates = [*methods, given.written[0]] if len(methods) == 1 else [given.written[0], *methods]
     codes = [getattr(inspect.unwrap(one), "__code__", None) for one in candidates if callable(one)]
-    definitions = [Spot(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
+    definitions = [Location(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
     return finding(fault.code, message, [*fault.spots, *definitions], fault.help)
 
 

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.findings import Location
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import Raised
@@ -60,6 +60,6 @@ def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
         if slot.kind == "output" or (guilty and bench.survey.allocations[guilty] == "forward")
         else "backward",
         bench.position(slot),
-        (Spot(*guilty, "allocated here"),) if guilty else (),
+        (Location(*guilty, "allocated here"),) if guilty else (),
         subject=bench.name(slot),
     )

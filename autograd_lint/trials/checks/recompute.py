@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.findings import Location
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
 from autograd_lint.trials.allocations import Line
@@ -106,5 +106,5 @@ def _recast(bench: Bench, firsts: list[_Step], repeat: _Step) -> Fault | None:
     return Fault("AGL607", text, advice, spots=_spots(repeat.lines))
 
 
-def _spots(lines: tuple[Line, ...]) -> tuple[Spot, ...]:
-    return tuple(Spot(path, line, "run again through here") for path, line in lines[:3])
+def _spots(lines: tuple[Line, ...]) -> tuple[Location, ...]:
+    return tuple(Location(path, line, "run again through here") for path, line in lines[:3])

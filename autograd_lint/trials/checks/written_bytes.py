@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from autograd_lint.evidence.diagnosis import Spot
+from autograd_lint.findings import Location
 from autograd_lint.torch_compat.internals import version
 from autograd_lint.trials import overwrites
 from autograd_lint.trials.bench import Bench
@@ -49,7 +49,7 @@ def _try(bench: Bench, scene: _Scene) -> Fault | None:
     return joined(replace(fault, spots=_lines_that_write(bench, scene, fault)) for fault in faults)
 
 
-def _lines_that_write(bench: Bench, scene: _Scene, fault: Fault) -> tuple[Spot, ...]:
+def _lines_that_write(bench: Bench, scene: _Scene, fault: Fault) -> tuple[Location, ...]:
     watched: list[_Watched] = []
     finder = WriteFinder(lambda: any(one.fault(False).key == fault.key and one.is_overwritten for one in watched))
     scene(bench, watched, [finder.during])
