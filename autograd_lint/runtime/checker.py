@@ -17,21 +17,21 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.runtime import checks as topics
-from autograd_lint.runtime.capture.moments import (
-    Derivative,
-    FirstSight,
-    Forward,
-    InCall,
-    Jvp,
-    Moment,
-    NewCaller,
+from autograd_lint.runtime.capture.events import (
+    CallerSeen,
+    CallEvent,
+    DerivativeEvent,
+    ForwardEvent,
+    FunctionSeen,
+    HookEvent,
+    JvpEvent,
     Observer,
 )
 from autograd_lint.runtime.capture.recording import Capture
-from autograd_lint.runtime.census import add_once
 from autograd_lint.runtime.checks import registry
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import Check, Suspicion
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DeferredFinding, RuntimeCheck
+from autograd_lint.runtime.counting import add_once
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.text import inert
 from autograd_lint.torch_compat.functions import ends_a_recomputation
@@ -54,13 +54,13 @@ class Checker(Observer):
         self._reporter = reporter
         self._absorb = capture.absorb
         # Suspicions that wait for torch's error.
-        self._waiting: deque[tuple[Check, Suspicion]] = deque(maxlen=8)
+        self._waiting: deque[tuple[RuntimeCheck, DeferredFinding]] = deque(maxlen=8)
         self._paths: set[str] = set()
         self._codes: frozenset[str] = frozenset()
-        self._selected: dict[object, list[Check]] = {}
+        self._selected: dict[object, list[RuntimeCheck]] = {}
         self._select(reporter.settings.codes)
-        for memory in registry.MEMORIES:
-            memory.clear()
+        for container in registry.CHECK_STATE:
+            container.clear()
 
     def _select(self, codes: frozenset[str]) -> None:
         if not codes <= self._codes:
@@ -69,7 +69,7 @@ class Checker(Observer):
 
     def reselect(self) -> None:
         verifying = any(watch.verify for watch in self._reporter.watches)
-        selected: dict[object, list[Check]] = {}
+        selected: dict[object, list[RuntimeCheck]] = {}
         for check in sorted(registry.CHECKS, key=lambda one: (one.fallback, not one.errors, one.run.__module__)):
             if check.codes & self._codes and (verifying or not check.verifying):
                 selected.setdefault(check.when, []).append(check)
@@ -82,65 +82,65 @@ class Checker(Observer):
             self._paths.add(path)
             self._select(self._reporter.codes_for(path))
 
-    def before(self, moment: Moment) -> None:
-        for check in self._selected.get(("before", type(moment)), ()):
+    def before(self, event: HookEvent) -> None:
+        for check in self._selected.get(("before", type(event)), ()):
             try:
-                check.run(moment)
+                check.run(event)
             except Exception as fault:
                 self._absorb(fault)
 
-    def after(self, moment: Moment) -> Exception | None:
-        if type(moment) is NewCaller:
-            self._meet(moment.path)
-        elif type(moment) is FirstSight:
-            paths = {moment.function.forward.path, moment.function.backward.path}
+    def after(self, event: HookEvent) -> Exception | None:
+        if type(event) is CallerSeen:
+            self._meet(event.path)
+        elif type(event) is FunctionSeen:
+            paths = {event.function.forward.path, event.function.backward.path}
             for path in paths:
                 # The class may come of a file that was edited and loaded again.
                 linecache.checkcache(path)
                 self._meet(path)
-        call = moment.call if isinstance(moment, InCall) else None
+        call = event.call if isinstance(event, CallEvent) else None
         quiet = call is not None and call.quiet
-        for check in self._selected.get(type(moment), ()):
+        for check in self._selected.get(type(event), ()):
             try:
-                if (quiet and not check.errors) or (check.needs is not None and not check.needs(moment)):
+                if (quiet and not check.errors) or (check.needs is not None and not check.needs(event)):
                     continue
-                for suspicion in check.run(moment) or ():
-                    if suspicion.error:
+                for deferred in check.run(event) or ():
+                    if deferred.error:
                         # torch is about to raise, so nothing else about this moment matters.
-                        return self._foresee(check, suspicion, recording=call is not None and call.recording)
-                    key = (check.run, call and call.function.key, suspicion.key)
-                    self._reporter.suspect(key, partial(_declared, check, suspicion.explain))
+                        return self._foresee(check, deferred, recording=call is not None and call.recording)
+                    key = (check.run, call and call.function.key, deferred.key)
+                    self._reporter.suspect(key, partial(_declared, check, deferred.explain))
             except Exception as fault:
                 self._absorb(fault)
         return None
 
-    def _foresee(self, check: Check, suspicion: Suspicion, recording: bool) -> Exception | None:
-        error = _rehearse(suspicion, recording)
-        if error and (replacement := self._reporter.error(_declared(check, suspicion.explain), error)):
+    def _foresee(self, check: RuntimeCheck, deferred: DeferredFinding, recording: bool) -> Exception | None:
+        error = _rehearse(deferred, recording)
+        if error and (replacement := self._reporter.error(_declared(check, deferred.explain), error)):
             return replacement
-        self._waiting.append((check, suspicion._replace(mistake=None)))
+        self._waiting.append((check, deferred._replace(mistake=None)))
         return None
 
-    def raised(self, moment: Moment, error: BaseException) -> Exception | None:
+    def raised(self, event: HookEvent, error: BaseException) -> Exception | None:
         if not isinstance(error, Exception) or not _is_open(error):
             return None
-        if isinstance(moment, Forward | Derivative):
-            return self._raised_in_method(moment, error)
+        if isinstance(event, ForwardEvent | DerivativeEvent):
+            return self._raised_in_method(event, error)
         escaped = ErrorInfo(error)
-        found = self._first(("raised", type(moment)), escaped, moment, escaped) or self._foreseen(escaped)
+        found = self._first(("raised", type(event)), escaped, event, escaped) or self._foreseen(escaped)
         return self._reporter.error(found, error)
 
-    def _raised_in_method(self, moment: Forward | Derivative, error: Exception) -> Exception | None:
-        if isinstance(moment, Forward):
-            name, given = "setup" if moment.in_setup else "forward", moment.args
+    def _raised_in_method(self, event: ForwardEvent | DerivativeEvent, error: Exception) -> Exception | None:
+        if isinstance(event, ForwardEvent):
+            name, given = "setup" if event.in_setup else "forward", event.args
         else:
-            name, given = "jvp" if isinstance(moment, Jvp) else "backward", tuple(moment.grads)
-        call = moment.call
-        raised = Raised(error, call, moment.ctx, getattr(call.function, name), given)
+            name, given = "jvp" if isinstance(event, JvpEvent) else "backward", tuple(event.grads)
+        call = event.call
+        raised = MethodError(error, call, event.ctx, getattr(call.function, name), given)
         # An error from a Function within this one was no fault of this, unless in what that was given.
         is_inner = self._reporter.has_met(error)
         found = self._first("inner" if is_inner else name, raised, raised)
-        if found is None and not is_inner and isinstance(moment, Derivative):
+        if found is None and not is_inner and isinstance(event, DerivativeEvent):
             (place, *_) = [*locations.at(raised.site), *locations.definition(raised.method)]
             sentence = f"{raised.method.title} ({shown(place.path)}:{place.line}) raised {type(error).__name__}"
             for watch in self._reporter.watches:
@@ -164,10 +164,10 @@ class Checker(Observer):
         return self._reporter.error(found, error)
 
     def _foreseen(self, escaped: ErrorInfo) -> Finding | None:
-        for check, suspicion in reversed(self._waiting.copy()):
-            if re.search(suspicion.error, escaped.text):
-                self._waiting.remove((check, suspicion))
-                return _declared(check, suspicion.explain)
+        for check, deferred in reversed(self._waiting.copy()):
+            if re.search(deferred.error, escaped.text):
+                self._waiting.remove((check, deferred))
+                return _declared(check, deferred.explain)
         return None
 
     def _first(self, when: object, escaped: ErrorInfo, *arguments: object) -> Finding | None:
@@ -187,7 +187,7 @@ def _is_open(error: Exception) -> bool:
     return not isinstance(error, AutogradError | AutogradWarning) and not ends_a_recomputation(error)
 
 
-def _declared(check: Check, explain: Callable[[], Finding | None]) -> Finding | None:
+def _declared(check: RuntimeCheck, explain: Callable[[], Finding | None]) -> Finding | None:
     found = explain()
     assert found is None or found.code in check.codes, f"{check.run.__name__} has not declared {found and found.code}"
     return found
@@ -200,13 +200,13 @@ class _Rehearsal(torch.autograd.Function):
         return x.clone()
 
 
-def _rehearse(suspicion: Suspicion, recording: bool) -> Exception | None:
+def _rehearse(deferred: DeferredFinding, recording: bool) -> Exception | None:
     """The error that torch gives for a mistake, provoked at once so that the diagnosis can come from apply itself."""
-    if suspicion.mistake is None:
+    if deferred.mistake is None:
         return None
     try:
         with torch.set_grad_enabled(recording):
-            _Rehearsal.apply(torch.zeros(1, device="cpu", requires_grad=True), suspicion.mistake)  # type: ignore[no-untyped-call]
+            _Rehearsal.apply(torch.zeros(1, device="cpu", requires_grad=True), deferred.mistake)  # type: ignore[no-untyped-call]
     except (TypeError, RuntimeError) as error:
-        return error.with_traceback(None) if re.search(suspicion.error, str(error)) else None
+        return error.with_traceback(None) if re.search(deferred.error, str(error)) else None
     return None

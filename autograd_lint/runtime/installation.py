@@ -10,12 +10,12 @@ from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
 from autograd_lint.findings import Location
 from autograd_lint.runtime.capture.call import RETURNING, record_of
+from autograd_lint.runtime.capture.events import FunctionInlined, Observer
 from autograd_lint.runtime.capture.function import describe
-from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
-from autograd_lint.runtime.capture.moments import Compiled, Observer
+from autograd_lint.runtime.capture.hooks_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.recording import Capture
-from autograd_lint.runtime.census import Census, StepCounter, add_once
 from autograd_lint.runtime.checker import Checker
+from autograd_lint.runtime.counting import CallCounter, StepCounter, add_once
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
@@ -29,8 +29,8 @@ class Installation:
         self._reporter = Reporter(selection)
         self.remarks = self._reporter.remarks
         source.report_crash = self._reporter.fault
-        self._census = Census(self._reporter)
-        self._capture = Capture(self._census, self._reporter.fault)
+        self._counter = CallCounter(self._reporter)
+        self._capture = Capture(self._counter, self._reporter.fault)
         self._unwatched: list[str] = []
         self._hooks = Hooks(self._capture, self._inlined, self._missing)
         self._checker = Checker(self._reporter, self._capture, self._hooks.install_for)
@@ -69,9 +69,9 @@ class Installation:
         return diagnosis
 
     def _inlined(self, cls: Any, translator: Any, arguments: Sequence[Any]) -> None:
-        self._census.inlined(cls)
+        self._counter.inlined(cls)
         if not suspension.active and (function := describe(cls)) and (rules := tracing.bypassed_rules(arguments)):
-            compiled = Compiled(cls, function, Location(*tracing.place_of(translator)), rules)
+            compiled = FunctionInlined(cls, function, Location(*tracing.place_of(translator)), rules)
             tracing.when_compiled(translator, partial(self._hooks.guarded, self._capture.end, compiled))
 
     def _missing(self, target: PatchTarget) -> None:

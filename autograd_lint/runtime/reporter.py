@@ -14,7 +14,7 @@ from autograd_lint.evidence.diagnosis import add_note, as_error, rank, render, s
 from autograd_lint.evidence.paths import is_ours
 from autograd_lint.findings import Finding
 from autograd_lint.noqa import Noqa
-from autograd_lint.runtime.remarks import Remarks
+from autograd_lint.runtime.exception_notes import ExceptionNotes
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.settings import UNCHECKED
@@ -28,7 +28,7 @@ class Reporter:
         self.settings = selection.default
         # Replaced, never edited, so that other threads can iterate over it.
         self.watches: tuple[Watch, ...] = ()
-        self.remarks = Remarks()
+        self.remarks = ExceptionNotes()
         self._selection = selection
         self._explained: dict[Hashable, Finding | None] = {}
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from autograd_lint.evidence import paths
-from autograd_lint.runtime.remarks import chain_of
+from autograd_lint.runtime.exception_notes import chain_of
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.uncaught import diagnosing_uncaught
 from autograd_lint.runtime.watch import Watch

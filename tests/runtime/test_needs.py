@@ -6,8 +6,8 @@ from runtime.functions import Square
 from runtime.support import codes, leaf, load
 
 import autograd_lint
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent
 from autograd_lint.runtime.capture.function import describe
-from autograd_lint.runtime.capture.moments import Backward, Forward
 from autograd_lint.runtime.checks import registry
 
 
@@ -19,7 +19,7 @@ def steps(count=3):
 def test_a_check_is_skipped_where_it_lacks_what_it_needs(monkeypatch):
     monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
     ran = []
-    registry.after(Backward, "AGL405", needs=lambda backward: backward.edited)(lambda event: ran.append(event))
+    registry.after(BackwardEvent, "AGL405", needs=lambda backward: backward.edited)(lambda event: ran.append(event))
     with autograd_lint.debug() as watch:
         steps()
     assert (ran, codes(watch), watch.calls) == ([], [], 3)
@@ -28,11 +28,11 @@ def test_a_check_is_skipped_where_it_lacks_what_it_needs(monkeypatch):
 @pytest.mark.parametrize(
     "declare",
     [
-        lambda: registry.before(Forward, "AGL405"),
-        lambda: registry.before(Backward, "AGL405"),
-        lambda: registry.after(Forward, "AGL405"),
-        lambda: registry.after(Backward, "AGL405"),
-        lambda: registry.after(Backward, "AGL405", needs=lambda backward: backward.wanted),
+        lambda: registry.before(ForwardEvent, "AGL405"),
+        lambda: registry.before(BackwardEvent, "AGL405"),
+        lambda: registry.after(ForwardEvent, "AGL405"),
+        lambda: registry.after(BackwardEvent, "AGL405"),
+        lambda: registry.after(BackwardEvent, "AGL405", needs=lambda backward: backward.wanted),
     ],
 )
 def test_a_new_check_runs_on_every_call(monkeypatch, declare):
@@ -65,7 +65,7 @@ def test_a_fault_that_shows_only_in_a_late_call_is_found():
 def test_a_check_that_a_later_file_selects_also_runs_on_graphs_built_before(monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
     ran = []
-    registry.after(Backward, "AGL113")(lambda moment: ran.append(True))
+    registry.after(BackwardEvent, "AGL113")(lambda moment: ran.append(True))
     (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nextend-select = ["AGL113"]\n')
     caller = load(tmp_path / "caller.py", "def call(function, x):\n    return function.apply(x)\n")
     with autograd_lint.debug():
@@ -80,7 +80,7 @@ def test_a_check_that_a_later_file_selects_also_runs_on_graphs_built_before(monk
 def test_the_file_that_switches_it_on_has_its_own_settings_too(monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "CHECKS", list(registry.CHECKS))
     ran = []
-    registry.after(Forward, "AGL113")(lambda moment: ran.append(True))
+    registry.after(ForwardEvent, "AGL113")(lambda moment: ran.append(True))
     (tmp_path / "pyproject.toml").write_text('[tool.autograd-lint]\nextend-select = ["AGL113"]\n')
     source = "def call(debug, function, x):\n    with debug():\n        function.apply(x)\n"
     load(tmp_path / "caller.py", source).call(autograd_lint.debug, Square, leaf())

@@ -21,8 +21,8 @@ import autograd_lint
 from autograd_lint import AutogradError, AutogradWarning
 from autograd_lint.errors import autograd_error
 from autograd_lint.runtime import session
-from autograd_lint.runtime.capture.like_importlib_bootstrap import Hooks
-from autograd_lint.runtime.capture.moments import Backward, Forward, Observer
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent, Observer
+from autograd_lint.runtime.capture.hooks_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.runtime.checks import edits, returns
 from autograd_lint.runtime.session import watching
@@ -275,9 +275,9 @@ def test_an_observer_is_told_of_each_step_of_a_call():
         output.backward()
         with pytest.raises(RuntimeError):
             output.backward()
-    assert [(when, kind) for when, kind in told if kind in (Forward, Backward)] == [
-        *[("before", Forward), ("after", Forward), ("before", Backward), ("after", Backward)],
-        *[("before", Backward), (RuntimeError, Backward)],
+    assert [(when, kind) for when, kind in told if kind in (ForwardEvent, BackwardEvent)] == [
+        *[("before", ForwardEvent), ("after", ForwardEvent), ("before", BackwardEvent), ("after", BackwardEvent)],
+        *[("before", BackwardEvent), (RuntimeError, BackwardEvent)],
     ]
 
 

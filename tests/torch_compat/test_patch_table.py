@@ -10,7 +10,7 @@ from runtime.support import leaf
 from torch.utils.checkpoint import checkpoint
 
 import autograd_lint
-from autograd_lint.runtime.capture import moments
+from autograd_lint.runtime.capture import events
 from autograd_lint.runtime.checker import registry
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import watching
@@ -18,12 +18,12 @@ from autograd_lint.runtime.watch import Watch
 from autograd_lint.torch_compat.patch_table import PatchTarget
 
 EVENTS = {
-    PatchTarget.GRADCHECK: [moments.Gradcheck],
-    PatchTarget.MAKE_SUBCLASS: [moments.Construction],
-    PatchTarget.MAKE_WRAPPER_SUBCLASS: [moments.Construction],
-    PatchTarget.HOOK_HANDLE: [moments.Hooked],
-    PatchTarget.SAVED_TENSORS_HOOKS: [moments.Packed, moments.Unpacked],
-    PatchTarget.KERNEL_LAUNCH: [moments.KernelLaunch],
+    PatchTarget.GRADCHECK: [events.GradcheckRun],
+    PatchTarget.MAKE_SUBCLASS: [events.SubclassConstructed],
+    PatchTarget.MAKE_WRAPPER_SUBCLASS: [events.SubclassConstructed],
+    PatchTarget.HOOK_HANDLE: [events.HookRegistered],
+    PatchTarget.SAVED_TENSORS_HOOKS: [events.TensorPacked, events.TensorUnpacked],
+    PatchTarget.KERNEL_LAUNCH: [events.KernelLaunch],
 }
 
 

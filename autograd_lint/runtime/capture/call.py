@@ -20,7 +20,7 @@ Metadata = tuple[Any, Any]
 
 
 @dataclass(slots=True)
-class Returned:
+class RawResult:
     """What backward or jvp gave back, before torch validates it."""
 
     whole: type
@@ -81,7 +81,7 @@ class Call:
     running: Any = None
     # Of the last one: the identity of each saved tensor that it read, and its result.
     unpacked_ids: Sequence[int] | None = None
-    returned: Returned | None = None
+    returned: RawResult | None = None
     edited_saved = False
     input_count = 0
 

@@ -5,25 +5,25 @@ from typing import Any
 
 from torch import Tensor
 
-from autograd_lint.runtime.capture.call import Call, KeptInput, Metadata, Returned
-from autograd_lint.runtime.capture.moments import Backward, Derivative, Forward, Held
+from autograd_lint.runtime.capture.call import Call, KeptInput, Metadata, RawResult
+from autograd_lint.runtime.capture.events import BackwardEvent, ContainedTensor, DerivativeEvent, ForwardEvent
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import ATOMS, PLAIN, PLAIN_OR_ATOM, is_tensor, shares_memory
 from autograd_lint.torch_compat.functions import marked_dirty
 from autograd_lint.torch_compat.internals import version
 
 
-def note_result(running: Derivative, result: Any, from_operator: bool) -> Returned:
+def note_result(running: DerivativeEvent, result: Any, from_operator: bool) -> RawResult:
     """torch.library makes a tuple of the result, with an entry of its own."""
     if from_operator:
         result = result[0] if len(result) == 2 else result[:-1]
     running.results = entries = result if isinstance(result, tuple) else (result,)
     site = None if (frame := running.frame) is None else (frame.f_code, frame.f_lasti)
-    running.call.returned = returned = Returned(type(result), [*map(type, entries)], site, {})
+    running.call.returned = returned = RawResult(type(result), [*map(type, entries)], site, {})
     return returned
 
 
-def note_unusual_saved(forward: Forward, entry: object) -> None:
+def note_unusual_saved(forward: ForwardEvent, entry: object) -> None:
     if is_tensor(entry):
         classes = [base for base in type(entry).__mro__ if base not in Tensor.__mro__]
         forward.call.saved_attributes += (tuple(vars(entry)), *map(vars, classes))
@@ -51,7 +51,7 @@ def note_arguments(call: Call, args: Sequence[Any]) -> bool:
     return has_objects
 
 
-def note_wanted(backward: Backward, flags: Sequence[bool], metadata: dict[int, Metadata]) -> None:
+def note_wanted(backward: BackwardEvent, flags: Sequence[bool], metadata: dict[int, Metadata]) -> None:
     wanted: dict[int, Tensor | None] = {}
     count = len(flags)
     for index, entry in enumerate(backward.results):
@@ -70,10 +70,10 @@ def note_wanted(backward: Backward, flags: Sequence[bool], metadata: dict[int, M
         backward.wanted = wanted
 
 
-def held_by(args: Sequence[Any]) -> list[Held]:
+def held_by(args: Sequence[Any]) -> list[ContainedTensor]:
     direct = set(map(id, args))
     return [
-        Held(position, path, id(tensor), tensor.requires_grad)
+        ContainedTensor(position, path, id(tensor), tensor.requires_grad)
         for position, argument in enumerate(args)
         if type(argument) not in PLAIN_OR_ATOM
         for path, tensor in tensors_inside(argument)
@@ -81,7 +81,7 @@ def held_by(args: Sequence[Any]) -> list[Held]:
     ]
 
 
-def kept_inputs(forward: Forward) -> dict[str, KeptInput]:
+def kept_inputs(forward: ForwardEvent) -> dict[str, KeptInput]:
     dirty = set(map(id, marked_dirty(forward.ctx) or ()))
     inputs = [(position, given) for position, given in enumerate(forward.args) if id(given) not in dirty]
     found = {}

@@ -21,17 +21,17 @@ from autograd_lint.runtime.capture.call import (
     keep_record,
     record_of,
 )
-from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.moments import (
-    Backward,
-    Derivative,
-    FirstSight,
-    Forward,
-    Jvp,
-    Moment,
-    NewCaller,
+from autograd_lint.runtime.capture.events import (
+    BackwardEvent,
+    CallerSeen,
+    DerivativeEvent,
+    ForwardEvent,
+    FunctionSeen,
+    HookEvent,
+    JvpEvent,
     Observer,
 )
+from autograd_lint.runtime.capture.function import FunctionInfo, describe
 from autograd_lint.tensors.containers import kept_on
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_tensor
 from autograd_lint.tensors.weak_refs import WeakTensorRef
@@ -49,10 +49,10 @@ from autograd_lint.torch_compat.modes import is_autocasting
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
-M = TypeVar("M", bound=Moment)
+M = TypeVar("M", bound=HookEvent)
 
 
-class Counter(Protocol):
+class CountsCalls(Protocol):
     """The interface through which `Capture` has calls counted."""
 
     def count(self, function: FunctionInfo, *, backward: bool) -> None:
@@ -63,7 +63,7 @@ class Counter(Protocol):
 
 
 class Capture:
-    def __init__(self, counter: Counter, on_fault: Callable[[Exception], None]) -> None:
+    def __init__(self, counter: CountsCalls, on_fault: Callable[[Exception], None]) -> None:
         self.observers: tuple[Observer, ...] = ()
         # Whether silent faults in installed libraries are of interest.
         self.libraries = False
@@ -80,19 +80,19 @@ class Capture:
             raise error
         self._on_fault(error)
 
-    def begin(self, moment: M) -> M:
+    def begin(self, event: M) -> M:
         for observer in self.observers:
             try:
-                observer.before(moment)
+                observer.before(event)
             except Exception as fault:
                 self.absorb(fault)
-        return moment
+        return event
 
-    def end(self, moment: Moment, error: BaseException | None = None) -> Exception | None:
+    def end(self, event: HookEvent, error: BaseException | None = None) -> Exception | None:
         replacement = None
         for observer in self.observers:
             try:
-                answer = observer.after(moment) if error is None else observer.raised(moment, error)
+                answer = observer.after(event) if error is None else observer.raised(event, error)
                 replacement = answer or replacement
             except Exception as fault:
                 self.absorb(fault)
@@ -108,17 +108,17 @@ class Capture:
             function = describe(cls)
             self._functions[id(cls)] = function, ref(cls, partial(self._functions.pop, id(cls)))
             if function is not None:
-                self.end(FirstSight(cls, function))
+                self.end(FunctionSeen(cls, function))
             else:
                 self._counter.skip(cls)
         return function
 
-    def before_forward(self, cls: Any, ctx: Any, args: Any, grad_mode: bool, caller: FrameType) -> Forward | None:
+    def before_forward(self, cls: Any, ctx: Any, args: Any, grad_mode: bool, caller: FrameType) -> ForwardEvent | None:
         known = self._functions.get(id(cls))
         if (function := self._function(cls) if known is None else known[0]) is None:
             return None
         if (site := users_site(caller)) is not None and site[0].co_filename not in self._callers:
-            self.end(NewCaller(site[0].co_filename))
+            self.end(CallerSeen(site[0].co_filename))
             self._callers.add(site[0].co_filename)
         keep_record(ctx, call := Call(function))
         call.site = site
@@ -129,7 +129,7 @@ class Capture:
         if grad_mode and True in ctx.needs_input_grad:
             call.recording, call.autocast = True, is_autocasting()
         has_objects = notes.note_arguments(call, args)
-        forward = Forward(call, ctx, args)
+        forward = ForwardEvent(call, ctx, args)
         if grad_mode:
             forward.grad_mode, forward.versions = True, versions(args)
             if has_objects and function.origin is Origin.PLAIN and not call.quiet:
@@ -142,7 +142,7 @@ class Capture:
         if isinstance(earlier, tuple) and {id(one) for one in earlier if one is not None} - set(map(id, tensors)):
             call.discarded = {**call.discarded, name: (call.ctx_calls[name], site)}
 
-    def after_forward(self, forward: Forward) -> Exception | None:
+    def after_forward(self, forward: ForwardEvent) -> Exception | None:
         call, ctx, output = forward.call, forward.ctx, forward.output
         if type(output) is Tensor:
             forward.outputs, call.output_types, call.output_ids = (output,), (Tensor,), (id(output),)
@@ -171,7 +171,7 @@ class Capture:
                 call.kept_inputs = notes.kept_inputs(forward)
         return self.end(forward)
 
-    def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> Backward | None:
+    def before_backward(self, ctx: Any, grads: Any, boxed: bool) -> BackwardEvent | None:
         call, cls = RECORDS.get(ref(ctx)), class_of(ctx)
         if call is None or not call.function.is_current(cls):
             if (call is None and ref(ctx) in RECORDS) or (function := self._function(cls)) is None:
@@ -179,7 +179,7 @@ class Capture:
             call = call or self._record_late(ctx, function)
             call.function = function
         self._counter.count(call.function, backward=True)
-        call.running = backward = Backward(call, ctx, grads)
+        call.running = backward = BackwardEvent(call, ctx, grads)
         call.unpacked_ids, backward.versions = None, versions(grads)
         if torch.is_grad_enabled():
             backward.grad_mode = True
@@ -187,7 +187,7 @@ class Capture:
             backward.boxed = backward.histories
             backward.given = [WeakTensorRef(grad) if is_tensor(grad) else None for grad in grads]
         if ctx.__dict__ and not call.quiet:
-            backward.lent = [(path, WeakTensorRef(tensor)) for path, tensor in kept_on(ctx).items()]
+            backward.saved_refs = [(path, WeakTensorRef(tensor)) for path, tensor in kept_on(ctx).items()]
         return self.begin(backward)
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
@@ -197,35 +197,35 @@ class Capture:
         call.quiet = function.in_library and not self.libraries
         return call
 
-    def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> Jvp | None:
+    def before_jvp(self, ctx: Any, tangents: Any, boxed: bool) -> JvpEvent | None:
         if (call := record_of(ctx)) is None:
             return None
-        call.running, call.unpacked_ids = (jvp := Jvp(call, ctx, tangents)), None
+        call.running, call.unpacked_ids = (jvp := JvpEvent(call, ctx, tangents)), None
         return self.begin(jvp)
 
-    def saved_read(self, running: Derivative, tensors: tuple[Any, ...], frame: FrameType) -> None:
+    def saved_read(self, running: DerivativeEvent, tensors: tuple[Any, ...], frame: FrameType) -> None:
         call = running.call
         if frame.f_code is call.function.backward.code:
             running.frame = frame
         identities: list[int] = []
-        running.lent = lent = [*running.lent]
+        running.saved_refs = saved_refs = [*running.saved_refs]
         for tensor in tensors:
             if tensor is not None and not call.quiet:
-                lent.append((len(identities), WeakTensorRef(tensor)))
+                saved_refs.append((len(identities), WeakTensorRef(tensor)))
             identities.append(id(tensor))
         call.unpacked_ids = identities
 
-    def after_derivative(self, running: Derivative) -> Exception | None:
+    def after_derivative(self, running: DerivativeEvent) -> Exception | None:
         call, flags = running.call, running.ctx.needs_input_grad
         from_operator = call.function.origin is Origin.OPERATOR
         returned = notes.note_result(running, running.result, from_operator)
         call.input_count = len(flags)
-        if type(running) is Backward:
+        if type(running) is BackwardEvent:
             if (now := versions(running.given if running.boxed is None else running.grads)) != running.versions:
                 running.edited = notes.edited_since(running.versions, now)
-            for _, reference in running.lent:
+            for _, reference in running.saved_refs:
                 if reference.edited() is not None:
-                    running.edited_lent = True
+                    running.has_edited_saved = True
             notes.note_wanted(running, flags[:-1] if from_operator else flags, returned.metadata)
             RETURNING.pop(thread := get_ident(), None)
             RETURNING[thread] = call

@@ -18,16 +18,16 @@ from autograd_lint.evidence.diagnosis import worded
 from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import torch_names, wording
-from autograd_lint.runtime.capture.moments import Hooked
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.capture.events import HookRegistered
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 
 _NAMES_A_GRADIENT = re.compile(r"_?(g|(\w+_)?grad(ient)?s?(_out(put)?|_in(put)?)?)")
 
 
-@after(Hooked, "AGL704")
-def hook_ignores_gradient(hooked: Hooked) -> Iterator[Suspicion]:
+@after(HookRegistered, "AGL704")
+def hook_ignores_gradient(hooked: HookRegistered) -> Iterator[DeferredFinding]:
     if hooked.is_post_accumulate and (found := _receiver(hooked.hook)):
-        yield Suspicion(partial(_finding, *found, hooked.place), (found, hooked.place))
+        yield DeferredFinding(partial(_finding, *found, hooked.place), (found, hooked.place))
 
 
 def _receiver(hook: Any) -> tuple[CodeType, str] | None:

@@ -9,7 +9,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.checks import grad_mode
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.raised import MethodError
 from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, error_in
 from autograd_lint.runtime.checks.rejections import reserved_name
 from autograd_lint.tensors.predicates import is_tensor
@@ -20,7 +20,7 @@ LEAVE_IT = "leave it on ctx, so that a retained graph can run again; `ctx.save_f
 
 
 @error_in(DERIVATIVES, "AGL216")
-def lost_from_saved(raised: Raised) -> Finding | None:
+def lost_from_saved(raised: MethodError) -> Finding | None:
     call, match = raised.call, raised.says(r"'\w+' object has no attribute '(\w+)'", AttributeError)
     if not match or raised.deepest is None or not any(match[1] in names for names in call.saved_attributes):
         return None
@@ -41,7 +41,7 @@ def lost_from_saved(raised: Raised) -> Finding | None:
 
 
 @error_in(METHODS, "AGL211")
-def reserved_attribute(raised: Raised) -> Finding | None:
+def reserved_attribute(raised: MethodError) -> Finding | None:
     call = raised.call
     match = raised.says(r"attribute '(\w+)' of '\S*FunctionBase' objects is not (writable|readable)", AttributeError)
     if match and match[2] == "readable":
@@ -54,7 +54,7 @@ def reserved_attribute(raised: Raised) -> Finding | None:
 
 
 @error_in(DERIVATIVES, "AGL211")
-def consumed_field(raised: Raised) -> Finding | None:
+def consumed_field(raised: MethodError) -> Finding | None:
     """backward reads its own data from a field that torch has emptied since."""
     for name in torch_names.CTX_FIELDS:
         if raised.says("NoneType") and raised.mentions(name) and locations.stored(raised.call.function.filler, name):
@@ -63,7 +63,7 @@ def consumed_field(raised: Raised) -> Finding | None:
 
 
 @error_in(METHODS, "AGL210", "AGL408")
-def unset_attribute(raised: Raised) -> Finding | None:
+def unset_attribute(raised: MethodError) -> Finding | None:
     match = raised.says(rf"'{re.escape(type(raised.ctx).__name__)}' object has no attribute '(\w+)'", AttributeError)
     if not match or not raised.mentions(match[1]):
         return None
@@ -90,7 +90,7 @@ def unset_attribute(raised: Raised) -> Finding | None:
     return call.finding(words, *failed, *stored[:2])
 
 
-def _kept_on_the_class(raised: Raised, name: str) -> Wording | None:
+def _kept_on_the_class(raised: MethodError, name: str) -> Wording | None:
     cls, ctx = functions.class_of(raised.ctx), raised.method.ctx_name
     lead = f"{raised.method.title} reads `{ctx}.{name}`, but `{ctx}` is not an instance of {cls.__name__}"
     if hasattr(cls, name):

@@ -8,7 +8,7 @@ from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.raised import MethodError
 from autograd_lint.runtime.checks.registry import error_escaping, error_in
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat.modes import is_autocasting
@@ -18,7 +18,7 @@ _NAMES_A_HALF = r"\bHalf\b|HalfTensor|BFloat16|float16|\b(fp|bf)16"
 
 
 @error_in(["forward", "backward"], "AGL311")
-def unpaired_decorators(raised: Raised) -> Finding | None:
+def unpaired_decorators(raised: MethodError) -> Finding | None:
     call, function = raised.call, raised.call.function
     forward, backward = function.forward, function.backward
     if raised.failure or not raised.says("_fwd_used_autocast|'_dtype'", AttributeError):
@@ -42,7 +42,7 @@ def no_device_type(escaped: ErrorInfo) -> Finding | None:
     return worded(wording.amp_without_device(match[1]), locations.at(escaped.deepest_site)) if match else None
 
 
-def _is_about_dtypes(raised: Raised) -> bool:
+def _is_about_dtypes(raised: MethodError) -> bool:
     """By its words; or because it is an `assert` or a `raise` that a test of dtypes has led to."""
     if raised.says("(?i)out of memory|shape|size") and not raised.says("(?i)dtype|scalar ?type"):
         return False
@@ -50,7 +50,7 @@ def _is_about_dtypes(raised: Raised) -> bool:
 
 
 @error_in(["forward"], "AGL311", fallback=True)
-def half_in_forward(raised: Raised) -> Finding | None:
+def half_in_forward(raised: MethodError) -> Finding | None:
     call, function = raised.call, raised.call.function
     halves = [index for index, given in enumerate(raised.given) if is_tensor(given) and given.dtype in _HALVES]
     if not is_autocasting() or not _is_about_dtypes(raised):
@@ -71,7 +71,7 @@ def half_in_forward(raised: Raised) -> Finding | None:
 
 
 @error_in(["backward"], "AGL311", fallback=True)
-def half_in_backward(raised: Raised) -> Finding | None:
+def half_in_backward(raised: MethodError) -> Finding | None:
     call, function = raised.call, raised.call.function
     if not call.autocast or not _is_about_dtypes(raised):
         return None

@@ -17,9 +17,9 @@ from autograd_lint.evidence.paths import is_framework
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
+from autograd_lint.runtime.capture.events import FunctionInlined
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.moments import Compiled
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, error_escaping
 from autograd_lint.torch_compat import tracing
 from autograd_lint.torch_compat.frames import TorchLocal
 from autograd_lint.torch_compat.tracing import FakeImplementation
@@ -30,8 +30,8 @@ _OWN_OPERATOR = (
 _EAGER = "if it fails uncompiled too, `autograd-lint run --eager` says why"
 
 
-@after(Compiled, "AGL608")
-def skipped_rule(compiled: Compiled) -> Iterator[Suspicion]:
+@after(FunctionInlined, "AGL608")
+def skipped_rule(compiled: FunctionInlined) -> Iterator[DeferredFinding]:
     name = compiled.function.name
     for rule in compiled.bypassed:
         if getattr(compiled.cls, rule) is not getattr(Function, rule):
@@ -42,7 +42,7 @@ def skipped_rule(compiled: Compiled) -> Iterator[Suspicion]:
                 replace(compiled.place, message="compiled here"),
                 *locations.class_member(compiled.cls, rule, "never runs"),
             ]
-            yield Suspicion(partial(finding, "AGL608", message, places, advice), (compiled.place, rule))
+            yield DeferredFinding(partial(finding, "AGL608", message, places, advice), (compiled.place, rule))
 
 
 def _causes(error: BaseException | None) -> list[ErrorInfo]:

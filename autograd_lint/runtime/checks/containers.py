@@ -16,9 +16,9 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
+from autograd_lint.runtime.capture.events import BackwardPass, ContainedTensor, ForwardEvent
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.runtime.capture.moments import Forward, Held, Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_of, memory
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, check_state, error_of
 from autograd_lint.tensors.containers import attributes_of, contents, form_of, is_container, tensors_in, tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, PLAIN_OR_ATOM, is_inexact, is_tensor, is_tensor_like
 from autograd_lint.text import listing
@@ -29,7 +29,7 @@ _BEHIND = "()"
 
 
 # Since the last pass, the last call that made no graph although a container held trainable tensors.
-_graphless: list[Callable[[], Finding]] = memory([])
+_graphless: list[Callable[[], Finding]] = check_state([])
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
@@ -37,8 +37,8 @@ def passes_gradients_itself(function: FunctionInfo) -> bool:
     return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 
-@after(Forward, "AGL401", "AGL403", "AGL501", needs=lambda forward: forward.takes_objects)
-def hidden_inputs(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL401", "AGL403", "AGL501", needs=lambda forward: forward.takes_objects)
+def hidden_inputs(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, function = forward.call, forward.call.function
     if not forward.takes_objects:
         return
@@ -47,10 +47,10 @@ def hidden_inputs(forward: Forward) -> Iterator[Suspicion]:
         return
     for position, argument in enumerate(forward.args[: len(forward.args) - function.hidden]):
         if type(argument) not in PLAIN_OR_ATOM and (explain := _hidden_in(forward, position)):
-            yield Suspicion(explain, (call.site, position, explain.func))
+            yield DeferredFinding(explain, (call.site, position, explain.func))
 
 
-def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
+def _hidden_in(forward: ForwardEvent, position: int) -> partial[Any] | None:
     call, argument = forward.call, forward.args[position]
     parts = None if call.layout else call.function.forward.parts_read(position)
     trainable = [entry.path for entry in forward.held if entry.position == position and entry.trainable]
@@ -73,13 +73,13 @@ def _hidden_in(forward: Forward, position: int) -> partial[Any] | None:
     return None
 
 
-@after(Pass, "AGL401", needs=lambda _: _graphless)
-def forget_graphless(run: Pass) -> None:
+@after(BackwardPass, "AGL401", needs=lambda _: _graphless)
+def forget_graphless(run: BackwardPass) -> None:
     _graphless.clear()
 
 
-@error_of(Pass, "AGL401")
-def no_graph(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, "AGL401")
+def no_graph(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     explain = _graphless.pop() if _graphless else None
     fits = escaped.deepest is None and escaped.says("does not require grad and does not have a grad_fn")
     return explain() if explain and fits else None
@@ -159,17 +159,17 @@ def _hidden_parameters(call: Call, position: int, path: str) -> Finding:
     return _at_the_call(call, name, Wording("AGL403", message, advice))
 
 
-@after(Forward, "AGL505", needs=lambda forward: forward.held)
-def stored_outputs(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL505", needs=lambda forward: forward.held)
+def stored_outputs(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     for entry in forward.held:
         if forward.call.recording and entry.identity in forward.call.output_ids:
             # An identity alone might be that of a tensor which forward has freed.
             still_held = {id(tensor) for _, tensor in tensors_inside(forward.args[entry.position])}
             if entry.identity in still_held & set(map(id, forward.differentiable)):
-                yield Suspicion(partial(_stored_output, forward.call, entry), entry.position)
+                yield DeferredFinding(partial(_stored_output, forward.call, entry), entry.position)
 
 
-def _stored_output(call: Call, entry: Held) -> Finding:
+def _stored_output(call: Call, entry: ContainedTensor) -> Finding:
     forward, name = call.function.forward, call.name_of(entry.position)
     message = (
         f"{forward.title} returns `{name}{entry.path}`, a tensor that its argument goes on holding; "
@@ -181,8 +181,8 @@ def _stored_output(call: Call, entry: Held) -> Finding:
     return call.finding(Wording("AGL505", message, advice), *locations.returns(forward, "returned here"))
 
 
-@after(Forward, "AGL402", needs=lambda forward: forward.returns_objects)
-def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL402", needs=lambda forward: forward.returns_objects)
+def hidden_outputs(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, function = forward.call, forward.call.function
     if not call.recording or function.origin is not Origin.PLAIN or not function.backward.defined:
         return
@@ -195,7 +195,7 @@ def hidden_outputs(forward: Forward) -> Iterator[Suspicion]:
             ignored = bool(real) and not function.backward.reads(call.parameter_for(position))
             if isinstance(entry, list | tuple) and _is_activation(inside[0], real):
                 ignored = False
-            yield Suspicion(partial(_container_output, call, type(entry), where, ignored), where)
+            yield DeferredFinding(partial(_container_output, call, type(entry), where, ignored), where)
 
 
 def _is_activation(tensor: Tensor, outputs: Sequence[Tensor]) -> bool:

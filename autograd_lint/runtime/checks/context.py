@@ -10,17 +10,17 @@ from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward, Forward
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.containers import attribute_of, is_container, kept_on, members
 from autograd_lint.tensors.predicates import PLAIN_OR_ATOM, is_tensor
 from autograd_lint.torch_compat import functions, internals
 
 
-@after(Forward, "AGL207", needs=lambda forward: forward.call.discarded)
-def repeated_calls(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL207", needs=lambda forward: forward.call.discarded)
+def repeated_calls(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     for name, sites in forward.call.discarded.items():
-        yield Suspicion(partial(_replaced_silently, forward.call, name), sites)
+        yield DeferredFinding(partial(_replaced_silently, forward.call, name), sites)
 
 
 def _replaced_silently(call: Call, name: str) -> Finding | None:
@@ -36,8 +36,8 @@ def replaced_call(call: Call, name: str, *also: Location) -> Finding:
     return call.finding(words, *locations.at(second), *locations.at(first, "discarded"), *also)
 
 
-@after(Forward, "AGL212", needs=lambda forward: forward.call.ctx_attributes)
-def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL212", needs=lambda forward: forward.call.ctx_attributes)
+def outputs_on_ctx(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, ctx = forward.call, forward.ctx
     if not (call.recording and call.function.direct):
         return
@@ -46,7 +46,7 @@ def outputs_on_ctx(forward: Forward) -> Iterator[Suspicion]:
     outputs = set(map(id, forward.differentiable)) - unchanged
     for path, tensor in [*forward.kept.items(), *_reached_from(ctx)]:
         if is_tensor(tensor) and (id(tensor) in outputs or id(internals.root_of(tensor)) in outputs):
-            yield Suspicion(partial(_output_on_ctx, call, path), attribute_of(path))
+            yield DeferredFinding(partial(_output_on_ctx, call, path), attribute_of(path))
 
 
 def _reached_from(ctx: Any) -> Iterator[tuple[str, Any]]:
@@ -71,23 +71,23 @@ def _output_on_ctx(call: Call, path: str) -> Finding:
     return call.finding(words, *_kept_at(call, path))
 
 
-@after(Backward, "AGL213", needs=lambda backward: backward.call.kept_inputs)
-def inputs_on_ctx(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL213", needs=lambda backward: backward.call.kept_inputs)
+def inputs_on_ctx(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     """Only now is it known what backward has edited or deleted."""
     call = backward.call
     if not call.function.mapped:
         return
     remaining = kept_on(backward.ctx)
-    for path, reference in backward.lent:
+    for path, reference in backward.saved_refs:
         if not isinstance(path, str) or path not in call.kept_inputs:
             continue
         kept, tensor, attribute = call.kept_inputs[path], reference.get(), attribute_of(path)
         # What backward edits too is an accumulator, which is meant to change between calls.
         if kept.version != reference.version and reference.edited() is None:
             if bytecode.reads_attribute(call.function.backward.code, attribute):
-                yield Suspicion(partial(_input_on_ctx, call, path, edited=True), (attribute, "edited"))
+                yield DeferredFinding(partial(_input_on_ctx, call, path, edited=True), (attribute, "edited"))
         elif kept.itself and tensor is not None and remaining.get(path) is tensor and tensor.grad_fn is not None:
-            yield Suspicion(partial(_input_on_ctx, call, path, edited=False), attribute)
+            yield DeferredFinding(partial(_input_on_ctx, call, path, edited=False), attribute)
 
 
 def _input_on_ctx(call: Call, path: str, edited: bool) -> Finding:

@@ -11,10 +11,10 @@ from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward
+from autograd_lint.runtime.capture.events import BackwardEvent
 from autograd_lint.runtime.checks import grad_mode, returns
 from autograd_lint.runtime.checks.containers import passes_gradients_itself
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import attribute_of
 from autograd_lint.torch_compat import internals
@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     from autograd_lint.static.outline import Slot
 
 
-@after(Backward, "AGL105", "AGL112", "AGL215", "AGL408", needs=lambda backward: backward.absent)
-def dropped_gradients(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL105", "AGL112", "AGL215", "AGL408", needs=lambda backward: backward.absent)
+def dropped_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     call, function = backward.call, backward.call.function
     if not backward.absent or not backward.wanted or not function.mapped or call.returned is None:
         return
     if call.returned.whole is type(None):
-        yield Suspicion(partial(returns.missing_return, call, 1), ("AGL105", call.returned.site))
+        yield DeferredFinding(partial(returns.missing_return, call, 1), ("AGL105", call.returned.site))
     if "needs_input_grad" in function.backward.names:
-        yield Suspicion(partial(_wrong_guard, call), "AGL215")
+        yield DeferredFinding(partial(_wrong_guard, call), "AGL215")
     if not call.argument_ids or call.discarded or passes_gradients_itself(function):
         return
     served = [index for index, result in enumerate(backward.results) if result is not None]
@@ -49,7 +49,7 @@ def dropped_gradients(backward: Backward) -> Iterator[Suspicion]:
         matters = call.argument_ids[index] not in served_tensors and function.forward.reads(call.slot_of(index))
         if matters and internals.is_wanted(nodes[index]):
             explain = partial(_dropped, call, index, unwanted, bool(graph.leaves([nodes[index]])), excusable)
-            yield Suspicion(explain, (index, call.returned.site, excusable))
+            yield DeferredFinding(explain, (index, call.returned.site, excusable))
 
 
 def _wrong_guard(call: Call) -> Finding | None:

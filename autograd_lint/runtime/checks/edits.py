@@ -10,9 +10,9 @@ from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward, Forward
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_in
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DERIVATIVES, DeferredFinding, after, error_in
 from autograd_lint.tensors.containers import attribute_of, kept_on
 from autograd_lint.tensors.predicates import aliases
 from autograd_lint.torch_compat.functions import marked_dirty
@@ -33,8 +33,8 @@ def _only_reshapes(method: MethodCode, name: str) -> bool:
     return bool(by_line) and all(edits and all(edit.only_reshapes for edit in edits) for edits in by_line)
 
 
-@after(Forward, "AGL404", needs=lambda forward: forward.edited)
-def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL404", needs=lambda forward: forward.edited)
+def undeclared_edits(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, ctx = forward.call, forward.ctx
     if not call.recording or not call.function.direct or "mark_dirty" in call.discarded:
         return
@@ -42,7 +42,7 @@ def undeclared_edits(forward: Forward) -> Iterator[Suspicion]:
         tensor = forward.args[position]
         marked = any(aliases(dirty, tensor) for dirty in marked_dirty(ctx) or ())
         if ctx.needs_input_grad[position] and not marked and any(aliases(output, tensor) for output in forward.outputs):
-            yield Suspicion(partial(_not_marked_dirty, call, position), position)
+            yield DeferredFinding(partial(_not_marked_dirty, call, position), position)
 
 
 def _not_marked_dirty(call: Call, position: int) -> Finding | None:
@@ -53,16 +53,16 @@ def _not_marked_dirty(call: Call, position: int) -> Finding | None:
     return call.finding(wording.not_marked_dirty(forward.title, name), *places)
 
 
-@after(Forward, "AGL404", needs=lambda forward: forward.call.function.forward.names_data)
-def input_data_edited(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL404", needs=lambda forward: forward.call.function.forward.names_data)
+def input_data_edited(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     if forward.call.recording:
-        yield Suspicion(partial(_edited_data, forward.call, forward.call.function.forward, "AGL404"))
+        yield DeferredFinding(partial(_edited_data, forward.call, forward.call.function.forward, "AGL404"))
 
 
-@after(Backward, "AGL209", "AGL405", needs=lambda backward: backward.call.function.backward.names_data)
-def data_edited_in_backward(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL209", "AGL405", needs=lambda backward: backward.call.function.backward.names_data)
+def data_edited_in_backward(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     for code in ("AGL209", "AGL405"):
-        yield Suspicion(partial(_edited_data, backward.call, backward.call.function.backward, code), code)
+        yield DeferredFinding(partial(_edited_data, backward.call, backward.call.function.backward, code), code)
 
 
 def _edited_data(call: Call, method: MethodCode, code: str) -> Finding | None:
@@ -73,14 +73,14 @@ def _edited_data(call: Call, method: MethodCode, code: str) -> Finding | None:
     return call.finding(Wording(code, proven.message, proven.help), Location(proven.path, proven.line))
 
 
-@after(Backward, "AGL405", needs=lambda backward: backward.edited)
-def edited_gradients(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL405", needs=lambda backward: backward.edited)
+def edited_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     call, grads = backward.call, backward.grads
     if not call.function.mapped:
         return
     for output in backward.edited:
         twins = [other for other in backward.edited if other != output and aliases(grads[other], grads[output])]
-        yield Suspicion(partial(_edited_by_its_own_name, call, output, twins), output)
+        yield DeferredFinding(partial(_edited_by_its_own_name, call, output, twins), output)
 
 
 def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
@@ -102,10 +102,10 @@ def edited_gradient(call: Call, output: int, *failed: Location) -> Finding:
     return call.finding(wording.gradient_edited(backward.title, name), *places)
 
 
-@after(Backward, "AGL209", needs=lambda backward: backward.edited_lent)
-def edited_saved(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL209", needs=lambda backward: backward.has_edited_saved)
+def edited_saved(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     call, method = backward.call, backward.call.function.backward
-    for label, reference in backward.lent:
+    for label, reference in backward.saved_refs:
         if (tensor := reference.edited()) is None or not call.function.mapped:
             continue
         names = [name for name, value in backward.frame.f_locals.items() if value is tensor] if backward.frame else []
@@ -120,7 +120,7 @@ def edited_saved(backward: Backward) -> Iterator[Suspicion]:
         else:
             # What backward has taken off ctx is its own, unless the caller lent it.
             continue
-        yield Suspicion(partial(_edited_saved, call, names, harmful), (label, harmful))
+        yield DeferredFinding(partial(_edited_saved, call, names, harmful), (label, harmful))
 
 
 def _edited_saved(call: Call, names: list[str], harmful: bool) -> Finding | None:
@@ -134,7 +134,7 @@ def _edited_saved(call: Call, names: list[str], harmful: bool) -> Finding | None
 
 
 @error_in(DERIVATIVES, "AGL209")
-def edited_by_an_earlier_backward(raised: Raised) -> Finding | None:
+def edited_by_an_earlier_backward(raised: MethodError) -> Finding | None:
     call = raised.call
     fits = call.edited_saved and call.unpacked_ids is None and raised.says("modified by an inplace operation")
     return _saved_mutation(call, "", []) if fits else None

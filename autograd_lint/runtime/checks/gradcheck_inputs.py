@@ -10,8 +10,8 @@ from autograd_lint.evidence import locations
 from autograd_lint.evidence.diagnosis import a, finding
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.capture.moments import Gradcheck
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_of
+from autograd_lint.runtime.capture.events import GradcheckRun
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, error_of
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import is_tensor, is_tensor_like
 
@@ -19,19 +19,19 @@ from autograd_lint.tensors.predicates import is_tensor, is_tensor_like
 _TOLERABLE_ROUNDING = 2e-3
 
 
-@after(Gradcheck, "AGL502")
-def unsound_verdict(run: Gradcheck) -> Iterator[Suspicion]:
+@after(GradcheckRun, "AGL502")
+def unsound_verdict(run: GradcheckRun) -> Iterator[DeferredFinding]:
     if found := _unsound(run, compared=True):
-        yield Suspicion(lambda: found, (run.site, found.path, found.message))
+        yield DeferredFinding(lambda: found, (run.site, found.path, found.message))
 
 
-@error_of(Gradcheck, "AGL502")
-def unsound_failure(run: Gradcheck, escaped: ErrorInfo) -> Finding | None:
+@error_of(GradcheckRun, "AGL502")
+def unsound_failure(run: GradcheckRun, escaped: ErrorInfo) -> Finding | None:
     # Only the check's own verdict is in doubt, not an exception from the function under test.
     return None if escaped.deepest else _unsound(run, compared=bool(escaped.says("Jacobian", GradcheckError)))
 
 
-def _unsound(run: Gradcheck, compared: bool) -> Finding | None:
+def _unsound(run: GradcheckRun, compared: bool) -> Finding | None:
     inputs = tuple(run.inputs) if isinstance(run.inputs, tuple | list) else (run.inputs,)
     for position, value in enumerate(inputs):
         # A Module is commonly passed for its forward, with no thought of checking its parameters.

@@ -11,20 +11,20 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward
+from autograd_lint.runtime.capture.events import BackwardEvent
 from autograd_lint.runtime.checks import returns
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 
 # An output that is only there to make backward run, as when the real gradient comes from another process.
 _TOKEN = re.compile(r"[\w.]+\.(new_)?(empty|ones|zeros)(_like)?\(")
 
 
-@after(Backward, "AGL111", needs=lambda backward: backward.integral)
-def integer_gradients(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL111", needs=lambda backward: backward.integral)
+def integer_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     if backward.wanted and backward.call.function.mapped:
         for index in backward.integral:
-            yield Suspicion(partial(_integer, backward.call, index, backward.results[index].dtype), index)
+            yield DeferredFinding(partial(_integer, backward.call, index, backward.results[index].dtype), index)
 
 
 def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
@@ -36,8 +36,8 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
     return call.finding(Wording("AGL111", message, advice, "warning"), *returns.places(call, call.slot_of(index)))
 
 
-@after(Backward, "AGL406", needs=lambda backward: backward.call.function.backward.may_ignore_an_argument)
-def ignored_gradients(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL406", needs=lambda backward: backward.call.function.backward.may_ignore_an_argument)
+def ignored_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     """The loss depends on an output whose gradient backward never reads."""
     call, grads = backward.call, backward.grads
     if not backward.wanted or not call.function.mapped:
@@ -53,7 +53,7 @@ def ignored_gradients(backward: Backward) -> Iterator[Suspicion]:
         evidence = given if len(unread) == len(grads) else [grads[output]]
         seen = all(map(readable, evidence))
         if not seen or any(tensor.any() for tensor in evidence):
-            yield Suspicion(partial(_ignored, call, output, seen), (output, seen))
+            yield DeferredFinding(partial(_ignored, call, output, seen), (output, seen))
 
 
 def _ignored(call: Call, output: int, seen: bool) -> Finding | None:
@@ -74,8 +74,8 @@ def _ignored(call: Call, output: int, seen: bool) -> Finding | None:
     return call.finding(Wording("AGL406", message, advice), *places)
 
 
-@after(Backward, "AGL113")
-def not_finite(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL113")
+def not_finite(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     """It reads values, and so waits for the device."""
     function = backward.call.function
     if not (function.direct and function.mapped and backward.wanted):
@@ -83,7 +83,7 @@ def not_finite(backward: Backward) -> Iterator[Suspicion]:
     for index, result in enumerate(backward.results):
         dense = result is not None and result.layout is torch.strided and not result.is_meta
         if dense and result.isnan().any() and all(grad.isfinite().all() for grad in backward.grads if is_tensor(grad)):
-            yield Suspicion(partial(_not_finite, backward.call, index), index)
+            yield DeferredFinding(partial(_not_finite, backward.call, index), index)
 
 
 def _not_finite(call: Call, index: int) -> Finding:

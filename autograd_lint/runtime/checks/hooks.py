@@ -23,8 +23,8 @@ from autograd_lint.evidence.tracebacks import TracebackEntry
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.capture.moments import Hooked, Packed, Unpacked
-from autograd_lint.runtime.checks.registry import Suspicion, after, memory
+from autograd_lint.runtime.capture.events import HookRegistered, TensorPacked, TensorUnpacked
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, check_state
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import members, tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, is_tensor
@@ -59,16 +59,16 @@ class _Registration:
 
 
 # For each line, the first hook that it has registered in each of the last steps.
-_registered: dict[Location, dict[int, _Registration]] = memory({})
+_registered: dict[Location, dict[int, _Registration]] = check_state({})
 # For each dict of hooks, by its identity: the hooks that each line has added, by the step in which it did.
-_added: dict[int, tuple[weakref.ref[Any], dict[Location, dict[int, int]]]] = memory({})
+_added: dict[int, tuple[weakref.ref[Any], dict[Location, dict[int, int]]]] = check_state({})
 # For each line, a hook of each step that holds its own tensor.
-_cyclic: dict[Location, dict[int, tuple[weakref.ref[Any], int]]] = memory({})
-_compared: Counter[CodeType] = memory(Counter())
+_cyclic: dict[Location, dict[int, tuple[weakref.ref[Any], int]]] = check_state({})
+_compared: Counter[CodeType] = check_state(Counter())
 
 
-@after(Hooked, "AGL703")
-def piled_up(hooked: Hooked) -> Iterator[Suspicion]:
+@after(HookRegistered, "AGL703")
+def piled_up(hooked: HookRegistered) -> Iterator[DeferredFinding]:
     hooks, key = hooked.hooks, id(hooked.hooks)
     if key not in _added:
         _added[key] = weakref.ref(hooks, partial(_added.pop, key)), {}
@@ -81,11 +81,11 @@ def piled_up(hooked: Hooked) -> Iterator[Suspicion]:
             "all of them run in each backward, which grows slower and repeats their effect"
         )
         advice = "register it once; or keep the handle, and call `handle.remove()` when the step is over"
-        yield Suspicion(partial(finding, "AGL703", message, [hooked.place], advice), hooked.place)
+        yield DeferredFinding(partial(finding, "AGL703", message, [hooked.place], advice), hooked.place)
 
 
-@after(Hooked, "AGL702")
-def hook_holds_its_tensor(hooked: Hooked) -> Iterator[Suspicion]:
+@after(HookRegistered, "AGL702")
+def hook_holds_its_tensor(hooked: HookRegistered) -> Iterator[DeferredFinding]:
     if (tensor := hooked.tensor) is None:
         return
     hook = hooked.hook
@@ -100,7 +100,7 @@ def hook_holds_its_tensor(hooked: Hooked) -> Iterator[Suspicion]:
         hooked.step: (weakref.ref(hooked.hooks), hooked.number)
     }
     seen, words = len(_cyclic[hooked.place]) >= _STEPS, wording.hook_cycle(name if isinstance(name, str) else "tensor")
-    yield Suspicion(partial(_cycle, words, [hooked.place], seen), (hooked.place, seen))
+    yield DeferredFinding(partial(_cycle, words, [hooked.place], seen), (hooked.place, seen))
 
 
 def _held_by(hook: Any) -> dict[Any, Any]:
@@ -113,8 +113,8 @@ def _held_by(hook: Any) -> dict[Any, Any]:
     return {**dict(enumerate(defaults or ())), **functions.closure_of(hook)}
 
 
-@after(Hooked, "AGL702")
-def hook_holds_its_graph(hooked: Hooked) -> Iterator[Suspicion]:
+@after(HookRegistered, "AGL702")
+def hook_holds_its_graph(hooked: HookRegistered) -> Iterator[DeferredFinding]:
     """Look at the hooks of earlier steps: only now is it known what they went on to hold, and that they stayed."""
     by_step = _registered.setdefault(hooked.place, {})
     if hooked.step in by_step:
@@ -126,10 +126,10 @@ def hook_holds_its_graph(hooked: Hooked) -> Iterator[Suspicion]:
     _registered[hooked.place] = earlier | {hooked.step: present}
     known = [one for one in earlier.values() if one.node is not None]
     if len(earlier) >= _STEPS - 1 and known and all(names := [one.tensor_in_cycle() for one in known]):
-        yield Suspicion(partial(worded, wording.hook_cycle(names[0]), [hooked.place]), hooked.place)
+        yield DeferredFinding(partial(worded, wording.hook_cycle(names[0]), [hooked.place]), hooked.place)
 
 
-def _hooked_node(hooked: Hooked) -> int | None:
+def _hooked_node(hooked: HookRegistered) -> int | None:
     """Return the sequence number of the node that is given a hook. torch does not say which, so the call must."""
     receiver = hooked.tensor
     if receiver is None:
@@ -146,8 +146,8 @@ def _cycle(words: Wording, places: list[Location], seen: bool) -> Finding | None
     return worded(words, places) if seen or not proven.isdisjoint(place.line for place in places) else None
 
 
-@after(Packed, "AGL702")
-def pack_hook_keeps_an_output(packed: Packed) -> Iterator[Suspicion]:
+@after(TensorPacked, "AGL702")
+def pack_hook_keeps_an_output(packed: TensorPacked) -> Iterator[DeferredFinding]:
     tensor, result = packed.tensor, packed.result
     if not internals.is_newest(tensor.grad_fn):
         return
@@ -155,7 +155,7 @@ def pack_hook_keeps_an_output(packed: Packed) -> Iterator[Suspicion]:
         # A backward through the node ends the cycle, and none goes through a checkpoint's recomputation.
         frames = traceback.walk_stack(packed.caller) if modes.is_in_pass() else ()
         seen = any(checkpoints.discards_its_graph(frame) for frame, _ in frames)
-        yield Suspicion(partial(_pack_hook_cycle, packed.pack, packed.entered, seen), (packed.entered, seen))
+        yield DeferredFinding(partial(_pack_hook_cycle, packed.pack, packed.entered, seen), (packed.entered, seen))
 
 
 def _pack_hook_cycle(pack: MethodCode, entered: CodeSite | None, seen: bool) -> Finding | None:
@@ -187,8 +187,8 @@ def _can_be_sampled(tensor: Any) -> bool:
     return plain and not internals.is_transformed(tensor) and tensor.numel() > 0 and tensor.data_ptr() != 0
 
 
-@after(Packed, "AGL701", verifying=True)
-def sample_what_is_packed(packed: Packed) -> None:
+@after(TensorPacked, "AGL701", verifying=True)
+def sample_what_is_packed(packed: TensorPacked) -> None:
     tensor = packed.tensor
     _compared[packed.pack.code] += 1
     if _compared[packed.pack.code] <= _COMPARED and _can_be_sampled(tensor):
@@ -196,8 +196,8 @@ def sample_what_is_packed(packed: Packed) -> None:
             packed.note = _Sample(tensor.shape, tensor.data_ptr(), _sample(tensor), users_site(packed.caller))
 
 
-@after(Unpacked, "AGL701", verifying=True)
-def unpacked_differs(unpacked: Unpacked) -> Iterator[Suspicion]:
+@after(TensorUnpacked, "AGL701", verifying=True)
+def unpacked_differs(unpacked: TensorUnpacked) -> Iterator[DeferredFinding]:
     before, tensor = unpacked.note, unpacked.tensor
     if not _can_be_sampled(tensor):
         return
@@ -218,7 +218,7 @@ def unpacked_differs(unpacked: Unpacked) -> Iterator[Suspicion]:
     )
     places = [*locations.definition(unpacked.pack), *locations.definition(unpacked.unpack, "the unpack hook")]
     places += locations.at(before.saved_at, "saved here")
-    yield Suspicion(partial(finding, "AGL701", message, places, advice), unpacked.pack.code)
+    yield DeferredFinding(partial(finding, "AGL701", message, places, advice), unpacked.pack.code)
 
 
 def _resembles(saved: Tensor, unpacked: Tensor) -> bool:

@@ -23,9 +23,9 @@ from autograd_lint.evidence.method import MethodCode, method_of
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
-from autograd_lint.runtime.capture.moments import KernelLaunch, Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
+from autograd_lint.runtime.capture.events import BackwardPass, KernelLaunch
+from autograd_lint.runtime.capture.hooks_importlib_bootstrap import is_in_forward
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, before, check_state, error_of
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.predicates import PLAIN, is_inexact
 from autograd_lint.tensors.weak_refs import WeakTensorRef
@@ -74,9 +74,9 @@ class _Launch:
         return None
 
 
-_noted: Counter[CodeSite] = memory(Counter())
-_launches: list[_Launch] = memory([])
-_confirmed: list[Suspicion] = memory([])
+_noted: Counter[CodeSite] = check_state(Counter())
+_launches: list[_Launch] = check_state([])
+_confirmed: list[DeferredFinding] = check_state([])
 
 
 @after(KernelLaunch, "AGL413")
@@ -124,8 +124,8 @@ def _leaves_behind(tensor: Tensor) -> list[Tensor]:
     return [tensor] if tensor.grad_fn is None else graph.leaves(graph.behind([tensor]))
 
 
-@before(Pass, "AGL413")
-def look_for_results_in_the_graph(run: Pass) -> None:
+@before(BackwardPass, "AGL413")
+def look_for_results_in_the_graph(run: BackwardPass) -> None:
     """Look before the pass, which frees what the graph has saved."""
     if not _launches or not (nodes := graph.behind(run.roots)):
         return
@@ -135,20 +135,20 @@ def look_for_results_in_the_graph(run: Pass) -> None:
     for launch in launches:
         if not numbers.isdisjoint(launch.overwritten):
             harm = "it overwrites a tensor in the graph, and backward goes on as if that had not happened"
-            _confirmed.append(Suspicion(partial(_finding, launch, next(iter(launch.leaves)), harm), launch.site))
+            _confirmed.append(DeferredFinding(partial(_finding, launch, next(iter(launch.leaves)), harm), launch.site))
         elif not run.targets and (name := launch.lost(reached)) and launch.reaches_the_loss(saved, numbers, reached):
             harm = f"the loss uses its result, and no gradient flows back to `{name}`"
-            _confirmed.append(Suspicion(partial(_finding, launch, name, harm), launch.site))
+            _confirmed.append(DeferredFinding(partial(_finding, launch, name, harm), launch.site))
 
 
-@after(Pass, "AGL413", needs=lambda _: _confirmed)
-def report_launches(run: Pass) -> Iterator[Suspicion]:
+@after(BackwardPass, "AGL413", needs=lambda _: _confirmed)
+def report_launches(run: BackwardPass) -> Iterator[DeferredFinding]:
     while _confirmed:
         yield _confirmed.pop(0)
 
 
-@error_of(Pass, "AGL413")
-def loss_without_history(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, "AGL413")
+def loss_without_history(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     if not _launches or escaped.deepest or not escaped.says("does not require grad and does not have a grad_fn"):
         return None
     launch, _launches[:] = _launches[-1], []

@@ -13,8 +13,8 @@ from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.capture.events import BackwardEvent
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.containers import members
 from autograd_lint.tensors.predicates import PLAIN
 from autograd_lint.torch_compat import functions, internals
@@ -23,8 +23,8 @@ from autograd_lint.torch_compat import functions, internals
 _DEPTH, _MOST_TENSORS = 3, 256
 
 
-@after(Backward, "AGL414", needs=lambda backward: backward.call.function.backward.sets_grad)
-def grad_set_on_non_leaf(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL414", needs=lambda backward: backward.call.function.backward.sets_grad)
+def grad_set_on_non_leaf(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     call, method = backward.call, backward.call.function.backward
     # A backward that starts a pass of its own may send the gradient on from there.
     if not method.sets_grad or not call.function.direct or "backward" in method.names:
@@ -33,11 +33,11 @@ def grad_set_on_non_leaf(backward: Backward) -> Iterator[Suspicion]:
     for name, tensor in islice(_reachable(backward), _MOST_TENSORS):
         is_unretained = tensor.grad_fn is not None and not tensor.retains_grad
         if is_unretained and id(tensor) not in served and internals.has_grad(tensor):
-            yield Suspicion(partial(_finding, call, name))
+            yield DeferredFinding(partial(_finding, call, name))
             return
 
 
-def _reachable(backward: Backward) -> Iterator[tuple[str, Tensor]]:
+def _reachable(backward: BackwardEvent) -> Iterator[tuple[str, Tensor]]:
     """Yield the tensors that backward can have reached, each with an expression for it."""
     function, ctx = backward.call.function, backward.ctx.__dict__
     # The frame is known if backward has read saved_tensors.
@@ -45,7 +45,7 @@ def _reachable(backward: Backward) -> Iterator[tuple[str, Tensor]]:
     roots.pop(function.backward.ctx_name, None)
     roots |= functions.closure_of(functions.backward_of(functions.class_of(backward.ctx), function.origin))
     roots |= {f"ctx.{name}": value for name, value in ctx.items()}
-    roots |= {f"ctx.saved_tensors[{label}]": one.get() for label, one in backward.lent if isinstance(label, int)}
+    roots |= {f"ctx.saved_tensors[{label}]": one.get() for label, one in backward.saved_refs if isinstance(label, int)}
     for name, value in roots.items():
         yield from _tensors_in(name, value, _DEPTH)
 

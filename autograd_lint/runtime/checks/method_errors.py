@@ -10,13 +10,13 @@ from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.checks.attribute_errors import LEAVE_IT
 from autograd_lint.runtime.checks.edits import edited_gradient
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.raised import MethodError
 from autograd_lint.runtime.checks.registry import DERIVATIVES, error_in
 from autograd_lint.tensors.predicates import aliases, is_tensor
 
 
 @error_in(DERIVATIVES, "AGL109")
-def unbound_name(raised: Raised) -> Finding | None:
+def unbound_name(raised: MethodError) -> Finding | None:
     match = raised.says(r"variable '(\w+)'", UnboundLocalError)
     if not match or raised.failure is None or raised.failure != raised.trace[-1]:
         return None
@@ -25,7 +25,7 @@ def unbound_name(raised: Raised) -> Finding | None:
 
 
 @error_in(["forward", *DERIVATIVES], "AGL110", "AGL210", fallback=True)
-def none_used(raised: Raised) -> Finding | None:
+def none_used(raised: MethodError) -> Finding | None:
     call, method, failure = raised.call, raised.method, raised.failure
     if failure is None or not raised.says(r"\bNone(Type)?\b", (TypeError, AttributeError, RuntimeError)):
         return None
@@ -63,14 +63,14 @@ def _none_among_the_rest(method: MethodCode, failure: TracebackEntry) -> list[st
     return [f"{rest}[{index}]" for index, entry in enumerate(entries) if entry is None]
 
 
-def _incoming(raised: Raised) -> list[int]:
+def _incoming(raised: MethodError) -> list[int]:
     """The outputs whose gradients, or views of them, are in the failing expressions."""
     values = [*(raised.failure.values() if raised.failure else ()), *raised.values()]
     return [output for named in values for output, grad in enumerate(raised.given) if aliases(named.value, grad)]
 
 
 @error_in(["backward"], "AGL405")
-def refused_edit(raised: Raised) -> Finding | None:
+def refused_edit(raised: MethodError) -> Finding | None:
     refused = raised.says("more than one element of the written-to tensor|leaf Variable .* in-place")
     if not refused or not (edited := _incoming(raised)):
         return None
@@ -78,7 +78,7 @@ def refused_edit(raised: Raised) -> Finding | None:
 
 
 @error_in(["backward"], "AGL407", fallback=True)
-def strided_gradient(raised: Raised) -> Finding | None:
+def strided_gradient(raised: MethodError) -> Finding | None:
     asserted = raised.follows_test_of("is_contiguous", "stride")
     if not asserted and not raised.says(r"view size is not compatible|contiguous|[Ss]tride"):
         return None
@@ -99,7 +99,7 @@ def strided_gradient(raised: Raised) -> Finding | None:
 
 
 @error_in(["forward", *DERIVATIVES], "AGL409")
-def inner_graph(raised: Raised) -> Finding | None:
+def inner_graph(raised: MethodError) -> Finding | None:
     pattern = r"(does not require grad and does not have a grad_fn)|differentiated Tensors?.* does not require grad"
     passes = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
     match, method = raised.says(pattern, RuntimeError), raised.method

@@ -13,8 +13,8 @@ from autograd_lint.evidence.bytecode import CodeSite
 from autograd_lint.evidence.diagnosis import finding
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.capture.moments import Pass
-from autograd_lint.runtime.checks.registry import Suspicion, after, before, error_of, memory
+from autograd_lint.runtime.capture.events import BackwardPass
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, before, check_state, error_of
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.weak_refs import WeakTensorRef
@@ -35,11 +35,11 @@ class _Note:
     freed_above: set[int] | None = None
 
 
-_notes: set[weakref.ref[_Note]] = memory(set())
+_notes: set[weakref.ref[_Note]] = check_state(set())
 
 
-@before(Pass, "AGL507")
-def note_named_tensors(run: Pass) -> None:
+@before(BackwardPass, "AGL507")
+def note_named_tensors(run: BackwardPass) -> None:
     if _notes:
         named = {(graph.node_of(target), target.output_nr) for target in run.targets}
         run.notes = [
@@ -59,16 +59,18 @@ def note_named_tensors(run: Pass) -> None:
             _notes.add(weakref.ref(note, _notes.discard))
 
 
-@after(Pass, "AGL507", needs=lambda run: run.notes)
-def changed_gradients(run: Pass) -> Iterator[Suspicion]:
+@after(BackwardPass, "AGL507", needs=lambda run: run.notes)
+def changed_gradients(run: BackwardPass) -> Iterator[DeferredFinding]:
     for note, tensor, state in run.notes or ():
         if _state(tensor) != state:
             harm = "a later pass that does not name the tensor has changed its .grad"
-            yield Suspicion(partial(_finding, note, run, f"which turns on retain_grad for good: {harm}"), note.site)
+            yield DeferredFinding(
+                partial(_finding, note, run, f"which turns on retain_grad for good: {harm}"), note.site
+            )
 
 
-@error_of(Pass, "AGL507")
-def freed_node(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, "AGL507")
+def freed_node(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     if not _notes or not escaped.says("backward through the graph a second time"):
         return None
     for node in graph.behind(run.roots):
@@ -84,11 +86,11 @@ def _state(tensor: Tensor) -> tuple[int, int | None]:
     return (0, None) if tensor.grad is None else (internals.address(tensor.grad), internals.version(tensor.grad))
 
 
-def _above(run: Pass, node: Any) -> set[int]:
+def _above(run: BackwardPass, node: Any) -> set[int]:
     nodes = graph.behind(run.roots, stop=node)
     return {internals.sequence_number(other) for other in nodes if other is not node and other.next_functions}
 
 
-def _finding(note: _Note, later: Pass, harm: str) -> Finding:
+def _finding(note: _Note, later: BackwardPass, harm: str) -> Finding:
     places = [*locations.at(note.site), *locations.at(later.site, "the later pass")]
     return finding("AGL507", f"backward(inputs=...) named a non-leaf tensor, {harm}", places, _ADVICE)

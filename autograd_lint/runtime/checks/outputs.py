@@ -14,9 +14,9 @@ from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call, record_of
-from autograd_lint.runtime.capture.moments import Backward, Forward
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent
 from autograd_lint.runtime.checks.escaped_errors import functions_in
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, error_escaping
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, aliases, is_tensor
@@ -80,10 +80,10 @@ def wrong_number_unpacked(escaped: ErrorInfo) -> Finding | None:
     return worded(wording.output_count(function.name, counts.pop(), misuse), places)
 
 
-@after(Forward, "AGL412", verifying=True)
-def result_discarded(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL412", verifying=True)
+def result_discarded(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     if forward.call.recording and (site := forward.call.site) is not None and not forward.edited:
-        yield Suspicion(partial(_discarded, site), site)
+        yield DeferredFinding(partial(_discarded, site), site)
 
 
 def _discarded(site: CodeSite) -> Finding | None:
@@ -108,8 +108,10 @@ def _discarded(site: CodeSite) -> Finding | None:
     )
 
 
-@after(Forward, "AGL505", needs=lambda forward: forward.returns_objects or forward.call.function.forward.leaves_torch)
-def note_hidden_aliases(forward: Forward) -> None:
+@after(
+    ForwardEvent, "AGL505", needs=lambda forward: forward.returns_objects or forward.call.function.forward.leaves_torch
+)
+def note_hidden_aliases(forward: ForwardEvent) -> None:
     call = forward.call
     if not call.recording or not call.function.direct:
         return
@@ -122,13 +124,13 @@ def note_hidden_aliases(forward: Forward) -> None:
                 call.hidden_aliases += ((position, WeakTensorRef(given), WeakTensorRef(output)),)
 
 
-@after(Backward, "AGL505", needs=lambda backward: backward.call.hidden_aliases)
-def hidden_alias_edited(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL505", needs=lambda backward: backward.call.hidden_aliases)
+def hidden_alias_edited(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     for position, given, output in backward.call.hidden_aliases:
         # Where autograd knows that they share memory, as after `detach`, an edit moves both versions.
         input_edited, output_edited = given.edited() is not None, output.edited() is not None
         if input_edited != output_edited and given.get() is not None and output.get() is not None:
-            yield Suspicion(partial(_hidden_alias, backward.call, position, input_edited), position)
+            yield DeferredFinding(partial(_hidden_alias, backward.call, position, input_edited), position)
 
 
 def _hidden_alias(call: Call, position: int, input_edited: bool) -> Finding:

@@ -15,7 +15,7 @@ from autograd_lint.runtime.capture.call import Call
 
 
 @dataclass
-class Raised(ErrorInfo):
+class MethodError(ErrorInfo):
     call: Call
     ctx: Any
     method: MethodCode

@@ -14,8 +14,8 @@ from autograd_lint.evidence.paths import is_framework
 from autograd_lint.evidence.tracebacks import ErrorInfo, NamedValue, TracebackEntry
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.capture.moments import Pass
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.capture.events import BackwardPass
+from autograd_lint.runtime.checks.raised import MethodError
 from autograd_lint.runtime.checks.registry import error_in, error_of
 from autograd_lint.torch_compat import checkpoints
 
@@ -25,8 +25,8 @@ _SAME_WORK = (
 )
 
 
-@error_of(Pass, "AGL607")
-def checkpoint_differs(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, "AGL607")
+def checkpoint_differs(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     backward = locations.at(run.site, "recomputed during this pass")
     if block := next(filter(None, (checkpoints.compared_block(entry.frame) for entry in escaped.trace)), None):
         difference = (
@@ -70,7 +70,7 @@ def _is_no_difference(escaped: ErrorInfo, rerun: Sequence[TracebackEntry]) -> bo
     return any(entry.frame.f_code in passes for entry in rerun) or bool(escaped.says("(?i)out of memory|allocate"))
 
 
-def _subclass_switched_off(run: Pass) -> type | None:
+def _subclass_switched_off(run: BackwardPass) -> type | None:
     for frame, _ in traceback.walk_stack(run.caller):
         if frame.f_code is Tensor.__torch_function__.__code__:
             kind: type = frame.f_locals["cls"]
@@ -79,7 +79,7 @@ def _subclass_switched_off(run: Pass) -> type | None:
 
 
 @error_in(["backward"], "AGL607", fallback=True)
-def callable_fails_again(raised: Raised) -> Finding | None:
+def callable_fails_again(raised: MethodError) -> Finding | None:
     """A checkpoint of the user's own: backward calls what forward was given and used."""
     call, failure = raised.call, raised.failure
     if failure is None or failure == raised.trace[-1] or _is_no_difference(raised, raised.trace):

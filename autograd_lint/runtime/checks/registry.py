@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.capture.moments import Moment
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.capture.events import HookEvent
+from autograd_lint.runtime.checks.raised import MethodError
 
-M = TypeVar("M", bound=Moment)
+M = TypeVar("M", bound=HookEvent)
 T = TypeVar("T")
 # "inner": any of them, for an error that has come out of another Function within it.
 MethodName = Literal["forward", "setup", "backward", "jvp", "inner"]
@@ -17,7 +17,7 @@ DERIVATIVES: tuple[MethodName, ...] = ("backward", "jvp")
 METHODS: tuple[MethodName, ...] = ("forward", "setup", *DERIVATIVES)
 
 
-class Suspicion(NamedTuple):
+class DeferredFinding(NamedTuple):
     """What a check has noticed. Explaining it may read source, so that is done once for each Function and key."""
 
     # It gives None if, on a closer look, there is no fault.
@@ -30,7 +30,7 @@ class Suspicion(NamedTuple):
 
 
 @dataclass(slots=True)
-class Check:
+class RuntimeCheck:
     codes: frozenset[str]
     when: object
     run: Callable[..., Any]
@@ -43,53 +43,55 @@ class Check:
     verifying: bool = False
 
 
-CHECKS: list[Check] = []
-MEMORIES: list[Any] = []
-Notices = Callable[[M], Iterable[Suspicion] | None]
-Reads = Callable[[Raised], Finding | None]
-Meets = Callable[[ErrorInfo], Finding | None]
-Explains = Callable[[M, ErrorInfo], Finding | None]
+CHECKS: list[RuntimeCheck] = []
+CHECK_STATE: list[Any] = []
+EventCheck = Callable[[M], Iterable[DeferredFinding] | None]
+MethodErrorCheck = Callable[[MethodError], Finding | None]
+UncaughtErrorCheck = Callable[[ErrorInfo], Finding | None]
+EventErrorCheck = Callable[[M, ErrorInfo], Finding | None]
 
 
 def _register(codes: tuple[str, ...], whens: Iterable[object], **options: Any) -> Callable[[T], T]:
     def register(run: Any) -> Any:
-        CHECKS.extend(Check(frozenset(codes), when, run, **options) for when in whens)
+        CHECKS.extend(RuntimeCheck(frozenset(codes), when, run, **options) for when in whens)
         return run
 
     return register
 
 
-def before(moment: type[M], *codes: str) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
+def before(event: type[M], *codes: str) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
     """It only takes notes for a later check."""
-    return _register(codes, [("before", moment)])
+    return _register(codes, [("before", event)])
 
 
 def after(
-    moment: type[M], *codes: str, needs: Callable[[M], object] | None = None, **options: bool
-) -> Callable[[Notices[M]], Notices[M]]:
+    event: type[M], *codes: str, needs: Callable[[M], object] | None = None, **options: bool
+) -> Callable[[EventCheck[M]], EventCheck[M]]:
     """Register a check that runs after each event of one type.
 
     The check is skipped where `needs` is false for the event. That only saves time: the check must give the same
     findings without it, which a test holds.
     """
-    return _register(codes, [moment], needs=needs, **options)
+    return _register(codes, [event], needs=needs, **options)
 
 
-def error_of(moment: type[M], *codes: str) -> Callable[[Explains[M]], Explains[M]]:
+def error_of(event: type[M], *codes: str) -> Callable[[EventErrorCheck[M]], EventErrorCheck[M]]:
     """A Pass or a Gradcheck has raised. Of the checks of one error, the first with a finding is heard."""
-    return _register(codes, [("raised", moment)])
+    return _register(codes, [("raised", event)])
 
 
-def error_in(methods: Iterable[MethodName], *codes: str, fallback: bool = False) -> Callable[[Reads], Reads]:
+def error_in(
+    methods: Iterable[MethodName], *codes: str, fallback: bool = False
+) -> Callable[[MethodErrorCheck], MethodErrorCheck]:
     return _register(codes, methods, fallback=fallback)
 
 
-def error_escaping(*codes: str, fallback: bool = False) -> Callable[[Meets], Meets]:
+def error_escaping(*codes: str, fallback: bool = False) -> Callable[[UncaughtErrorCheck], UncaughtErrorCheck]:
     """An error from the user's own code is leaving `debug()`, a program or a test."""
     return _register(codes, ["escaping"], fallback=fallback)
 
 
-def memory(container: T) -> T:
+def check_state(container: T) -> T:
     """Register a container in which checks keep state between events. It is emptied when the debug mode starts."""
-    MEMORIES.append(container)
+    CHECK_STATE.append(container)
     return container

@@ -12,8 +12,8 @@ from autograd_lint.evidence.diagnosis import a, finding
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Forward
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.capture.events import ForwardEvent
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat import internals
 from autograd_lint.torch_compat.functions import marked_dirty
@@ -21,27 +21,27 @@ from autograd_lint.torch_compat.functions import marked_dirty
 _FIELDS = {field: method for field, method in torch_names.CTX_FIELDS.items() if field != "materialize_grads"}
 
 
-@after(Forward, "AGL206", "AGL211", needs=lambda forward: forward.fills_more, errors=True)
-def misfilled_ctx(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL206", "AGL211", needs=lambda forward: forward.fills_more, errors=True)
+def misfilled_ctx(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, ctx = forward.call, forward.ctx
     for field, method in _FIELDS.items():
         if (value := getattr(ctx, field)) is None:
             continue
         if not isinstance(value, tuple):
             error = "autograd internal error|expected .* to be a tuple"
-            yield Suspicion(partial(reserved_name, call, field), error=error, mistake=partial(_set, field, value))
+            yield DeferredFinding(partial(reserved_name, call, field), error=error, mistake=partial(_set, field, value))
             return
         for position, entry in enumerate(value):
             if not is_tensor(entry) and (entry is not None or method.startswith("mark_")):
                 error = "can only save var|can only accept var|only accepts var"
                 mistake = partial(_set, field, value) if method != "mark_dirty" else None
-                yield Suspicion(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
+                yield DeferredFinding(partial(_not_a_tensor, call, method, position, type(entry)), None, error, mistake)
 
 
-@after(Forward, "AGL211", needs=lambda forward: forward.call.ctx_attributes, errors=True)
-def apply_on_ctx(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL211", needs=lambda forward: forward.call.ctx_attributes, errors=True)
+def apply_on_ctx(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     if "apply" in forward.call.ctx_attributes and forward.call.recording:
-        yield Suspicion(partial(reserved_name, forward.call, "apply"), error="not callable")
+        yield DeferredFinding(partial(reserved_name, forward.call, "apply"), error="not callable")
 
 
 def _set(field: str, value: object, ctx: Any) -> None:
@@ -71,8 +71,8 @@ def _not_a_tensor(call: Call, method: str, position: int, kind: type) -> Finding
     return call.finding(words, *places)
 
 
-@after(Forward, "AGL404", needs=lambda forward: forward.fills_more, errors=True)
-def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL404", needs=lambda forward: forward.fills_more, errors=True)
+def refused_dirty_tensors(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     call, outputs = forward.call, forward.outputs
     if not isinstance(marked_dirty(forward.ctx), tuple):
         return
@@ -80,12 +80,14 @@ def refused_dirty_tensors(forward: Forward) -> Iterator[Suspicion]:
         name = call.name_of(call.argument_ids.index(id(entry))) if id(entry) in call.argument_ids else ""
         if id(entry) not in call.output_ids:
             explain = partial(_dirty_not_returned, call, name)
-            yield Suspicion(explain, None, "as dirty .* not returned", lambda ctx: ctx.mark_dirty(torch.zeros(1)))
+            yield DeferredFinding(explain, None, "as dirty .* not returned", lambda ctx: ctx.mark_dirty(torch.zeros(1)))
         elif call.recording and entry.requires_grad and entry.is_leaf:
-            yield Suspicion(partial(_cannot_be_dirty, call, name, "a trainable leaf"), error="leaf Var.* in-place")
+            yield DeferredFinding(
+                partial(_cannot_be_dirty, call, name, "a trainable leaf"), error="leaf Var.* in-place"
+            )
         elif call.recording and internals.root_of(entry) is not entry and sum(map(is_tensor, outputs)) > 1:
             explain = partial(_cannot_be_dirty, call, name, "a view, and there are other outputs")
-            yield Suspicion(explain, error="modifies inplace an input that is a view")
+            yield DeferredFinding(explain, error="modifies inplace an input that is a view")
 
 
 def _cannot_be_dirty(call: Call, name: str, what: str) -> Finding:

@@ -19,11 +19,11 @@ from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding, Location, Severity
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.capture.call import RETURNING, Call, Returned
-from autograd_lint.runtime.capture.moments import Backward, FirstSight, Pass
+from autograd_lint.runtime.capture.call import RETURNING, Call, RawResult
+from autograd_lint.runtime.capture.events import BackwardEvent, BackwardPass, FunctionSeen
 from autograd_lint.runtime.capture.notes import note_result
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, error_in, error_of
 from autograd_lint.runtime.checks.saved_errors import dropped_defaults, saved_as_tensor
 from autograd_lint.text import listing, plural
 from autograd_lint.torch_compat import functions
@@ -42,8 +42,8 @@ _MALFORMED = (
 )
 
 
-@error_of(Pass, *_CODES, "AGL111", "AGL201")
-def rejected_result(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, *_CODES, "AGL111", "AGL201")
+def rejected_result(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
     named = re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
     if escaped.deepest is not None:
@@ -64,7 +64,7 @@ def rejected_result(run: Pass, escaped: ErrorInfo) -> Finding | None:
 
 
 @error_in(["backward"], *_CODES)
-def rejected_by_operator(raised: Raised) -> Finding | None:
+def rejected_by_operator(raised: MethodError) -> Finding | None:
     """torch.library judges the result of backward itself, before the engine can."""
     call = raised.call
     if not call.function.is_operator or raised.failure or not raised.says(_MALFORMED):
@@ -79,23 +79,25 @@ def rejected_by_operator(raised: Raised) -> Finding | None:
     return _malformed(call, call.returned, needed) if call.returned else None
 
 
-@after(Backward, "AGL102", needs=lambda backward: backward.call.function.is_operator)
-def surplus_nones(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL102", needs=lambda backward: backward.call.function.is_operator)
+def surplus_nones(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     call, count = backward.call, len(backward.call.function.operator_arguments)
     if call.function.origin is Origin.OPERATOR and backward.wanted and len(backward.results) > count:
-        yield Suspicion(partial(_too_many, call, [*map(type, backward.results)], count, "warning"))
+        yield DeferredFinding(partial(_too_many, call, [*map(type, backward.results)], count, "warning"))
 
 
-@after(FirstSight, "AGL105")
-def apply_returns_nothing(sight: FirstSight) -> Iterator[Suspicion]:
-    code = getattr(getattr(sight.cls.apply, "__func__", sight.cls.apply), "__code__", None)
-    if code is not None and sight.function.origin is Origin.PLAIN and bytecode.returns_only_none(code):
+@after(FunctionSeen, "AGL105")
+def apply_returns_nothing(seen: FunctionSeen) -> Iterator[DeferredFinding]:
+    code = getattr(getattr(seen.cls.apply, "__func__", seen.cls.apply), "__code__", None)
+    if code is not None and seen.function.origin is Origin.PLAIN and bytecode.returns_only_none(code):
         override = MethodCode("apply", code)
         places = [*locations.reads(override, "apply"), *locations.definition(override, "the override")]
-        yield Suspicion(partial(worded, wording.apply_returns_nothing(sight.cls.__name__), places), sight.function.key)
+        yield DeferredFinding(
+            partial(worded, wording.apply_returns_nothing(seen.cls.__name__), places), seen.function.key
+        )
 
 
-def _statements(method: MethodCode, returned: Returned) -> "list[ReturnOutline]":
+def _statements(method: MethodCode, returned: RawResult) -> "list[ReturnOutline]":
     """The return statements that can have given this result; just one, where the frame was seen."""
     every = list(source.returns(method))
     fitting = [statement for statement in every if _fits(statement, returned)] or every
@@ -103,7 +105,7 @@ def _statements(method: MethodCode, returned: Returned) -> "list[ReturnOutline]"
     return [statement for statement in fitting if statement.line == line] or fitting
 
 
-def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
+def _fits(statement: "ReturnOutline", returned: RawResult) -> bool:
     if statement.implicit:
         return returned.whole is _NONE
     if statement.slots is None:
@@ -115,7 +117,7 @@ def _fits(statement: "ReturnOutline", returned: Returned) -> bool:
 def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "or returned here") -> list[Location]:
     """The return statement, then where one of its entries was made."""
     method = call.function.jvp if jvp else call.function.backward
-    returned = call.returned or Returned(tuple, ())
+    returned = call.returned or RawResult(tuple, ())
     found = _statements(method, returned)
     first = locations.on_lines(method, [statement.line for statement in found[:3]], note)
     made: Sequence[int] = ()
@@ -125,7 +127,7 @@ def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "
     return [*first, *locations.on_lines(method, made, "made here")]
 
 
-def _malformed(call: Call, returned: Returned, needed: int) -> Finding | None:
+def _malformed(call: Call, returned: RawResult, needed: int) -> Finding | None:
     """`needed` is the number of arguments, as the user counts them."""
     function, entries, title = call.function, returned.entries, call.function.backward.title
     takes_lists = function.origin is Origin.OPERATOR_WITH_LISTS
@@ -173,7 +175,7 @@ def _non_tensor(title: str, kind: type, name: str) -> Wording:
 def missing_return(call: Call, needed: int) -> Finding | None:
     """backward gave None. Was that because it ran off its end?"""
     backward = call.function.backward
-    found = _statements(backward, call.returned or Returned(_NONE, (_NONE,)))
+    found = _statements(backward, call.returned or RawResult(_NONE, (_NONE,)))
     # With one input, a bare `return` may well mean None.
     implicit = [s.line for s in found if s.implicit or (needed > 1 and _is_bare_return(backward, s.line))]
     # Another return that may have given the None leaves the matter open.
@@ -265,7 +267,7 @@ def tensor_inputs(call: Call) -> list[int]:
     return [index for index, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)]
 
 
-def _mismatch(call: Call, returned: Returned, text: str) -> Finding | None:
+def _mismatch(call: Call, returned: RawResult, text: str) -> Finding | None:
     """A shape, device or dtype that torch rejects. Another call of the Function may have returned a sound one."""
     match = re.search(r"returned an invalid gradient at index (\d+) - (.*)", text)
     for number, index in enumerate(tensor_inputs(call)):

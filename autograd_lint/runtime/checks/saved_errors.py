@@ -11,11 +11,11 @@ from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import torch_names, wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward
+from autograd_lint.runtime.capture.events import BackwardEvent
 from autograd_lint.runtime.checks import grad_mode
 from autograd_lint.runtime.checks.context import replaced_call
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, Suspicion, after, error_in
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DERIVATIVES, METHODS, DeferredFinding, after, error_in
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import listing, plural
 
@@ -26,7 +26,7 @@ TUPLE_FOR_TENSOR = (
 WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
 
 
-def _saved_tuples(raised: Raised, failure: TracebackEntry) -> list[NamedValue]:
+def _saved_tuples(raised: MethodError, failure: TracebackEntry) -> list[NamedValue]:
     """The names in the failing expression that stand for ctx.saved_tensors, or a slice or multiple of it."""
     whole = bytecode.bound_whole(failure.frame.f_code, "saved_tensors")
     unpacked = set(raised.call.unpacked_ids or ())
@@ -41,7 +41,7 @@ def _saved_tuples(raised: Raised, failure: TracebackEntry) -> list[NamedValue]:
 
 
 @error_in(METHODS, "AGL204")
-def tuple_called(raised: Raised) -> Finding | None:
+def tuple_called(raised: MethodError) -> Finding | None:
     for name, index in (("saved_tensors", ""), ("needs_input_grad", "[index]")):
         if raised.says("'tuple' object is not callable", TypeError) and raised.mentions(name):
             words = wording.tuple_called(raised.method.title, f"{raised.method.ctx_name}.{name}", index)
@@ -50,7 +50,7 @@ def tuple_called(raised: Raised) -> Finding | None:
 
 
 @error_in(DERIVATIVES, "AGL208")
-def read_twice(raised: Raised) -> Finding | None:
+def read_twice(raised: MethodError) -> Finding | None:
     reads = raised.call.running.reads
     match = raised.says(r"(already unpacked once)|can only be accessed once|clear_saved_tensors_on_access")
     if not match or len(reads) < 2:
@@ -60,7 +60,7 @@ def read_twice(raised: Raised) -> Finding | None:
 
 
 @error_in(METHODS, "AGL215")
-def flag_index(raised: Raised) -> Finding | None:
+def flag_index(raised: MethodError) -> Finding | None:
     failure, call = raised.deepest, raised.call
     unpacking = raised.says(WRONG_LENGTH, ValueError)
     if failure is None or not (unpacking or raised.says("tuple index out of range", IndexError)):
@@ -89,7 +89,7 @@ def dropped_defaults(call: Call, count: int) -> str:
 
 
 @error_in(["forward", "setup"], "AGL205")
-def read_too_early(raised: Raised) -> Finding | None:
+def read_too_early(raised: MethodError) -> Finding | None:
     empty = raised.says(r"to unpack \(expected .*got 0\)|tuple index out of range", (ValueError, IndexError))
     if not empty or not raised.mentions("saved_tensors"):
         return None
@@ -97,7 +97,7 @@ def read_too_early(raised: Raised) -> Finding | None:
 
 
 @error_in(DERIVATIVES, "AGL202", "AGL205", "AGL207", "AGL408")
-def wrong_count(raised: Raised) -> Finding | None:
+def wrong_count(raised: MethodError) -> Finding | None:
     call, failure = raised.call, raised.deepest
     if call.unpacked_ids is None or failure is None:
         return None
@@ -128,7 +128,7 @@ def wrong_count(raised: Raised) -> Finding | None:
     return call.finding(words, *raised.failed(), *bound, *saved)
 
 
-def _never_saved(raised: Raised) -> Finding:
+def _never_saved(raised: MethodError) -> Finding:
     call, filler = raised.call, raised.call.function.filler
     saving, other = torch_names.SAVING_METHODS
     if raised.method is call.function.jvp:
@@ -155,7 +155,7 @@ def _never_saved(raised: Raised) -> Finding:
 
 
 @error_in([*DERIVATIVES, "inner"], "AGL201", "AGL205", "AGL408")
-def not_unpacked(raised: Raised) -> Finding | None:
+def not_unpacked(raised: MethodError) -> Finding | None:
     call, method = raised.call, raised.method
     if call.unpacked_ids is None or raised.deepest is None:
         return None
@@ -189,11 +189,11 @@ def not_unpacked(raised: Raised) -> Finding | None:
     return call.finding(words, *binding, *failed)
 
 
-@after(Backward, "AGL201", needs=lambda backward: backward.call.function.backward.binds_saved)
-def silent_tuple(backward: Backward) -> Iterator[Suspicion]:
+@after(BackwardEvent, "AGL201", needs=lambda backward: backward.call.function.backward.binds_saved)
+def silent_tuple(backward: BackwardEvent) -> Iterator[DeferredFinding]:
     """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
     if backward.wanted and len(backward.call.unpacked_ids or ()) == 1 and backward.call.function.mapped:
-        yield Suspicion(partial(saved_as_tensor, backward.call))
+        yield DeferredFinding(partial(saved_as_tensor, backward.call))
 
 
 def saved_as_tensor(call: Call) -> Finding | None:

@@ -19,9 +19,9 @@ from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward, Pass
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_in, error_of, memory
+from autograd_lint.runtime.capture.events import BackwardEvent, BackwardPass
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, check_state, error_in, error_of
 from autograd_lint.tensors import graph
 from autograd_lint.tensors.containers import attribute_of
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
@@ -75,16 +75,16 @@ class _Mark:
         return call.finding(Wording("AGL410", message, advice), *places)
 
 
-_alive: set[weakref.ref[_Mark]] = memory(set())
+_alive: set[weakref.ref[_Mark]] = check_state(set())
 # Backwards of the passes under way, which cannot be differentiated.
-_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = memory([])
+_pending: list[tuple[weakref.ref[Any], Call, _Culprit]] = check_state([])
 # If the last pass made a gradient with no graph at all, there was nothing to leave its mark on.
-_homeless: list[_Mark] = memory([])
-_culprits: dict[Hashable, _Label | None] = memory({})
+_homeless: list[_Mark] = check_state([])
+_culprits: dict[Hashable, _Label | None] = check_state({})
 
 
-@after(Backward, "AGL410", needs=lambda backward: backward.grad_mode)
-def note_incomplete_backward(backward: Backward) -> None:
+@after(BackwardEvent, "AGL410", needs=lambda backward: backward.grad_mode)
+def note_incomplete_backward(backward: BackwardEvent) -> None:
     call, function, ctx = backward.call, backward.call.function, backward.ctx
     # torch.func has gradients on for a first derivative too, and its passes are not seen.
     if not (backward.grad_mode and function.direct and function.mapped and call.argument_ids):
@@ -92,10 +92,10 @@ def note_incomplete_backward(backward: Backward) -> None:
     once = functions.is_once_differentiable(functions.backward_of(functions.class_of(ctx), function.origin))
     if not once and _TAKES_CARE & function.backward.names:
         return
-    lent: dict[_Label, Any] = {label: reference.get() for label, reference in backward.lent}
-    lent = {label: tensor for label, tensor in lent.items() if is_inexact(tensor)}
-    made = {label: tensor for label, tensor in lent.items() if _is_intermediate(call, label, tensor)}
-    tracked = [label for label, tensor in lent.items() if label not in made and tensor.requires_grad]
+    saved_refs: dict[_Label, Any] = {label: reference.get() for label, reference in backward.saved_refs}
+    saved_refs = {label: tensor for label, tensor in saved_refs.items() if is_inexact(tensor)}
+    made = {label: tensor for label, tensor in saved_refs.items() if _is_intermediate(call, label, tensor)}
+    tracked = [label for label, tensor in saved_refs.items() if label not in made and tensor.requires_grad]
     culprit: _Culprit | None
     if once:
         matters = any(backward.histories) or _culprit(backward, made, tracked) is not None
@@ -106,26 +106,26 @@ def note_incomplete_backward(backward: Backward) -> None:
         _pending.append((weakref.ref(ctx), call, culprit))
 
 
-@after(Pass, "AGL410", needs=lambda _: _alive)
-def second_derivative(run: Pass) -> list[Suspicion]:
-    return [Suspicion(mark.explain, (mark.call.function.key, mark.culprit)) for mark in _met(run)]
+@after(BackwardPass, "AGL410", needs=lambda _: _alive)
+def second_derivative(run: BackwardPass) -> list[DeferredFinding]:
+    return [DeferredFinding(mark.explain, (mark.call.function.key, mark.culprit)) for mark in _met(run)]
 
 
-@after(Pass, "AGL410", needs=lambda _: _homeless)
-def second_derivative_of_a_constant(run: Pass) -> list[Suspicion]:
+@after(BackwardPass, "AGL410", needs=lambda _: _homeless)
+def second_derivative_of_a_constant(run: BackwardPass) -> list[DeferredFinding]:
     met = second_derivative(run)
     _homeless.clear()
     return list(met or ())
 
 
-@after(Pass, "AGL410", needs=lambda _: _pending)
-def mark_gradients(run: Pass) -> None:
+@after(BackwardPass, "AGL410", needs=lambda _: _pending)
+def mark_gradients(run: BackwardPass) -> None:
     if run.creates_graph:
         _leave_marks(run)
 
 
-@error_of(Pass, "AGL410")
-def refused_second_derivative(run: Pass, escaped: ErrorInfo) -> Finding | None:
+@error_of(BackwardPass, "AGL410")
+def refused_second_derivative(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
     if _homeless and escaped.deepest is None and escaped.says("does not require grad and does not have a"):
         return _homeless[0].explain()
     if _alive and escaped.says("marked with @once_differentiable|not have been used in the graph"):
@@ -134,7 +134,7 @@ def refused_second_derivative(run: Pass, escaped: ErrorInfo) -> Finding | None:
 
 
 @error_in(["backward"], "AGL410")
-def leaves_torch(raised: Raised) -> Finding | None:
+def leaves_torch(raised: MethodError) -> Finding | None:
     refused = raised.says(
         r"numpy\(\) on Tensor that requires grad|export tensors that require grad|functions with out="
     )
@@ -151,7 +151,7 @@ def leaves_torch(raised: Raised) -> Finding | None:
     return raised.call.finding(Wording("AGL410", message, advice), *raised.failed_within())
 
 
-def _leave_marks(run: Pass) -> None:
+def _leave_marks(run: BackwardPass) -> None:
     """One stands for all the calls of a Function, so that the graph is walked once for each."""
     nodes, groups = graph.behind(run.roots), dict[Hashable, list[tuple[Any, Call, _Culprit]]]()
     pending, _pending[:] = list(_pending), []
@@ -176,7 +176,7 @@ def _leave_marks(run: Pass) -> None:
                 _alive.add(weakref.ref(mark, _alive.discard))
 
 
-def _met(run: Pass) -> list[_Mark]:
+def _met(run: BackwardPass) -> list[_Mark]:
     """The marks of the gradients that a pass differentiates, with respect to inputs of their Functions."""
     met = [mark for node in graph.behind(run.roots) for mark in node.metadata.get(_KEY, ())]
     # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
@@ -193,7 +193,7 @@ def _is_intermediate(call: Call, label: _Label, tensor: Tensor) -> bool:
     return label < len(call.saved_ids) and call.saved_ids[label] not in (*call.argument_ids, *call.output_ids)
 
 
-def _drops_history(backward: Backward, tracked: list[_Label]) -> bool:
+def _drops_history(backward: BackwardEvent, tracked: list[_Label]) -> bool:
     """Whether no result has a history, though they are made from tensors that have one."""
     call, method = backward.call, backward.call.function.backward
     given = [result for result in backward.wanted.values() if result is not None]
@@ -214,7 +214,7 @@ def _expression(label: _Label) -> str:
     return f"ctx.{attribute_of(label)}" if isinstance(label, str) else f"ctx.saved_tensors[{label}]"
 
 
-def _culprit(backward: Backward, made: dict[_Label, Tensor], tracked: list[_Label]) -> _Label | None:
+def _culprit(backward: BackwardEvent, made: dict[_Label, Tensor], tracked: list[_Label]) -> _Label | None:
     """The first of the tensors that varies smoothly with a trainable input, as the result of backward does with it."""
     call = backward.call
     key = (call.function.key, tuple(backward.wanted), tuple(made), tuple(tracked), all(map(readable, made.values())))
@@ -225,7 +225,7 @@ def _culprit(backward: Backward, made: dict[_Label, Tensor], tracked: list[_Labe
     return _culprits.get(key)
 
 
-def _varies(backward: Backward, label: _Label, tensor: Tensor) -> bool:
+def _varies(backward: BackwardEvent, label: _Label, tensor: Tensor) -> bool:
     call, filler = backward.call, backward.call.function.filler
     inputs = set(filler.parameters)
     if filler is call.function.forward:

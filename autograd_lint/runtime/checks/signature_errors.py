@@ -12,7 +12,7 @@ from autograd_lint.findings import Finding, Location
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.function import FunctionInfo
-from autograd_lint.runtime.checks.raised import Raised
+from autograd_lint.runtime.checks.raised import MethodError
 from autograd_lint.runtime.checks.registry import DERIVATIVES, error_in
 from autograd_lint.runtime.checks.saved_errors import TUPLE_FOR_TENSOR, WRONG_LENGTH
 from autograd_lint.text import plural
@@ -63,7 +63,7 @@ def keyword_only(function: FunctionInfo, called: list[Location]) -> Finding | No
 
 
 @error_in(["forward"], "AGL302", "AGL305", "AGL307")
-def forward_parameters(raised: Raised) -> Finding | None:
+def forward_parameters(raised: MethodError) -> Finding | None:
     call, function, forward = raised.call, raised.call.function, raised.method
     if function.is_operator:
         return None
@@ -117,7 +117,7 @@ def _takes_no_ctx(forward: MethodCode) -> bool:
 
 # An operator's forward is torch's, and calls setup_context itself.
 @error_in(["setup", "forward"], "AGL303")
-def setup_parameters(raised: Raised) -> Finding | None:
+def setup_parameters(raised: MethodError) -> Finding | None:
     call, function, setup = raised.call, raised.call.function, raised.call.function.setup
     if raised.method is not setup and not function.is_operator:
         return None
@@ -135,7 +135,7 @@ def setup_parameters(raised: Raised) -> Finding | None:
     return _outputs_misread(raised, failure) or _inputs_misread(raised, failure)
 
 
-def _inputs_misread(raised: Raised, failure: TracebackEntry) -> Finding | None:
+def _inputs_misread(raised: MethodError, failure: TracebackEntry) -> Finding | None:
     function, setup = raised.call.function, raised.call.function.setup
     inputs = failure.frame.f_locals.get("inputs" if function.is_operator else setup.parameters[0])
     names = [named for named in failure.values() if named.value is inputs]
@@ -152,7 +152,7 @@ def _inputs_misread(raised: Raised, failure: TracebackEntry) -> Finding | None:
     return raised.call.finding(words, *places)
 
 
-def _outputs_misread(raised: Raised, failure: TracebackEntry) -> Finding | None:
+def _outputs_misread(raised: MethodError, failure: TracebackEntry) -> Finding | None:
     setup, forward = raised.call.function.setup, raised.call.function.forward
     for name, value, indexed in failure.values():
         if name != setup.parameters[-1] or not isinstance(value, tuple):
@@ -168,7 +168,7 @@ def _outputs_misread(raised: Raised, failure: TracebackEntry) -> Finding | None:
 
 
 @error_in(DERIVATIVES, "AGL301")
-def gradient_parameters(raised: Raised) -> Finding | None:
+def gradient_parameters(raised: MethodError) -> Finding | None:
     call, method, function = raised.call, raised.method, raised.call.function
     if not raised.unbindable(method):
         return None
@@ -189,7 +189,7 @@ def gradient_parameters(raised: Raised) -> Finding | None:
 
 
 @error_in(DERIVATIVES, "AGL304")
-def missing_method(raised: Raised) -> Finding | None:
+def missing_method(raised: MethodError) -> Finding | None:
     call, function, cls = raised.call, raised.call.function, functions.class_of(raised.ctx)
     if raised.failure and raised.method.defined:
         return None

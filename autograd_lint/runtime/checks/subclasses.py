@@ -13,16 +13,16 @@ from autograd_lint.evidence.diagnosis import worded
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
-from autograd_lint.runtime.capture.moments import Construction
-from autograd_lint.runtime.checks.registry import Suspicion, after
+from autograd_lint.runtime.capture.events import SubclassConstructed
+from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.predicates import is_tensor
 
 _BELOW_AUTOGRAD = ("__torch_dispatch__", "__tensor_unflatten__", "run_backward")
 _MAKE_LEAVES = ("__deepcopy__", "__setstate__", "detach", "_apply")
 
 
-@after(Construction, "AGL503")
-def cut_history(construction: Construction) -> Iterator[Suspicion]:
+@after(SubclassConstructed, "AGL503")
+def cut_history(construction: SubclassConstructed) -> Iterator[DeferredFinding]:
     made, frame, arguments = construction.made, construction.frame, construction.arguments
     code, is_wrapper = frame.f_code, "wrapper" in construction.constructor
     if isinstance(made, torch.nn.Parameter):
@@ -34,7 +34,7 @@ def cut_history(construction: Construction) -> Iterator[Suspicion]:
         arguments = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     if any(is_tensor(value) and value.grad_fn is not None for value in arguments) and not _is_below_autograd(frame):
         name, site = type(made).__name__, (code, frame.f_lasti)
-        yield Suspicion(partial(_cut, name, is_wrapper, site, users_site(frame.f_back)), (code.co_filename, site))
+        yield DeferredFinding(partial(_cut, name, is_wrapper, site, users_site(frame.f_back)), (code.co_filename, site))
 
 
 def _handles_functions(cls: type) -> bool:

@@ -11,25 +11,25 @@ from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
 from autograd_lint.rules import wording
 from autograd_lint.rules.wording import Wording
-from autograd_lint.runtime.capture.call import Call, Returned
-from autograd_lint.runtime.capture.moments import Jvp
+from autograd_lint.runtime.capture.call import Call, RawResult
+from autograd_lint.runtime.capture.events import JvpEvent
 from autograd_lint.runtime.checks import returns
-from autograd_lint.runtime.checks.registry import Suspicion, after, error_escaping, memory
+from autograd_lint.runtime.checks.registry import DeferredFinding, after, check_state, error_escaping
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
 from autograd_lint.torch_compat import internals, modes
 
 # The call whose jvp returned last. torch judges the result in apply, where no hook can catch the error.
-_last: list[Call] = memory([])
+_last: list[Call] = check_state([])
 _CODES = ("AGL101", "AGL102", "AGL103", "AGL105", "AGL106", "AGL107", "AGL111")
 _MALFORMED = r"number of forward gradients|expected Variable or None|new_grad_base|new_grad\.defined"
 
 
-@after(Jvp, *_CODES, errors=True)
-def note_tangents(jvp: Jvp) -> Iterator[Suspicion]:
+@after(JvpEvent, *_CODES, errors=True)
+def note_tangents(jvp: JvpEvent) -> Iterator[DeferredFinding]:
     call = jvp.call
     _last[:] = [call]
     if call.returned and (len(jvp.results) != len(call.output_ids) or not all(map(is_tensor, jvp.results))):
-        yield Suspicion(partial(_malformed, call, call.returned), error=_MALFORMED)
+        yield DeferredFinding(partial(_malformed, call, call.returned), error=_MALFORMED)
 
 
 def _finding(call: Call, words: Wording) -> Finding:
@@ -37,7 +37,7 @@ def _finding(call: Call, words: Wording) -> Finding:
     return call.finding(words, *returns.places(call, jvp=True), *outputs)
 
 
-def _malformed(call: Call, returned: Returned) -> Finding | None:
+def _malformed(call: Call, returned: RawResult) -> Finding | None:
     title = call.function.jvp.title
     words = wording.tangent_count(title, len(returned.entries), len(call.output_ids))
     if returned.whole is type(None):
@@ -77,8 +77,8 @@ def rejected_tangent(escaped: ErrorInfo) -> Finding | None:
     return _finding(_last.pop(), Wording(code, f"{title} returns {problem}", advice))
 
 
-@after(Jvp, "AGL406", needs=lambda jvp: jvp.call.function.jvp.may_ignore_an_argument)
-def ignored_tangents(jvp: Jvp) -> Iterator[Suspicion]:
+@after(JvpEvent, "AGL406", needs=lambda jvp: jvp.call.function.jvp.may_ignore_an_argument)
+def ignored_tangents(jvp: JvpEvent) -> Iterator[DeferredFinding]:
     call, method = jvp.call, jvp.call.function.jvp
     given = [index for index, tangent in enumerate(jvp.given) if is_inexact(tangent)]
     if not given or any(method.reads(call.slot_of(index)) for index in given):
@@ -90,13 +90,13 @@ def ignored_tangents(jvp: Jvp) -> Iterator[Suspicion]:
     if seen:
         name = method.parameter(call.slot_of(given[0]))
         message = f"{method.title} returns a tangent that does not depend on `{name}`, so every direction gets the same"
-        yield Suspicion(partial(_finding, call, Wording("AGL406", message, f"multiply the slope by `{name}`")))
+        yield DeferredFinding(partial(_finding, call, Wording("AGL406", message, f"multiply the slope by `{name}`")))
 
 
-@after(Jvp, "AGL410")
-def nested_forward_mode(jvp: Jvp) -> Iterator[Suspicion]:
-    if jvp.lent and modes.transforms().count("Jvp") > 1 and not modes.is_forward_mode_on():
-        yield Suspicion(partial(_tangent_of_a_tangent, jvp.call, len(jvp.lent)))
+@after(JvpEvent, "AGL410")
+def nested_forward_mode(jvp: JvpEvent) -> Iterator[DeferredFinding]:
+    if jvp.saved_refs and modes.transforms().count("Jvp") > 1 and not modes.is_forward_mode_on():
+        yield DeferredFinding(partial(_tangent_of_a_tangent, jvp.call, len(jvp.saved_refs)))
 
 
 def _tangent_of_a_tangent(call: Call, count: int) -> Finding | None:

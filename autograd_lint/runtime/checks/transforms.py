@@ -13,10 +13,10 @@ from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding, Location
 from autograd_lint.rules.wording import Wording
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Forward
+from autograd_lint.runtime.capture.events import ForwardEvent
 from autograd_lint.runtime.checks.escaped_errors import called, functions_in
-from autograd_lint.runtime.checks.raised import Raised
-from autograd_lint.runtime.checks.registry import DERIVATIVES, Suspicion, after, error_escaping, error_in
+from autograd_lint.runtime.checks.raised import MethodError
+from autograd_lint.runtime.checks.registry import DERIVATIVES, DeferredFinding, after, error_escaping, error_in
 from autograd_lint.tensors.containers import tensors_inside
 from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.torch_compat import internals
@@ -77,7 +77,7 @@ def no_vmap_rule(escaped: ErrorInfo) -> Finding | None:
 
 
 @error_in(["forward", *DERIVATIVES], "AGL312")
-def unbatchable(raised: Raised) -> Finding | None:
+def unbatchable(raised: MethodError) -> Finding | None:
     call, method = raised.call, raised.method
     if raised.failure and raised.says(
         r"call Tensor.requires_grad_\(\).*transform|backward\(\) called inside a functorch"
@@ -97,12 +97,12 @@ def unbatchable(raised: Raised) -> Finding | None:
     return call.finding(Wording("AGL312", message, advice), *raised.failed_within())
 
 
-@after(Forward, "AGL312", needs=lambda forward: forward.returns_objects, errors=True)
-def leaked_batched_tensor(forward: Forward) -> Iterator[Suspicion]:
+@after(ForwardEvent, "AGL312", needs=lambda forward: forward.returns_objects, errors=True)
+def leaked_batched_tensor(forward: ForwardEvent) -> Iterator[DeferredFinding]:
     if forward.call.function.origin is Origin.VMAPPED:
         wrappers = [output for output in forward.outputs if is_tensor(output) and type(output) not in PLAIN]
         if any(internals.is_batched(inner) for wrapper in wrappers for _, inner in tensors_inside(wrapper)):
-            yield Suspicion(partial(_generated_rule, forward.call, None), error=_UNBATCHABLE)
+            yield DeferredFinding(partial(_generated_rule, forward.call, None), error=_UNBATCHABLE)
 
 
 def _generating(forward: MethodCode) -> list[Location]:

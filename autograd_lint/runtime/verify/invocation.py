@@ -10,7 +10,7 @@ from torch.autograd import Function
 
 from autograd_lint.adapters.containers import NestedFunction
 from autograd_lint.evidence.callers import Callers
-from autograd_lint.runtime.capture.moments import Forward
+from autograd_lint.runtime.capture.events import ForwardEvent
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat.functions import operator_call
 from autograd_lint.trials.case import rules_of
@@ -18,7 +18,7 @@ from autograd_lint.trials.recording.record import Invocation
 from autograd_lint.trials.recording.recorder import Prepared
 
 
-def prepare(forward: Forward, flags: Sequence[bool] | None) -> Prepared:
+def prepare(forward: ForwardEvent, flags: Sequence[bool] | None) -> Prepared:
     """`flags` say which arguments need a gradient, where the tensors themselves do not."""
     function, cls, seen = forward.call.function, forward.cls, forward.args
     if flags is not None:

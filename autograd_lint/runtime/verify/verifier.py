@@ -14,7 +14,7 @@ from autograd_lint.errors import AutogradWarning
 from autograd_lint.evidence.diagnosis import say
 from autograd_lint.evidence.paths import shown
 from autograd_lint.runtime.capture.call import Call
-from autograd_lint.runtime.capture.moments import Backward, Forward, Moment, Observer
+from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent, HookEvent, Observer
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.tally import Judgement
 from autograd_lint.runtime.verify.invocation import prepare
@@ -82,14 +82,14 @@ class Verifier(Observer):
         self._is_replaying = False
         self._followed: dict[Hashable, _Followed] = {}
 
-    def before(self, moment: Moment) -> None:
+    def before(self, moment: HookEvent) -> None:
         # A replay in this process can go on in another of autograd's threads, where nothing is suspended.
-        if isinstance(moment, Forward) and not self._is_replaying:
+        if isinstance(moment, ForwardEvent) and not self._is_replaying:
             self._before_forward(moment)
-        elif isinstance(moment, Backward) and (visit := moment.call.visits.get(self)):
+        elif isinstance(moment, BackwardEvent) and (visit := moment.call.visits.get(self)):
             visit.before_backward(moment.grads, is_boxed=moment.boxed is not None)
 
-    def _before_forward(self, forward: Forward) -> None:
+    def _before_forward(self, forward: ForwardEvent) -> None:
         call, function = forward.call, forward.call.function
         followed = self._follow(call)
         if followed.exemption:
@@ -127,21 +127,23 @@ class Verifier(Observer):
             followed = self._followed.setdefault(function.key, followed)
         return followed
 
-    def after(self, moment: Moment) -> None:
-        if not isinstance(moment, Forward | Backward) or (visit := moment.call.visits.get(self)) is None:
+    def after(self, moment: HookEvent) -> None:
+        if not isinstance(moment, ForwardEvent | BackwardEvent) or (visit := moment.call.visits.get(self)) is None:
             return
         ctx = moment.ctx
-        if isinstance(moment, Forward):
+        if isinstance(moment, ForwardEvent):
             dirty, constant = (set(map(id, marked or ())) for marked in (ctx.dirty_tensors, ctx.non_differentiable))
             visit.after_forward(moment.args, moment.output, dirty, constant)
         else:
             results: list[Any] = [moment.wanted.get(index) for index in range(len(ctx.needs_input_grad))]
             visit.after_backward(moment.grads if moment.boxed is None else None, results, moment.call.name_of)
 
-    def raised(self, moment: Moment, error: BaseException) -> None:
-        if isinstance(moment, Forward | Backward) and (visit := moment.call.visits.get(self)):
+    def raised(self, moment: HookEvent, error: BaseException) -> None:
+        if isinstance(moment, ForwardEvent | BackwardEvent) and (visit := moment.call.visits.get(self)):
             is_failure = isinstance(error, Exception) and not ends_a_recomputation(error)
-            visit.ended_early("forward" if isinstance(moment, Forward) else "backward", error if is_failure else None)
+            visit.ended_early(
+                "forward" if isinstance(moment, ForwardEvent) else "backward", error if is_failure else None
+            )
 
     def verdicts(self) -> list[str]:
         accounts = self.accounts()

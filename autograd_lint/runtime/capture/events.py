@@ -18,26 +18,26 @@ from autograd_lint.tensors.weak_refs import WeakTensorRef
 from autograd_lint.torch_compat.functions import class_of, marked_non_differentiable
 
 
-class Moment:
+class HookEvent:
     """The base class of the events that observers receive."""
 
 
 class Observer:
     """It is called unseen by dynamo and `__torch_function__`, on any thread. If it crashes, the program goes on."""
 
-    def before(self, moment: Moment) -> None:
+    def before(self, event: HookEvent) -> None:
         """Of a Forward, Backward, Jvp or Pass. `after` or `raised` follows."""
 
-    def after(self, moment: Moment) -> Exception | None:
+    def after(self, event: HookEvent) -> Exception | None:
         """For a Forward, it may return an exception to raise where torch is about to raise its own."""
         return None
 
-    def raised(self, moment: Moment, error: BaseException) -> Exception | None:
+    def raised(self, event: HookEvent, error: BaseException) -> Exception | None:
         """It returns the exception to raise in place of this one, if any."""
         return None
 
 
-class Held(NamedTuple):
+class ContainedTensor(NamedTuple):
     """A tensor inside an argument, as it was before forward."""
 
     position: int
@@ -46,7 +46,7 @@ class Held(NamedTuple):
     trainable: bool
 
 
-class InCall(Moment):
+class CallEvent(HookEvent):
     # The defaults live on the class, since most calls leave them as they are.
 
     # The version of each argument or incoming gradient beforehand, and the positions of those that were then edited.
@@ -59,7 +59,7 @@ class InCall(Moment):
         self.given = given
 
 
-class Forward(InCall):
+class ForwardEvent(CallEvent):
     """forward, and then setup_context if there is one. It is `given` the arguments of apply."""
 
     # Whether the caller has gradients on.
@@ -67,7 +67,7 @@ class Forward(InCall):
     # Whether an argument, or an output, is something that may hold tensors.
     takes_objects = False
     returns_objects = False
-    held: Sequence[Held] = ()
+    held: Sequence[ContainedTensor] = ()
     in_setup = False
     # Whether it has filled torch's own fields of ctx with anything but saved tensors.
     fills_more = False
@@ -91,13 +91,13 @@ class Forward(InCall):
         return [output for output in self.outputs if is_inexact(output) and id(output) not in constant]
 
 
-class Derivative(InCall):
+class DerivativeEvent(CallEvent):
     """It is `given` the gradients or tangents. A boxed backward frees them as it goes, so for that it has holds."""
 
     # Of a boxed one: whether each gradient had a history.
     boxed: Sequence[bool | None] | None = None
     # The saved tensors that it has read, by position, and those that were on ctx, by path.
-    lent: Sequence[tuple[int | str, WeakTensorRef]] = ()
+    saved_refs: Sequence[tuple[int | str, WeakTensorRef]] = ()
     reads: tuple[CodeSite, ...] = ()
     # The method's own, if it has read saved_tensors. It holds only what the method has not let go of.
     frame: FrameType | None = None
@@ -120,12 +120,12 @@ class Derivative(InCall):
         return self.boxed or [grad.requires_grad if is_tensor(grad) else None for grad in self.given]
 
 
-class Jvp(Derivative):
+class JvpEvent(DerivativeEvent):
     pass
 
 
-class Backward(Derivative):
-    edited_lent = False
+class BackwardEvent(DerivativeEvent):
+    has_edited_saved = False
     # Whether it ran with gradients on.
     grad_mode = False
     # The entry for each input that requires a gradient. Empty if torch is about to reject the number or the types.
@@ -139,7 +139,7 @@ def _argument(position: int, name: str) -> Any:
     return property(lambda run: (run._args[position] if position < len(run._args) else run._kwargs.get(name)) or ())
 
 
-class Pass(Moment):
+class BackwardPass(HookEvent):
     """One run of the engine."""
 
     result: Any = None
@@ -165,7 +165,7 @@ class Pass(Moment):
 
 
 @dataclass
-class FirstSight(Moment):
+class FunctionSeen(HookEvent):
     """A Function is met for the first time, or has changed."""
 
     cls: Any
@@ -173,14 +173,14 @@ class FirstSight(Moment):
 
 
 @dataclass
-class NewCaller(Moment):
+class CallerSeen(HookEvent):
     """A file is about to call apply for the first time."""
 
     path: str
 
 
 @dataclass
-class Gradcheck(Moment):
+class GradcheckRun(HookEvent):
     """A run of torch's own."""
 
     inputs: Any
@@ -189,7 +189,7 @@ class Gradcheck(Moment):
 
 
 @dataclass
-class Construction(Moment):
+class SubclassConstructed(HookEvent):
     """`_make_subclass` or `_make_wrapper_subclass` has made a tensor, with gradients on."""
 
     constructor: str
@@ -199,7 +199,7 @@ class Construction(Moment):
 
 
 @dataclass
-class Compiled(Moment):
+class FunctionInlined(HookEvent):
     """torch.compile has put a call of apply into a graph."""
 
     cls: Any
@@ -210,7 +210,7 @@ class Compiled(Moment):
 
 
 @dataclass
-class Hooked(Moment):
+class HookRegistered(HookEvent):
     """A line of the user's is adding a hook to a tensor or a node."""
 
     hooks: dict[int, Any]
@@ -227,7 +227,7 @@ class Hooked(Moment):
 
 
 @dataclass
-class KernelLaunch(Moment):
+class KernelLaunch(HookEvent):
     """A Triton kernel has been launched with gradients on."""
 
     kernel: Any
@@ -237,7 +237,7 @@ class KernelLaunch(Moment):
 
 
 @dataclass
-class Packed(Moment):
+class TensorPacked(HookEvent):
     """A pack hook of the user's has returned."""
 
     pack: MethodCode
@@ -251,7 +251,7 @@ class Packed(Moment):
 
 
 @dataclass
-class Unpacked(Moment):
+class TensorUnpacked(HookEvent):
     pack: MethodCode
     unpack: MethodCode
     note: Any

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from autograd_lint.evidence.paths import is_framework, is_library, source_of
+from autograd_lint.runtime.capture.events import BackwardPass, HookEvent, Observer
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
-from autograd_lint.runtime.capture.like_importlib_bootstrap import is_in_forward
-from autograd_lint.runtime.capture.moments import Moment, Observer, Pass
+from autograd_lint.runtime.capture.hooks_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.tally import Activity, Standing
 from autograd_lint.runtime.watch import Watch
@@ -18,7 +18,7 @@ from autograd_lint.torch_compat.compiler import are_fake
 from autograd_lint.torch_compat.modes import is_in_pass, is_in_transform
 
 
-class Census:
+class CallCounter:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
 
@@ -73,12 +73,12 @@ class StepCounter(Observer):
     def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
         self._on_step = on_step
 
-    def after(self, moment: Moment) -> None:
-        if isinstance(moment, Pass) and _is_step(moment):
-            moment.afterwards = self._on_step()
+    def after(self, event: HookEvent) -> None:
+        if isinstance(event, BackwardPass) and _is_step(event):
+            event.afterwards = self._on_step()
 
 
-def _is_step(run: Pass) -> bool:
+def _is_step(run: BackwardPass) -> bool:
     """Whether a pass is the program's own, and not a part of computing a loss, another pass or a batch."""
     # torch.func creates a graph whether or not anything more is differentiated.
     if run.creates_graph and not run.accumulates and not is_in_transform():

@@ -20,16 +20,16 @@ from autograd_lint.evidence.paths import is_framework, is_ours, users_site
 from autograd_lint.findings import Location
 from autograd_lint.rules.torch_names import CTX_FIELDS
 from autograd_lint.runtime.capture.call import RECORDS, keep_record
-from autograd_lint.runtime.capture.moments import (
-    Construction,
-    Forward,
-    Gradcheck,
-    Hooked,
+from autograd_lint.runtime.capture.events import (
+    BackwardPass,
+    ForwardEvent,
+    GradcheckRun,
+    HookEvent,
+    HookRegistered,
     KernelLaunch,
-    Moment,
-    Packed,
-    Pass,
-    Unpacked,
+    SubclassConstructed,
+    TensorPacked,
+    TensorUnpacked,
 )
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.tensors.weak_refs import WeakTensorRef
@@ -85,7 +85,7 @@ class Hooks:
         self._patches = Patches(capture.forget_functions, on_missing)
         # How to install each patch that only some rules need, until one of those is selected.
         self._optional: dict[PatchTarget, Callable[[PatchTarget], None]] = {}
-        hide_from_dynamo(Hooks, Pass, _Noted, keep_record, users_site, is_ours, is_framework.__wrapped__)
+        hide_from_dynamo(Hooks, BackwardPass, _Noted, keep_record, users_site, is_ours, is_framework.__wrapped__)
 
     def install(self) -> None:
         """Install the patches that all rules need."""
@@ -133,8 +133,8 @@ class Hooks:
         finally:
             set_compiler(compiler)
 
-    def _raised(self, moment: Moment | None, error: BaseException) -> None:
-        if moment is not None and (replacement := self.guarded(self._capture.end, moment, error)):
+    def _raised(self, event: HookEvent | None, error: BaseException) -> None:
+        if event is not None and (replacement := self.guarded(self._capture.end, event, error)):
             raise replacement from error
         # A handler that prints the traceback is not to see the wrapper's frame.
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
@@ -156,7 +156,7 @@ class Hooks:
                 raise replacement
         return output
 
-    def _setup(self, forward: Forward, *given: Any) -> Any:
+    def _setup(self, forward: ForwardEvent, *given: Any) -> Any:
         forward.in_setup = True
         try:
             result = class_attribute("setup_context", forward.cls)(*given)
@@ -223,7 +223,11 @@ class Hooks:
         is_python = hasattr(real, "__code__")
 
         def run_backward(*args: Any, **kwargs: Any) -> Any:
-            run = None if suspension.active else self.guarded(self._capture.begin, Pass(args, kwargs, sys._getframe(1)))
+            run = (
+                None
+                if suspension.active
+                else self.guarded(self._capture.begin, BackwardPass(args, kwargs, sys._getframe(1)))
+            )
             self._capture.passes += 1
             try:
                 thread.passing = is_python
@@ -247,7 +251,7 @@ class Hooks:
 
         def helper(**given: Any) -> Any:
             site = users_site(sys._getframe(1))
-            run = None if suspension.active else self.guarded(Gradcheck, given["inputs"], given["eps"], site)
+            run = None if suspension.active else self.guarded(GradcheckRun, given["inputs"], given["eps"], site)
             try:
                 verdict = real(**given)
             except BaseException as error:
@@ -264,7 +268,9 @@ class Hooks:
             made = real(*args, **kwargs)
             if torch.is_grad_enabled() and not suspension.active:
                 caller = sys._getframe(1)
-                self.guarded(lambda: self._capture.end(Construction(name, made, (*args, *kwargs.values()), caller)))
+                self.guarded(
+                    lambda: self._capture.end(SubclassConstructed(name, made, (*args, *kwargs.values()), caller))
+                )
             return made
 
         return construct
@@ -287,7 +293,7 @@ class Hooks:
             place, given = Location(caller.f_code.co_filename, caller.f_lineno), registrar.f_locals
             is_post_accumulate = registrar.f_code is POST_ACCUMULATE_REGISTRAR
             step, tensor, hook = self._capture.passes, given.get("self"), given.get("hook")
-            self._capture.end(Hooked(hooks, number, place, caller, step, tensor, hook, is_post_accumulate))
+            self._capture.end(HookRegistered(hooks, number, place, caller, step, tensor, hook, is_post_accumulate))
 
     def _kernel_indexing(self, real: Any) -> Any:
         """Wrap `kernel[grid]`, which every launch goes through, compiled or interpreted, autotuned or not."""
@@ -331,7 +337,7 @@ class Hooks:
 
         def pack_hook(tensor: Any) -> Any:
             result = real_pack(tensor)
-            packed = self.guarded(Packed, pack, entered, tensor, result, sys._getframe(1))
+            packed = self.guarded(TensorPacked, pack, entered, tensor, result, sys._getframe(1))
             self.guarded(self._capture.end, packed)
             return _Noted(result, packed.note) if verifying and packed and packed.note else result
 
@@ -339,7 +345,7 @@ class Hooks:
             if type(kept) is not _Noted:
                 return real_unpack(kept)
             tensor = real_unpack(kept.result)
-            self.guarded(lambda: self._capture.end(Unpacked(pack, unpack, kept.note, tensor)))
+            self.guarded(lambda: self._capture.end(TensorUnpacked(pack, unpack, kept.note, tensor)))
             return tensor
 
         return SimpleNamespace(pack_hook=pack_hook, unpack_hook=unpack_hook if verifying else real_unpack)

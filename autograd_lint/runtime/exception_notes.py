@@ -15,7 +15,7 @@ _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 
 
 @dataclass
-class Remark:
+class ExceptionNote:
     identity: tuple[int, type]
     arguments: tuple[object, ...] | None
     finding: Finding | None = None
@@ -25,27 +25,27 @@ class Remark:
         return f"autograd_lint.AutogradError: {render(self.finding)}" if self.finding else self.note
 
 
-class Remarks:
+class ExceptionNotes:
     """An exception takes no weak reference, and a strong one would keep the tensors in its frames alive.
 
     So it is known by its address and, since that is soon used again, by the very tuple of its arguments.
     """
 
     def __init__(self) -> None:
-        self._recent: deque[Remark] = deque(maxlen=_MOST_KEPT)
+        self._recent: deque[ExceptionNote] = deque(maxlen=_MOST_KEPT)
 
-    def on(self, error: BaseException) -> Remark | None:
+    def on(self, error: BaseException) -> ExceptionNote | None:
         identity, arguments = (id(error), type(error)), _plain_arguments(error)
-        for remark in list(self._recent):
-            if remark.identity == identity and remark.arguments is arguments:
-                return remark
+        for entry in list(self._recent):
+            if entry.identity == identity and entry.arguments is arguments:
+                return entry
         return None
 
-    def open(self, error: BaseException) -> Remark:
-        if (remark := self.on(error)) is None:
-            remark = Remark((id(error), type(error)), _plain_arguments(error))
-            self._recent.appendleft(remark)
-        return remark
+    def open(self, error: BaseException) -> ExceptionNote:
+        if (entry := self.on(error)) is None:
+            entry = ExceptionNote((id(error), type(error)), _plain_arguments(error))
+            self._recent.appendleft(entry)
+        return entry
 
 
 def _plain_arguments(error: BaseException) -> tuple[object, ...] | None:
