@@ -81,7 +81,7 @@ def fault_text(fault: Fault) -> str:
         lines.append(f"  in the call with {fault.call}")
     for spot in fault.spots:
         lines.append(
-            f"  {shown(spot.path)}:{spot.line}  {linecache.getline(spot.path, spot.line).strip()}  <- {spot.note}"
+            f"  {shown(spot.path)}:{spot.line}  {linecache.getline(spot.path, spot.line).strip()}  <- {spot.message}"
         )
     lines.append(f"  help: {fault.help}")
     if fault.smallest_call:
