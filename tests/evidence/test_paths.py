@@ -26,8 +26,8 @@ def fresh_paths():
 
 def test_the_standard_library_is_known_however_sysconfig_spells_it(monkeypatch, fresh_paths):
     monkeypatch.setattr(sysconfig, "get_path", lambda name: "/opt/another/link")
-    assert fresh_paths().is_plumbing(threading.Event.wait.__code__.co_filename)
-    assert not fresh_paths().is_plumbing(__file__)
+    assert fresh_paths().is_framework(threading.Event.wait.__code__.co_filename)
+    assert not fresh_paths().is_framework(__file__)
 
 
 def test_an_installed_subproject_is_traced_to_its_source_by_the_platforms_url_rules(monkeypatch, tmp_path, fresh_paths):
