@@ -1,4 +1,7 @@
-"""Acting when the program imports a module, and never importing it first: what it sets beforehand must count."""
+"""This module acts when the program imports a module.
+
+It never imports the module first, since what the program sets beforehand must take effect.
+"""
 
 import importlib.util
 import sys
@@ -23,6 +26,8 @@ def when_imported(name: str, action: Callable[[], object]) -> Iterator[None]:
 
 
 class _Finder:
+    """A finder on `sys.meta_path` that runs an action once a module has been executed, and then removes itself."""
+
     def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name = name
         self._action = action

@@ -1,4 +1,4 @@
-"""Ways to keep the gradient of what autograd cannot see: tensors inside containers and inside wrapper subclasses."""
+"""This package keeps the gradient of what autograd cannot see: tensors inside containers and wrapper subclasses."""
 
 from autograd_lint.adapters.containers import nested
 from autograd_lint.adapters.subclasses import unwrap, wrap

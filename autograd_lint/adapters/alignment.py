@@ -1,4 +1,4 @@
-"""Match what a nested Function's method returns with the structure that it must have."""
+"""This module matches what a nested Function's method returns with the structure that it must have."""
 
 from typing import Any
 
@@ -8,11 +8,14 @@ from autograd_lint.tensors.structure import Entries, Structure, flatten, open_co
 
 
 class StructureMismatchError(Exception):
-    """Its text continues a sentence that begins with the method's name."""
+    """A result does not have the required structure.
+
+    The text continues a sentence that begins with the method's name.
+    """
 
 
 def align_slots(result: object, slots: list[Structure], names: list[str], what: str) -> list[Any]:
-    """One entry for each leaf of `slots`. As in torch, a tuple has an entry a slot, and anything else is one entry."""
+    """Return one entry for each leaf of `slots`. As in torch, only a tuple counts as several results."""
     whole = len(slots) == 1 and type(result) is slots[0].type and type(result) is not tuple
     entries = list(result) if isinstance(result, tuple) and not whole else [result]
     if len(entries) < len(slots) or any(entry is not None for entry in entries[len(slots) :]):
@@ -57,7 +60,7 @@ def _align(value: object, structure: Structure, path: str) -> list[Any]:
 
 
 def _entries(value: object, structure: Structure, path: str) -> Entries:
-    """Lists and tuples stand for each other, and match by position. Dicts and dataclasses do too, and match by key."""
+    """Return a container's entries. Lists and tuples match by position, and dicts and dataclasses by key."""
     opened = open_container(value)
     by_position = structure.form == "sequence"
     if (
@@ -82,7 +85,7 @@ def _entries(value: object, structure: Structure, path: str) -> Entries:
 
 
 def spread_dims(dims: object, structure: Structure) -> list[Any]:
-    """A vmap rule's `out_dims`, one for each leaf. One number, or None, covers everything below it."""
+    """Return a vmap rule's `out_dims`, one for each leaf. One number, or None, covers everything below it."""
     if structure.is_leaf:
         return [dims if structure.holds_tensor else None]
     shared = dims is None or isinstance(dims, int)

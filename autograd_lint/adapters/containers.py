@@ -1,4 +1,4 @@
-"""`@nested`: Functions that take and return containers of tensors.
+"""This module defines `@nested`, for Functions that take and return containers of tensors.
 
 torch never calls the decorated class. Its `apply` flattens the arguments and calls a generated twin, a `FlatFunction`
 of the same name, whose methods rebuild the containers and call the user's. To the debug mode:
@@ -44,7 +44,7 @@ def nested(cls: FunctionClass) -> FunctionClass:
 
 
 def parameter_names(function: Callable[..., Any], count: int, skip: int = 0) -> list[str]:
-    """Names for `count` positional arguments, which follow `skip` others."""
+    """Return names for `count` positional arguments, which follow `skip` others."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -56,7 +56,7 @@ def parameter_names(function: Callable[..., Any], count: int, skip: int = 0) -> 
 
 @dataclass
 class CallStructure:
-    """The structures of one call. It lives on ctx, so it holds no values."""
+    """The structures of the arguments and the output of one call. It lives on ctx, so it must hold no values."""
 
     declared: Any
     inputs: list[Structure]
@@ -64,7 +64,7 @@ class CallStructure:
 
     @property
     def outputs(self) -> list[Structure]:
-        """As in torch, each entry of a tuple is an output, and anything else is one."""
+        """Return the structure of each output. As in torch, only a tuple counts as several."""
         return list(self.output.children.values()) if self.output_is_tuple else [self.output]
 
     @property
@@ -85,7 +85,7 @@ class CallStructure:
 
 
 class FlatCall:
-    """Travels after the leaves, and brings the structure of the output back to `apply`."""
+    """The flattened arguments of one call. It is passed after the leaves, and brings the output's structure back."""
 
     def __init__(self, declared: Any, arguments: tuple[Any, ...]) -> None:
         parts = [flatten(argument) for argument in arguments]
@@ -94,7 +94,7 @@ class FlatCall:
         self._arguments = arguments
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
-        """The caller's own containers, unless a transform has replaced the tensors."""
+        """Return the caller's own containers, unless a transform has replaced the tensors."""
         if all(given is original for given, original in zip(leaves, self.leaves, strict=True)):
             return self._arguments
         remaining = iter(leaves)
@@ -106,7 +106,7 @@ class FlatCall:
 
 
 class _Context:
-    """ctx, with `needs_input_grad` in the structure of the arguments. Older torch does not let it be assigned."""
+    """A proxy of ctx whose `needs_input_grad` has the structure of the arguments. Older torch cannot assign that."""
 
     __slots__ = ("__ctx",)
 
@@ -133,7 +133,7 @@ def _mirror(slots: list[Structure], leaves: Sequence[Any], blank: object = None)
 
 
 class NestedFunction(Function):
-    """The base that `@nested` adds."""
+    """The base class that `@nested` adds, whose `apply` flattens the arguments."""
 
     _flat: ClassVar[Any]
 
@@ -144,7 +144,7 @@ class NestedFunction(Function):
 
 
 class FlatFunction(Function):
-    """The base of the generated twins."""
+    """The base class of the Functions that `@nested` generates, which take and return only leaves."""
 
     declared: ClassVar[Any]
 
@@ -161,7 +161,7 @@ _apply_uncompiled = uncompiled(_apply)
 
 
 def _positional(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """torch's rules: defaults count as arguments only beside setup_context, and every keyword becomes a position."""
+    """Make every keyword a position, as torch does. Defaults count as arguments only beside setup_context."""
     fills_defaults = has_setup_context(cls)
     if not kwargs and not fills_defaults:
         return args

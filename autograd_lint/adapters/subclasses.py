@@ -1,4 +1,4 @@
-"""`wrap` and `unwrap`: into and out of a wrapper subclass, with the gradient passing through unchanged."""
+"""This module defines `wrap` and `unwrap`, which pass the gradient unchanged into and out of a wrapper subclass."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,7 +14,10 @@ Wrapper = TypeVar("Wrapper", bound=Tensor)
 
 
 def wrap(make: Callable[[Tensor], Wrapper], tensor: Tensor) -> Wrapper:
-    """`make(tensor)`, keeping the tensor's history. The result must stand for the same values, in the same shape."""
+    """Return `make(tensor)`, keeping the tensor's history.
+
+    The result must stand for the same values, in the same shape.
+    """
     if not callable(make) or not isinstance(tensor, Tensor):
         given = f"{type(make).__name__} and {type(tensor).__name__}"
         raise TypeError(f"wrap takes a constructor and a tensor, but was given {given}")
@@ -22,7 +25,10 @@ def wrap(make: Callable[[Tensor], Wrapper], tensor: Tensor) -> Wrapper:
 
 
 def unwrap(wrapper: Tensor, attribute: str) -> Tensor:
-    """The tensor that `wrapper` keeps as `attribute`, with the wrapper's history. A plain tensor stands for itself."""
+    """Return the tensor that `wrapper` keeps as `attribute`, with the wrapper's history.
+
+    A plain tensor stands for itself.
+    """
     if not isinstance(wrapper, Tensor) or not isinstance(attribute, str):
         given = f"{type(wrapper).__name__} and {type(attribute).__name__}"
         raise TypeError(f"unwrap takes a tensor and the name of its attribute, but was given {given}")
@@ -43,7 +49,7 @@ class _Recipe:
 
 
 def holding_attribute(wrapper: Tensor, tensor: Tensor) -> str | None:
-    """The attribute in which `wrapper` keeps `tensor`, or a copy of it."""
+    """Return the attribute in which `wrapper` keeps `tensor`, or a copy of it."""
     held = {name: value for name, value in attributes_of(wrapper).items() if isinstance(value, Tensor)}
     for name, value in held.items():
         if value is tensor:
@@ -65,6 +71,8 @@ def has_own_data(tensor: Tensor) -> bool:
 
 
 class Wrap(Function):
+    """The Function behind `wrap`: forward builds the wrapper, and backward unwraps the gradient."""
+
     @staticmethod
     def forward(tensor: Tensor, recipe: _Recipe) -> Tensor:
         inner = tensor.detach()
@@ -104,7 +112,10 @@ class Wrap(Function):
 
 
 class Unwrap(Function):
-    """With `only` set, any other type passes through: the gradient of a wrapper may or may not be a wrapper."""
+    """The Function behind `unwrap`.
+
+    With `only` set, any other type passes through, as a wrapper's gradient may be plain.
+    """
 
     @staticmethod
     def forward(wrapper: Tensor, attribute: str | None, only: type | None) -> Tensor:

@@ -1,1 +1,1 @@
-"""From a traceback or a code object to the line to change. Importing it does not import torch."""
+"""This package leads from a traceback or a code object to the line to change. Importing it does not import torch."""

@@ -1,4 +1,4 @@
-"""Facts that the interpreter already holds about a function, so that they are known even without its source."""
+"""This module reads facts about a function from its bytecode, so that they are known even without its source."""
 
 import dis
 from collections.abc import Iterator
@@ -102,7 +102,7 @@ def instruction_at(site: CodeSite) -> Instruction:
 
 # Not cached: code objects of different files can be equal.
 def bound_whole(code: CodeType, attribute: str) -> dict[str, CodeSite]:
-    """The names that `name = something.attribute` binds, and where."""
+    """Return the names that `name = something.attribute` binds, and where."""
     return {
         str(after.value): (code, after.offset)
         for instruction, after in pairwise(instructions(code))
@@ -111,7 +111,7 @@ def bound_whole(code: CodeType, attribute: str) -> dict[str, CodeSite]:
 
 
 def augmented(code: CodeType) -> list[tuple[str, CodeSite]]:
-    """The local names that statements such as `name *= 2` assign, and where."""
+    """Return the local names that statements such as `name *= 2` assign, and where."""
     return [
         (str(after.value), (code, instruction.offset))
         for instruction, after in pairwise(instructions(code))
@@ -129,7 +129,7 @@ def returns_only_none(code: CodeType) -> bool:
 
 @lru_cache(maxsize=512)
 def names_in(code: CodeType) -> frozenset[str]:
-    """Every attribute and global that it, or a function nested in it, names."""
+    """Return every attribute and global that a function, or one nested in it, names."""
     nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*nested)
 
@@ -147,7 +147,7 @@ class LoadedName(NamedTuple):
 
 
 def operands(site: CodeSite) -> list[LoadedName]:
-    """The names in the expression that an instruction completes. Before Python 3.11, those on its line."""
+    """Return the names in the expression that an instruction completes. Before Python 3.11, those on its line."""
     failed, every = instruction_at(site), instructions(site[0])
     if failed.kind == Op.UNPACK:
         # Its own span is the targets; the value is what came just before.
@@ -169,7 +169,7 @@ def operands(site: CodeSite) -> list[LoadedName]:
 
 @lru_cache(maxsize=512)
 def called_names(code: CodeType) -> frozenset[str]:
-    """The bare names whose values it calls."""
+    """Return the bare names whose values a function calls."""
     called = (
         operands((code, instruction.offset))[:1]
         for instruction in instructions(code)
@@ -187,7 +187,10 @@ def _within(instruction: Instruction, outer: Instruction) -> bool:
 
 
 def subscripted(site: CodeSite) -> tuple[str, ...]:
-    """The name that an instruction indexes or unpacks, such as ("ctx", "saved_tensors"). Empty if it is no name."""
+    """Return the name that an instruction indexes or unpacks, such as ("ctx", "saved_tensors").
+
+    Empty if it is no name.
+    """
     instruction, found = instruction_at(site), operands(site)
     if instruction.kind == Op.INDEX and instruction.span is None:
         # Without columns, the last name that is indexed before it.
@@ -211,7 +214,7 @@ def _takes_a_template(instruction: Instruction) -> bool:
 
 
 def parts_read(code: CodeType, name: str) -> frozenset[str] | None:
-    """The parts of a parameter whose values are read, such as `.scale` and `[0]`. None if it is used whole.
+    """Return the parts of a parameter whose values are read, such as `.scale` and `[0]`. None if it is used whole.
 
     Every Function is asked this, so it must not need the linter, which cannot read code that has no source.
     """
@@ -255,7 +258,7 @@ def only_uses_attributes(code: CodeType, name: str) -> bool:
 
 
 def reads_attribute(code: CodeType, attribute: str) -> bool:
-    """Whether it, or a function nested in it, may read an attribute for more than its shape, dtype or device."""
+    """Return whether a function, or one nested in it, may read an attribute for more than its shape, dtype or device."""
     if any(
         instruction[:2] == (Op.LOAD_ATTR, attribute) and not _is_metadata(after)
         for instruction, after in pairwise(instructions(code))
@@ -275,7 +278,7 @@ def sets_attribute(code: CodeType, attribute: str) -> bool:
 
 @lru_cache(maxsize=512)
 def touches_grad(code: CodeType) -> bool:
-    """Whether it reads or sets some tensor's `.grad`."""
+    """Return whether a function reads or sets some tensor's `.grad`."""
     return any(
         instruction.kind in (Op.LOAD_ATTR, Op.STORE_ATTR)
         and instruction.value == "grad"
@@ -285,7 +288,7 @@ def touches_grad(code: CodeType) -> bool:
 
 
 def flows(origin: CodeSite, target: CodeSite) -> bool:
-    """Whether the result of one call goes, by way of names, into a later call of the same function."""
+    """Return whether the result of one call goes, by way of names, into a later call of the same function."""
     if origin[0] is not target[0] or origin[1] >= target[1]:
         return False
     names: set[object] = set()

@@ -1,4 +1,4 @@
-"""What the code that leads to a call does for its arguments."""
+"""This module finds out which arguments the code that leads to a call of apply makes contiguous."""
 
 import ast
 import inspect
@@ -15,7 +15,7 @@ _DECORATORS = 3
 
 
 class Callers:
-    """It keeps their code, and no frame."""
+    """The code of a call site and of the decorators around it. It keeps no frame."""
 
     def __init__(self, frame: FrameType | None, site: CodeSite | None) -> None:
         self._site = site
@@ -29,7 +29,10 @@ class Callers:
                 self._decorators.append(frame.f_code)
 
     def keep_contiguous(self, names: Sequence[str]) -> frozenset[int]:
-        """The positions of the arguments whose layout the callers see to. `names` has those of the parameters."""
+        """Return the positions of the arguments whose layout the callers see to.
+
+        `names` has those of the parameters.
+        """
         everything = frozenset(range(len(names)))
         if any(_ABOUT_LAYOUT & bytecode.names_in(code) for code in self._decorators):
             return everything
@@ -55,7 +58,7 @@ class Callers:
 
 
 def _call_at(site: CodeSite) -> tuple[ast.Call, ast.AST] | None:
-    """With the function or module that it stands in."""
+    """Return the call at a site, with the function or module that it stands in."""
     step, tree = bytecode.instruction_at(site), source.tree_of(site[0].co_filename)
     covering = [
         node
@@ -71,7 +74,7 @@ def _call_at(site: CodeSite) -> tuple[ast.Call, ast.AST] | None:
 
 
 def _layout_helpers(path: str) -> frozenset[str]:
-    """torch's names, and those of the file's own small functions that use them."""
+    """Return torch's names that concern layout, and those of the file's own small functions that use them."""
     functions = [node for node in source.tree_of(path).body if isinstance(node, ast.FunctionDef)]
     return _ABOUT_LAYOUT | {
         node.name for node in functions if len(node.body) <= 4 and source.names_in(node) & _ABOUT_LAYOUT
@@ -79,7 +82,7 @@ def _layout_helpers(path: str) -> frozenset[str]:
 
 
 def _steps_before(call: ast.Call, scope: ast.AST) -> list[ast.AST]:
-    """The simple statements and the tests that come before a call, in its own function."""
+    """Return the simple statements and the tests that come before a call, in its own function."""
     steps: list[ast.AST] = []
     waiting = list(ast.iter_child_nodes(scope))
     while waiting:
@@ -93,7 +96,10 @@ def _steps_before(call: ast.Call, scope: ast.AST) -> list[ast.AST]:
 
 
 def _variables(node: ast.AST) -> set[str]:
-    """Such as `x` and `self.weight`. Of an assignment, those that it sets."""
+    """Return the variables in some syntax, such as `x` and `self.weight`.
+
+    For an assignment, return those that it sets.
+    """
     roots = [*node.targets] if isinstance(node, ast.Assign) else [node]
     inners = [inner for root in roots for inner in ast.walk(root) if isinstance(inner, ast.Name | ast.Attribute)]
     return {ast.unparse(inner) for inner in inners} - {"self", "torch"}

@@ -1,4 +1,4 @@
-"""Building a finding, and the text, exception and note that carry one."""
+"""This module builds a finding, and the text, the exception and the note that carry one."""
 
 import linecache
 import os
@@ -20,7 +20,7 @@ CALLED_HERE = " was called here"
 def finding(
     code: str, message: str, places: Sequence[Location], help: str, severity: Severity | None = None
 ) -> Finding:
-    """The first spot that is the user's is the line to change. The others follow, the most useful first."""
+    """Build a finding. The first location in the user's code is the line to change, and the others are related."""
     unique: dict[tuple[str, int], Location] = {}
     for location in places:
         if not is_framework(location.path):
@@ -38,14 +38,14 @@ def worded(words: Wording, places: Sequence[Location]) -> Finding:
 
 
 def a(kind: type) -> str:
-    """A type with its article: `an int`."""
+    """Return the name of a type with its article, such as `an int`."""
     if kind is type(None):
         return "None"
     return with_article("method" if kind is BuiltinFunctionType else kind.__name__)
 
 
 def rank() -> int | None:
-    """This process's place in a distributed job, if it is in one."""
+    """Return this process's rank in a distributed job, or None if it is in none."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
@@ -71,7 +71,7 @@ def render(found: Finding) -> str:
 
 
 def as_error(found: Finding, original: Exception) -> Exception:
-    """An AutogradError that is also of the original's type, and quotes it, so that handlers keep working."""
+    """Return an AutogradError that is also of the original's type, and quotes it, so that handlers keep working."""
     error = autograd_error(type(original), f"{render(found)}\n  torch said: {original}")
     vars(error).update(vars(original))
     for name in {"name", "obj"} & set(dir(original)):

@@ -1,4 +1,7 @@
-"""The lines that a diagnosis points to."""
+"""This module locates the lines that a diagnosis points to.
+
+Each function returns a list, which is empty where the line is unknown, so that results can be joined.
+"""
 
 import ast
 import builtins
@@ -44,7 +47,7 @@ def decorator(method: MethodCode, name: str, note: str = "") -> list[Location]:
 
 
 def call_of(site: CodeSite | None, callee: str) -> list[Location]:
-    """A call, quoted from the source where it is short enough."""
+    """Locate a call, and quote it from the source where it is short enough."""
     if site is None:
         return []
     if (span := bytecode.instruction_at(site).span) and span[0][0] == span[1][0]:
@@ -68,7 +71,7 @@ stored, reads, bound, uses = (partial(_instructions, kind) for kind in (Op.STORE
 
 
 def returns(method: MethodCode, note: str = "") -> list[Location]:
-    """A method's `return` statements, the last first; its `def` line, where they are unknown."""
+    """Locate a method's `return` statements, the last first, or its `def` line where they are unknown."""
     if outline := source.outline(method):
         lines = [entry.line for entry in outline.returns if not entry.implicit]
     else:
@@ -79,7 +82,7 @@ def returns(method: MethodCode, note: str = "") -> list[Location]:
 
 
 def all_edits(method: MethodCode, note: str = "") -> list[tuple[str, Location]]:
-    """What a method may edit in place, by the name of the parameter or expression, and where."""
+    """Return what a method may edit in place, by the name of the parameter or expression, and where."""
     found = [(edit.name.partition("[")[0], edit.line) for edit in source.edits(method)]
     # The linter takes `a *= b` for an edit only where it knows `a` to be a tensor.
     found += [(name, bytecode.instruction_at(site).line) for name, site in bytecode.augmented(method.code)]
@@ -87,7 +90,7 @@ def all_edits(method: MethodCode, note: str = "") -> list[tuple[str, Location]]:
 
 
 def edits(method: MethodCode, names: Sequence[str], note: str = "") -> list[Location]:
-    """Where a method edits a tensor that is known to have changed, and goes by any of these names."""
+    """Locate where a method edits a tensor that is known to have changed, and goes by any of these names."""
     every = all_edits(method, note)
     named = [location for name, location in every if name in names]
     aliased = [location for name, location in every if name not in method.parameters]
@@ -95,7 +98,7 @@ def edits(method: MethodCode, names: Sequence[str], note: str = "") -> list[Loca
 
 
 def _handed_on(method: MethodCode, name: str) -> list[Location]:
-    """Where a name is given to code that may edit it. A callable that came as an argument is likeliest."""
+    """Locate where a name is given to code that may edit it. A callable that came as an argument is likeliest."""
     every, found = bytecode.instructions(method.code), []
     for instruction in every:
         if instruction.kind.startswith("CALL") and (operands := bytecode.operands((method.code, instruction.offset))):

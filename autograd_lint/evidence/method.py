@@ -1,4 +1,4 @@
-"""One function of the user's, known by its code."""
+"""This module describes one function of the user's by its code object."""
 
 import inspect
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from autograd_lint.rules import torch_names
 
 @dataclass(frozen=True)
 class MethodCode:
-    """It is without its decorators, and holds no closure, which could keep a tensor alive."""
+    """One function of the user's, without its decorators. It holds no closure, which could keep a tensor alive."""
 
     # As a message names it: `Exp.backward`.
     title: str
@@ -37,7 +37,7 @@ class MethodCode:
 
     @cached_property
     def defined(self) -> bool:
-        """Whether the user's code for it is known."""
+        """Return whether the user's code for the method is known."""
         return not is_framework(self.path)
 
     @cached_property
@@ -62,12 +62,14 @@ class MethodCode:
 
     @cached_property
     def sets_grad(self) -> bool:
-        """Whether it, or one of its helpers, assigns some tensor's `.grad`."""
+        """Return whether the method, or one of its helpers, assigns some tensor's `.grad`."""
         return any(bytecode.sets_attribute(code, "grad") for code in (self.code, *self.helpers))
 
     @cached_property
     def leaves_torch(self) -> bool:
-        """Whether it names anything but torch's own operators and ctx, or takes a tensor out of autograd's sight."""
+        """Return whether the method may run anything but torch's own operators, or takes a tensor out of autograd's
+        sight.
+        """
         known = torch_names.CTX_NAMES | self.torch_modules
         if self.names_data or not all(name in known or torch_names.is_tensor_member(name) for name in self.names):
             return True
@@ -82,7 +84,7 @@ class MethodCode:
 
     @cached_property
     def binds_saved(self) -> dict[str, bytecode.CodeSite]:
-        """The names that it binds to all of `ctx.saved_tensors`, and where."""
+        """Return the names that the method binds to all of `ctx.saved_tensors`, and where."""
         return bytecode.bound_whole(self.code, "saved_tensors")
 
     @property
@@ -95,7 +97,7 @@ class MethodCode:
         return path == self.path and self.code.co_firstlineno <= line <= last
 
     def parameter(self, index: int) -> str:
-        """The name of the parameter that receives a positional argument."""
+        """Return the name of the parameter that receives a positional argument."""
         if index < len(self.parameters):
             return self.parameters[index]
         return f"{self.rest}[{index - len(self.parameters)}]" if self.rest else f"argument {index + 1}"
@@ -106,7 +108,7 @@ class MethodCode:
         return [bytecode.parts_read(self.code, name) if name and self.defined else None for name in names]
 
     def parts_read(self, index: int) -> frozenset[str] | None:
-        """The parts of a positional argument whose values it reads, such as `.scale`. None: perhaps all of it."""
+        """Return the parts of an argument whose values the method reads, such as `.scale`, or None if it may read all."""
         if index < len(self.parameters):
             return self._parts_read[index]
         entries = self._parts_read[-1]
@@ -126,13 +128,13 @@ class MethodCode:
         return bytecode.only_uses_attributes(self.code, self.ctx_name)
 
     def reads(self, index: int) -> bool:
-        """Whether it may read the value of a positional argument."""
+        """Return whether the method may read the value of a positional argument."""
         parts = self.parts_read(index)
         return parts is None or bool(parts)
 
 
 def method_of(function: object) -> MethodCode | None:
-    """Of a function, a bound method or a partial."""
+    """Describe a function, a bound method or a partial. Return None for any other callable."""
     while isinstance(function, partial):
         function = function.func
     code = getattr(function, "__code__", None) if inspect.isroutine(function) else None

@@ -1,4 +1,4 @@
-"""Whose code a file is: torch's, this package's, an installed library's, or the user's own."""
+"""This module decides whose code a file is: torch's, this package's, an installed library's, or the user's own."""
 
 import filecmp
 import json
@@ -35,7 +35,7 @@ def is_ours(path: str) -> bool:
 
 @cache
 def is_framework(path: str) -> bool:
-    """Whether it is part of torch, of Python or of this package, and so never the place to change."""
+    """Return whether a file is part of torch, of Python or of this package, and so is never the place to change."""
     in_python = path.startswith((_STANDARD_LIBRARY, "<frozen ")) and not _is_installed(path)
     return in_python or is_ours(path) or path.startswith(os.path.join(sys.modules["torch"].__path__[0], ""))
 
@@ -47,7 +47,7 @@ def is_library(path: str) -> bool:
 
 @cache
 def source_of(path: str) -> str:
-    """The file of the user's project that an installed one is a copy of, as under tox. Otherwise, the path itself."""
+    """Return the file of the user's project that an installed one is a copy of, as under tox, or else the path itself."""
     installed = Path(path)
     site = next((folder for folder in installed.parents if folder.name in _SITE_FOLDERS), None)
     if site is None:
@@ -63,7 +63,7 @@ def source_of(path: str) -> str:
 
 @cache
 def _source_folders(site: Path) -> list[Path]:
-    """Where the user's packages may lie: in a project, or in a folder of it such as `src`."""
+    """Return where the user's packages may lie: in a project, or in a folder of it such as `src`."""
     folders = []
     for project in [*_projects, *_subprojects_installed_in(site)]:
         with suppress(OSError):
@@ -90,7 +90,7 @@ def _is_installed(path: str) -> bool:
 
 
 def users_site(frame: FrameType | None) -> tuple[CodeType, int] | None:
-    """Where the nearest frame of the user's stands, from this one outwards."""
+    """Return where the nearest frame of the user's stands, from this one outwards."""
     while frame is not None:
         if not is_framework((code := frame.f_code).co_filename):
             return code, frame.f_lasti

@@ -1,4 +1,4 @@
-"""What the debug mode borrows from the static engine, which is imported only when a fault needs it."""
+"""This module gives the debug mode what the source shows. It imports the linter only when a fault needs it."""
 
 import ast
 import linecache
@@ -22,12 +22,12 @@ _lock = threading.RLock()
 
 
 def text_of(path: str) -> str:
-    """A file's source, or a notebook cell's. Empty where there is none."""
+    """Return the source of a file or a notebook cell, or an empty string where there is none."""
     return "".join(linecache.getlines(path))
 
 
 def tree_of(path: str) -> ast.Module:
-    """Empty where the source is missing, or has changed into something that is no Python."""
+    """Parse a file. The tree is empty where the source is missing, or has changed into something that is not Python."""
     try:
         return _tree(text_of(path))
     except (SyntaxError, ValueError):
@@ -70,7 +70,7 @@ def returns(method: MethodCode) -> "tuple[ReturnOutline, ...]":
 
 
 def ctx_call_arguments(method: MethodCode, line: int) -> tuple[str, ...]:
-    """The source of each argument that a method of ctx is given on a line."""
+    """Return the source of each argument that a method of ctx is given on a line."""
     calls = found.ctx_calls if (found := outline(method)) else ()
     return next((call.details for call in calls if call.line == line), ())
 
@@ -88,7 +88,11 @@ def kernel_accesses(kernel: MethodCode) -> tuple[frozenset[str], frozenset[str]]
 
 
 def dependence(method: MethodCode, of: int | str | None = None, saved: int = 0) -> "Dependence | None":
-    """Of its result; or of what it saves at a position, or sets on ctx under a name. It finds `saved` tensors saved."""
+    """Return the names on which one value of a method depends differentiably, or None if that is unknown.
+
+    `of` is None for the result, `i` for the i-th argument of save_for_backward, and a name for that attribute of ctx.
+    `saved` is the number of saved tensors that the method finds on ctx.
+    """
     from autograd_lint.static.dependence import trace_method
 
     found: dict[object, Dependence] = _evaluated(trace_method, method, saved) or {}
@@ -116,7 +120,7 @@ def _outcome(evaluate: Callable[..., object], *arguments: Any) -> object:
 
 
 def static_finding(method: MethodCode, code: str) -> Finding | None:
-    """What the linter reports of one rule within a method."""
+    """Return what the linter reports of one rule within a method."""
     if not method.defined:
         return None
     return next((found for found in static_findings(method.path, code) if method.spans(method.path, found.line)), None)

@@ -1,4 +1,4 @@
-"""What a traceback says: which of the user's lines failed, and the values of the names on it."""
+"""This module reads from a traceback which of the user's lines failed, and the values of the names on it."""
 
 import inspect
 import re
@@ -37,7 +37,7 @@ class TracebackEntry(NamedTuple):
         return any(name in operand.chain for operand in bytecode.operands(self.site))
 
     def values(self) -> list[NamedValue]:
-        """The failing expression's names and attributes, as far as they can be read without running any code."""
+        """Return the failing expression's names and attributes, as far as they can be read without running any code."""
         scope = {**self.frame.f_globals, **self.frame.f_locals}
         found = []
         for operand in bytecode.operands(self.site):
@@ -54,7 +54,7 @@ class TracebackEntry(NamedTuple):
 
 @dataclass
 class ErrorInfo:
-    """An exception, wherever it was raised."""
+    """An exception, with the questions that checks ask about its message and its traceback."""
 
     error: Exception
 
@@ -64,7 +64,7 @@ class ErrorInfo:
 
     @cached_property
     def trace(self) -> list[TracebackEntry]:
-        """Outermost first."""
+        """Return the entries of the traceback, the outermost first."""
         found, entry = [], self.error.__traceback__
         while entry is not None:
             found.append(TracebackEntry(entry.tb_frame, entry.tb_lasti))
@@ -73,7 +73,7 @@ class ErrorInfo:
 
     @cached_property
     def deepest(self) -> TracebackEntry | None:
-        """The last of the user's lines that ran."""
+        """Return the last of the user's lines that ran."""
         return next((entry for entry in reversed(self.trace) if not is_framework(entry.frame.f_code.co_filename)), None)
 
     @property
@@ -81,11 +81,11 @@ class ErrorInfo:
         return self.deepest.site if self.deepest else None
 
     def says(self, pattern: str, kind: type[Exception] | tuple[type[Exception], ...] = Exception) -> Any:
-        """The match of a pattern in the message, if the exception is of the kind."""
+        """Return the match of a pattern in the message, if the exception is of the kind."""
         return re.search(pattern, self.text) if isinstance(self.error, kind) else None
 
     def values(self) -> list[NamedValue]:
-        """Those of the user's expression that failed."""
+        """Return the names and values in the user's expression that failed."""
         return self.deepest.values() if self.deepest else []
 
     def mentions(self, name: str) -> bool:

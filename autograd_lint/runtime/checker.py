@@ -1,4 +1,4 @@
-"""The observer that runs the selected checks, each guarded by itself, and hands what they find to the Reporter."""
+"""This module runs the selected checks on each event, and hands their findings to the Reporter."""
 
 import importlib
 import linecache
@@ -53,7 +53,7 @@ class Checker(Observer):
         self._on_select = on_select
         self._reporter = reporter
         self._absorb = capture.absorb
-        # Suspicions that wait for torch's error.
+        # These findings wait for torch's error.
         self._waiting: deque[tuple[RuntimeCheck, DeferredFinding]] = deque(maxlen=8)
         self._paths: set[str] = set()
         self._codes: frozenset[str] = frozenset()
@@ -77,7 +77,10 @@ class Checker(Observer):
         self._on_select(self._codes)
 
     def _meet(self, path: str) -> None:
-        """A check runs if the settings of any file that has been met select it. The Reporter goes by each finding's."""
+        """Also select the checks that a file's settings ask for.
+
+        The Reporter then filters each finding by its own file.
+        """
         if path not in self._paths:
             self._paths.add(path)
             self._select(self._reporter.codes_for(path))
@@ -106,7 +109,7 @@ class Checker(Observer):
                     continue
                 for deferred in check.run(event) or ():
                     if deferred.error:
-                        # torch is about to raise, so nothing else about this moment matters.
+                        # torch is about to raise, so nothing else about this event matters.
                         return self._foresee(check, deferred, recording=call is not None and call.recording)
                     key = (check.run, call and call.function.key, deferred.key)
                     self._reporter.suspect(key, partial(_declared, check, deferred.explain))
@@ -154,7 +157,7 @@ class Checker(Observer):
         return None
 
     def escaped(self, error: Exception) -> Exception | None:
-        """An exception is leaving `debug()`, a program or a test."""
+        """Diagnose an exception that is leaving `debug()`, a program or a test, and return its replacement, if any."""
         if not _is_open(error):
             return None
         escaped = ErrorInfo(error)
@@ -183,7 +186,7 @@ class Checker(Observer):
 
 
 def _is_open(error: Exception) -> bool:
-    """Whether it may need explaining."""
+    """Return whether an exception may still need explaining."""
     return not isinstance(error, AutogradError | AutogradWarning) and not ends_a_recomputation(error)
 
 
@@ -194,6 +197,8 @@ def _declared(check: RuntimeCheck, explain: Callable[[], Finding | None]) -> Fin
 
 
 class _Rehearsal(torch.autograd.Function):
+    """A Function whose forward makes a given mistake on its ctx, so that torch's error for it can be had."""
+
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, mistake: Callable[[Any], None]) -> torch.Tensor:
         mistake(ctx)
@@ -201,7 +206,7 @@ class _Rehearsal(torch.autograd.Function):
 
 
 def _rehearse(deferred: DeferredFinding, recording: bool) -> Exception | None:
-    """The error that torch gives for a mistake, provoked at once so that the diagnosis can come from apply itself."""
+    """Provoke torch's error for a mistake at once, so that the diagnosis can be raised from apply itself."""
     if deferred.mistake is None:
         return None
     try:

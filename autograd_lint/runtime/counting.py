@@ -1,4 +1,4 @@
-"""Counting each Function, its calls, and the program's own backward passes."""
+"""This module counts the calls of each Function, and the program's own backward passes."""
 
 import sys
 import traceback
@@ -19,6 +19,8 @@ from autograd_lint.torch_compat.modes import is_in_pass, is_in_transform
 
 
 class CallCounter:
+    """The counter of calls, which keeps each Function's statistics in every open watch."""
+
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
 
@@ -70,6 +72,8 @@ def add_once(watch: Watch, sentences: list[str], sentence: str) -> None:
 
 
 class StepCounter(Observer):
+    """The observer that calls `on_step` after each backward pass that is a training step, for `--steps`."""
+
     def __init__(self, on_step: Callable[[], Callable[[], None] | None]) -> None:
         self._on_step = on_step
 
@@ -79,7 +83,7 @@ class StepCounter(Observer):
 
 
 def _is_step(run: BackwardPass) -> bool:
-    """Whether a pass is the program's own, and not a part of computing a loss, another pass or a batch."""
+    """Return whether a pass is the program's own, and not a part of computing a loss, another pass or a batch."""
     # torch.func creates a graph whether or not anything more is differentiated.
     if run.creates_graph and not run.accumulates and not is_in_transform():
         return False

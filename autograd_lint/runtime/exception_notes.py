@@ -1,4 +1,4 @@
-"""What is known of exceptions that the program must get unchanged, kept beside them until one escapes."""
+"""This module keeps diagnoses beside exceptions that the program must receive unchanged, until one escapes."""
 
 import builtins
 from collections import deque
@@ -16,6 +16,8 @@ _GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 
 @dataclass
 class ExceptionNote:
+    """The diagnosis of one exception, or a note of where it was raised."""
+
     identity: tuple[int, type]
     arguments: tuple[object, ...] | None
     finding: Finding | None = None
@@ -26,7 +28,9 @@ class ExceptionNote:
 
 
 class ExceptionNotes:
-    """An exception takes no weak reference, and a strong one would keep the tensors in its frames alive.
+    """The notes on the most recent exceptions.
+
+    An exception takes no weak reference, and a strong one would keep the tensors in its frames alive.
 
     So it is known by its address and, since that is soon used again, by the very tuple of its arguments.
     """
@@ -53,7 +57,7 @@ def _plain_arguments(error: BaseException) -> tuple[object, ...] | None:
 
 
 def chain_of(error: BaseException) -> list[BaseException]:
-    """An exception and those that its traceback shows with it, as far as they carry no diagnosis of their own."""
+    """Return an exception and those that its traceback shows with it, as far as they carry no diagnosis of their own."""
     chain = {id(error): error}
     waiting = [error]
     while waiting:

@@ -1,4 +1,4 @@
-"""The hooks, from when the first watch begins until the last one ends."""
+"""This module puts the debug mode together when the first watch begins, and takes it apart after the last."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,6 +25,11 @@ from autograd_lint.torch_compat.patch_table import PatchTarget
 
 
 class Installation:
+    """The patches, the capture and the observers that all open watches share.
+
+    There is at most one at a time. After the last watch is removed, torch is exactly as it was before.
+    """
+
     def __init__(self, selection: Selection) -> None:
         self._reporter = Reporter(selection)
         self.remarks = self._reporter.remarks
@@ -57,7 +62,7 @@ class Installation:
         self._set((*self._reporter.watches, watch))
 
     def remove(self, watch: Watch) -> bool:
-        """True if it was the last."""
+        """End a watch, and return whether it was the last."""
         self._verifiers.pop(watch, None)
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
@@ -97,7 +102,10 @@ class Installation:
 
 
 def _test_hooks() -> None:
-    """They rest on the order in which torch looks things up. No tensor is needed, so no device or mode is touched."""
+    """Raise unless the wrappers see a call, which depends on the order in which torch looks things up.
+
+    No tensor is made, so no device or mode is touched.
+    """
     if suspension.active or is_in_transform():
         return
     contexts: list[Any] = []

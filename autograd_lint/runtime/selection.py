@@ -1,4 +1,4 @@
-"""Which rules apply to each file of a running program: as for the linter, those of the nearest settings."""
+"""This module decides which rules apply to each file of a running program."""
 
 import os
 from collections.abc import Mapping
@@ -10,8 +10,13 @@ from autograd_lint.settings import Settings, SettingsError
 
 
 class Selection:
+    """The rules that are selected for each file. As for the linter, they are those of the nearest settings."""
+
     def __init__(self, start: str = ".", flags: Mapping[str, object] | None = None) -> None:
-        """`start` is the script or folder that the user named. Its settings serve the files that have none."""
+        """Load the settings of `start`, the script or folder that the user named.
+
+        They serve the files that have none.
+        """
         self.start = os.path.abspath(start)
         self._flags = flags or {}
         self.working_directory = os.getcwd()

@@ -1,4 +1,4 @@
-"""With no block for an exception to leave, diagnose it where it would be shown: a terminal, or a notebook."""
+"""This module diagnoses uncaught exceptions after `enable()`, where they are shown: in a terminal or a notebook."""
 
 import sys
 import threading

@@ -1,1 +1,1 @@
-"""Looking at tensors, at what holds them and at their graphs, without disturbing any."""
+"""This package inspects tensors, the objects that hold them and their graphs, and changes none of them."""

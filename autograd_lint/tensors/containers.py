@@ -1,4 +1,4 @@
-"""What counts as a container, and the search for tensors inside one. None of an object's own code is run."""
+"""This module says what counts as a container, and searches one for tensors without running any of its code."""
 
 import dataclasses
 import gc
@@ -25,7 +25,7 @@ _DEPTH, _WIDTH, _TOTAL, _ROWS_OF_NUMBERS = 6, 512, 2048, 4
 
 
 def form_of(cls: type) -> ContainerKind | None:
-    """For a container that can be taken apart and built again."""
+    """Return the kind of a container that can be taken apart and built again, or None for any other class."""
     if issubclass(cls, ParameterList | ParameterDict):
         return "sequence" if issubclass(cls, ParameterList) else "mapping"
     if issubclass(cls, Tensor | Module | torch.Size):
@@ -42,12 +42,12 @@ def is_container(value: object) -> bool:
 
 
 def _is_parameters(value: object) -> bool:
-    """Whether it is `module.parameters()`, the one generator that can be looked into without using it up."""
+    """Return whether a value is `module.parameters()`, the one generator that can be read without using it up."""
     return type(value) is GeneratorType and value.gi_code is Module.parameters.__code__
 
 
 def step_to(cls: type, form: ContainerKind | None, key: Any) -> str:
-    """What leads to an entry in source code: `[0]`, `['a']` or `.a`."""
+    """Return what leads to an entry in source code: `[0]`, `['a']` or `.a`."""
     if form == "sequence" and key < len(fields := getattr(cls, "_fields", ())):
         return f".{fields[key]}"
     if form == "record":
@@ -56,12 +56,12 @@ def step_to(cls: type, form: ContainerKind | None, key: Any) -> str:
 
 
 def attribute_of(path: str) -> str:
-    """`inputs` of `inputs[0]`."""
+    """Return the first name of a path, such as `inputs` for `inputs[0]`."""
     return path.replace("[", ".").partition(".")[0]
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """An object's own attributes, read without running its `__getattr__`."""
+    """Return an object's own attributes, read without running its `__getattr__`."""
     found = dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
     for base in type(value).__mro__:
         if "__slots__" in vars(base):
@@ -92,7 +92,7 @@ def _entries(value: Any) -> tuple[ContainerKind, Iterable[tuple[Any, Any]]]:
 
 
 def members(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """What any object holds directly, but for numbers and the like, each with the source text that leads to it."""
+    """Return what any object holds directly, but for numbers and the like, each with the source text that leads to it."""
     form, entries = _entries(value)
     # A list, since another thread may edit the container meanwhile.
     for key, entry in list(islice(entries, _WIDTH)):
@@ -101,7 +101,7 @@ def members(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def contents(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves below a container or a Tensor-like, with their paths. Anything else is its own leaf."""
+    """Return the leaves below a container or a Tensor-like, with their paths. Anything else is its own leaf."""
     waiting: list[Iterator[tuple[str, Any]]] = [iter([(path, value)])]
     seen = rows = 0
     while waiting and seen < _TOTAL and rows < _ROWS_OF_NUMBERS:
@@ -139,12 +139,12 @@ def tensors_in(value: object, path: str = "") -> list[tuple[str, Tensor]]:
 
 
 def tensors_inside(value: object) -> list[tuple[str, Tensor]]:
-    """At any depth of a container; one level down in any other object, a tensor subclass included."""
+    """Return the tensors at any depth of a container, or one level down in any other object, such as a subclass."""
     if is_container(value) or is_tensor_like(value):
         return tensors_in(value)
     return [(path, member) for path, member in members(value) if is_tensor(member)]
 
 
 def kept_on(ctx: Any) -> dict[str, Tensor]:
-    """The tensors among the attributes of ctx, by their paths from ctx."""
+    """Return the tensors among the attributes of ctx, by their paths from ctx."""
     return {path: tensor for name, value in vars(ctx).items() for path, tensor in tensors_in(value, name)}

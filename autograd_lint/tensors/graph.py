@@ -1,4 +1,4 @@
-"""The walk over the autograd graph."""
+"""This module walks the autograd graph."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,12 +7,12 @@ from autograd_lint.tensors.predicates import is_tensor
 
 
 def node_of(value: Any) -> Any:
-    """The node behind a tensor or a GradientEdge. None for a leaf tensor."""
+    """Return the node behind a tensor or a GradientEdge, or None for a leaf tensor."""
     return value.grad_fn if is_tensor(value) else getattr(value, "node", None)
 
 
 def reachable(starts: Iterable[Any], stop: object = None) -> set[Any]:
-    """The nodes from these towards the leaves, going no further than `stop`."""
+    """Return the nodes from these towards the leaves, going no further than `stop`."""
     found: set[Any] = set()
     waiting = list(starts)
     while waiting:
@@ -24,7 +24,7 @@ def reachable(starts: Iterable[Any], stop: object = None) -> set[Any]:
 
 
 def behind(values: Iterable[Any], stop: object = None) -> set[Any]:
-    """The nodes that made these tensors."""
+    """Return the nodes that made these tensors."""
     return reachable(map(node_of, values), stop)
 
 

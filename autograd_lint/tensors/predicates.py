@@ -1,4 +1,4 @@
-"""Questions about a tensor that run no operator."""
+"""This module answers questions about a tensor without running any operator."""
 
 from typing import Any
 
@@ -25,21 +25,21 @@ def is_tensor_like(value: object) -> bool:
 
 
 def is_inexact(value: Any) -> bool:
-    """Whether it is a tensor whose dtype can have a gradient."""
+    """Return whether a value is a tensor whose dtype can have a gradient."""
     return is_tensor(value) and (value.dtype.is_floating_point or value.dtype.is_complex)
 
 
 def aliases(value: Any, tensor: Any) -> bool:
-    """Whether they are one tensor, or views of one."""
+    """Return whether two values are one tensor, or views of one."""
     return is_tensor(value) and is_tensor(tensor) and root_of(value) is root_of(tensor)
 
 
 def shares_memory(first: Any, second: Any) -> bool:
-    """Unlike `aliases`, it sees through `detach`."""
+    """Return whether two plain tensors have one storage. Unlike `aliases`, this sees through `detach`."""
     return type(first) in PLAIN and type(second) in PLAIN and have_one_storage(first, second)
 
 
 def readable(tensor: Tensor) -> bool:
-    """Whether its values can be read with no device to wait for, and nobody tracing."""
+    """Return whether a tensor's values can be read with no device to wait for, and nothing tracing."""
     plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested
     return plain and tensor.device.type == "cpu" and not is_dispatch_mode_on() and not is_transformed(tensor)

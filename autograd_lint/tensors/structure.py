@@ -1,4 +1,4 @@
-"""Take nested containers apart and put them together again.
+"""This module takes nested containers apart and puts them together again.
 
 torch's pytree does not serve: it is private, stops at dataclasses and ParameterList, and copies even containers that
 hold no tensor, so that what forward appends to a list of its caller's would be lost.
@@ -41,13 +41,13 @@ class Structure:
         return self.form is None or not self.holds_tensor
 
     def fill(self, leaves: Iterator[Any]) -> Any:
-        """The value with these leaves."""
+        """Return the value with these leaves."""
         if self.is_leaf:
             return next(leaves)
         return self.make({key: child.fill(leaves) for key, child in self.children.items()})
 
     def mirror(self, leaves: Iterator[Any], blank: object) -> Any:
-        """Like `fill`, with `blank` for all that is no tensor, so that the result can be zipped with the value."""
+        """Build the value as `fill` does, with `blank` for all that is no tensor, so that the two can be zipped."""
         if self.is_leaf:
             leaf = next(leaves)
             return leaf if self.holds_tensor else self._blanked(blank)
@@ -62,7 +62,7 @@ class Structure:
         return step_to(self.type, self.form, key)
 
     def paths(self, name: str) -> list[str]:
-        """An expression for each leaf, given one for the whole."""
+        """Return an expression for each leaf, given one for the whole."""
         if self.is_leaf:
             return [name]
         return [path for key, child in self.children.items() for path in child.paths(name + self.step(key))]
@@ -75,14 +75,14 @@ def with_attributes(blank: Any, attributes: Entries) -> Any:
 
 
 def open_object(value: object) -> ContainerLevel:
-    """Copies skip `__init__`, which may take other arguments, or reject a gradient as a value."""
+    """Open an object by its attributes. Copies skip `__init__`, which may take other arguments or reject a gradient."""
     cls = type(value)
     allocate: Any = next(base.__new__ for base in cls.__mro__ if isinstance(base.__new__, BuiltinFunctionType))
     return ContainerLevel("record", attributes_of(value), lambda entries: with_attributes(allocate(cls), entries))
 
 
 def _open_own_dict(value: dict[Any, Any]) -> ContainerLevel:
-    """Its constructor may take anything. It often offers its items as attributes too."""
+    """Open a subclass of dict, whose constructor may take anything, and whose items are often attributes too."""
     cls, attributes = type(value), attributes_of(value)
     base: Any = next(base for base in (OrderedDict, defaultdict, dict) if isinstance(value, base))
     if isinstance(value, defaultdict):

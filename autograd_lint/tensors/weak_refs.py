@@ -1,4 +1,4 @@
-"""Keeping an eye on a tensor without keeping it alive."""
+"""This module follows a tensor without keeping it alive."""
 
 import weakref
 
@@ -20,12 +20,12 @@ class WeakTensorRef(weakref.ref[Tensor]):
             self.version = None
 
     def get(self) -> Tensor | None:
-        """None if it is gone, or has been swapped for another."""
+        """Return the tensor, or None if it is gone or has been swapped for another."""
         if (tensor := self()) is not None and NEEDS_RECLAIMING:
             reclaim(tensor)
         return tensor if tensor is not None and address(tensor) == self._address else None
 
     def edited(self) -> Tensor | None:
-        """The tensor, if it has been edited in place since."""
+        """Return the tensor, if it has been edited in place since."""
         tensor = None if self.version is None else self.get()
         return tensor if tensor is not None and version_counter(tensor) != self.version else None

@@ -1,1 +1,1 @@
-"""Every private part of torch that this package uses, and every difference between its versions."""
+"""This package holds the private parts of torch that the debug mode and the trials use, and its differences by version."""

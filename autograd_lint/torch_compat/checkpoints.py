@@ -1,4 +1,4 @@
-"""Knowing the frames of torch.utils.checkpoint."""
+"""This module recognises the frames of torch.utils.checkpoint."""
 
 from types import CodeType, FrameType
 from typing import Any
@@ -11,7 +11,7 @@ def _is_its_own(frame: FrameType) -> bool:
 
 
 def discards_its_graph(frame: FrameType) -> bool:
-    """Whether it is the non-reentrant kind's recomputation, which keeps only the saved tensors."""
+    """Return whether a frame is the recomputation of a non-reentrant checkpoint, which keeps only the saved tensors."""
     return frame.f_code.co_name == "recompute_fn" and _is_its_own(frame)
 
 
@@ -20,7 +20,7 @@ def recomputes(frame: FrameType) -> bool:
 
 
 def compared_block(frame: FrameType) -> CodeType | None:
-    """If the frame compares a recomputation with the first run: the code that ran twice."""
+    """Return the code that a checkpoint has run twice, if the frame is the one that compares the two runs."""
     if frame.f_code.co_name != "check_recomputed_tensors_match" or not _is_its_own(frame):
         return None
     block: Any = closure_of(frame.f_locals["self"].recompute_fn).get("fn")

@@ -1,4 +1,4 @@
-"""torch.compile inlines a Function, which then never runs as one. Nothing here loads torch before the program does."""
+"""This module notices the Functions that torch.compile inlines, and can switch it off. It never imports torch."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -21,7 +21,9 @@ def noting_inlined(note: Callable[[Any, Any, Any], None], real: Any) -> Any:
 
 @contextmanager
 def running_eagerly() -> Iterator[None]:
-    """torch.compile still returns its wrappers, so that `_orig_mod` and the keys of a checkpoint stay the same."""
+    """Run compiled code eagerly. torch.compile still returns its wrappers, so `_orig_mod` and state dicts are
+    unchanged.
+    """
 
     def switch_off() -> None:
         dynamo = sys.modules["torch._dynamo"]
@@ -37,5 +39,5 @@ def running_eagerly() -> Iterator[None]:
 
 
 def are_fake(tensors: Any) -> bool:
-    """Whether they stand for the program's own, as when torch.compile works out a backward."""
+    """Return whether tensors are fake, as when torch.compile works out a backward."""
     return sys.modules["torch"]._guards.detect_fake_mode(tensors) is not None

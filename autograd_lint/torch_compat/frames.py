@@ -1,4 +1,4 @@
-"""The local variables of torch's own Python frames that diagnoses read from a traceback.
+"""This module names the local variables of torch's own frames that diagnoses read from a traceback.
 
 A release of torch may rename any of them. A diagnosis must then come out less precise, and never wrong.
 """

@@ -1,4 +1,4 @@
-"""How torch calls a Function, and the classes that it generates around the user's code."""
+"""This module knows how torch calls a Function, and the classes that it generates around the user's code."""
 
 from contextlib import suppress
 from enum import Enum
@@ -22,7 +22,7 @@ marked_non_differentiable = attrgetter("non_differentiable")
 
 
 class Origin(str, Enum):
-    """Who made the class of a Function."""
+    """The maker of a Function's class: the user, torch.library or torch.func."""
 
     # The user wrote it.
     PLAIN = "plain"
@@ -39,6 +39,8 @@ class Origin(str, Enum):
 
 
 class Operator(NamedTuple):
+    """An operator of torch.library, with the user's functions behind it."""
+
     name: str
     # Its positional ones.
     arguments: tuple[str, ...]
@@ -52,7 +54,7 @@ def has_setup_context(cls: Any) -> bool:
 
 
 def is_boxed(cls: Any) -> bool:
-    """Whether backward is given its gradients in one list, which it may empty as it goes."""
+    """Return whether backward is given its gradients in one list, which it may empty as it goes."""
     return getattr(cls, "boxed_grads_call", False) and hasattr(Function, "boxed_grads_call")
 
 
@@ -65,7 +67,7 @@ def is_once_differentiable(function: Any) -> bool:
 
 
 def ends_a_recomputation(error: BaseException) -> bool:
-    """Checkpointing does so by raising, in a program that is quite correct."""
+    """Return whether an error is the one with which a checkpoint ends its recomputation, in a correct program."""
     return type(error).__name__ == "_StopRecomputationError"
 
 
@@ -102,7 +104,7 @@ def operator_behind(cls: Any) -> Operator | None:
 
 
 def operator_call(cls: Any, flat: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    """The operator, arguments and keywords behind a call of the class that torch.library has generated."""
+    """Return the operator, arguments and keywords behind a call of the class that torch.library has generated."""
     generated = closure_of(cls.forward)
     if "orig_forward" in generated:
         generated = closure_of(generated["orig_forward"])
@@ -111,7 +113,7 @@ def operator_call(cls: Any, flat: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]
 
 
 def backward_of(cls: Any, origin: Origin) -> Any:
-    """The class's own, or the formula that an operator has now."""
+    """Return the class's own backward, or the formula that an operator has now."""
     backward = cls.backward
     if origin is Origin.OPERATOR_WITH_LISTS:
         backward = closure_of(backward)["orig_backward"]
@@ -119,12 +121,12 @@ def backward_of(cls: Any, origin: Origin) -> Any:
 
 
 def unflattened_count(ctx: Any) -> int:
-    """How many arguments an operator with lists was given."""
+    """Return how many arguments an operator with lists was given."""
     return int(ctx._pt_metadata.input_spec.num_children - 1)
 
 
 def original_class(cls: Any) -> tuple[Any, Origin]:
-    """The class that torch.func has generated this one from."""
+    """Return the class that torch.func has generated this one from."""
     origin: Origin = Origin.PLAIN
     while inner := closure_of(cls.forward).get("autograd_function"):
         origin = (

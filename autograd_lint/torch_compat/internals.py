@@ -1,4 +1,4 @@
-"""What tensors and the nodes of their graphs keep to themselves."""
+"""This module reads the private state of tensors and of the nodes of their graphs."""
 
 import re
 import warnings
@@ -26,7 +26,7 @@ is_batched = _C._functorch.is_batchedtensor
 
 
 def versions(values: Iterable[Any]) -> list[int | None]:
-    """Each tensor's count of in-place edits. None for an inference tensor, and for what is no tensor."""
+    """Return each tensor's version counter, with None for an inference tensor and for what is no tensor."""
     found: list[int | None] = []
     for value in values:
         try:
@@ -44,7 +44,7 @@ def version(tensor: Tensor) -> int | None:
 
 
 def root_of(tensor: Tensor) -> Tensor:
-    """The tensor that it is a view of, or itself."""
+    """Return the base of a view, or the tensor itself."""
     return tensor if tensor._base is None else tensor._base
 
 
@@ -53,19 +53,19 @@ def have_one_storage(first: Tensor, second: Tensor) -> bool:
 
 
 def is_transformed(tensor: Tensor) -> bool:
-    """Whether torch.func, or the older vmap of `is_grads_batched`, has wrapped it."""
+    """Return whether torch.func, or the older vmap of `is_grads_batched`, has wrapped a tensor."""
     return bool(_C._functorch.is_functorch_wrapped_tensor(tensor) or "Batched" in _C._dispatch_key_set(tensor))
 
 
 def unwrap_transforms(tensor: Tensor) -> Tensor:
-    """What lies under the wrappers of torch.func: for vmap, the whole batch."""
+    """Return what lies under the wrappers of torch.func: for vmap, the whole batch."""
     while _C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _C._functorch.get_unwrapped(tensor)
     return tensor
 
 
 def start_of(value: Any) -> int:
-    """The address of a plain tensor's first element. 0 if there is none."""
+    """Return the address of a plain tensor's first element, or 0 if there is none."""
     return value.data_ptr() if type(value) in (Tensor, torch.nn.Parameter) and _C._has_storage(value) else 0
 
 
@@ -75,25 +75,28 @@ def next_sequence_number() -> int:
 
 
 def is_newest(node: Any) -> bool:
-    """Whether no node has been made on this thread since. A tensor that is being saved is then that node's output."""
+    """Return whether no node has been made on this thread since.
+
+    A tensor that is being saved is then that node's output.
+    """
     return node is not None and node._sequence_nr() == next_sequence_number() - 1
 
 
 def without_subclass(tensor: Tensor) -> Tensor:
-    """A plain tensor on a subclass's own storage."""
+    """Return a plain tensor on a subclass's own storage."""
     with _C._DisableTorchDispatch():
         return Tensor._make_subclass(Tensor, tensor)
 
 
 def on_memory_of(cls: type[Tensor], values: Tensor, requires_grad: bool = False) -> Tensor:
-    """A new leaf of any class, made without its constructor."""
+    """Return a new leaf of any class, made without its constructor."""
     return Tensor._make_subclass(cls, values, requires_grad)
 
 
 def without_storage(
     cls: type[Tensor], shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """A blank wrapper subclass."""
+    """Return a blank wrapper subclass."""
     return Tensor._make_wrapper_subclass(cls, shape, strides=strides, dtype=dtype, device=device)
 
 
@@ -128,7 +131,7 @@ def has_grad(tensor: Tensor) -> bool:
 
 
 def is_wanted(node: Any) -> bool:
-    """Whether the pass under way has a use for the gradient that flows into a node."""
+    """Return whether the pass under way has a use for the gradient that flows into a node."""
     try:
         return bool(_C._will_engine_execute_node(node))
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""torch's modes on the current thread, and keeping this package's code out of them."""
+"""This module reads torch's modes on the current thread, and keeps this package's code out of them."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -25,6 +25,8 @@ uncompiled: Callable[[Any], Any] = vars(torch)["_disable_dynamo"]
 
 
 class _Suspension(threading.local):
+    """The state that says whether the debug mode is suspended on this thread."""
+
     active = False
 
 
@@ -42,7 +44,7 @@ def suspended() -> Iterator[None]:
 
 
 def is_autocasting_with_mps() -> bool:
-    """torch's own test leaves MPS out."""
+    """Return whether autocast is on for any device. torch's own test leaves MPS out."""
     return bool(_C._is_any_autocast_enabled()) or torch.is_autocast_enabled("mps")
 
 
@@ -54,14 +56,14 @@ def is_in_pass() -> bool:
 
 
 def transforms() -> list[str]:
-    """Those of torch.func that are under way, outermost first: Grad, Jvp, Vmap or Functionalize."""
+    """Return the transforms of torch.func that are under way, outermost first: Grad, Jvp, Vmap or Functionalize."""
     with suppress(AttributeError):
         return [level.key().name for level in _C._functorch.get_interpreter_stack() or ()]
     return []
 
 
 def hide_from_dynamo(*owners: Any) -> None:
-    """After a graph break dynamo would compile these functions and classes. It still compiles what they call."""
+    """Keep dynamo from compiling these functions and classes after a graph break. It still compiles what they call."""
     members = [member for owner in owners for member in (vars(owner).values() if isinstance(owner, type) else [owner])]
     waiting = [member.__code__ for member in members if hasattr(member, "__code__")]
     while waiting:

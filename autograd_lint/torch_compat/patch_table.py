@@ -1,4 +1,4 @@
-"""Every place in torch and Triton that the debug mode replaces, with the versions that have it and the rules it serves.
+"""This module lists every place in torch and Triton that the debug mode patches, with its versions and its rules.
 
 `Patches` accepts only members of this table, so nothing else in the debug mode can replace a part of torch.
 """

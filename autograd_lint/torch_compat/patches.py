@@ -1,4 +1,4 @@
-"""The places in torch where a wrapper can stand, and putting them back.
+"""This module installs wrappers in torch, and removes them again.
 
 For every call of apply, torch makes a ctx and then looks up `forward` on the class, and afterwards `setup_context`.
 A constructor on ctx notes the call, and properties on the metaclass hand a wrapper to those lookups alone. Everyone
@@ -37,7 +37,7 @@ MakeWrapper = Callable[[Any], Any]
 
 
 def class_attribute(name: str, cls: Any) -> Any:
-    """What `getattr(cls, name)` gives without the property on the metaclass."""
+    """Return what `getattr(cls, name)` gives without the property on the metaclass."""
     for base in cls.__mro__:
         if (found := base.__dict__.get(name, _ABSENT)) is not _ABSENT:
             if type(found) is staticmethod:
@@ -48,6 +48,8 @@ def class_attribute(name: str, cls: Any) -> Any:
 
 
 class _Thread(threading.local):
+    """The state that one patch passes to the next on the same thread."""
+
     # The ctx that has just been made, in which frame, by which instruction, and whether gradients were on.
     starting: tuple[weakref.ref[Any], int, object, bool] | None = None
     # Whether the pass that is about to reach the engine is wrapped already.
@@ -122,7 +124,10 @@ class Patches:
                     setattr(owner, name, original)
 
     def wrap_forward(self, wrapper: Callable[..., Any], on_suspended: Callable[[Any], None]) -> None:
-        """`wrapper` is given forward, the class, ctx and the caller's grad mode, and then forward's arguments."""
+        """Wrap every forward.
+
+        `wrapper` gets forward, the class, ctx, the caller's grad mode and forward's arguments.
+        """
 
         def start(ctx: Any, *args: object, **kwargs: object) -> None:
             if suspension.active:
@@ -146,7 +151,10 @@ class Patches:
         self._put_on_metaclass(PatchTarget.FORWARD_LOOKUP, look_up)
 
     def wrap_next_setup(self, cls: Any, wrapper: Callable[..., Any]) -> None:
-        """For the last step of a wrapper of forward. The lookup is slow, so it is left alone until it is needed."""
+        """Wrap the setup_context that torch looks up next.
+
+        This lookup is slow, so it is patched only once it is needed.
+        """
         with self.lock:
             if self._replaced and "setup_context" not in vars(FunctionMeta):
                 self._put_on_metaclass(PatchTarget.SETUP_CONTEXT_LOOKUP, thread)
@@ -172,7 +180,9 @@ class Patches:
         self._put(target, property(read, write, delete))
 
     def wrap_passes(self, wrap: MakeWrapper) -> None:
-        """Outside torch's Python function where there is one, since the engine's warnings name the nearest frame."""
+        """Wrap each run of the engine, outside torch's Python function, since the engine's warnings name the nearest
+        frame.
+        """
 
         def engine(real: Any) -> object:
             wrapped = wrap(real.run_backward)
@@ -201,7 +211,7 @@ class Patches:
         self.wrap(target, Constructor)
 
     def hide_from_swap_tensors(self, kind: type) -> None:
-        """It refuses a tensor that has a weak reference. Let it overlook those of one type."""
+        """Make `swap_tensors`, which refuses a tensor with a weak reference, overlook the references of one type."""
 
         class Weakref(ModuleType):
             def __getattr__(self, name: str) -> Any:

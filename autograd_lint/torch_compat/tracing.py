@@ -1,4 +1,4 @@
-"""What torch.compile does with a Function or an operator while it traces, and what its errors keep of that."""
+"""This module knows what torch.compile does with a Function or an operator while it traces."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ _unpack_dual: Any = forward_ad.unpack_dual
 
 
 class FakeImplementation(NamedTuple):
-    """How the compiler learns what an operator returns."""
+    """The fake implementation of an operator, from which the compiler learns what it returns."""
 
     operator: str
     parameters: list[str]
@@ -28,7 +28,7 @@ class FakeImplementation(NamedTuple):
 
 
 def fakes() -> Iterator[FakeImplementation]:
-    """Those of all operators that were given one, or were made by `custom_op`."""
+    """Yield the fake implementations of all operators that were given one, or were made by `custom_op`."""
     if (registry := sys.modules.get("torch._library.simple_registry")) is None:
         return
     made = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
@@ -56,12 +56,14 @@ def is_compiler(frame: FrameType) -> bool:
 
 
 def traced_stack(error: BaseException) -> Sequence[FrameSummary]:
-    """The lines that dynamo was reading when it gave up, outermost first."""
+    """Return the lines that dynamo was reading when it gave up, outermost first."""
     return getattr(error, "real_stack", None) or ()
 
 
 def bypassed_rules(arguments: Sequence[Any]) -> list[str]:
-    """The methods that torch.func would call for a call of apply that dynamo has just traced, and dynamo will not."""
+    """Return the methods that torch.func would call for a call of apply that dynamo has just traced, and dynamo will
+    not.
+    """
     if not transforms() and forward_ad._current_level < 0:
         return []
     values = [argument.as_proxy().node.meta.get("example_value") for argument in arguments if _is_tensor(argument)]
@@ -80,12 +82,15 @@ def _is_tensor(variable: Any) -> bool:
 
 
 def place_of(translator: Any) -> tuple[str, int]:
-    """The innermost line of the user's that it is at. Under `vmap(Fn.apply)` its own is torch's."""
+    """Return the innermost line of the user's that dynamo is at.
+
+    Under `vmap(Fn.apply)` the very innermost is torch's.
+    """
     while getattr(translator, "parent", None) and translator.f_globals.get("__name__", "").startswith("torch."):
         translator = translator.parent
     return translator.f_code.co_filename, translator.lineno
 
 
 def when_compiled(translator: Any, action: Callable[[], object]) -> None:
-    """It is not called if dynamo gives this trace up, and lets the code run eagerly."""
+    """Run an action once this trace has been compiled, and never if dynamo gives it up."""
     translator.output.add_graph_finalizer(lambda graph: action())

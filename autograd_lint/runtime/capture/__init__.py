@@ -1,1 +1,1 @@
-"""The hooks, and the record of a call. They judge nothing: they tell observers what happens."""
+"""This package wraps torch's steps and records each call. It tells observers what happens, and judges nothing."""

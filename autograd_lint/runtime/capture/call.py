@@ -1,4 +1,4 @@
-"""The record of one call of apply. It lives as long as the call's ctx, and holds no tensor."""
+"""This module defines the record of one call of apply, and finds it from the call's ctx."""
 
 import weakref
 from collections.abc import Container, Mapping, Sequence
@@ -21,7 +21,7 @@ Metadata = tuple[Any, Any]
 
 @dataclass(slots=True)
 class RawResult:
-    """What backward or jvp gave back, before torch validates it."""
+    """A summary of what backward or jvp returned, taken before torch validates it."""
 
     whole: type
     # The type of each entry; of the value itself, where it is no tuple.
@@ -32,7 +32,7 @@ class RawResult:
 
 
 class KeptInput(NamedTuple):
-    """An input that is kept on ctx, or whose memory is."""
+    """An input that forward has kept as an attribute of ctx, itself or as a tensor on the same memory."""
 
     position: int
     # At the end of forward.
@@ -41,6 +41,11 @@ class KeptInput(NamedTuple):
 
 
 class Call:
+    """The record of one call of apply.
+
+    It lives as long as the call's ctx, and so must never hold a tensor: that would keep memory alive or close a cycle.
+    """
+
     # Most fields are set on few calls, so their defaults live on the class.
 
     # Where apply was called. None for a graph that was built before the debug mode was on.
@@ -77,7 +82,7 @@ class Call:
     # Takes it out of RECORDS when ctx goes.
     finaliser: object = None
 
-    # The moment of the backward or jvp that is running.
+    # The event of the backward or jvp that is running.
     running: Any = None
     # Of the last one: the identity of each saved tensor that it read, and its result.
     unpacked_ids: Sequence[int] | None = None
@@ -90,15 +95,15 @@ class Call:
         self.ctx_calls = {}
 
     def name_of(self, index: int) -> str:
-        """The user's name for one of the inputs that torch sees."""
+        """Return the user's name for one of the inputs that torch sees."""
         return str(self.layout.input_paths()[index]) if self.layout else self.function.parameter(index)
 
     def slot_of(self, index: int) -> int:
-        """Which of the user's arguments one of torch's inputs is, or lies in."""
+        """Return which of the user's arguments one of torch's inputs is, or lies in."""
         return int(self.layout.input_slots()[index]) if self.layout else index
 
     def parameter_for(self, output: int) -> int:
-        """Which of backward's parameters is given the gradient of one of torch's outputs."""
+        """Return which of backward's parameters is given the gradient of one of torch's outputs."""
         return int(self.layout.output_slots()[output]) if self.layout else output
 
     def called(self) -> list[Location]:
@@ -109,7 +114,7 @@ class Call:
         return locations.at(self.ctx_calls.get(method), "saved here")
 
     def finding(self, words: Wording, *places: Location) -> Finding:
-        """Its last place is the call."""
+        """Build a finding whose last location is this call of apply."""
         return worded(words, [*places, *self.called()])
 
 

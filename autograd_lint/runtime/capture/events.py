@@ -1,4 +1,8 @@
-"""What observers are told of. A moment lasts no longer than its step of torch's, and so may hold tensors."""
+"""This module defines the events that observers receive.
+
+An event lasts no longer than the step of torch's that it describes, and so may hold tensors. An observer must not keep
+one.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,17 +27,20 @@ class HookEvent:
 
 
 class Observer:
-    """It is called unseen by dynamo and `__torch_function__`, on any thread. If it crashes, the program goes on."""
+    """The interface through which the checker and the verifier receive events.
+
+    Its methods run on any thread, unseen by dynamo and `__torch_function__`. If one crashes, the program goes on.
+    """
 
     def before(self, event: HookEvent) -> None:
-        """Of a Forward, Backward, Jvp or Pass. `after` or `raised` follows."""
+        """Receive a forward, a backward, a jvp or a backward pass that is about to run. `after` or `raised` follows."""
 
     def after(self, event: HookEvent) -> Exception | None:
-        """For a Forward, it may return an exception to raise where torch is about to raise its own."""
+        """Receive a finished step. After a forward, it may return an exception to raise in place of torch's own."""
         return None
 
     def raised(self, event: HookEvent, error: BaseException) -> Exception | None:
-        """It returns the exception to raise in place of this one, if any."""
+        """Receive a step that has raised, and return the exception to raise in place of that one, if any."""
         return None
 
 
@@ -47,6 +54,8 @@ class ContainedTensor(NamedTuple):
 
 
 class CallEvent(HookEvent):
+    """The base class of the events in which one method of a Function runs. `given` holds the method's arguments."""
+
     # The defaults live on the class, since most calls leave them as they are.
 
     # The version of each argument or incoming gradient beforehand, and the positions of those that were then edited.
@@ -60,7 +69,7 @@ class CallEvent(HookEvent):
 
 
 class ForwardEvent(CallEvent):
-    """forward, and then setup_context if there is one. It is `given` the arguments of apply."""
+    """forward runs, and then setup_context if there is one. `given` holds the arguments of apply."""
 
     # Whether the caller has gradients on.
     grad_mode = False
@@ -69,7 +78,7 @@ class ForwardEvent(CallEvent):
     returns_objects = False
     held: Sequence[ContainedTensor] = ()
     in_setup = False
-    # Whether it has filled torch's own fields of ctx with anything but saved tensors.
+    # Whether forward has filled torch's own fields of ctx with anything but saved tensors.
     fills_more = False
     output: Any = None
     outputs: tuple[Any, ...] = ()
@@ -86,13 +95,16 @@ class ForwardEvent(CallEvent):
 
     @property
     def differentiable(self) -> list[Tensor]:
-        """The outputs that are about to be given a grad_fn."""
+        """Return the outputs that are about to be given a grad_fn."""
         constant = set(map(id, marked_non_differentiable(self.ctx) or ()))
         return [output for output in self.outputs if is_inexact(output) and id(output) not in constant]
 
 
 class DerivativeEvent(CallEvent):
-    """It is `given` the gradients or tangents. A boxed backward frees them as it goes, so for that it has holds."""
+    """The base class of the events of backward and jvp. `given` holds the grad_outputs or the tangents.
+
+    A boxed backward frees its gradients as it goes, so for that one `given` holds weak references.
+    """
 
     # Of a boxed one: whether each gradient had a history.
     boxed: Sequence[bool | None] | None = None
@@ -107,7 +119,7 @@ class DerivativeEvent(CallEvent):
 
     @property
     def grads(self) -> Sequence[Any]:
-        """Of a boxed backward, those that are still alive."""
+        """Return the grad_outputs or tangents. Those that a boxed backward has freed are None."""
         return (
             self.given
             if self.boxed is None
@@ -116,15 +128,17 @@ class DerivativeEvent(CallEvent):
 
     @property
     def histories(self) -> Sequence[bool | None]:
-        """Whether each gradient has a history. None for what is no tensor."""
+        """Return whether each gradient requires grad, with None for what is no tensor."""
         return self.boxed or [grad.requires_grad if is_tensor(grad) else None for grad in self.given]
 
 
 class JvpEvent(DerivativeEvent):
-    pass
+    """jvp runs."""
 
 
 class BackwardEvent(DerivativeEvent):
+    """backward runs."""
+
     has_edited_saved = False
     # Whether it ran with gradients on.
     grad_mode = False
@@ -140,7 +154,7 @@ def _argument(position: int, name: str) -> Any:
 
 
 class BackwardPass(HookEvent):
-    """One run of the engine."""
+    """The autograd engine runs once, for `backward()` or `autograd.grad()`."""
 
     result: Any = None
     # What a check saw beforehand.
@@ -181,7 +195,7 @@ class CallerSeen(HookEvent):
 
 @dataclass
 class GradcheckRun(HookEvent):
-    """A run of torch's own."""
+    """torch's own gradcheck or gradgradcheck runs."""
 
     inputs: Any
     step: float
@@ -252,6 +266,8 @@ class TensorPacked(HookEvent):
 
 @dataclass
 class TensorUnpacked(HookEvent):
+    """An unpack hook of the user's has returned. `note` is what a check attached when the tensor was packed."""
+
     pack: MethodCode
     unpack: MethodCode
     note: Any

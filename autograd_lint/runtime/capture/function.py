@@ -1,4 +1,4 @@
-"""A Function as its author wrote it, whatever class torch generated around it."""
+"""This module describes a Function as its author wrote it, whatever class torch has generated around it."""
 
 import inspect
 import os
@@ -20,7 +20,7 @@ _OPERATOR_MODULES = {"torch": torch, "nn": torch.nn, "functional": torch.nn.func
 
 
 class FunctionInfo:
-    """What is known of a Function before any call. It holds code and names, never the class."""
+    """A description of a Function that holds for all its calls. It keeps code and names, never the class itself."""
 
     def __init__(self, cls: Any, origin: Origin, name: str, methods: dict[str, Any], nested: bool = False) -> None:
         self.origin = origin
@@ -66,19 +66,19 @@ class FunctionInfo:
         )
 
     def is_current(self, cls: Any) -> bool:
-        """The class may have been given another backward."""
+        """Return whether the class still has the backward that was described."""
         backward = functions.backward_of(cls, self.origin) if self.is_operator else cls.backward
         return self._backward_code is getattr(backward, "__code__", None)
 
     def parameter(self, index: int) -> str:
-        """The name of an argument of apply, as the user counts them."""
+        """Return the name of an argument of apply, as the user counts them."""
         if index < len(self.operator_arguments):
             return self.operator_arguments[index]
         return self.forward.parameter(index)
 
 
 def describe(cls: Any) -> FunctionInfo | None:
-    """None for a Function of torch's own, or of this package's."""
+    """Describe a Function, or return None if it is torch's own or this package's."""
     origin: Origin = Origin.PLAIN
     written = cls
     if is_framework(_undecorated(cls.forward, "forward").__code__.co_filename):
@@ -102,7 +102,7 @@ def _methods(cls: Any) -> dict[str, Any]:
 
 
 def _torch_modules(function: FunctionType) -> frozenset[str]:
-    """A name that is no global is an attribute, or a local import."""
+    """Return the function's names for torch's operator modules. A name that is no global is taken at face value."""
     modules = set(map(id, _OPERATOR_MODULES.values()))
     meanings = {
         name: function.__globals__.get(name, _OPERATOR_MODULES.get(name)) for name in function.__code__.co_names
@@ -118,7 +118,7 @@ def _helpers(function: FunctionType) -> tuple[CodeType, ...]:
 
 
 def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:
-    """The function that the user wrote, under its decorators, whether or not they use functools.wraps."""
+    """Return the function that the user wrote, under its decorators, whether or not they use functools.wraps."""
     if function is None:
         return _unknown
     function = inspect.unwrap(getattr(function, "__func__", function))
@@ -132,4 +132,4 @@ def _undecorated(function: Callable[..., Any] | None, name: str) -> Any:
 
 
 def _unknown(*arguments: object) -> None:
-    """Stands for a method that is missing, or is not written in Python."""
+    """Stand in for a method that is missing, or is not written in Python."""

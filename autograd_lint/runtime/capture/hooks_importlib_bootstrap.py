@@ -1,4 +1,4 @@
-"""The wrappers that stand between torch and the program. Each passes everything through untouched.
+"""This module holds the wrappers that stand between torch and the program.
 
 `warnings` and `logging` pass over a frame when they count a `stacklevel` only if its path holds the words in this
 file's name.
@@ -60,7 +60,7 @@ _CTX_METHODS = (
 
 
 class _Noted(NamedTuple):
-    """What a pack hook has returned, with a check's note."""
+    """The result of a pack hook, together with the note that a check has attached to it."""
 
     result: Any
     note: Any
@@ -219,7 +219,7 @@ class Hooks:
         return method
 
     def _pass(self, real: Any) -> Any:
-        """torch's complaints about what backward returned come out here."""
+        """Wrap a run of the engine, which is where torch rejects what backward has returned."""
         is_python = hasattr(real, "__code__")
 
         def run_backward(*args: Any, **kwargs: Any) -> Any:
@@ -247,7 +247,7 @@ class Hooks:
         return run_backward
 
     def _gradcheck(self, real: Any) -> Any:
-        """Both gradcheck and gradgradcheck call this helper, by keyword, whatever name they were imported by."""
+        """Wrap the helper that gradcheck and gradgradcheck both call, whatever name they were imported by."""
 
         def helper(**given: Any) -> Any:
             site = users_site(sys._getframe(1))
@@ -276,7 +276,7 @@ class Hooks:
         return construct
 
     def _handle(self, real: Any) -> Any:
-        """Every hook on a tensor or a node gets a handle, from a function of torch's that the user has called."""
+        """Wrap the constructor of `RemovableHandle`, which every hook on a tensor or a node goes through."""
 
         def init(handle: Any, hooks: Any, *args: Any, **kwargs: Any) -> None:
             real(handle, hooks, *args, **kwargs)

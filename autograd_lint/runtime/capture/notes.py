@@ -1,4 +1,4 @@
-"""From the arguments, outputs and gradients of a step to the facts that its moment and its call keep."""
+"""This module extracts the facts that events and call records keep from arguments, outputs and gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from autograd_lint.torch_compat.internals import version
 
 
 def note_result(running: DerivativeEvent, result: Any, from_operator: bool) -> RawResult:
-    """torch.library makes a tuple of the result, with an entry of its own."""
+    """Record what backward or jvp has returned, without the entry that torch.library adds for an operator."""
     if from_operator:
         result = result[0] if len(result) == 2 else result[:-1]
     running.results = entries = result if isinstance(result, tuple) else (result,)
@@ -36,7 +36,7 @@ def edited_since(earlier: Sequence[int | None], now: Sequence[int | None]) -> li
 
 
 def note_arguments(call: Call, args: Sequence[Any]) -> bool:
-    """True if one of them may hold tensors."""
+    """Record the types and shapes of the arguments, and return whether one of them may hold tensors."""
     types: list[type] = []
     identities, metadata, has_objects = [], {}, False
     for value in args:

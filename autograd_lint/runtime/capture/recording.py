@@ -1,4 +1,4 @@
-"""What is noted at each step of a call, before the observers are told. All of it runs under the guard."""
+"""This module updates the record of a call at each of its steps, and then tells the observers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -63,6 +63,11 @@ class CountsCalls(Protocol):
 
 
 class Capture:
+    """The recorder of calls, which builds each event and passes it to the observers.
+
+    `Hooks` calls its methods under the guard. A crash of one observer never reaches the program or the other observers.
+    """
+
     def __init__(self, counter: CountsCalls, on_fault: Callable[[Exception], None]) -> None:
         self.observers: tuple[Observer, ...] = ()
         # Whether silent faults in installed libraries are of interest.
@@ -191,7 +196,7 @@ class Capture:
         return self.begin(backward)
 
     def _record_late(self, ctx: Any, function: FunctionInfo) -> Call:
-        """For a graph that was built before the debug mode was on."""
+        """Make a record for a node that was built before the debug mode was on."""
         keep_record(ctx, call := Call(function))
         call.layout = vars(ctx).get("_nested_layout")
         call.quiet = function.in_library and not self.libraries

@@ -1,1 +1,1 @@
-"""The debug mode's checks, one file a topic. `registry.py` says how one declares itself."""
+"""This package holds the debug mode's checks, one file for each topic. `registry` says how to declare one."""

@@ -1,4 +1,4 @@
-"""The check of AGL704: a post-accumulate hook takes its argument for the gradient, although it is the parameter.
+"""This module checks AGL704: a post-accumulate hook takes its argument for the gradient.
 
 A hook may rightly use the parameter's values, as for a running average. So it is reported only if it also shows that
 it wanted the gradient: it names its argument after one, or it throws the real one away unread.

@@ -1,4 +1,4 @@
-"""Exceptions that come of an attribute of ctx, or of a saved tensor."""
+"""These checks explain exceptions that come from an attribute of ctx or of a saved tensor."""
 
 import re
 from difflib import get_close_matches
@@ -55,7 +55,7 @@ def reserved_attribute(raised: MethodError) -> Finding | None:
 
 @error_in(DERIVATIVES, "AGL211")
 def consumed_field(raised: MethodError) -> Finding | None:
-    """backward reads its own data from a field that torch has emptied since."""
+    """Explain a backward that reads its own data from a field of ctx which torch has emptied since."""
     for name in torch_names.CTX_FIELDS:
         if raised.says("NoneType") and raised.mentions(name) and locations.stored(raised.call.function.filler, name):
             return reserved_name(raised.call, name)

@@ -1,4 +1,4 @@
-"""Exceptions that come of autocast, or of the decorators that carry it into backward."""
+"""These checks explain exceptions that come from autocast, or from `custom_fwd` and `custom_bwd`."""
 
 import torch
 
@@ -43,7 +43,7 @@ def no_device_type(escaped: ErrorInfo) -> Finding | None:
 
 
 def _is_about_dtypes(raised: MethodError) -> bool:
-    """By its words; or because it is an `assert` or a `raise` that a test of dtypes has led to."""
+    """Return whether an error names a half-precision dtype, or is an `assert` or `raise` after a test of dtypes."""
     if raised.says("(?i)out of memory|shape|size") and not raised.says("(?i)dtype|scalar ?type"):
         return False
     return bool(raised.says(_NAMES_A_HALF) and raised.deepest) or raised.follows_test_of("dtype")

@@ -1,4 +1,4 @@
-"""What goes wrong only under torch.compile, which traces a Function's code in place of running it."""
+"""These checks find what goes wrong only under torch.compile, which traces a Function instead of running it."""
 
 import inspect
 import re
@@ -46,7 +46,7 @@ def skipped_rule(compiled: FunctionInlined) -> Iterator[DeferredFinding]:
 
 
 def _causes(error: BaseException | None) -> list[ErrorInfo]:
-    """The compiler hides the first error behind its own."""
+    """Return an error and the chain of its causes, since the compiler hides the first error behind its own."""
     found: list[ErrorInfo] = []
     while isinstance(error, Exception) and all(error is not known.error for known in found):
         found.append(ErrorInfo(error))
@@ -55,7 +55,7 @@ def _causes(error: BaseException | None) -> list[ErrorInfo]:
 
 
 def _traced(escaped: ErrorInfo) -> list[Location]:
-    """The user's lines that the compiler was at, innermost first."""
+    """Return the user's lines that the compiler was at, innermost first."""
     frames = reversed(tracing.traced_stack(escaped.error))
     return [
         Location(frame.filename, frame.lineno or 1, "traced here")
@@ -65,7 +65,7 @@ def _traced(escaped: ErrorInfo) -> list[Location]:
 
 
 def _compiled_call(escaped: ErrorInfo) -> list[Location]:
-    """The last of the user's lines before the compiler took over."""
+    """Return the last of the user's lines before the compiler took over."""
     before = takewhile(lambda entry: not tracing.is_compiler(entry.frame), escaped.trace)
     sites = [entry.site for entry in before if not is_framework(entry.frame.f_code.co_filename)]
     return locations.at(sites[-1] if sites else None, "the compiled call")

@@ -1,4 +1,4 @@
-"""Tensors that autograd cannot see, because they go in or come out inside something else."""
+"""These checks find tensors that autograd cannot see, because they go in or come out inside another object."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ _graphless: list[Callable[[], Finding]] = check_state([])
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
-    """Whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
+    """Return whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
     return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 
@@ -90,7 +90,7 @@ def _leads_to(part: str, path: str) -> bool:
 
 
 def _may_use_any(argument: object, parts: frozenset[str] | None) -> bool:
-    """Whether forward does more with an argument than to pick entries of it by name, or add to it."""
+    """Return whether forward does more with an argument than to pick entries of it by name, or add to it."""
     if parts is None:
         return True
     fields = {f".{name}" for name in (*attributes_of(argument), *getattr(type(argument), "_fields", ()))}
@@ -116,7 +116,7 @@ def _at_the_call(call: Call, name: str, words: Wording) -> Finding:
 
 
 def _unread_container(call: Call, position: int, paths: list[str]) -> Finding | None:
-    """forward has no use for its values. Does backward mean to give it gradients all the same?"""
+    """Report a container whose values forward does not use, but only if backward returns a gradient for it."""
     results = [statement.slots or () for statement in source.returns(call.function.backward)]
     meant = any(position < len(slots) and not slots[position].is_none for slots in results)
     return _container_input(call, position, paths) if meant else None
@@ -199,7 +199,7 @@ def hidden_outputs(forward: ForwardEvent) -> Iterator[DeferredFinding]:
 
 
 def _is_activation(tensor: Tensor, outputs: Sequence[Tensor]) -> bool:
-    """Whether it is as large as a real output, as a recurrent state is and a statistic is not."""
+    """Return whether it is as large as a real output, as a recurrent state is and a statistic is not."""
     plain = all(type(one) in PLAIN and not one.is_nested for one in (tensor, *outputs))
     return plain and tensor.dim() > 0 and any(tensor.shape == output.shape for output in outputs)
 

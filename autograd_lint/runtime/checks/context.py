@@ -1,4 +1,4 @@
-"""What forward leaves on ctx: calls that replace each other, and tensors kept outside save_for_backward."""
+"""These checks look at what forward leaves on ctx: calls that replace each other, and tensors as attributes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -50,7 +50,7 @@ def outputs_on_ctx(forward: ForwardEvent) -> Iterator[DeferredFinding]:
 
 
 def _reached_from(ctx: Any) -> Iterator[tuple[str, Any]]:
-    """What the closures and the plain objects on ctx hold directly."""
+    """Return what the closures and the plain objects on ctx hold directly."""
     for name, value in vars(ctx).items():
         if type(value) is FunctionType:
             yield from ((f"{name}.<closure>.{key}", entry) for key, entry in functions.closure_of(value).items())
@@ -73,7 +73,7 @@ def _output_on_ctx(call: Call, path: str) -> Finding:
 
 @after(BackwardEvent, "AGL213", needs=lambda backward: backward.call.kept_inputs)
 def inputs_on_ctx(backward: BackwardEvent) -> Iterator[DeferredFinding]:
-    """Only now is it known what backward has edited or deleted."""
+    """Report inputs that are kept on ctx. It runs after backward, since only then are its edits and deletions known."""
     call = backward.call
     if not call.function.mapped:
         return

@@ -1,4 +1,4 @@
-"""None for an input that requires a gradient: a mistake, or one of the ways in which it is meant."""
+"""These checks decide whether None for an input that requires a gradient is a mistake or is meant."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -60,7 +60,7 @@ def _wrong_guard(call: Call) -> Finding | None:
 
 
 def _dropped(call: Call, index: int, unwanted: list[int], is_leaf: bool, excusable: bool) -> Finding | None:
-    """`unwanted` are the inputs that were given a gradient and require none."""
+    """Report a missing gradient unless it is meant. `unwanted` lists the inputs that get one and require none."""
     backward, name, slot = call.function.backward, call.name_of(index), call.slot_of(index)
     if excusable and not _is_never_computed(call, slot):
         return None
@@ -85,19 +85,19 @@ def _dropped(call: Call, index: int, unwanted: list[int], is_leaf: bool, excusab
 
 
 def _is_never_computed(call: Call, slot: int) -> bool:
-    """Whether backward gives other inputs a gradient, and this one on no path."""
+    """Return whether backward gives other inputs a gradient, and this one on no path."""
     others = [entry for other in range(call.input_count) if other != slot for entry in _entries(call, other)]
     never = all(entry and entry.is_none for entry in _entries(call, slot))
     return never and any(entry and not entry.is_none for entry in others)
 
 
 def _entries(call: Call, slot: int) -> "list[Slot | None]":
-    """One slot of each return statement; None where it is unknown."""
+    """Return one entry of each of backward's return statements, with None where it is unknown."""
     found = [statement.slots for statement in source.returns(call.function.backward) if not statement.implicit]
     return [slots[slot] if slots and slot < len(slots) else None for slots in found]
 
 
 def _is_flat_in(forward: MethodCode, name: str) -> bool:
-    """Whether its true gradient is zero almost everywhere, as that of a threshold is."""
+    """Return whether the true gradient for a parameter is zero almost everywhere, as that of a threshold is."""
     result = source.dependence(forward)
     return result is not None and name in forward.parameters and not result.on({name})

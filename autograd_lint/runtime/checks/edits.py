@@ -1,4 +1,4 @@
-"""In-place edits of what a Function was only lent: its inputs, its incoming gradients, and what it saved."""
+"""These checks find in-place edits of tensors that a Function does not own: inputs, grad_outputs and saved tensors."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -66,7 +66,7 @@ def data_edited_in_backward(backward: BackwardEvent) -> Iterator[DeferredFinding
 
 
 def _edited_data(call: Call, method: MethodCode, code: str) -> Finding | None:
-    """An edit of `tensor.data` leaves the version as it was, so only the source can show one."""
+    """Report an edit through `tensor.data`. It does not bump the version counter, so only the source can show it."""
     proven = source.static_finding(method, code)
     if proven is None or not any(edit.through_data and edit.line == proven.line for edit in source.edits(method)):
         return None
@@ -84,7 +84,9 @@ def edited_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
 
 
 def _edited_by_its_own_name(call: Call, output: int, twins: list[int]) -> Finding | None:
-    """`twins` are the other outputs that were given the same tensor as their gradient."""
+    """Report an edited grad_output, unless the source edits it by the name of one of `twins`, which are the same
+    tensor.
+    """
     backward = call.function.backward
     edited = {name for name, _ in locations.all_edits(backward)}
     own, *others = (backward.parameter(call.parameter_for(index)) for index in (output, *twins))

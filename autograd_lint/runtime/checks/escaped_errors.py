@@ -1,4 +1,4 @@
-"""Errors that torch raises before a Function starts or after it has ended, diagnosed as they leave the debug mode."""
+"""These checks explain errors that torch raises before a Function starts or after it has ended."""
 
 import inspect
 import re
@@ -36,7 +36,7 @@ _CALLABLES = (TorchLocal.TRANSFORMED_CALLABLE, TorchLocal.CHECKPOINTED_CALLABLE,
 
 
 def functions_in(escaped: ErrorInfo) -> Iterator[tuple[Any, FunctionInfo]]:
-    """The Functions that the failing call may have been to: from torch's frames, else from the names on the line."""
+    """Yield the Functions that may have been called: first from torch's frames, then from the names on the line."""
     values = [escaped.torch_local(name) for name in _CLASSES]
     values += [named.value for named in escaped.values()]
     # As in `table[name](x)`, where the table leaves no doubt.
@@ -68,7 +68,7 @@ def instance_called(escaped: ErrorInfo) -> Finding | None:
 
 @error_escaping("AGL308")
 def instance_as_result(escaped: ErrorInfo) -> Finding | None:
-    """`Fn(x)` makes an instance and raises nothing, until that is taken for a tensor."""
+    """Explain `Fn(x)`, which makes an instance and raises nothing until that is used as a tensor."""
     assert escaped.deepest is not None
     code = escaped.deepest.frame.f_code
     for name, value, _ in [*escaped.values(), NamedValue("", getattr(escaped.error, "obj", None), False)]:

@@ -1,4 +1,4 @@
-"""A test of the grad mode that the linter knows to mislead, as the cause of a fault that has really happened."""
+"""This module names a misleading test of the grad mode (AGL408) as the cause of a fault that has happened."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from autograd_lint.runtime.capture.call import Call
 
 
 def cause(call: Call, effect: str, places: Sequence[Location]) -> Finding | None:
-    """`effect` and `places` say what was seen."""
+    """Return an AGL408 finding if the linter proves one in this Function. `effect` and `places` say what was seen."""
     for method in (call.function.filler, call.function.backward):
         if {"is_grad_enabled", "requires_grad"} & method.names and (proven := source.static_finding(method, "AGL408")):
             words = Wording("AGL408", f"{proven.message}; so {effect}", proven.help)

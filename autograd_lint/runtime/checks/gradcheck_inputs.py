@@ -1,4 +1,4 @@
-"""Inputs on which torch's own gradcheck says nothing about backward."""
+"""These checks find inputs for which the verdict of torch's own gradcheck says nothing about backward."""
 
 from collections.abc import Iterator
 

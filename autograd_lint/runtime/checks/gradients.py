@@ -1,4 +1,4 @@
-"""Results of backward that torch accepts, and that are probably not what was meant."""
+"""These checks find results of backward that torch accepts, and that are probably not what was meant."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def _integer(call: Call, index: int, dtype: torch.dtype) -> Finding:
 
 @after(BackwardEvent, "AGL406", needs=lambda backward: backward.call.function.backward.may_ignore_an_argument)
 def ignored_gradients(backward: BackwardEvent) -> Iterator[DeferredFinding]:
-    """The loss depends on an output whose gradient backward never reads."""
+    """Report an output on which the loss depends, but whose gradient backward never reads."""
     call, grads = backward.call, backward.grads
     if not backward.wanted or not call.function.mapped:
         return
@@ -76,7 +76,7 @@ def _ignored(call: Call, output: int, seen: bool) -> Finding | None:
 
 @after(BackwardEvent, "AGL113")
 def not_finite(backward: BackwardEvent) -> Iterator[DeferredFinding]:
-    """It reads values, and so waits for the device."""
+    """Report a backward that turns finite gradients into NaN. This reads values, and so waits for the device."""
     function = backward.call.function
     if not (function.direct and function.mapped and backward.wanted):
         return

@@ -1,4 +1,6 @@
-"""Hooks that pile up, that keep their own graph alive, or that give back another tensor than they were given."""
+"""These checks find hooks that pile up, that keep their own graph alive, or that unpack another tensor than they
+packed.
+"""
 
 import random
 import traceback
@@ -165,6 +167,8 @@ def _pack_hook_cycle(pack: MethodCode, entered: CodeSite | None, seen: bool) -> 
 
 @dataclass
 class _Sample:
+    """A few elements of a tensor that is being packed, for comparison with what is later unpacked."""
+
     shape: torch.Size
     address: int
     values: Tensor
@@ -172,7 +176,7 @@ class _Sample:
 
 
 def _sample(tensor: Tensor) -> Tensor:
-    """The same elements of any tensor of its shape. It draws nothing from the program's generators."""
+    """Copy some elements, the same ones for any tensor of this shape, without using the program's generators."""
     choose = random.Random(0).randrange
     indices = [[choose(size) for _ in range(_SAMPLES)] for size in tensor.shape]
     values = tensor.detach()[tuple(torch.tensor(index, device="cpu") for index in indices)]
@@ -222,7 +226,10 @@ def unpacked_differs(unpacked: TensorUnpacked) -> Iterator[DeferredFinding]:
 
 
 def _resembles(saved: Tensor, unpacked: Tensor) -> bool:
-    """Compression, down to one bit an element, keeps the size of the values and goes up and down with them."""
+    """Return whether two samples may be of one tensor.
+
+    Compression keeps the scale of the values, and their correlation.
+    """
     first, second = (torch.view_as_real(t) if t.is_complex() else t for t in (saved.cpu(), unpacked.cpu()))
     pair = torch.stack([first.flatten().double(), second.flatten().double()]) if first.shape == second.shape else None
     if pair is None or not pair[0].isfinite().all():

@@ -1,4 +1,4 @@
-"""The check of AGL413: a Triton kernel is launched on trainable tensors where autograd does not record it.
+"""This module checks AGL413: a Triton kernel is launched on trainable tensors where autograd does not record it.
 
 Such a launch is fine for a statistic or a log. So it is only noted, and is reported once a backward pass shows both
 that the loss uses its result and that a gradient is lost.
@@ -37,7 +37,7 @@ _MOST_NOTED = 64
 
 @dataclass
 class _Launch:
-    """What is kept of a launch until the next backward pass. It keeps no tensor and no graph alive."""
+    """The record of a launch, kept until the next backward pass. It keeps no tensor and no graph alive."""
 
     kernel: MethodCode
     site: CodeSite

@@ -1,4 +1,4 @@
-"""The check of AGL414: backward assigns `.grad` of a non-leaf tensor, which autograd never passes on."""
+"""This module checks AGL414: backward assigns `.grad` of a non-leaf tensor, which autograd never passes on."""
 
 from collections.abc import Iterator
 from functools import partial

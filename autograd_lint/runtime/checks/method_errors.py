@@ -1,4 +1,4 @@
-"""Exceptions from the body of a method that are particular to autograd."""
+"""These checks explain exceptions from the body of a method that are particular to autograd."""
 
 import torch
 
@@ -64,7 +64,7 @@ def _none_among_the_rest(method: MethodCode, failure: TracebackEntry) -> list[st
 
 
 def _incoming(raised: MethodError) -> list[int]:
-    """The outputs whose gradients, or views of them, are in the failing expressions."""
+    """Return the outputs whose gradients, or views of them, are in the failing expressions."""
     values = [*(raised.failure.values() if raised.failure else ()), *raised.values()]
     return [output for named in values for output, grad in enumerate(raised.given) if aliases(named.value, grad)]
 

@@ -1,4 +1,4 @@
-"""What `backward(inputs=[non_leaf])` leaves behind: it retains the gradient for good, and runs the tensor's node."""
+"""These checks cover `backward(inputs=[non_leaf])`, which retains the gradient for good and runs the tensor's node."""
 
 import weakref
 from collections.abc import Iterator

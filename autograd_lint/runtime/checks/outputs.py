@@ -1,4 +1,4 @@
-"""What the caller does with the outputs of apply."""
+"""These checks look at what the caller does with the outputs of apply."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -87,7 +87,7 @@ def result_discarded(forward: ForwardEvent) -> Iterator[DeferredFinding]:
 
 
 def _discarded(site: CodeSite) -> Finding | None:
-    """Only the source can show that forward has no effect of its own."""
+    """Report a discarded result, if the linter proves that forward has no effect of its own."""
     instruction = bytecode.instruction_at(site)
     following = next(
         (

@@ -1,4 +1,4 @@
-"""An exception on its way out of one method of a Function."""
+"""This module defines what a check is given about an exception that leaves a method of a Function."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from autograd_lint.runtime.capture.call import Call
 
 @dataclass
 class MethodError(ErrorInfo):
+    """An exception that is leaving forward, setup_context, backward or jvp, together with the call that it ends."""
+
     call: Call
     ctx: Any
     method: MethodCode
@@ -24,7 +26,7 @@ class MethodError(ErrorInfo):
 
     @cached_property
     def failure(self) -> TracebackEntry | None:
-        """The method's own line that failed. None if it never started, or has returned."""
+        """Return the method's own entry in the traceback, or None if the method never started or has returned."""
         return self.within(self.method.code)
 
     @property
@@ -32,15 +34,15 @@ class MethodError(ErrorInfo):
         return self.failure.site if self.failure else None
 
     def failed(self, note: str = "") -> list[Location]:
-        """The line that failed, then the method's own line if that was in a helper."""
+        """Locate the line that failed, and then the method's own line if the first is in a helper."""
         return [*locations.at(self.deepest_site, note), *locations.at(self.site, note or "called from here")]
 
     def failed_within(self) -> list[Location]:
-        """The other way round, where the method's own line is the one to change."""
+        """Locate the method's own line first, for a fault where that is the line to change."""
         return [*locations.at(self.site), *locations.at(self.deepest_site, "it fails here")]
 
     def follows_test_of(self, *attributes: str) -> bool:
-        """Whether it is an `assert` or a `raise` that a test of one of these has just led to."""
+        """Return whether the error is an `assert` or a `raise` that directly follows a test of one of these attributes."""
         if (site := self.deepest_site) is None or (failed := bytecode.instruction_at(site)).kind != "RAISE_VARARGS":
             return False
         lines = (failed.line,) if isinstance(self.error, AssertionError) else (failed.line - 1, failed.line)
@@ -50,6 +52,6 @@ class MethodError(ErrorInfo):
         )
 
     def unbindable(self, method: MethodCode) -> bool:
-        """Whether Python refused to call a method with the arguments that it was given."""
+        """Return whether Python refused to call a method with the arguments that it was given."""
         pattern = rf"\b{re.escape(method.code.co_name)}\(\) (takes|missing|got) "
         return bool(method.defined and self.says(pattern, TypeError) and not self.within(method.code))

@@ -1,4 +1,4 @@
-"""Errors of a checkpoint's second run, which its first run did not have."""
+"""These checks explain errors that arise only when a checkpoint runs its block again."""
 
 import traceback
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def _name(code: CodeType) -> str:
 
 
 def _is_no_difference(escaped: ErrorInfo, rerun: Sequence[TracebackEntry]) -> bool:
-    """Whether the error is of a backward that came after the recomputation, or of the machine."""
+    """Return whether the error is of a backward that came after the recomputation, or of the machine."""
     passes = (torch.autograd.backward.__code__, torch.autograd.grad.__code__)
     return any(entry.frame.f_code in passes for entry in rerun) or bool(escaped.says("(?i)out of memory|allocate"))
 
@@ -80,7 +80,7 @@ def _subclass_switched_off(run: BackwardPass) -> type | None:
 
 @error_in(["backward"], "AGL607", fallback=True)
 def callable_fails_again(raised: MethodError) -> Finding | None:
-    """A checkpoint of the user's own: backward calls what forward was given and used."""
+    """Explain a checkpoint of the user's own, whose backward fails in a callable that forward has run."""
     call, failure = raised.call, raised.failure
     if failure is None or failure == raised.trace[-1] or _is_no_difference(raised, raised.trace):
         return None

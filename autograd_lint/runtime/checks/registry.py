@@ -1,4 +1,7 @@
-"""A check declares its codes, and when it runs, with one of these decorators. Any file of this folder may hold one."""
+"""This module holds the decorators with which a check declares its rules and says when it runs.
+
+Every module of this package is imported, so a check needs no other registration.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ METHODS: tuple[MethodName, ...] = ("forward", "setup", *DERIVATIVES)
 
 
 class DeferredFinding(NamedTuple):
-    """What a check has noticed. Explaining it may read source, so that is done once for each Function and key."""
+    """A possible finding that is worked out only once for each Function and key, since that may read source."""
 
     # It gives None if, on a closer look, there is no fault.
     explain: Callable[[], Finding | None]
@@ -31,6 +34,8 @@ class DeferredFinding(NamedTuple):
 
 @dataclass(slots=True)
 class RuntimeCheck:
+    """A registered check: its function, the rules that it may report, and when it runs."""
+
     codes: frozenset[str]
     when: object
     run: Callable[..., Any]
@@ -60,7 +65,7 @@ def _register(codes: tuple[str, ...], whens: Iterable[object], **options: Any) -
 
 
 def before(event: type[M], *codes: str) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
-    """It only takes notes for a later check."""
+    """Register a function that runs before each event of one type, and only takes notes for a later check."""
     return _register(codes, [("before", event)])
 
 
@@ -76,18 +81,19 @@ def after(
 
 
 def error_of(event: type[M], *codes: str) -> Callable[[EventErrorCheck[M]], EventErrorCheck[M]]:
-    """A Pass or a Gradcheck has raised. Of the checks of one error, the first with a finding is heard."""
+    """Register a check of an error from a backward pass or from gradcheck. The first check with a finding wins."""
     return _register(codes, [("raised", event)])
 
 
 def error_in(
     methods: Iterable[MethodName], *codes: str, fallback: bool = False
 ) -> Callable[[MethodErrorCheck], MethodErrorCheck]:
+    """Register a check of an exception that is leaving one of these methods of a Function."""
     return _register(codes, methods, fallback=fallback)
 
 
 def error_escaping(*codes: str, fallback: bool = False) -> Callable[[UncaughtErrorCheck], UncaughtErrorCheck]:
-    """An error from the user's own code is leaving `debug()`, a program or a test."""
+    """Register a check of an error from the user's own code that is leaving `debug()`, a program or a test."""
     return _register(codes, ["escaping"], fallback=fallback)
 
 

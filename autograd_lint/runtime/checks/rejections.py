@@ -1,4 +1,4 @@
-"""Faults that torch will raise after forward has returned, where no hook can catch them."""
+"""These checks foresee errors that torch raises after forward has returned, where no wrapper can catch them."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Why torch rejected what backward or jvp returned. torch judges; this only explains."""
+"""These checks explain why torch has rejected what backward returned. torch decides, and they only explain."""
 
 import ast
 import inspect
@@ -44,7 +44,7 @@ _MALFORMED = (
 
 @error_of(BackwardPass, *_CODES, "AGL111", "AGL201")
 def rejected_result(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
-    """torch judges a result at once, and on the same thread; but on a device, that is not the caller's thread."""
+    """Explain a rejected result. torch validates it on backward's thread, which on a device is not the caller's."""
     named = re.search(r"[Ff]unction (\w+Backward)\b", escaped.text)
     if escaped.deepest is not None:
         return None
@@ -65,7 +65,7 @@ def rejected_result(run: BackwardPass, escaped: ErrorInfo) -> Finding | None:
 
 @error_in(["backward"], *_CODES)
 def rejected_by_operator(raised: MethodError) -> Finding | None:
-    """torch.library judges the result of backward itself, before the engine can."""
+    """Explain a result that torch.library has rejected itself, before the engine could."""
     call = raised.call
     if not call.function.is_operator or raised.failure or not raised.says(_MALFORMED):
         return None
@@ -98,7 +98,7 @@ def apply_returns_nothing(seen: FunctionSeen) -> Iterator[DeferredFinding]:
 
 
 def _statements(method: MethodCode, returned: RawResult) -> "list[ReturnOutline]":
-    """The return statements that can have given this result; just one, where the frame was seen."""
+    """Return the return statements that can have given this result; just one, where the frame was seen."""
     every = list(source.returns(method))
     fitting = [statement for statement in every if _fits(statement, returned)] or every
     line = returned.site and bytecode.instruction_at(returned.site).line
@@ -115,7 +115,7 @@ def _fits(statement: "ReturnOutline", returned: RawResult) -> bool:
 
 
 def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "or returned here") -> list[Location]:
-    """The return statement, then where one of its entries was made."""
+    """Locate the return statement, and then the lines where one of its entries was made."""
     method = call.function.jvp if jvp else call.function.backward
     returned = call.returned or RawResult(tuple, ())
     found = _statements(method, returned)
@@ -128,7 +128,7 @@ def places(call: Call, slot: int | None = None, jvp: bool = False, note: str = "
 
 
 def _malformed(call: Call, returned: RawResult, needed: int) -> Finding | None:
-    """`needed` is the number of arguments, as the user counts them."""
+    """Explain a result with the wrong number or types of entries. `needed` counts the user's arguments."""
     function, entries, title = call.function, returned.entries, call.function.backward.title
     takes_lists = function.origin is Origin.OPERATOR_WITH_LISTS
     if returned.whole is _NONE and (missing := missing_return(call, needed)):
@@ -173,7 +173,7 @@ def _non_tensor(title: str, kind: type, name: str) -> Wording:
 
 
 def missing_return(call: Call, needed: int) -> Finding | None:
-    """backward gave None. Was that because it ran off its end?"""
+    """Report a backward that gave None because it ran off its end."""
     backward = call.function.backward
     found = _statements(backward, call.returned or RawResult(_NONE, (_NONE,)))
     # With one input, a bare `return` may well mean None.
@@ -227,7 +227,7 @@ def _too_few(call: Call, entries: Sequence[type], needed: int) -> Finding:
 
 
 def _skipped_slots(call: Call, entries: Sequence[type], needed: int) -> list[str]:
-    """The arguments that are no tensors, if a None for each would bring every gradient to a tensor's slot."""
+    """Return the arguments that are no tensors, if a None for each would bring every gradient to a tensor's slot."""
     types, skipped = call.argument_types[:needed], list[int]()
     for index, kind in enumerate(entries):
         while issubclass(kind, Tensor) and (slot := index + len(skipped)) < len(types):
@@ -263,12 +263,12 @@ def _with_table(call: Call, needed: int, words: Wording, where: list[Location]) 
 
 
 def tensor_inputs(call: Call) -> list[int]:
-    """torch's shape errors and next_functions count only these."""
+    """Return the positions of the tensor arguments, which are all that next_functions and torch's shape errors count."""
     return [index for index, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)]
 
 
 def _mismatch(call: Call, returned: RawResult, text: str) -> Finding | None:
-    """A shape, device or dtype that torch rejects. Another call of the Function may have returned a sound one."""
+    """Explain a shape, device or dtype that torch has rejected, if this call is the one that returned it."""
     match = re.search(r"returned an invalid gradient at index (\d+) - (.*)", text)
     for number, index in enumerate(tensor_inputs(call)):
         given, got = call.argument_metadata.get(index), returned.metadata.get(index)

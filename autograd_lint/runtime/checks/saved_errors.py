@@ -1,4 +1,4 @@
-"""Faults in how backward or jvp reads saved_tensors and needs_input_grad."""
+"""These checks find faults in how backward or jvp reads saved_tensors and needs_input_grad."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ WRONG_LENGTH = r"values to unpack \(expected (at least )?(\d+)"
 
 
 def _saved_tuples(raised: MethodError, failure: TracebackEntry) -> list[NamedValue]:
-    """The names in the failing expression that stand for ctx.saved_tensors, or a slice or multiple of it."""
+    """Return the names in the failing expression that stand for ctx.saved_tensors, or a slice or multiple of it."""
     whole = bytecode.bound_whole(failure.frame.f_code, "saved_tensors")
     unpacked = set(raised.call.unpacked_ids or ())
     found = [
@@ -82,7 +82,7 @@ def _demand(unpacking: re.Match[str] | None) -> str:
 
 
 def dropped_defaults(call: Call, count: int) -> str:
-    """The end of a sentence, if an operator has more arguments than the `count` that autograd was given."""
+    """Return the end of a sentence, if an operator has more arguments than the `count` that autograd was given."""
     if not (names := call.function.operator_arguments[count:]):
         return ""
     return f": the dispatcher has dropped {listing(names)}, as it does a last argument that equals its default"
@@ -191,7 +191,7 @@ def not_unpacked(raised: MethodError) -> Finding | None:
 
 @after(BackwardEvent, "AGL201", needs=lambda backward: backward.call.function.backward.binds_saved)
 def silent_tuple(backward: BackwardEvent) -> Iterator[DeferredFinding]:
-    """A tuple of one that raised nothing, as in `mask == 0`. Only the source can tell what was done with it."""
+    """Report a tuple of one saved tensor that is used as a tensor and raises nothing, as in `mask == 0`."""
     if backward.wanted and len(backward.call.unpacked_ids or ()) == 1 and backward.call.function.mapped:
         yield DeferredFinding(partial(saved_as_tensor, backward.call))
 

@@ -1,4 +1,4 @@
-"""A second derivative that is really taken through a backward which autograd cannot differentiate.
+"""These checks find a second derivative that is taken through a backward which autograd cannot differentiate.
 
 Gradients being on in backward proves nothing. So such a backward only leaves a mark on the gradients that it helped
 to make, and the finding comes when a later pass differentiates one of those with respect to the Function's inputs.
@@ -33,7 +33,7 @@ _TAKES_CARE = frozenset({"apply", "is_grad_enabled", "enable_grad", "set_grad_en
 
 
 class _Whole(Enum):
-    """Why all of a backward is a constant."""
+    """A reason why the whole result of a backward is a constant to autograd."""
 
     ONCE_DIFFERENTIABLE = auto()
     NO_HISTORY = auto()
@@ -46,6 +46,8 @@ _Culprit = _Label | _Whole
 
 @dataclass(eq=False)
 class _Mark:
+    """A note on a gradient's node, which says that a backward that cannot be differentiated helped to make it."""
+
     call: Call
     culprit: _Culprit
     leaves: set[int]
@@ -152,7 +154,7 @@ def leaves_torch(raised: MethodError) -> Finding | None:
 
 
 def _leave_marks(run: BackwardPass) -> None:
-    """One stands for all the calls of a Function, so that the graph is walked once for each."""
+    """Mark the gradients of a pass. One mark stands for all calls of a Function, so its graph is walked only once."""
     nodes, groups = graph.behind(run.roots), dict[Hashable, list[tuple[Any, Call, _Culprit]]]()
     pending, _pending[:] = list(_pending), []
     for reference, call, culprit in pending:
@@ -177,7 +179,7 @@ def _leave_marks(run: BackwardPass) -> None:
 
 
 def _met(run: BackwardPass) -> list[_Mark]:
-    """The marks of the gradients that a pass differentiates, with respect to inputs of their Functions."""
+    """Return the marks of the gradients that a pass differentiates, with respect to inputs of their Functions."""
     met = [mark for node in graph.behind(run.roots) for mark in node.metadata.get(_KEY, ())]
     # Where the graph cannot show that this pass differentiates the gradient, the caller's code can.
     met += [mark for mark in _homeless if mark.site and run.site and bytecode.flows(mark.site, run.site)]
@@ -194,7 +196,7 @@ def _is_intermediate(call: Call, label: _Label, tensor: Tensor) -> bool:
 
 
 def _drops_history(backward: BackwardEvent, tracked: list[_Label]) -> bool:
-    """Whether no result has a history, though they are made from tensors that have one."""
+    """Return whether no result has a history, though they are made from tensors that have one."""
     call, method = backward.call, backward.call.function.backward
     given = [result for result in backward.wanted.values() if result is not None]
     # Zeros are the right answer for a flat function.
@@ -215,7 +217,9 @@ def _expression(label: _Label) -> str:
 
 
 def _culprit(backward: BackwardEvent, made: dict[_Label, Tensor], tracked: list[_Label]) -> _Label | None:
-    """The first of the tensors that varies smoothly with a trainable input, as the result of backward does with it."""
+    """Return the first of the tensors that varies smoothly with a trainable input, as the result of backward does with
+    it.
+    """
     call = backward.call
     key = (call.function.key, tuple(backward.wanted), tuple(made), tuple(tracked), all(map(readable, made.values())))
     if (made or tracked) and key not in _culprits:

@@ -1,4 +1,4 @@
-"""Exceptions that come of a method's signature, or of a method that is missing."""
+"""These checks explain exceptions that come from a method's signature, or from a missing method."""
 
 from difflib import get_close_matches
 from itertools import pairwise
@@ -24,7 +24,7 @@ _CTX_NAMES = frozenset({"self", "_", "context", "c", "cls", "state"})
 
 
 def _first_is_ctx(forward: MethodCode) -> bool:
-    """Going by its name, which is all that there is to go by."""
+    """Guess from its name whether forward's first parameter is meant to be ctx."""
     bound = forward.skipped - (forward.ctx_index is not None)
     first = forward.code.co_varnames[: forward.code.co_argcount][bound : bound + 1]
     return bool(first) and ("ctx" in first[0].lower() or first[0] in _CTX_NAMES)
@@ -99,14 +99,14 @@ def _self_and_ctx(method: MethodCode) -> Wording:
 
 
 def _misspelt(cls: type, name: str) -> str | None:
-    """A member of the class that was probably meant to have this name."""
+    """Return a member of the class that was probably meant to have this name."""
     own = [key for base in cls.__mro__ if not base.__module__.startswith("torch.") for key in vars(base)]
     near = get_close_matches(name, own, cutoff=0.7)
     return next((key for key in near if key not in ("forward", "_backward_cls", "vjp")), None)
 
 
 def _takes_no_ctx(forward: MethodCode) -> bool:
-    """Whether its first parameter is neither named nor treated as a ctx."""
+    """Return whether its first parameter is neither named nor treated as a ctx."""
     treated = any(
         instruction[:2] == (Op.LOAD, forward.ctx_name)
         and (following.kind == Op.STORE_ATTR or following.value in ("save_for_backward", "needs_input_grad"))

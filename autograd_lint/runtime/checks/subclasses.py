@@ -1,4 +1,4 @@
-"""A subclass constructor that starts a new leaf, and so cuts a tensor off from its history."""
+"""This check finds a subclass constructor that starts a new leaf, and so cuts a tensor off from its history."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""Forward mode: what jvp returns, and why torch rejects it."""
+"""These checks cover forward mode: what jvp returns, and why torch rejects it."""
 
 from collections.abc import Iterator
 from functools import partial

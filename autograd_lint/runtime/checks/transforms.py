@@ -1,4 +1,4 @@
-"""What a torch.func transform needs of a Function, and does not get."""
+"""These checks explain what a torch.func transform needs of a Function and does not get."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -110,7 +110,7 @@ def _generating(forward: MethodCode) -> list[Location]:
 
 
 def _generated_rule(call: Call, failed: CodeSite | None) -> Finding:
-    """With no line that failed, forward has returned a wrapper around one of vmap's batched tensors."""
+    """Explain a failure of generate_vmap_rule. If no line failed, forward has wrapped one of vmap's batched tensors."""
     forward = call.function.forward
     reason = "it does what cannot be batched" if failed else "it keeps a batched tensor inside a tensor subclass"
     advice = "define `vmap(info, in_dims, ...)` in its place" + ("" if failed else "; or use `autograd_lint.wrap`")
