@@ -1,5 +1,6 @@
 """Run a case again, on fresh copies of its arguments, with one thing or another changed."""
 
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
-from autograd_lint.torch_compat.dispatch import eager_only
+from autograd_lint.torch_compat.dispatch import compiling_allowed, eager_only
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.copies import Copy, arranged, copy_of
 from autograd_lint.trials.devices import is_alive, synchronize
@@ -273,6 +274,8 @@ class Replay:
                 # The last mode is the first to see an operator.
                 if self._fence is not None or self._surroundings:
                     stack.enter_context(eager_only())
+                if not self._replayer.allows_modes and "torch._dynamo" in sys.modules:
+                    stack.enter_context(compiling_allowed())
                 if self._fence is not None:
                     stack.enter_context(self._fence)
                 yield

@@ -1,5 +1,6 @@
 """The first replays of a case, which find out how it has to be replayed."""
 
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.allocations import Filling, Line
-from autograd_lint.trials.errors import BackwardRaised, Unchecked
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Unchecked
 from autograd_lint.trials.graph import functions_in, nodes_behind
 from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
 from autograd_lint.trials.results import Result, Seeds, is_finite, numbers
@@ -37,12 +38,31 @@ class Survey(NamedTuple):
 
 
 def survey(replayer: Replayer) -> Survey:
-    found = _attempt(replayer)
+    """Replay a case for the first time, and set the replayer up in whichever way lets its backward run."""
+    try:
+        found = _attempt(replayer)
+    except ForwardRaised:
+        if unwatched := _without_modes(replayer):
+            return unwatched
+        raise
     if found.failure is None:
         return found
     with suppress(Unchecked):
-        return _with_fewer_seeds(replayer, found) or _as_whole_pass(replayer) or found
+        return _with_fewer_seeds(replayer, found) or _as_whole_pass(replayer) or _without_modes(replayer) or found
     return found
+
+
+def _without_modes(replayer: Replayer) -> Survey | None:
+    """`torch.cond` and its kin compile their operands, which torch does not do under a dispatch mode."""
+    # A group's handshakes are a mode, and without them its ranks could wait for ever.
+    if "torch._dynamo" not in sys.modules or replayer.standing or not replayer.allows_modes:
+        return None
+    replayer.allows_modes = False
+    with suppress(ForwardRaised):
+        if (found := _attempt(replayer)).failure is None:
+            return found
+    replayer.allows_modes = True
+    return None
 
 
 def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
@@ -56,7 +76,7 @@ def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
 
 def _as_whole_pass(replayer: Replayer) -> Survey | None:
     """Such a pass would run the hooks of the program's own parameters, so only the worker may reach those."""
-    if replayer.enclosure.used and not replayer.enclosure.is_isolated:
+    if (replayer.enclosure.used or replayer.borrowed) and not replayer.enclosure.is_isolated:
         return None
     replayer.accumulates = True
     found = _attempt(replayer)

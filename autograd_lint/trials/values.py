@@ -184,6 +184,8 @@ def same_values(first: Tensor, second: Tensor) -> bool:
     """NaN equals NaN."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
+    if first.dtype is torch.complex32:  # torch cannot compare it.
+        first, second = (torch.view_as_real(one.resolve_conj()) for one in (first, second))
     first, second = as_bits(first), as_bits(second.to(first.device) if first.device != second.device else second)
     return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
 

@@ -8,14 +8,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.evidence.paths import is_framework
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.tensors.structure import flatten
+from autograd_lint.torch_compat.dispatch import OperatorMode
+from autograd_lint.torch_compat.modes import is_forward_mode_on
 from autograd_lint.trials.case import attribute_path
 from autograd_lint.trials.graph import functions_in, nodes_behind
 from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.isolation.fence import tensors_in
 from autograd_lint.trials.replay import PLAIN, Replayer
 from autograd_lint.trials.values import is_ordinary
 
@@ -23,9 +27,28 @@ from autograd_lint.trials.values import is_ordinary
 _DEPTH = 3
 
 
+class _UsesInsideFunctions(OperatorMode):
+    """Collects the tensors that the forward of a custom Function computes with, unless it detaches them first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def during(self, method: str) -> "_UsesInsideFunctions":
+        return self
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Unlike `no_grad`, a Function switches forward-mode AD off too.
+        is_inside = not is_forward_mode_on() and not torch.is_inference_mode_enabled()
+        if is_inside and func.overloadpacket is not torch.ops.aten.detach:
+            self.ids.update(map(id, tensors_in(*args, *(kwargs or {}).values())))
+        return self.run(func, args, kwargs)
+
+
 def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
     """Return those tensors by name, and the custom Functions in the call's graph."""
-    with replayer.replay(thorough=True) as replay:
+    uses = _UsesInsideFunctions()
+    with replayer.replay(uses.during, thorough=True) as replay:
         first = replay.forward(PLAIN)
     with replayer.replay() as replay:
         second = replay.forward(PLAIN)
@@ -40,9 +63,8 @@ def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
         if not made:
             raise _out_of_reach(f"a result of {node.name()} that was computed before the call")
         found += made
-    # A parameter that is used and yet is not in the graph gets no gradient, which the trials will find.
-    if isinstance(module := replayer.case.function, torch.nn.Module):
-        found += [one for one in module.parameters() if id(one) in replayer.enclosure.used]
+    # These are not in the graph, so they are trained only if the Function's backward sees to it.
+    found += [tensor for key, tensor in replayer.enclosure.used.items() if key in uses.ids and tensor.is_leaf]
     given = {id(one.original) for one in replayer.inputs}
     tensors = {id(tensor): tensor for tensor in found if id(tensor) not in given and is_inexact(tensor)}
     names = {id(tensor): name for name, tensor in reversed(named)}
@@ -73,7 +95,9 @@ def _out_of_reach(what: str) -> AutogradError:
 
 def _named_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, Tensor]]:
     """Yield the trainable tensors that a value leads to, each with an expression for it."""
-    if inspect.ismethod(value):
+    if isinstance(owner := getattr(value, "__self__", None), type) and issubclass(owner, Function):
+        yield from _named_tensors(owner.forward, name, depth)
+    elif inspect.ismethod(value):
         yield from _named_tensors(value.__self__, name or "self", depth)
         yield from _named_tensors(value.__func__, name, depth)
     elif isinstance(value, partial):

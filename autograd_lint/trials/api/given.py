@@ -55,12 +55,10 @@ class Given(NamedTuple):
         try:
             with suppress(Unchecked), suspended(), enclosure.entered(case.conditions.devices):
                 replayer = Replayer(case, enclosure)
+                # Its backward runs too, so that later replays find its caches filled.
+                survey(replayer)
                 captured, functions = find_captured(replayer)
-                given = self._replace(captured=captured, functions=tuple(functions))
-                # A backward fills its caches here, so that a replay finds them filled.
-                with suppress(Unchecked):
-                    survey(Replayer(given.case(), enclosure))
-                return given
+                return self._replace(captured=captured, functions=tuple(functions))
         except ForwardRaised as failure:
             error = failure.__cause__ or failure
         else:

@@ -7,7 +7,7 @@ from torch import Tensor
 from autograd_lint.findings import Location
 from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import Raised
+from autograd_lint.trials.errors import Impossible, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import PLAIN
 from autograd_lint.trials.results import Slot, numbers
@@ -18,6 +18,8 @@ _LINES_TRIED = 24
 
 
 def try_poison(bench: Bench) -> Fault | None:
+    if not bench.replayer.allows_modes:
+        raise Impossible("it cannot run under a dispatch mode, so its allocations cannot be seen")
     if not bench.survey.allocations:
         return None
     has_placeholders = False

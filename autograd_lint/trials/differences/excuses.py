@@ -26,6 +26,8 @@ def deliberate(one: Comparison, comparisons: list[Comparison]) -> str | None:
     if one.entry:
         return None
     if _is_identity(one):
+        if _is_rearranged(one):
+            return None
         return f"forward returns `{one.name}` unchanged, so another gradient is taken as deliberate"
     taken = "so its gradient is taken as a deliberate surrogate"
     others = [other for other in comparisons if other.index == one.index and other is not one]
@@ -64,6 +66,12 @@ def _is_identity(one: Comparison) -> bool:
     with suppress(Raised):
         return torch.allclose(_output(one, shift), both[0] + shift, rtol=1e-6, atol=0)
     return False
+
+
+def _is_rearranged(one: Comparison) -> bool:
+    """An identity may scale, clip or smooth its gradient on purpose. To reorder it belongs to another forward."""
+    incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
+    return torch.allclose(one.claimed.sort().values, incoming.sort().values)
 
 
 def _flat_places(one: Comparison) -> list[int]:
