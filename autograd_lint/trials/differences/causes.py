@@ -106,7 +106,7 @@ def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
 def _suspects(wrong: Comparison) -> Iterator[tuple[Mistake, str, str, Repair]]:
     if factor := _likeliest_factor(wrong):
         text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
-        advice = f"divide it by {factor:.4g}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
+        advice = f"divide it by {_ratio(factor)}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
         yield Mistake.FACTOR, text, advice, lambda one: one.claimed / factor
     yield Mistake.TRANSPOSED, "is transposed", "swap its last two dimensions back", _transposed_back
     yield (
@@ -136,7 +136,7 @@ def _ratio(factor: float) -> str:
     inverse = 1 / abs(factor)
     if inverse > 1.5 and math.isclose(inverse, round(inverse), rel_tol=1e-4) and inverse < 1e4:
         return f"{factor:.4g} ({'-' * (factor < 0)}1/{round(inverse)})"
-    return f"{factor:.4g}"
+    return f"{factor:.6g}" if abs(factor - 1) < 1e-3 else f"{factor:.4g}"
 
 
 def _missing(wrong: Comparison) -> Cause:

@@ -108,7 +108,7 @@ class Comparison:
         if not math.isfinite(claim):
             # An infinite output makes NaN of its zero weight, through no fault of backward.
             return Agreement.DIFFERS if sharp and self.differences.all_finite else Agreement.UNKNOWN
-        excess = abs(claim - slope.value) - RELATIVE * slope.size - absolute
+        excess = abs(claim - slope.value) - RELATIVE * max(slope.size, abs(slope.value)) - absolute
         if excess <= slope.noise and sharp:
             return Agreement.AGREES
         return Agreement.DIFFERS if excess > _MARGIN * (slope.noise + slope.blind) else Agreement.UNKNOWN

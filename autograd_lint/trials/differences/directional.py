@@ -5,7 +5,8 @@ This is for calls that are too large, or too coarse, for single elements. Only s
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -14,11 +15,11 @@ from torch import Tensor
 
 from autograd_lint.trials.bench import Bench, are_related
 from autograd_lint.trials.differences.slopes import step_units, too_coarse
-from autograd_lint.trials.errors import ForwardRaised, Unchecked, is_out_of_memory
+from autograd_lint.trials.errors import ForwardRaised, Unchecked, Uninformative, is_out_of_memory
 from autograd_lint.trials.nearby import value_range
 from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import Result, Slot, pieces, typical_size
-from autograd_lint.trials.values import HUGE, plain, signed_noise, widened
+from autograd_lint.trials.results import Slot, pieces, typical_size
+from autograd_lint.trials.values import copied, plain, signed_noise, widened
 
 # Relative steps: for a forward in float64, in float32, and with products in TF32.
 _DOUBLE_STEP, _SINGLE_STEP, _TF32_STEP = 1e-7, 2e-3, 1.2e-2
@@ -60,7 +61,7 @@ class DirectionalCheck:
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._precision, self._base = _most_precise_outputs(bench)
+        self._precision = _widest_precision(bench)
         self._steps = [_SINGLE_STEP]
         if self._precision is torch.float64:
             self._steps.insert(0, _DOUBLE_STEP)
@@ -100,52 +101,67 @@ class DirectionalCheck:
                 shift = shift.where(at != 0, 0)
             yield at, shift.copysign(gradient.nan_to_num()) if direction is Direction.UPHILL else shift
 
-    def _shifted(self, index: int, direction: Direction, step: float) -> Variation:
+    def _shifted(self, index: int, direction: Direction, step: float) -> Tensor:
         values = self._bench.inputs[index].values
         moved = values.new_empty(values.shape, dtype=widened(values.dtype, self._precision))
         flat, start = (torch.view_as_real(moved) if moved.is_complex() else moved).view(-1), 0
         for at, shift in self._direction(index, direction):
             flat[start : start + len(at)] = torch.add(at, shift, alpha=step).to(flat.dtype)
             start += len(at)
-        return Variation(values={index: moved}, precision=self._precision)
+        return moved
+
+    @contextmanager
+    def _outputs(self, index: int, direction: Direction, step: float) -> Iterator[dict[int, Tensor]]:
+        """Run forward a step away. Its outputs are not copied, so they may be read only inside the block."""
+        bench, variation = self._bench, Variation(precision=self._precision)
+        with bench.replayer.replay() as replay:
+            values = {index: self._shifted(index, direction, step)} if step else {}
+            copies = replay.copies(replace(variation, values=values))
+            del values
+            outputs = replay.forward(variation, copies).outputs
+            if any(n >= len(outputs) or outputs[n].shape != seed.shape for n, seed in bench.seeds.items()):
+                raise Uninformative("the shape of an output changes when the inputs move a little")
+            yield {number: plain(outputs[number]) for number in bench.seeds}
 
     def _slopes(self, index: int, direction: Direction, step: float) -> dict[int, _Measured]:
-        """Return the slope of each output that has one: a step may leave the domain, or change a shape."""
-        key, replayer = (index, direction, step), self._bench.replayer
-        if key not in self._measured:
+        """Return the slope of each output that has one: a step may leave the function's domain."""
+        if (key := (index, direction, step)) not in self._measured:
             self._measured[key] = {}
             with suppress(ForwardRaised):
-                ahead = replayer.result(self._shifted(index, direction, step), None)
-                with replayer.replay() as replay:
-                    behind = replay.forward(self._shifted(index, direction, -step)).outputs
-                    for number, seed in self._bench.seeds.items():
-                        slot = Slot("output", number)
-                        if (
-                            number < len(behind)
-                            and slot in ahead
-                            and ahead[slot].shape == behind[number].shape == seed.shape
-                        ):
-                            slope = _slope(seed, self._base[slot], ahead[slot], plain(behind[number]), step)
-                            if all(map(math.isfinite, slope)):
-                                self._measured[key][number] = slope
+                self._measured[key] = self._measure(index, direction, step)
         return self._measured[key]
 
+    def _measure(self, index: int, direction: Direction, step: float) -> dict[int, _Measured]:
+        """Take a central difference. The second difference bounds what kinks, curvature and rounding add to it."""
+        seeds, first = self._bench.seeds, {}
+        with self._outputs(index, direction, step) as ahead:
+            kept = {number: copied(ahead.pop(number)) for number in seeds}
+        with self._outputs(index, direction, -step) as behind:
+            for number, seed in seeds.items():
+                first[number] = _weighted(seed, kept[number], behind[number], -1)
+                # Their mean takes the place of the first, so that only one large output is ever kept.
+                kept[number].add_(behind.pop(number)).mul_(0.5)
+        measured = {}
+        with self._outputs(index, direction, 0) as base:
+            for number, seed in seeds.items():
+                (total, size), (_, noise) = first[number], _weighted(seed, kept[number], base[number], -1)
+                _, scale = _weighted(seed, base[number], base[number], 0)
+                slope = _Measured(total / (2 * step), noise / step, size / (2 * step), scale)
+                if all(map(math.isfinite, slope)):
+                    measured[number] = slope
+        return measured
 
-def _slope(seed: Tensor, base: Tensor, ahead: Tensor, behind: Tensor, step: float) -> _Measured:
-    """Take a central difference. The second difference bounds what kinks, curvature and rounding add to it."""
-    value = noise = size = scale = 0.0
-    for weight, middle, front, back in pieces(seed, base, ahead, behind):
-        # Masked outputs have no weight.
-        first, second, level = (
-            (weight * part).where(weight != 0, 0) for part in (front - back, front + back - 2 * middle, middle)
-        )
-        value += float(first.sum())
-        noise, size = math.hypot(noise, float(second.norm())), math.hypot(size, float(first.norm()))
-        scale = math.hypot(scale, float(level.where(level.abs() < HUGE, 0).norm()))
-    return _Measured(value / (2 * step), noise / (2 * step), size / (2 * step), scale)
+
+def _weighted(weights: Tensor, first: Tensor, second: Tensor, factor: float) -> tuple[float, float]:
+    """Return the sum and the norm of `weights * (first + factor * second)`. Masked outputs have no weight."""
+    total = length = 0.0
+    for weight, one, other in pieces(weights, first, second):
+        terms = (weight * torch.add(one, other, alpha=factor)).where(weight != 0, 0)
+        total, length = total + float(terms.sum()), math.hypot(length, float(terms.norm()))
+    return total, length
 
 
-def _most_precise_outputs(bench: Bench) -> tuple[torch.dtype | None, Result]:
+def _widest_precision(bench: Bench) -> torch.dtype:
     for precision in (torch.float64, torch.float32):
         try:
             outputs = bench.replayer.result(Variation(precision=precision), None)
@@ -162,5 +178,5 @@ def _most_precise_outputs(bench: Bench) -> tuple[torch.dtype | None, Result]:
             or precision is torch.float32
             or (not bench.survey.forward_draws and are_related(outputs, bench.plain))
         ):
-            return precision, outputs
+            return precision
     raise too_coarse(bench.coarsest)

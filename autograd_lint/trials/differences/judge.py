@@ -93,11 +93,9 @@ def _judge(bench: Bench, precise: Widened | None, inputs: Collection[int]) -> Fa
     differences = _differences(bench, precise)
     mapping = differences.mapping
     parts = _parts_with_gradient(bench, differences)
-    comparisons = [
-        compare(differences, index, part, settles=settle_within_properties)
-        for index in _variables(mapping, inputs)
-        for part in parts
-    ]
+    pairs = [(index, part) for index in _variables(mapping, inputs) for part in parts]
+    comparisons = [compare(differences, *pair, settles=settle_within_properties) for pair in pairs]
+    comparisons = _sharpened(comparisons)
     bench.constrained |= {mapping.inputs[one.index].number for one in comparisons if one.within}
     wrong = [one for one in comparisons if one.wrong]
     estimates = [one for one in wrong if bench.survey.backward_draws and excuses.varies_with_backward_draws(one)]
@@ -137,6 +135,18 @@ def _judge(bench: Bench, precise: Widened | None, inputs: Collection[int]) -> Fa
             "if none is meant to, call `ctx.mark_non_differentiable`"
         )
     return None
+
+
+def _sharpened(comparisons: list[Comparison]) -> list[Comparison]:
+    """Look again with short steps if the call makes a float32 tensor, such as a mask, that blurs no output."""
+    differences = comparisons[0].differences
+    if differences.is_double or any(one.outcome is not Agreement.AGREES for one in comparisons):
+        return comparisons
+    with suppress(Unchecked):
+        if (sharp := Differences(differences.mapping)).is_double:
+            again = (compare(sharp, one.index, one.part, settles=settle_within_properties) for one in comparisons)
+            return [new if new.wrong and not new.is_flat else old for old, new in zip(comparisons, again, strict=True)]
+    return comparisons
 
 
 def _faults(bench: Bench, causes: list[tuple[Comparison, Cause]]) -> Fault | None:
