@@ -21,7 +21,7 @@ def sine(slope=torch.cos, forward=torch.sin):
     return function(forward, lambda g, x: g * slope(x))
 
 
-@pytest.mark.parametrize(("dtype", "most"), [(torch.float32, 10), (torch.bfloat16, 14)])
+@pytest.mark.parametrize(("dtype", "most"), [(torch.float32, 10), (torch.bfloat16, 16)])
 def test_few_replays_have_the_full_size(dtype, most):
     sizes = []
     assert tried(sine(forward=lambda x: sizes.append(len(x)) or x.sin()), trained(X.detach().to(dtype))) == ""

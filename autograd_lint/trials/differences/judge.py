@@ -27,6 +27,8 @@ from autograd_lint.trials.values import epsilon, is_ordinary, same_values
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
 _EXHAUSTIVE_WORK, _WORK_PER_TENSOR = 1_000_000, 2_000
+# Rounding to float32 would leave far more noise than this share in the slope over a short step.
+_UNBLURRED = 1e-6
 _EXACT_CAUSES = (Mistake.FACTOR, Mistake.SIGN, Mistake.SWAPPED, Mistake.TRANSPOSED)
 
 
@@ -142,11 +144,19 @@ def _sharpened(comparisons: list[Comparison]) -> list[Comparison]:
     differences = comparisons[0].differences
     if differences.is_double or any(one.outcome is not Agreement.AGREES for one in comparisons):
         return comparisons
-    with suppress(Unchecked):
-        if (sharp := Differences(differences.mapping)).is_double:
-            again = (compare(sharp, one.index, one.part, settles=settle_within_properties) for one in comparisons)
-            return [new if new.wrong and not new.is_flat else old for old, new in zip(comparisons, again, strict=True)]
-    return comparisons
+    try:
+        sharp = Differences(differences.mapping)
+    except Unchecked:  # It repeats itself only as far as float32 goes.
+        return comparisons
+
+    def sharpened(old: Comparison) -> Comparison:
+        slope = sharp.along(old.index, 0, sharp.steps[0])[old.part]
+        if not slope.noise < _UNBLURRED * slope.size:
+            return old
+        new = compare(sharp, old.index, old.part, settles=settle_within_properties)
+        return new if new.wrong else old
+
+    return list(map(sharpened, comparisons)) if sharp.is_double else comparisons
 
 
 def _faults(bench: Bench, causes: list[tuple[Comparison, Cause]]) -> Fault | None:
