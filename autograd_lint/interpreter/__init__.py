@@ -11,7 +11,8 @@ from contextlib import ExitStack
 
 from autograd_lint.deferred import when_imported
 from autograd_lint.errors import AutogradError
-from autograd_lint.interpreter.errors import why_not_interpretable
+from autograd_lint.interpreter.errors import NotInterpretable, native_cuda_complaint
+from autograd_lint.interpreter.triton_compat import match_compiled_triton
 
 __all__ = ["install", "is_installed", "why_not_interpretable"]
 
@@ -32,7 +33,7 @@ def install() -> None:
     # Triton reads this as each kernel is defined, and it defines some of its own on import.
     os.environ["TRITON_INTERPRET"] = "1"
     _import_hooks.enter_context(when_imported("torch", _patch_torch))
-    _import_hooks.enter_context(when_imported("triton", _patch_triton))
+    _import_hooks.enter_context(when_imported("triton", match_compiled_triton))
     _installed = True
 
 
@@ -41,13 +42,21 @@ def is_installed() -> bool:
     return _installed
 
 
+def why_not_interpretable(error: BaseException | None) -> str | None:
+    """Return one line that says what needs a real GPU, if that is what raised this error or one of its causes."""
+    causes: list[BaseException] = []
+    while error is not None and not any(error is cause for cause in causes):
+        causes.append(error)
+        error = error.__cause__
+    for cause in causes:
+        if isinstance(cause, NotInterpretable):
+            return str(cause)
+        if _installed and (complaint := native_cuda_complaint(cause)):
+            return f"native CUDA code cannot be interpreted ({complaint})"
+    return None
+
+
 def _patch_torch() -> None:
     from autograd_lint.interpreter import cuda
 
     cuda.emulate()
-
-
-def _patch_triton() -> None:
-    from autograd_lint.interpreter.triton_compat import setup
-
-    setup.match_compiled_triton()

@@ -22,17 +22,10 @@ class StaticAssertionFailed(AssertionError):
     """A `tl.static_assert` is false. The autotuner passes over a configuration for which that happens."""
 
 
-def why_not_interpretable(error: BaseException | None) -> str | None:
-    """Return one line that says what needs a real GPU, if that is what raised this error or one of its causes."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        if isinstance(error, NotInterpretable):
-            return str(error)
-        if isinstance(error, RuntimeError | ImportError | OSError | AssertionError) and (
-            match := _NATIVE_COMPLAINTS.search(str(error))
-        ):
-            line = next(line for line in str(error).splitlines() if match[0] in line)
-            return f"native CUDA code cannot be interpreted ({line.strip().partition('. ')[0][:160]})"
-        error = error.__cause__
+def native_cuda_complaint(error: BaseException) -> str | None:
+    """Return the sentence in which an error of native code asks for a GPU, if it does."""
+    if isinstance(error, RuntimeError | ImportError | OSError | AssertionError):
+        for line in str(error).splitlines():
+            if _NATIVE_COMPLAINTS.search(line):
+                return line.strip().partition(". ")[0][:160]
     return None

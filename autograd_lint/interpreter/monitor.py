@@ -4,7 +4,6 @@ Addresses and masks are numpy arrays with one entry for each lane. Programs run 
 """
 
 import ctypes
-import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from autograd_lint.interpreter.trace import (
     AccessKind,
     Conflict,
     KernelArgument,
+    KernelLaunch,
     KernelLine,
     LoggedAccess,
     MemoryAccess,
@@ -23,6 +23,7 @@ from autograd_lint.interpreter.trace import (
     OutOfBounds,
     ProgramOrder,
     Trace,
+    running_line,
 )
 
 Array = np.ndarray[Any, Any]
@@ -30,17 +31,9 @@ Array = np.ndarray[Any, Any]
 _MOST_POLLS = 2000
 
 
-def kernel_line() -> KernelLine:
-    """Return the innermost running line that is neither Triton's nor this package's."""
-    frame = sys._getframe(1)
-    while frame.f_back and (frame.f_globals.get("__name__") or "").startswith(("triton.", "autograd_lint.")):
-        frame = frame.f_back
-    return KernelLine(frame.f_code.co_filename, frame.f_lineno)
-
-
 def not_interpretable(what: str) -> NotInterpretable:
     """Return the error for something in the running line of a kernel."""
-    where = kernel_line()
+    where = running_line()
     return NotInterpretable(f"{what} cannot be interpreted ({shown(where.path)}:{where.line})")
 
 
@@ -51,7 +44,7 @@ class _Shadow:
         count = argument.size // width
         self.first_load, self.first_store, self.first_atomic, self.last_change = np.zeros((4, count), np.int32)
         raw = (ctypes.c_uint8 * (count * width)).from_address(argument.start)
-        self.memory = np.frombuffer(raw, f"u{width}")
+        self.memory = np.frombuffer(memoryview(raw), f"u{width}")
         # The contents at the start of the launch, if programs are to be blind to each other's stores.
         self.initial: Array | None = None
 
@@ -60,9 +53,10 @@ class LaunchMonitor:
     """The state of one launch, which is told of each program and each access in turn."""
 
     def __init__(self, trace: Trace, kernel: str, arguments: list[KernelArgument]) -> None:
-        self._trace, self._kernel, self._arguments = trace, kernel, arguments
+        self._trace, self._arguments = trace, arguments
+        self._launch = KernelLaunch(kernel, running_line(launching=True))
         conflict, order = trace.reorder or (None, None)
-        self.order = order if conflict and conflict.later.kernel == kernel else None
+        self.order = order if conflict and conflict.later.launch == self._launch else None
         self._blind_to = conflict.later.argument.name if conflict and self.order is ProgramOrder.SIMULTANEOUS else None
         self._has_shadows = trace.finds_conflicts or self._blind_to is not None
         self._shadows: dict[tuple[int, int], _Shadow] = {}
@@ -145,7 +139,7 @@ class LaunchMonitor:
         return loaded
 
     def _access(self, kind: AccessKind, argument: KernelArgument) -> MemoryAccess:
-        return MemoryAccess(kind, kernel_line(), self._kernel, self._program, argument)
+        return MemoryAccess(kind, running_line(), self._launch, self._program, argument)
 
     def _containing(self, low: int, high: int) -> KernelArgument | None:
         """Find the argument for a pointer that was made from an integer, or chosen from several."""

@@ -1,5 +1,6 @@
 """What is asked of the memory monitor, and what it finds. A `Trace` is active for the length of a `with` block."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,13 @@ class KernelLine(NamedTuple):
     line: int
 
 
+class KernelLaunch(NamedTuple):
+    """A kernel's name, and the line that launched it."""
+
+    kernel: str
+    where: KernelLine
+
+
 class KernelArgument(NamedTuple):
     """A tensor that a launch was given, with the bounds of its storage in bytes."""
 
@@ -37,7 +45,7 @@ class MemoryAccess(NamedTuple):
 
     kind: AccessKind
     where: KernelLine
-    kernel: str
+    launch: KernelLaunch
     program: tuple[int, ...]
     argument: KernelArgument
 
@@ -90,7 +98,7 @@ class Trace:
     finds_conflicts: bool = False
     # Whether to keep every access in `log`.
     logs: bool = False
-    # The launches of this conflict's kernel run in this order.
+    # The launch of this conflict runs its programs in this order.
     reorder: tuple[Conflict, ProgramOrder] | None = None
     # If set, it is told of each invalid access as it happens, and `invalid` stays empty.
     on_invalid: Callable[[OutOfBounds | OffsetOverflow], None] | None = None
@@ -111,6 +119,20 @@ class Trace:
             self.on_invalid(invalid)
         else:
             self.invalid.setdefault(invalid.access.where, invalid)
+
+
+def running_line(*, launching: bool = False) -> KernelLine:
+    """Return the innermost running line that is not Triton's, torch's or this package's.
+
+    `launching` also passes over the `run` of a library's own subclass of the autotuner.
+    """
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        (frame.f_globals.get("__name__") or "").startswith(("triton.", "torch.", "autograd_lint."))
+        or (launching and frame.f_code.co_name == "run" and frame.f_code.co_varnames[:1] == ("self",))
+    ):
+        frame = frame.f_back
+    return KernelLine(frame.f_code.co_filename, frame.f_lineno)
 
 
 LOG_LIMIT = 2**24

@@ -1,6 +1,7 @@
 """This module puts the debug mode together when the first watch begins, and takes it apart after the last."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.hooks_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.recording import Capture
 from autograd_lint.runtime.checker import Checker
+from autograd_lint.runtime.checks import kernel_memory
 from autograd_lint.runtime.counting import CallCounter, StepCounter, add_once
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.selection import Selection
@@ -52,6 +54,8 @@ class Installation:
             raise AutogradError(message) from error
         # No error from now on is about the test's calls, or those of an earlier installation.
         RETURNING.clear()
+        self._kernel_watch = ExitStack()
+        self._kernel_watch.enter_context(kernel_memory.watching(self._reporter))
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
@@ -67,6 +71,7 @@ class Installation:
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
             self._hooks.remove()
+            self._kernel_watch.close()
         return not self._reporter.watches
 
     def diagnose(self, error: Exception) -> Exception | None:

@@ -1,5 +1,6 @@
 """Take charge of the memory that a replay allocates: what it holds at first, and how much room lies behind it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ class Filling(OperatorMode):
         # The lines that allocate, each with the method that reached it first.
         self.lines: dict[Line, str] = {}
         self.value, self.only_at = value, only_at
+        # Told of each tensor that has been filled with `value`.
+        self.on_filled: Callable[[Tensor], None] = lambda tensor: None
         self._method = ""
 
     def during(self, method: str) -> "Filling":
@@ -42,6 +45,8 @@ class Filling(OperatorMode):
             value = self.value if self.only_at in (None, line) else 0
             target = unexpanded(as_bits(result), result.stride())
             target.fill_(value if is_inexact(target) else value != 0)
+            if self.only_at in (None, line):
+                self.on_filled(result)
         return result
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.findings import Location
 from autograd_lint.trials.errors import Raised
+from autograd_lint.trials.results import Slot
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Fault:
     is_hazard: bool = False
     # Lines of Python that make the smallest call that shows it, if that was searched for.
     smallest_call: tuple[str, ...] = ()
+    # A result that is wrong, and the place in it of a wrong element, in row-major order.
+    element: tuple[Slot, int] | None = None
     # What the same trial found for the call's other inputs.
     others: tuple["Fault", ...] = ()
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.interpreter import why_not_interpretable
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import compiling_allowed, eager_only
@@ -18,11 +19,12 @@ from autograd_lint.trials.case import Case
 from autograd_lint.trials.copies import Copy, arranged, copy_of
 from autograd_lint.trials.devices import is_alive, synchronize
 from autograd_lint.trials.draws import switch_stream
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Raised, Unchecked, is_out_of_memory
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Impossible, Raised, Unchecked, is_out_of_memory
 from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions, RandomState
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
+from autograd_lint.trials.kernels import KernelWatch
 from autograd_lint.trials.results import Result, Seeds, Slot
 from autograd_lint.trials.strides import Strides, dense, laid_out
 from autograd_lint.trials.values import copied, disguised, plain, widened
@@ -94,6 +96,8 @@ class Replayer:
         self.allows_modes = True
         # Entered in every replay from now on.
         self.standing: list[Surrounding] = []
+        # What the Triton kernels of all replays have done, unless a trial has watched them itself.
+        self.kernels = KernelWatch()
         self._limit = limit
 
     def for_case(self, case: Case) -> "Replayer":
@@ -269,6 +273,7 @@ class Replay:
         try:
             with ExitStack() as stack:
                 stack.enter_context(conditions.imposed(autocast=autocast))
+                stack.enter_context(self._replayer.kernels.during(failure.method))
                 for surrounding in self._surroundings:
                     stack.enter_context(surrounding(failure.method))
                 # The last mode is the first to see an operator.
@@ -287,6 +292,8 @@ class Replay:
                 raise
             if _came_from_distributed(error) and not self._replayer.enclosure.may_communicate:
                 self._replayer.enclosure.refuse(COMMUNICATES)
+            if reason := why_not_interpretable(error):
+                raise Impossible(reason) from error
             raised = failure()
             raised.is_fatal = not is_alive(self._case.devices)
             raise raised from error

@@ -32,6 +32,8 @@ def patch() -> None:
     around(tl.core, "builtin")(lambda original, function: _bound(original(function)))
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda function: None
+    # Before Triton 3.7 this is `int(array)`, which numpy 2.4 refuses.
+    tl.tensor.__index__ = lambda tensor: int(tensor.handle.data.item())
     for module in (tl, tl.core):
         module.range, module.static_assert = loop_range, _static_assert
     # Compiled kernels check for overflow only in debug mode, and the check makes integer arithmetic five times slower.
@@ -74,8 +76,7 @@ def _cache_numpy_dtypes() -> None:
 
 def loop_range(arg1: Any, arg2: Any = None, step: Any = None, *hints: object, **named_hints: object) -> Iterator[Any]:
     """Give the index of a loop as a tensor of the widest type among its bounds, as a compiled loop does."""
-    bounds = (0, arg1) if arg2 is None else (arg1, arg2)
-    bounds += (1 if step is None else step,)
+    bounds = [*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step]
     dtypes = [one.dtype if isinstance(one, tl.tensor) else integer_dtype(one.__index__()) for one in bounds]
     dtype = functools.reduce(semantic.integer_promote_impl, dtypes)
     return (scalar(index, dtype) for index in range(*bounds))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from autograd_lint.interpreter.monitor import kernel_line
+from autograd_lint.interpreter.trace import running_line
 from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, builder, overriding
 
 # The key, in a handle's `attr`, of its values without wrapping and the line where they first differed.
@@ -33,7 +33,7 @@ def _twice(name: str, *args: Any) -> Any:
     if earlier or (name in _ARITHMETIC and result.dtype in (tl.int32, tl.uint32)):
         exact = method(builder, *map(_widened, args)).data
         if (exact != result.data).any():
-            result.attr[UNWRAPPED] = exact, earlier[0] if earlier else kernel_line()
+            result.attr[UNWRAPPED] = exact, earlier[0] if earlier else running_line()
     return result
 
 
@@ -48,5 +48,5 @@ def _cast(source: Any, target: Any, is_signed: bool) -> Any:
     """Widening a product that has already wrapped does not mend it, and narrowing may wrap."""
     result = Builder.create_int_cast(builder, source, target, is_signed)
     if result.dtype.primitive_bitwidth >= 32 and ((exact := _widened(source).data) != result.data).any():
-        result.attr[UNWRAPPED] = source.attr.get(UNWRAPPED) or (exact, kernel_line())
+        result.attr[UNWRAPPED] = source.attr.get(UNWRAPPED) or (exact, running_line())
     return result

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import (
+    autotuner,
     compiled,
     derivative,
     frozen,
+    kernel_memory,
     layout,
     other_rules,
     poison,
@@ -28,6 +30,7 @@ from autograd_lint.trials.checks import (
 )
 from autograd_lint.trials.errors import Raised, TooLarge, Unchecked
 from autograd_lint.trials.faults import Fault, joined
+from autograd_lint.trials.kernel_lines import located
 
 
 class Trial(NamedTuple):
@@ -64,7 +67,8 @@ class Trial(NamedTuple):
         """Run the check, on a smaller call if that settles it, and note its faults for the trials that follow."""
         smaller = None if self.is_cheap else bench.smaller
         fault = self._at_full_size(bench) if smaller is None else self._on_smaller(bench, smaller)
-        faults = [replace(one, is_hazard=one.is_hazard or self.is_hazard) for one in (fault.all if fault else ())]
+        faults = [located(bench, one) for one in (fault.all if fault else ())]
+        faults = [replace(one, is_hazard=one.is_hazard or self.is_hazard) for one in faults]
         bench.faults += faults
         return joined(faults)
 
@@ -89,6 +93,36 @@ class Trial(NamedTuple):
 
 # In the order of causes.
 TRIALS = (
+    Trial(
+        "kernel bounds",
+        "AGL609",
+        kernel_memory.try_bounds,
+        "the bounds of a kernel's loads and stores",
+        depends_on_data=True,
+        is_cheap=True,
+        causes_nan=True,
+        is_local=True,
+    ),
+    Trial(
+        "kernel races",
+        "AGL610",
+        kernel_memory.try_races,
+        "the order of a kernel's programs",
+        stands_alone=True,
+        is_local=True,
+        depends_on_data=True,
+        is_cheap=True,
+    ),
+    Trial(
+        "autotuner",
+        "AGL611",
+        autotuner.try_autotuner,
+        "the autotuner's choice",
+        stands_alone=True,
+        varies="another configuration of the autotuner",
+        is_local=True,
+        is_cheap=True,
+    ),
     Trial(
         "unwritten memory",
         "AGL602",

@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 
+from autograd_lint.interpreter import is_installed
 from autograd_lint.torch_compat.dispatch import compiling_allowed, operator_of
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import ForwardRaised, Inapplicable, Raised, headline
@@ -23,6 +24,9 @@ _OPCHECKS = {
 
 
 def try_compile(bench: Bench) -> Fault | None:
+    # The compiler would see CPU tensors, and so another program than the one that runs.
+    if is_installed():
+        raise Inapplicable
     if operator_of(bench.case.function) is not None:
         raise Inapplicable  # opcheck does the same, and says more.
 
@@ -66,7 +70,11 @@ def _interpreter_untraced() -> AbstractContextManager[object]:
 
 
 def try_opcheck(bench: Bench) -> Fault | None:
-    if (operator := operator_of(bench.case.function)) is None or not hasattr(torch.library, "opcheck"):
+    if (
+        (operator := operator_of(bench.case.function)) is None
+        or not hasattr(torch.library, "opcheck")
+        or is_installed()
+    ):
         raise Inapplicable
     for test, advice in _OPCHECKS.items():
         if bench.survey.forward_draws and test == "test_aot_dispatch_dynamic":

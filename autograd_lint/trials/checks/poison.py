@@ -9,8 +9,9 @@ from autograd_lint.trials.allocations import Filling, Line
 from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import Impossible, Raised
 from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.kernel_lines import first_difference, unwritten
 from autograd_lint.trials.replay import PLAIN
-from autograd_lint.trials.results import Slot, numbers
+from autograd_lint.trials.results import Slot, numbers, pair
 
 # A maximum can pass over NaN, and a product with zero over any number. The plain replay had zeros.
 _POISONS = (math.nan, 97.0)
@@ -54,7 +55,7 @@ def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
 def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
     lines = list(bench.survey.allocations)[:_LINES_TRIED]
     guilty: Line | None = next((line for line in lines if _spoilt(bench, Filling(poison, line))[0] == slot), None)
-    return Fault(
+    fault = Fault(
         "AGL602",
         f"{bench.name(slot)} depends on what an uninitialised tensor happened to hold",
         "allocate it with `zeros` in place of `empty`, or write every element before it is read or returned",
@@ -65,3 +66,7 @@ def _fault(bench: Bench, slot: Slot, poison: float) -> Fault:
         (Location(*guilty, "allocated here"),) if guilty else (),
         subject=bench.name(slot),
     )
+    if not bench.replayer.kernels.is_interpreted:
+        return fault
+    place = first_difference(*pair(bench.result(PLAIN, Filling(poison).during), bench.plain, slot))
+    return unwritten(bench, fault, slot, place, poison, guilty)

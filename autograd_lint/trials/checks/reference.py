@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -14,6 +15,7 @@ from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.checks.precision import PRECISION_ADVICE, in_outputs_or_else_gradients
 from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked, Unsupported
 from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.kernel_lines import first_difference
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import (
     NO_GAP,
@@ -131,7 +133,7 @@ def _fault(bench: Bench, slot: Slot, own: Tensor, wanted: Tensor, allowed: float
         return bench.fault("AGL605", slot, text, PRECISION_ADVICE)
     flat, expected = (converted(numbers(one), torch.float64) for one in (own, wanted))
     cause, advice = _cause(flat, expected, wanted, allowed)
-    return bench.fault("AGL601", slot, cause, advice)
+    return replace(bench.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
 
 
 def _is_right_when_precise(bench: Bench, slot: Slot, wanted: Tensor, error: float) -> bool:

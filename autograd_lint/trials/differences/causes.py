@@ -40,6 +40,8 @@ class Cause:
     help: str
     # The name of the input whose gradient this one is swapped with.
     partner: str | None = None
+    # The element of the gradient that `text` names, if it names one.
+    place: int | None = None
 
 
 Repair = Callable[[Comparison], Tensor | None]
@@ -53,9 +55,12 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
         gradient += f" from `{mapping.parts[wrong.part][0]}`"
     if wrong.entry:
         advice = "the error is small beside the other derivatives: look for a weak term that is missing or misplaced"
-        return Cause(Mistake.VALUE, f"{gradient} is wrong: {_entry_text(wrong, wrong.entry)}", advice)
+        return Cause(
+            Mistake.VALUE, f"{gradient} is wrong: {_entry_text(wrong, wrong.entry)}", advice, place=wrong.entry.place
+        )
     if not wrong.claimed.isfinite().all():
-        return Cause(Mistake.VALUE, f"{gradient} is not finite: {worst_element(wrong)}", "look for 0 / 0 and 0 * inf")
+        text, place = worst_element(wrong)
+        return Cause(Mistake.VALUE, f"{gradient} is not finite: {text}", "look for 0 / 0 and 0 * inf", place=place)
     if _ignores_incoming(wrong):
         return Cause(
             Mistake.UNSCALED,
@@ -89,7 +94,8 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
             "the inverse of a permutation, the conjugate of a complex factor"
         )
         return Cause(Mistake.TRANSPOSED, f"{gradient} is computed with a transposed Jacobian", advice)
-    return Cause(Mistake.VALUE, f"{gradient} is wrong: {worst_element(wrong)}", _advice_without_cause(wrong, nearby))
+    text, place = worst_element(wrong)
+    return Cause(Mistake.VALUE, f"{gradient} is wrong: {text}", _advice_without_cause(wrong, nearby), place=place)
 
 
 def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
@@ -234,18 +240,19 @@ def _conjugated_whole(one: Comparison) -> Tensor | None:
     return vector(form.view(one.claimed).conj()) if form.dtype.is_complex else None
 
 
-def worst_element(wrong: Comparison) -> str:
-    """Describe the entry of the Jacobian that is furthest off, among those seen, with both values."""
+def worst_element(wrong: Comparison) -> tuple[str, int]:
+    """Describe the entry of the Jacobian that is furthest off, among those seen, and return its input's place too."""
     entries = []
     with suppress(BackwardRaised):
         entries = [_worst_in_column(wrong, place) for place in wrong.wrong[:_CANDIDATES_FOR_WORST]]
     if entries := [one for one in entries if not math.isclose(one.claimed, one.measured, rel_tol=RELATIVE / 10)]:
-        return _entry_text(wrong, max(entries, key=lambda entry: abs(entry.claimed - entry.measured)))
+        worst = max(entries, key=lambda entry: abs(entry.claimed - entry.measured))
+        return _entry_text(wrong, worst), worst.place
     place, form = wrong.wrong[0], wrong.differences.mapping.inputs[wrong.index].form
     return (
         f"it is not linear in the incoming gradient; for a random one, `{form.element(wrong.name, place)}` gets "
         f"{float(wrong.claimed[place]):.6g} from backward and {wrong.elements[place].value:.6g} numerically"
-    )
+    ), place
 
 
 def _entry_text(wrong: Comparison, entry: Entry) -> str:

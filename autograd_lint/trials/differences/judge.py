@@ -173,6 +173,7 @@ def _faults(bench: Bench, causes: list[tuple[Comparison, Cause]]) -> Fault | Non
                 involves_saving=cause.kind is Mistake.SWAPPED,
                 is_missing_gradient=cause.kind is Mistake.MISSING,
                 subject=bench.name(slot),
+                element=(slot, one.wrong[0] if cause.place is None else cause.place),
             )
             faults.append(fault)
             partners.add(cause.partner)
