@@ -6,8 +6,15 @@ It may let too much through. No comment or line break may make it let less throu
 import re
 from collections.abc import Iterator
 
-# Each is one pass over every file, so they are few. Each starts with a literal, which the regex engine finds fastest.
-# A `sure` sign lets the file through. The others are where a closer look may find one.
+# A file passes if it has a `sure` sign:
+#   def backward, def jvp, def vjp, def setup_context, def forward(ctx or def forward(cls
+#   autograd.Function, autograd.function, an import of either or of `*` from autograd, register_autograd
+#   register_fake, saved_tensors_hooks, register_hook(, register_prehook(, accumulate_grad_hook(
+# These two call for a closer look:
+#   `leaf`: requires_grad=True or requires_grad_(
+#   `subclass`: _make_subclass or _make_wrapper_subclass
+# Each pattern is one pass over every file, so the signs share three. A regex is fastest if it starts with a rare
+# literal. So each starts with letters from the middle of its signs, and look-behinds check what comes before them.
 _SIGNS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -15,7 +22,8 @@ _SIGNS = tuple(
         rb"grad(?:(?<=autograd)(?P<sure>(?<=register_autograd)|\.[Ff]unction\b"
         rb"| +import (?:\((?:[^)#]|#.*\n)*|.*)(?:\*|\b[Ff]unction\b))"
         rb"|(?<=requires_grad)(?P<leaf>\s*=\s*True|_\())",
-        rb"k(?:(?P<sure>e(?<=register_fake)|s(?<=saved_tensors_hooks)|\((?:(?<=register_hook\()|(?<=register_prehook\()))"
+        rb"k(?:(?P<sure>e(?<=register_fake)|s(?<=saved_tensors_hooks)|\((?:(?<=register_hook\()|(?<=register_prehook\()"
+        rb"|(?<=accumulate_grad_hook\()))"
         rb"|e(?<=_make)(?P<subclass>(?:_wrapper)?_subclass))",
     )
 )

@@ -1,6 +1,7 @@
 """Each list of torch's names says what torch itself does."""
 
 import collections
+import inspect
 
 import pytest
 import torch
@@ -179,3 +180,14 @@ def test_an_operation_and_its_derivative_take_no_list_of_tensors():
         (name, str(argument.type)) for name in names for schema in overloads(name) for argument in schema.arguments
     }
     assert {name for name, kind in types if kind.startswith("List[") and "Tensor" in kind} == set()
+
+
+@every(api.TWO_OPERANDS)
+def test_the_second_operand_is_required(name):
+    with pytest.raises(TypeError):
+        getattr(torch.nn.functional, name, getattr(torch, name, None))(torch.ones(2, 2), None)
+
+
+@pytest.mark.parametrize(("name", "first"), api.COLLECTIVES.items())
+def test_collectives_name_the_tensor_that_they_write(name, first):
+    assert next(iter(inspect.signature(getattr(torch.distributed, name)).parameters)) == first

@@ -67,3 +67,9 @@ def test_a_comprehension_that_spreads_has_an_unknown_length():
 def test_a_real_syntax_error_is_still_reported(first):
     _, (finding,) = check(before="type Pair = int", first=first)
     assert finding.code == "AGL001"
+
+
+def test_a_keyword_may_touch_its_parenthesis():
+    source, (finding,) = check(first="assert(1 if grad else 2); return(grad if ctx else -grad)")
+    line = source.split("\n")[finding.line - 1]
+    assert line[finding.column - 1 : finding.end[1] - 1].rstrip("; ") == "return(grad if ctx else -grad)"

@@ -61,11 +61,17 @@ def gradient_viewed(model: Model) -> Iterator[Problem]:
 def _merges_dimensions(model: Model, view: Viewed) -> bool:
     """`view(-1, n)` is written for a tensor with more dimensions, unless the Function shows that it has just two."""
     numbers = [whole_number(size) for size in view.sizes]
-    if len(numbers) != 2 or numbers[0] != -1 or numbers[1] == 1:
+    if len(numbers) != 2 or numbers[1] == 1 or not (numbers[0] == -1 or _is_product_of_sizes(view.sizes[0])):
         return False
     index = view.tensor.parameter.index if view.tensor.parameter else None
     outputs = [output for _, output in outputs_at(model, index, view.when)]
     return not outputs or not all(map(_is_at_most_a_matrix, outputs))
+
+
+def _is_product_of_sizes(size: Value) -> bool:
+    if not isinstance(size, Opaque) or not size.is_size or size.made_by != "mul":
+        return False
+    return not any(isinstance(part, Const) for part in size.operands)
 
 
 def _is_at_most_a_matrix(tensor: Opaque) -> bool:

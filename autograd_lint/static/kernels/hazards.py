@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from autograd_lint.static.kernels.flags import varying_sources
-from autograd_lint.static.kernels.summary import Access, Kernel, Loaded
+from autograd_lint.static.kernels.summary import Access, Kernel, Loaded, Step
 
 
 class MissingMask(NamedTuple):
@@ -18,17 +18,20 @@ class MissingMask(NamedTuple):
 
 
 def missing_masks(kernel: Kernel) -> Iterator[MissingMask]:
-    unmasked = [access for access in kernel.accesses if access.bounds is None and access.position.lane_part]
-    for access in unmasked:
+    for access in kernel.accesses:
+        position = access.position
+        if access.bounds is not None or not position.lane_part:
+            continue
         for other in kernel.accesses:
-            if other.block != access.block or other.position.lane_part != access.position.lane_part:
+            if other.block != access.block or other.position.lane_part != position.lane_part:
                 continue
-            is_same = other.position.value == access.position.value
-            # `start + lanes < n` says nothing of another row, but `lanes < n` does.
+            is_same = other.position.value == position.value
             for lanes, limit in other.bounds or ():
-                if (
-                    is_same or (not lanes.start and lanes.lane_part == access.position.lane_part)
-                ) and limit not in kernel.tile_sizes:
+                # `lanes < n` limits every row, but `start + lanes < n` says nothing of a row that starts elsewhere.
+                applies = is_same or (not lanes.start and lanes.lane_part == position.lane_part)
+                # A loop that does not run up to the limit may stay within whole blocks.
+                may_reach = Step.TURN not in access.offset or limit in access.offset
+                if applies and may_reach and limit not in kernel.tile_sizes:
                     yield MissingMask(access, other, limit, is_same)
 
 

@@ -62,5 +62,14 @@ def hook_registrars(resolver: Resolver) -> set[Scope]:
     return found
 
 
+def post_accumulate_hooks(resolver: Resolver) -> Iterator[Scope]:
+    """Yield the functions of this file that are given to `register_post_accumulate_grad_hook`."""
+    for scope, call in resolver.root.calls("register_post_accumulate_grad_hook"):
+        for given in [*call.args, *(keyword.value for keyword in call.keywords)][:1]:
+            hook = function_named(resolver, scope, given)
+            if isinstance(hook, Scope) and _is_plain(hook, 0) and hook.root is resolver.root and hook.parameters:
+                yield hook
+
+
 def _is_plain(function: object, decorators: int) -> bool:
     return isinstance(function, Scope) and function.is_function and len(function.decorators) == decorators

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from autograd_lint.static.source.callbacks import Fake, fakes, hook_registrars, pack_hooks
+from autograd_lint.static.source.callbacks import Fake, fakes, hook_registrars, pack_hooks, post_accumulate_hooks
 from autograd_lint.static.source.definitions import (
     Definition,
     class_definition,
@@ -38,6 +38,7 @@ class Located:
     wrapper_subclasses: list[Scope] = field(default_factory=list)
     fakes: list[Fake] = field(default_factory=list)
     pack_hooks: list[Scope] = field(default_factory=list)
+    post_accumulate_hooks: list[Scope] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -45,6 +46,7 @@ class Located:
 
 def locate(resolver: Resolver) -> Located:
     located = Located(fakes=list(fakes(resolver)), pack_hooks=list(pack_hooks(resolver)))
+    located.post_accumulate_hooks = list(post_accumulate_hooks(resolver))
     scopes = list(resolver.root.descendants())
     words = {"apply", "forward"}
     for scope in scopes:

@@ -1,13 +1,15 @@
 """libcst trees of single definitions, and places in them."""
 
 import ast
+import keyword
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from weakref import WeakKeyDictionary
 
 import libcst as cst
-from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
+from libcst.metadata import CodePosition, CodeRange, MetadataWrapper, PositionProvider
 
 from autograd_lint.static.source.modules import Module
 from autograd_lint.static.source.scopes import Excerpt, Scope
@@ -15,6 +17,7 @@ from autograd_lint.static.source.scopes import Excerpt, Scope
 MOST_LINES = 5_000
 MOST_DEPTH = 120
 Position = tuple[int, int]
+_KEYWORD_BEFORE_BRACKET = re.compile(rf"\b(?:{'|'.join(keyword.kwlist)})(?=\()")
 _LONG_TEXT, _LARGEST_DISPLAY = 20_000, 2_000
 
 
@@ -49,7 +52,7 @@ class Unit:
         # The file's number for each line of the unit, which count from 1.
         self._numbers = [0, 0, *numbers] if indented else [0, *numbers]
         text = "".join(f"{line}\n" for line in lines.values())
-        self._tree = cst.parse_module(f"if 1:\n{text}" if indented else text)
+        self._tree, self._added_spaces = _parse(f"if 1:\n{text}" if indented else text)
         first = self._tree.body[0]
         self.body = first.body.body if indented and isinstance(first, cst.If) else self._tree.body
         self._pinned: dict[cst.CSTNode, tuple[Position, Position]] = {}
@@ -74,7 +77,23 @@ class Unit:
             (node.lpar[0], node.rpar[-1]) if isinstance(node, cst.BaseExpression) and node.lpar else (node, node)
         )
         start, end = self._ranges[first].start, self._ranges[last].end
-        return (self._numbers[start.line], start.column + 1), (self._numbers[end.line], end.column + 1)
+        return self._in_file(start), self._in_file(end)
+
+    def _in_file(self, at: CodePosition) -> Position:
+        shift = sum(column < at.column for column in self._added_spaces.get(at.line, ()))
+        return self._numbers[at.line], at.column + 1 - shift
+
+
+def _parse(text: str) -> tuple[cst.Module, dict[int, list[int]]]:
+    """libcst rejects the valid `return(a if b else c)`. So this may add spaces, and returns their columns by line."""
+    try:
+        return cst.parse_module(text), {}
+    except cst.CSTValidationError:
+        added = {
+            number: [found.end() + earlier for earlier, found in enumerate(_KEYWORD_BEFORE_BRACKET.finditer(line))]
+            for number, line in enumerate(text.split("\n"), 1)
+        }
+        return cst.parse_module(_KEYWORD_BEFORE_BRACKET.sub(r"\g<0> ", text)), added
 
 
 def _stand_ins(module: Module, statements: list[ast.stmt], lines: dict[int, str]) -> Iterator[tuple[ast.expr, str]]:
