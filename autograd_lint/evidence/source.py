@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from autograd_lint.evidence.method import MethodCode
 from autograd_lint.findings import Finding
+from autograd_lint.rules.wording import OUR_BUG
 
 if TYPE_CHECKING:
     from autograd_lint.static.dependence import Dependence
@@ -129,7 +130,7 @@ def static_finding(method: MethodCode, code: str) -> Finding | None:
 def static_findings(path: str, code: str) -> list[Finding]:
     findings = _findings(path, text, code) if (text := text_of(path)) else []
     for finding in findings:
-        if finding.code == "AGL002" and "bug in autograd_lint" in finding.message:
+        if finding.code == "AGL002" and OUR_BUG in finding.message:
             report_crash(RuntimeError(finding.message))
     return [finding for finding in findings if finding.code == code]
 

@@ -104,6 +104,8 @@ def none_used(method: str, name: str, reason: str = "it is None on some paths") 
     return Wording("AGL110", f"{method} uses `{name}`, but {reason}", f"test `{name} is not None` first")
 
 
+# In a message of AGL002, these words tell a crash of the linter from one of its limits.
+OUR_BUG = "this is a bug in autograd_lint"
 UNMATERIALIZED = "it is None when its output is unused, since gradients are not materialized"
 
 
