@@ -80,6 +80,10 @@ def test_right_functions_pass(fn):
     assert tried(fn, X) == ""
 
 
+def test_a_linear_function_in_half_precision_passes():
+    assert tried(torch.mul, trained(X.detach().bfloat16()), trained(torch.ones(8).bfloat16())) == ""
+
+
 def test_above_the_memory_budget_it_is_not_checked(monkeypatch):
     monkeypatch.setattr(devices, "_NEGLIGIBLE", 0)
     monkeypatch.setattr(devices, "free_host_memory", lambda: 1000)

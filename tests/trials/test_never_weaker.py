@@ -43,3 +43,19 @@ def test_planted_errors(size, seeds=range(8)):
             assert ours, seed
             assert "finding" not in text, (seed, text)
     assert failed or size < 1e-5
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_an_undefined_gradient(is_guarded):
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None if is_guarded and grad is None else 2 * grad
+
+    x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    assert autograd_lint.gradcheck(Double.apply, (x,), raise_exception=False) == is_guarded

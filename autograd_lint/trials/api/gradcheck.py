@@ -17,11 +17,12 @@ from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import layout, state
 from autograd_lint.trials.copies import Copy
 from autograd_lint.trials.differences.judge import judge
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Unchecked
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Unchecked, headline
 from autograd_lint.trials.failures import backward_failure
-from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.isolation.enclosure import Enclosure
-from autograd_lint.trials.replay import Replayer, Variation
+from autograd_lint.trials.replay import PLAIN, Replayer, Variation
+from autograd_lint.trials.values import is_ordinary
 
 
 class GradcheckError(AutogradError, TorchGradcheckError):
@@ -118,7 +119,7 @@ def _bench(given: Given, enclosure: Enclosure) -> Bench:
 
 
 def _by_our_rules(bench: Bench) -> Fault | None:
-    return _wrong_value(bench) or _wrong_in_use(bench)
+    return _wrong_value(bench) or _wrong_in_use(bench) or _wrong_without_gradient(bench)
 
 
 def _wrong_value(bench: Bench) -> Fault | None:
@@ -134,6 +135,34 @@ def _wrong_in_use(bench: Bench) -> Fault | None:
         if fault := layout.try_incoming(bench):
             return fault
     return state.second_backward(bench)
+
+
+class _GivesNone(torch.autograd.Function):
+    """A consumer of an output whose backward hands no gradient on, as any later Function may."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor) -> Tensor:
+        return output.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> None:
+        return None
+
+
+def _wrong_without_gradient(bench: Bench) -> Fault | None:
+    """After `set_materialize_grads(False)`, the gradient of any output may be None, as torch's gradcheck knows."""
+    for number in bench.seeds if bench.survey.functions else ():
+        with bench.replayer.replay() as replay:
+            forward = replay.forward(PLAIN)
+            if type(forward.outputs[number]) is not Tensor or not is_ordinary(forward.outputs[number]):
+                continue
+            forward.outputs[number] = ending = _GivesNone.apply(forward.outputs[number])
+            try:
+                replay.backward(forward, replay.incoming(forward, {**bench.seeds, number: torch.ones_like(ending)}))
+            except BackwardRaised as failure:
+                text = f"backward raises when {bench.incoming_name(number)} is None: {headline(failure.__cause__)}"
+                return raising(Fault("AGL110", text, "treat None as zeros, or let torch materialize them"), failure)
+    return None
 
 
 def _by_torchs_rules(bench: Bench, keywords: dict[str, Any]) -> Fault | None:

@@ -15,7 +15,7 @@ from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
 from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replay import PLAIN, Variation
-from autograd_lint.trials.results import Result, Seeds, Slot, distance, has_nan, is_finite, norm, numbers, pair, pieces
+from autograd_lint.trials.results import Result, Seeds, Slot, distance, has_nan, is_finite, norm, pair, pieces
 from autograd_lint.trials.values import converted, epsilon
 
 # An error counts from this many times what rounding the inputs, the saved tensors and the result explains.
@@ -86,8 +86,10 @@ def _overflow(bench: Bench, slot: Slot) -> Fault | None:
     if bench.precise is None or slot not in bench.precise.result:
         return None
     own, precise = bench.plain[slot], bench.precise.result[slot]
-    fits = numbers(precise).abs() < torch.finfo(own.dtype).max / 2
-    if own.shape != precise.shape or not (fits & ~numbers(own).isfinite()).any():
+    limit = torch.finfo(own.dtype).max / 2
+    if own.shape != precise.shape or not any(
+        ((b.abs() < limit) & ~a.isfinite()).any() for a, b in pieces(own, precise)
+    ):
         return None
     if slot.kind == "gradient" and _is_too_large(bench, slot):
         return None

@@ -19,7 +19,7 @@ from autograd_lint.trials.errors import ForwardRaised, Unchecked, Uninformative,
 from autograd_lint.trials.nearby import value_range
 from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot, pieces, typical_size
-from autograd_lint.trials.values import copied, plain, signed_noise, widened
+from autograd_lint.trials.values import converted, copied, plain, signed_noise, widened
 
 # Relative steps: for a forward in float64, in float32, and with products in TF32.
 _DOUBLE_STEP, _SINGLE_STEP, _TF32_STEP = 1e-7, 2e-3, 1.2e-2
@@ -74,7 +74,7 @@ class DirectionalCheck:
         claimed = 0.0
         if gradient is not None:
             pairs = zip(self._direction(index, direction), pieces(gradient), strict=True)
-            claimed = sum(float(part.to(shift).where(shift != 0, 0) @ shift) for (_, shift), (part,) in pairs)
+            claimed = sum(float((part.to(shift) * shift).where(shift != 0, 0).sum()) for (_, shift), (part,) in pairs)
         for step in self._steps:
             if (slope := self._slopes(index, direction, step).get(number)) is None:
                 continue
@@ -94,12 +94,13 @@ class DirectionalCheck:
         bounds = value_range(values) if self._bench.case.on_accelerator and not values.is_complex() else None
         noise = None
         for at, gradient in pieces(values, self._bench.plain.get(Slot("gradient", index), values)):
+            at = converted(at, self._precision)
             if noise is None:
                 noise = signed_noise(len(at), 1 + 16 * index + direction.value, at)
             shift = step_units(at, typical, bounds).mul_(noise[: len(at)])
             if direction is not Direction.RANDOM:
                 shift = shift.where(at != 0, 0)
-            yield at, shift.copysign(gradient.nan_to_num()) if direction is Direction.UPHILL else shift
+            yield at, shift.copysign(gradient.nan_to_num().to(shift)) if direction is Direction.UPHILL else shift
 
     def _shifted(self, index: int, direction: Direction, step: float) -> Tensor:
         values = self._bench.inputs[index].values
