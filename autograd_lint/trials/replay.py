@@ -88,6 +88,8 @@ class Replayer:
         self.borrowed = {index: given.original for index, given in enumerate(self.inputs) if given.is_captured}
         # Inputs whose gradient backward adds to one of their attributes.
         self.sinks: dict[int, str] = {}
+        # Inputs whose gradient backward put into `.grad` of a non-leaf copy, from where autograd does not pass it on.
+        self.stranded: set[int] = set()
         # Whether backward insists on a whole pass, as a reentrant checkpoint does.
         self.accumulates = False
         # Outputs that are given no gradient, since backward refuses one.
@@ -258,7 +260,7 @@ class Replay:
             self.backward_recorded = self._fence.records_graph
         gradients = {}
         for index, returned in zip(wanted, found, strict=True):
-            filled = _take_grad(copies[index])
+            filled, reached_leaf = _take_grad(copies[index])
             if index in sunk and forward.variation.function is None:
                 gradients[index] = getattr(copies[index].passed, replayer.sinks[index]) - sunk[index]
             elif returned is not None:
@@ -266,6 +268,8 @@ class Replay:
             # A backward may fill the `.grad` of a parameter itself, and return None for it.
             elif filled is not None and (replayer.accumulates or replayer.inputs[index].original.is_leaf):
                 gradients[index] = filled
+                if not reached_leaf:
+                    replayer.stranded.add(index)
         return gradients
 
     @contextmanager
@@ -318,12 +322,14 @@ def _gradient_for(output: Tensor, values: Tensor) -> Tensor:
         return values
 
 
-def _take_grad(copy: Copy) -> Tensor | None:
+def _take_grad(copy: Copy) -> tuple[Tensor | None, bool]:
+    """Clear `.grad` of a copy. Return what was there, and whether that was on its leaf."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of reading it from a non-leaf.
-        filled = copy.passed.grad if copy.leaf.grad is None else copy.leaf.grad
+        on_leaf = copy.leaf.grad is not None
+        filled = copy.leaf.grad if on_leaf else copy.passed.grad
     copy.leaf.grad = copy.passed.grad = None
-    return filled
+    return filled, on_leaf
 
 
 def _came_from_distributed(error: BaseException) -> bool:

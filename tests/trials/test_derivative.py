@@ -158,3 +158,14 @@ def test_a_surrogate_still_gets_the_other_trials():
     assert verdict(torch.sign, lambda g, x: g * x / x, trained(X.detach().relu())).startswith(
         "wrong: the gradient for `x` has NaN"
     )
+
+
+@pytest.mark.parametrize("make", [torch.nn.Parameter, trained])
+def test_backward_may_fill_the_grad_of_a_tensor_inside_an_argument_only_if_it_is_a_parameter(make):
+    def backward(g, x, held):
+        held[0].grad = g * x
+        return g * held[0], None
+
+    result = verdict(lambda x, held: x * held[0], backward, X, [make(CONSTANT)])
+    assert ("sets `y[0].grad` itself" in result) == (make is trained)
+    assert result.startswith("verified") == (make is not trained)

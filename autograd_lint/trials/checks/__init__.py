@@ -17,6 +17,7 @@ from autograd_lint.trials.checks import (
     frozen,
     kernel_memory,
     layout,
+    non_leaf,
     other_rules,
     poison,
     precision,
@@ -190,6 +191,7 @@ TRIALS = (
     Trial(
         "release", "AGL212", release.try_release, "freeing the graph", stands_alone=True, is_hazard=True, is_local=True
     ),
+    Trial("non-leaf inputs", "AGL414", non_leaf.try_non_leaf, "an input that is computed", is_hazard=True),
     Trial("finite results", "AGL113", precision.try_finite, "the absence of NaN", depends_on_data=True, is_cheap=True),
     Trial("precision", "AGL605", precision.try_precision, "the rounding error", depends_on_data=True, is_cheap=True),
     Trial(
