@@ -4,7 +4,7 @@ import torch
 
 
 def autocast_dtype(device_type: str) -> torch.dtype | None:
-    """None where autocast is off."""
+    """Return the dtype of autocast on a type of device, or None where it is off."""
     if hasattr(torch, "get_autocast_dtype"):
         is_on = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
         return torch.get_autocast_dtype(device_type) if is_on else None

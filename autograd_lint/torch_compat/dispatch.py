@@ -62,7 +62,7 @@ def is_torchs_own(operator: Any) -> bool:
 
 
 def active_modes() -> list[object]:
-    """The outermost first."""
+    """Return the dispatch modes that are on, the outermost first."""
     return list(_get_current_dispatch_mode_stack())
 
 
@@ -71,7 +71,7 @@ def outside_modes() -> AbstractContextManager[object]:
 
 
 def memory_of(tensor: Tensor) -> int:
-    """What a tensor shares with its views."""
+    """Return an identity of the memory that a tensor shares with its views."""
     with _C.DisableTorchFunction():
         try:
             return int(tensor.untyped_storage()._cdata)
@@ -80,7 +80,7 @@ def memory_of(tensor: Tensor) -> int:
 
 
 def version_restorer(tensor: Tensor) -> Callable[[], object]:
-    """Sets the count of in-place edits back to what it is now."""
+    """Return a function that sets a tensor's version counter back to what it is now."""
     preserving = torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
     return lambda: preserving.__exit__(None, None, None)
 
@@ -93,7 +93,7 @@ def eager_only() -> AbstractContextManager[object]:
 
 @contextmanager
 def compiling_allowed() -> Iterator[None]:
-    """However often the same code has been compiled before. Past its limits, dynamo would quietly run it eagerly."""
+    """Let dynamo compile, however often it has compiled the same code. Past its limits it would quietly run eagerly."""
     config = import_module("torch._dynamo").config
     limits = [name for name in ("cache_size_limit", "accumulated_cache_size_limit") if hasattr(config, name)]
     with ExitStack() as stack:
@@ -108,7 +108,7 @@ def schema_of(operator: Any) -> Any:
 
 
 def operator_of(function: Any) -> Any:
-    """The OpOverload that a callable stands for, if it is an operator."""
+    """Return the OpOverload that a callable stands for, if it is an operator."""
     if isinstance(function, torch._ops.OpOverloadPacket):
         overloads = function.overloads()
         return getattr(function, overloads[0]) if len(overloads) == 1 else None
@@ -118,7 +118,7 @@ def operator_of(function: Any) -> Any:
 
 
 def functions_of_operator(function: Any) -> list[object]:
-    """The Python functions behind an operator of `torch.library.custom_op`, its kernel first."""
+    """Return the Python functions behind an operator of `torch.library.custom_op`, its kernel first."""
     definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
     if (operator := operator_of(function)) is None or (definition := definitions.get(operator._name)) is None:
         return []
@@ -130,6 +130,6 @@ def has_vmap_rule(operator: Any) -> bool:
 
 
 def is_traced() -> bool:
-    """Whether operators are being recorded, or shown to a dispatch mode."""
+    """Return whether operators are being recorded, or shown to a dispatch mode."""
     capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     return bool(_C._len_torch_dispatch_stack() or _C._get_tracing_state() or capturing)

@@ -1,4 +1,4 @@
-"""Take charge of the memory that a replay allocates: what it holds at first, and how much room lies behind it."""
+"""Dispatch modes that control the memory which a replay allocates: what it holds at first, and the room behind it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +22,10 @@ Line = tuple[str, int]
 
 
 class Filling(OperatorMode):
-    """Fills what `torch.empty` and its kin give. Integers get 0 or 1, and so stay valid indices."""
+    """A dispatch mode that fills what `torch.empty` and its kin return.
+
+    Integers get 0 or 1, and so stay valid indices.
+    """
 
     def __init__(self, value: float, only_at: Line | None = None) -> None:
         super().__init__()

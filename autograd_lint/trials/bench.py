@@ -1,4 +1,4 @@
-"""What every trial of one case works with: the plain replay, and what rounding alone can change."""
+"""The baseline of a case: its unchanged replay, and a measure of what rounding alone can change."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -191,7 +191,7 @@ class Bench:
     def differing(
         self, found: Result, expected: Result | None = None, seeds: Seeds | None = None, ignored: Collection[Slot] = ()
     ) -> Slot | None:
-        """The first result that differs by more than rounding explains, outputs before gradients."""
+        """Return the first result that differs by more than rounding explains, outputs before gradients."""
         expected = self.plain if expected is None else expected
         for slot in sorted({*found, *expected}, key=lambda slot: (slot.kind != "output", slot.number)):
             if slot in ignored:
@@ -205,7 +205,7 @@ class Bench:
         return None
 
     def changed_by(self, change: Callable[[Variation], Slot | None]) -> Slot | None:
-        """What `change` finds both at the inputs and nearby. At one point, a rounding can tip a comparison."""
+        """Return what `change` finds both at the inputs and nearby. At one point, a rounding can tip a comparison."""
         if (slot := change(PLAIN)) is None:
             return None
         with suppress(Raised):  # Then the nearby values are outside the function's domain.
@@ -221,7 +221,7 @@ class Bench:
         return Variation(values=shrunk_inputs(self.inputs, self.trainable))
 
     def shaken(self, base: Variation, seeds: Seeds, share: float, number: int) -> Result:
-        """The result with every trainable input and incoming gradient off by up to this share."""
+        """Return the result with every trainable input and incoming gradient off by up to this share."""
         confined = self.case.on_accelerator
         values = shaken_inputs(self.inputs, dict.fromkeys(self.trainable, share), number, confined=confined)
         moved = {output: shaken(seed, share, number) for output, seed in seeds.items()}
@@ -277,7 +277,7 @@ class Bench:
 
     @cached_property
     def precise(self) -> Widened | None:
-        """In the most precise dtype that it accepts, and does not misread as a native kernel may. None: its own."""
+        """The results in the most precise dtype that the call accepts and does not misread. None if that is its own."""
         if self.is_large and epsilon(self.coarsest) > epsilon(torch.float32):
             # float32 is enough to judge half precision, and takes half the memory.
             single = self._widened(torch.float32)
@@ -294,7 +294,7 @@ class Bench:
         return single if single is not None and are_related(single.result, self.plain) else None
 
     def is_corroborated(self, slot: Slot) -> bool:
-        """Whether float32 agrees with float64 on a result, in a call that is in neither."""
+        """Return whether float32 agrees with float64 on a result, in a call that is in neither."""
         single, precise = self._widened(torch.float32), self.precise
         if single is None or precise is None or precise.dtype is not torch.float64:
             return False
@@ -327,7 +327,7 @@ def are_related(one: Result, other: Result, kind: str = "output") -> bool:
 
 
 def _overlaid(result: Result, excerpts: dict[Slot, Tensor]) -> Result:
-    """The result, with these elements in place of its own."""
+    """Return the result, with these elements in place of its own."""
     overlaid = dict(result)
     for slot, values in excerpts.items():
         if slot in result:

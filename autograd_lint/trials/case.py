@@ -1,4 +1,4 @@
-"""One call that is put through the trials."""
+"""One call that is put through the trials, and its tensors."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +63,10 @@ class Input:
 
 @dataclass
 class Witness:
-    """What a real call gave, in excerpts, and what its backward was given. Outputs and inputs go by their number."""
+    """What a real call returned, in excerpts, and what its backward was given.
+
+    Outputs and inputs go by their number.
+    """
 
     outputs: dict[int, Tensor] = field(default_factory=dict)
     # None until backward has run.
@@ -131,7 +134,7 @@ class Case:
 
     @cached_property
     def inputs(self) -> list[Input]:
-        """A tensor that is passed twice is one input, named after its plainest place."""
+        """The tensors of the call. One that is passed twice is one input, named after its plainest place."""
         found: dict[int, Input] = {}
         for position, (leaves, structure) in enumerate(self.parts):
             for leaf, path in zip(leaves, structure.paths(self.names[position]), strict=True):
@@ -156,7 +159,7 @@ def attribute_path(path: str) -> str:
 
 
 def rules_of(owner: Any) -> frozenset[str]:
-    """Which of jvp and vmap a class or an operator has. Any other function may lead to a class that has them."""
+    """Return which of jvp and vmap a class or an operator has. Any other function may lead to a class that has them."""
     if isinstance(owner, type):
         return frozenset(name for name in ("jvp", "vmap") if getattr(owner, name) is not getattr(Function, name))
     if (operator := operator_of(owner)) is not None:
@@ -165,7 +168,7 @@ def rules_of(owner: Any) -> frozenset[str]:
 
 
 def describe_call(names: Sequence[str], arguments: Sequence[Any], conditions: Conditions) -> str:
-    """Its kind, as in `x=float16[3, 5], bias=None, causal=True`."""
+    """Describe a call by its dtypes, shapes and options, as in `x=float16[3, 5], bias=None, causal=True`."""
     words = [f"{name}={_described(value)}" for name, value in zip(names, arguments, strict=True)]
     if len(words) > _ARGUMENTS_SHOWN:
         words[_ARGUMENTS_SHOWN:] = ["..."]

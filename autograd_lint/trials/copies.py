@@ -18,7 +18,7 @@ from autograd_lint.trials.values import disguised, dispatches, is_ordinary, is_p
 
 
 class Copy:
-    """One input, for one replay."""
+    """The stand-in for one input in one replay."""
 
     def __init__(self, leaf: Tensor, passed: Tensor) -> None:
         # The tensor to differentiate for.
@@ -28,7 +28,7 @@ class Copy:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """These two, and those among their attributes."""
+        """The leaf, the tensor that is passed, and the tensors among its attributes."""
         held = flatten(list(attributes_of(self.passed).values()))[0]
         return [self.leaf, self.passed, *filter(is_tensor, held)]
 
@@ -36,7 +36,7 @@ class Copy:
 def copy_of(
     given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, *, trains: bool, room: int
 ) -> Copy:
-    """None for `values` or `strides` keeps the original's."""
+    """Return a fresh copy of an input. None for `values` or `strides` keeps the original's."""
     original = given.original
     if values is None and dtype == original.dtype and strides is None and not is_ordinary(original):
         twin = Snapshot(original).restore().requires_grad_(trains)
@@ -69,7 +69,7 @@ def _leaf_of(placed: Tensor) -> Tensor:
 
 
 def arranged(given: Input, values: Tensor | None, dtype: torch.dtype, strides: Strides | None, room: int) -> Tensor:
-    """Plain values on the input's device, by default in its layout."""
+    """Return plain values on the input's device, by default in its layout."""
     try:
         wanted = (given.values if values is None else values).to(dtype=dtype).to(given.values.device)
     except TypeError as error:
@@ -86,5 +86,5 @@ def _copy_attributes(original: Tensor, twin: Tensor) -> None:
 
 
 def _attribute(value: Any) -> object:
-    """A fused kernel may add to one without torch's knowledge."""
+    """Copy an attribute that is a tensor, since a fused kernel may add to it without torch's knowledge."""
     return value.clone() if type(value) is Tensor and is_ordinary(value) and not value.requires_grad else value

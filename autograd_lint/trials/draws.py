@@ -1,4 +1,4 @@
-"""Which operators draw random numbers, and giving two replays the same ones."""
+"""Tell which operators draw random numbers, and give a replay the same ones or others."""
 
 import random
 import sys
@@ -41,7 +41,7 @@ def draws(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 class SameDraws(OperatorMode):
-    """torch deals its numbers out in the order of memory. Here a second replay gets the first one's, by index."""
+    """A dispatch mode that gives a second replay the first one's random numbers, whatever the memory layout."""
 
     def __init__(self) -> None:
         super().__init__()

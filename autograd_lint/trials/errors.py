@@ -10,15 +10,15 @@ from autograd_lint.evidence.paths import is_framework, is_ours
 
 
 class Unchecked(Exception):
-    """Nothing can be said here. The text is the reason."""
+    """A trial could not reach a result. The text is the reason."""
 
 
 class Uninformative(Unchecked):
-    """The reason lies in the values of the inputs, so others may do."""
+    """A trial has no result because of the values of the inputs, so other values may give one."""
 
 
 class Impossible(Unchecked):
-    """The reason lies in what the Function is, such as a surrogate, so no call will do."""
+    """A trial has no result because of what the Function is, such as a surrogate, so no call will give one."""
 
 
 class IgnoredOutput(Impossible):
@@ -94,7 +94,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def headline(error: BaseException | None) -> str:
-    """An exception on one line."""
+    """Return an exception's type and message on one line."""
     return textwrap.shorten(
         f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}", 300, placeholder=" ..."
     )

@@ -1,4 +1,4 @@
-"""Word a backward that raises on a call as it was given."""
+"""Describe a backward that raises on a call as it was given."""
 
 import re
 
@@ -9,7 +9,7 @@ from autograd_lint.trials.faults import Fault, raising
 
 
 def backward_failure(bench: Bench, failure: BackwardRaised) -> Fault:
-    """torch refuses a gradient of the wrong shape, and its message says enough to name the usual causes."""
+    """Return the fault. If torch refused a gradient of the wrong shape, name the usual causes."""
     error = failure.__cause__
     if shapes := re.search(r"got (\[.*?\]) but expected shape compatible with (\[.*?\])", str(error)):
         got, expected = ([int(extent) for extent in re.findall(r"\d+", shape)] for shape in shapes.groups())

@@ -78,13 +78,13 @@ def joined(faults: Iterable[Fault | None]) -> Fault | None:
 
 
 def raising(fault: Fault, failure: Raised) -> Fault:
-    """The fault, as shown by an exception of the user's code."""
+    """Return the fault with the exception of the user's code that shows it, and that exception's lines."""
     error = failure.__cause__
     return replace(fault, spots=_raised_at(error), is_loud=True, error=error, is_fatal=failure.is_fatal)
 
 
 def running_lines() -> tuple[tuple[str, int], ...]:
-    """The lines of the user's that the present replay is running, the outermost first."""
+    """Return the lines of the user's that the present replay is running, the outermost first."""
     lines = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__") == "autograd_lint.trials.replay":
@@ -95,7 +95,7 @@ def running_lines() -> tuple[tuple[str, int], ...]:
 
 
 def _raised_at(error: BaseException | None) -> tuple[Location, ...]:
-    """The lines that an exception came through: the innermost first, and the user's own before a library's."""
+    """Return the lines that an exception came through: the innermost first, and the user's before a library's."""
     frames = reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))
     spots = [Location(frame.f_code.co_filename, line, "raised through here") for frame, line in frames]
     spots = [spot for spot in spots if not is_framework(spot.path)]

@@ -1,4 +1,4 @@
-"""Which objects among a call's arguments and results are searched for tensors."""
+"""Decide which objects among a call's arguments and results are searched for tensors."""
 
 from enum import Enum
 from types import FunctionType, MethodType, ModuleType
@@ -13,7 +13,7 @@ from autograd_lint.trials.values import Blank, dispatches
 
 
 def open_holder(value: object) -> ContainerLevel | None:
-    """Any object that has a tensor, or a container of them, as an attribute."""
+    """Open any object that has a tensor, or a container of them, as an attribute."""
     if (opened := _open_known(value)) or is_tensor(value):
         return opened
     if isinstance(value, type | ModuleType | FunctionType | MethodType | Enum | torch.optim.Optimizer):
@@ -36,7 +36,7 @@ def _open_known(value: object) -> ContainerLevel | None:
 
 
 def _open_wrapper(wrapper: Any) -> ContainerLevel | None:
-    """A wrapper subclass whose inner tensors have the autograd."""
+    """Open a wrapper subclass whose inner tensors are the ones that require grad."""
     if not dispatches(wrapper) or wrapper.requires_grad:
         return None
     attributes = attributes_of(wrapper)

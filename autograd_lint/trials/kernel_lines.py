@@ -32,7 +32,8 @@ def first_difference(found: Tensor, expected: Tensor) -> int:
     """Return the place, in row-major order, of the element at which two results are furthest apart."""
     if found.shape != expected.shape or not found.numel():
         return 0
-    one, other = numbers(found), numbers(expected)
+    other = numbers(expected)
+    one = numbers(found).to(other)
     equal = (one == other) | (one.isnan() & other.isnan())
     return int((one - other).abs().nan_to_num(math.inf).masked_fill(equal, 0).argmax())
 

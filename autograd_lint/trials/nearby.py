@@ -1,4 +1,4 @@
-"""Other values for a case, near the given ones and within their range."""
+"""Perturbations: other values for a case, near the given ones and within their range."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from autograd_lint.trials.values import HUGE, converted, is_ordinary, is_packed,
 
 
 def _movable(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
-    """A subclass that encodes its values may take no others."""
+    """Return the values of the chosen inputs that can take others. A subclass that encodes its values may not."""
     ordinary = [index for index in chosen if is_ordinary(inputs[index].original) and inputs[index].values.numel()]
     return {index: inputs[index].values for index in ordinary if not is_packed(inputs[index].values.dtype)}
 
@@ -37,7 +37,7 @@ def value_range(values: Tensor) -> tuple[float, float]:
 
 
 def shaken(values: Tensor, share: float, seed: int) -> Tensor:
-    """Each element off by up to this share of itself, as rounding would leave it. Zeros and masks stay."""
+    """Move each element by up to this share of itself, as rounding would. Zeros and masks stay."""
     wide = _wide(values)
     moved = wide * (1 + share * (2 * uniform(values.shape, seed, wide) - 1))
     return moved.where(wide.abs() < HUGE, wide)
@@ -53,7 +53,7 @@ def shaken_inputs(inputs: list[Input], shares: dict[int, float], seed: int, *, c
 
 
 def shrunk_inputs(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
-    """A quarter of the way to their mean, which keeps order, symmetry and the sums of rows."""
+    """Move the inputs a quarter of the way to their mean, which keeps order, symmetry and the sums of rows."""
     moved = {}
     for index, values in _movable(inputs, chosen).items():
         wide = _wide(values)
@@ -63,18 +63,18 @@ def shrunk_inputs(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tenso
 
 
 def is_uniform(given: Input) -> bool:
-    """Nearly, and not because it is expanded."""
+    """Return whether an input's elements are nearly equal, and not because it is expanded."""
     values = _wide(excerpt(given.values))
     return 0 not in given.strides and bool(((values - values[0]).abs() <= 0.01 * values[0].abs()).all())
 
 
 def spread_out(given: Input) -> Tensor:
-    """For a uniform input, such as a fresh gain or bias. These leave its range."""
+    """Return distinct values, of the same sign, for a uniform input such as a fresh weight or bias."""
     values = _wide(given.values)
     return values - 0.5 * uniform(values.shape, 0, values) * (values if values.any() else -1)
 
 
 def other_seeds(seeds: Seeds) -> dict[int, Tensor]:
-    """Of another sign and size, and in other proportions."""
+    """Return grad_outputs of another sign and size, and in other proportions."""
     wide = {n: _wide(seed) for n, seed in seeds.items()}
     return {n: (one * -(1.5 + uniform(one.shape, n, one))).to(seeds[n].dtype) for n, one in wide.items()}

@@ -62,7 +62,7 @@ PLAIN = Variation()
 
 
 class Forward(NamedTuple):
-    """A forward that has run."""
+    """The inputs and outputs of a forward that has run."""
 
     variation: Variation
     copies: list[Copy]
@@ -110,7 +110,10 @@ class Replayer:
 
     @contextmanager
     def replay(self, *surroundings: Surrounding, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
-        """`thorough`: find out all that it changes, which is slow. Not `fenced`: under no dispatch mode at all."""
+        """Begin a replay, and undo its effects afterwards.
+
+        A `thorough` one finds out all that it changes, which is slow. One that is not `fenced` runs under no mode.
+        """
         if self._limit is not None and self.count >= self._limit:
             raise Unchecked(f"it takes more than {self._limit} replays")
         cost = 1 + self.operators // OPERATORS_IN_A_REPLAY
@@ -129,12 +132,12 @@ class Replayer:
             self.enclosure.restore(thoroughly=thorough)
 
     def result(self, variation: Variation, seeds: Seeds | None, *surroundings: Surrounding) -> Result:
-        """Of one forward, and one backward unless `seeds` is None."""
+        """Run one forward, and one backward unless `seeds` is None, and return copies of their results."""
         with self.replay(*surroundings) as replay:
             return replay.result(variation, seeds)
 
     def borrow_used(self) -> bool:
-        """Whether the function has been seen to use the real tensor behind another input."""
+        """Borrow each input that the function was seen to reach by closure too. Return whether any is new."""
         known = len(self.borrowed)
         for index, given in enumerate(self.inputs):
             real = self.enclosure.used.get(self.case.former_ids.get(id(given.original), id(given.original)))
@@ -186,7 +189,7 @@ class Replay:
         return copies
 
     def _may_convert(self, real: Tensor) -> bool:
-        """Another dtype gives a leaf a new AccumulateGrad node, and DDP has its hooks on the old one."""
+        """Return whether a tensor's dtype may change. That replaces its AccumulateGrad node, where DDP has hooks."""
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         return real.is_leaf and (self._replayer.enclosure.is_isolated or not is_distributed)
 
@@ -196,7 +199,7 @@ class Replay:
             self._fence.own(tensors)
 
     def arguments(self, passed: Sequence[Tensor]) -> list[Any]:
-        """The case's arguments, with these tensors for its inputs."""
+        """Return the case's arguments, with these tensors for its inputs."""
         standing_in = {id(given.original): twin for given, twin in zip(self._replayer.inputs, passed, strict=True)}
         return [shape.fill(standing_in.get(id(leaf), leaf) for leaf in leaves) for leaves, shape in self._case.parts]
 
@@ -217,7 +220,7 @@ class Replay:
         return Forward(variation, copies, outputs, names, RandomState(conditions.devices))
 
     def incoming(self, forward: Forward, seeds: Seeds) -> dict[int, Tensor]:
-        """The seeds as backward is to be given them."""
+        """Return fresh copies of these gradients, in the dtypes and layouts in which backward is to get them."""
         incoming = {}
         for number, seed in seeds.items():
             output = forward.outputs[number] if number < len(forward.outputs) else None
@@ -231,7 +234,7 @@ class Replay:
         return incoming
 
     def backward(self, forward: Forward, incoming: dict[int, Tensor], *, keep: bool = False) -> dict[int, Tensor]:
-        """The very tensors that it gives the inputs."""
+        """Run backward, and return the very tensors that it gives the inputs."""
         replayer, witness, copies = self._replayer, self._case.witness, forward.copies
         wanted = [index for index, copy in enumerate(copies) if copy.leaf.requires_grad]
         if not incoming or not wanted:
@@ -333,6 +336,6 @@ def _take_grad(copy: Copy) -> tuple[Tensor | None, bool]:
 
 
 def _came_from_distributed(error: BaseException) -> bool:
-    """By the time of a replay, the program has often destroyed its process group."""
+    """Return whether torch.distributed raised it. By the time of a replay, the process group is often gone."""
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d" for frame, _ in frames)

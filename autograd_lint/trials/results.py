@@ -1,4 +1,4 @@
-"""What a replay gave, and how far two such results are apart."""
+"""The results of a replay, and measures of how far two of them are apart."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ class Slot(NamedTuple):
 
     @property
     def method(self) -> Literal["forward", "backward"]:
-        """The one that gives it."""
+        """The method that computes this result."""
         return "forward" if self.kind == "output" else "backward"
 
 
@@ -61,13 +61,13 @@ def pieces(*tensors: Tensor) -> Iterator[list[Tensor]]:
 
 
 def excerpt(tensor: Tensor) -> Tensor:
-    """A view, where it is contiguous, of elements from all over it."""
+    """Return elements from all over a tensor. They are a view if it is contiguous."""
     # An odd step, lest all come from one column.
     return tensor.reshape(-1)[:: (tensor.numel() // _EXCERPT) | 1]
 
 
 def pair(found: Result, expected: Result, slot: Slot) -> tuple[Tensor, Tensor]:
-    """With zeros for a gradient that is None."""
+    """Return one result of two replays, with zeros for a gradient that is None."""
     one, other = found.get(slot), expected.get(slot)
     return (
         torch.zeros_like(expected[slot]) if one is None else one,
@@ -76,12 +76,12 @@ def pair(found: Result, expected: Result, slot: Slot) -> tuple[Tensor, Tensor]:
 
 
 def tolerance(dtype: torch.dtype) -> float:
-    """What another order of summation, or a matrix product in TF32, changes without any cancellation."""
+    """Return the share by which another order of summation, or TF32, changes a result without cancellation."""
     return max(2e-3, 2 * epsilon(dtype)) if epsilon(dtype) else 0.0
 
 
 def gap(found: Tensor, expected: Tensor, share: float = 0.0) -> Gap:
-    """How far elements differ, beyond this share of their own size and of a typical one's."""
+    """Return how far elements differ, beyond this share of their own size and of a typical one's."""
     if found.shape != expected.shape:
         return ENDLESS
     if same_values(found, expected) or not expected.numel():
@@ -140,7 +140,7 @@ def has_nan(tensor: Tensor) -> bool:
 
 
 def element(name: str, shape: torch.Size, place: int, *, is_complex: bool = False) -> str:
-    """An expression for one of a tensor's `numbers`, such as `x[1, 2].imag`."""
+    """Return an expression for one of a tensor's `numbers`, such as `x[1, 2].imag`."""
     part = ""
     if is_complex:
         place, imaginary = divmod(place, 2)

@@ -50,7 +50,7 @@ def _can_slice(given: Input) -> bool:
 
 
 def _shortened(extents: set[int], shapes: list[torch.Size]) -> dict[int, int]:
-    """Dimensions of equal extent stay equal, and different ones stay different."""
+    """Choose a short length for each extent. Equal extents stay equal, and different ones stay different."""
     taken = {extent for shape in shapes for extent in shape}
     moves = {}
     for extent in sorted(extents):
@@ -92,7 +92,7 @@ def _sliced(tensor: Tensor, moves: Mapping[int, int]) -> Tensor:
 
 
 def _in_range(indices: Tensor, largest: int, moves: Mapping[int, int]) -> Tensor:
-    """Integers may be indices into, or offsets along, any shortened dimension that was long enough for them."""
+    """Bring integers into range: they may be indices into, or offsets along, any shortened dimension."""
     for old, new in moves.items():
         if largest == old:
             indices = indices.clamp(max=new)

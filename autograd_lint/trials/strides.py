@@ -1,4 +1,4 @@
-"""The same values in other memory layouts."""
+"""Give the same values other memory layouts."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -53,17 +53,17 @@ EXPANDED = (
 
 
 def span(shape: Sequence[int], strides: Strides) -> int:
-    """How many elements of memory a tensor reaches over."""
+    """Return how many elements of memory a tensor reaches over."""
     return 0 if 0 in shape else 1 + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
 
 
 def essential(shape: Sequence[int], strides: Strides) -> Strides:
-    """Without those of dimensions that have one element, which mean nothing."""
+    """Return the strides without those of dimensions that have one element, which mean nothing."""
     return tuple(step for extent, step in zip(shape, strides, strict=True) if extent > 1)
 
 
 def overlaps(shape: Sequence[int], strides: Strides) -> bool:
-    """Whether two elements may share their memory."""
+    """Return whether two elements may share their memory."""
     reach = 1
     for step, extent in sorted(zip(strides, shape, strict=True)):
         if extent > 1 and step < reach:
@@ -73,7 +73,7 @@ def overlaps(shape: Sequence[int], strides: Strides) -> bool:
 
 
 def unexpanded(tensor: Tensor, strides: Strides) -> Tensor:
-    """The first slice along each dimension that has a stride of 0."""
+    """Return the first slice along each dimension that has a stride of 0."""
     return tensor[tuple(slice(None) if step else slice(1) for step in strides)]
 
 

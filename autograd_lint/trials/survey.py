@@ -1,4 +1,4 @@
-"""The first replays of a case, which find out how it has to be replayed."""
+"""The warm-up: the first replays of a case, which find out how it has to be replayed."""
 
 import sys
 from contextlib import suppress
@@ -53,7 +53,7 @@ def survey(replayer: Replayer) -> Survey:
 
 
 def _without_modes(replayer: Replayer) -> Survey | None:
-    """`torch.cond` and its kin compile their operands, which torch does not do under a dispatch mode."""
+    """Try under no dispatch mode. `torch.cond` and its kin compile their operands, which a mode prevents."""
     # A group's handshakes are a mode, and without them its ranks could wait for ever.
     if "torch._dynamo" not in sys.modules or replayer.standing or not replayer.allows_modes:
         return None
@@ -66,7 +66,7 @@ def _without_modes(replayer: Replayer) -> Survey | None:
 
 
 def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
-    """backward may refuse a gradient for an output that the real loss did not use."""
+    """Try only the outputs that the real loss used, since backward may refuse a gradient for another."""
     real = replayer.case.witness.incoming if replayer.case.witness else None
     if not real or not real.keys() < failed.seeds.keys() or (found := _attempt(replayer, set(real))).failure:
         return None
@@ -75,7 +75,7 @@ def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
 
 
 def _as_whole_pass(replayer: Replayer) -> Survey | None:
-    """Such a pass would run the hooks of the program's own parameters, so only the worker may reach those."""
+    """Try a whole backward pass, as a reentrant checkpoint needs. It runs parameters' hooks, so it needs isolation."""
     if (replayer.enclosure.used or replayer.borrowed) and not replayer.enclosure.is_isolated:
         return None
     replayer.accumulates = True
@@ -128,7 +128,7 @@ def _buffers(replayer: Replayer, forward: Forward) -> list[tuple[Tensor, Tensor]
 
 
 def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seeds) -> dict[int, Tensor] | None:
-    """None if they turn out to be left in attributes, so that it has to be done again."""
+    """Run backward. Return None if a gradient turns out to be left in an attribute, so that it must run again."""
     attributes = [
         (index, name, held, held.clone())
         for index in set(replayer.trainable) - replayer.sinks.keys()
@@ -147,7 +147,7 @@ def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seed
 
 
 def random_seeds(forward: Forward, seed: int) -> dict[int, Tensor]:
-    """For each differentiable output, in its dtype. Elements that are masks get none."""
+    """Return a random gradient for each differentiable output, in its dtype. Elements that are masks get zero."""
     seeds = {}
     for number, output in enumerate(forward.outputs):
         if output.requires_grad and output.numel():

@@ -1,4 +1,4 @@
-"""Every kind of tensor as plain values, and back."""
+"""Turn every kind of tensor into plain values, and back."""
 
 from typing import Any, NamedTuple
 
@@ -26,14 +26,14 @@ def dispatches(tensor: Any) -> bool:
 
 
 def is_ordinary(tensor: Tensor) -> bool:
-    """Whether its values lie in its own strided memory, where they can be read without running the user's code."""
+    """Return whether its values lie in its own strided memory, and can be read without running the user's code."""
     if dispatches(tensor) or tensor.layout is not torch.strided:
         return False
     return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized) and has_memory(tensor)
 
 
 def has_memory(tensor: Tensor) -> bool:
-    """Sharding and offloading free the storage of a tensor that lives on, and reading that crashes."""
+    """Return whether its storage is there. Sharding and offloading free that, and reading it then crashes."""
     try:
         return tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0
     except RuntimeError:  # The wrappers of torch.func have no storage.
@@ -41,7 +41,7 @@ def has_memory(tensor: Tensor) -> bool:
 
 
 def widened(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
-    """What a tensor becomes when its call is raised to a precision. Formats of 8 bits are data, and stay."""
+    """Return the dtype of a tensor whose call is raised to a precision. Formats of 8 bits are data, and stay."""
     if precision is None or not (dtype.is_floating_point or dtype.is_complex) or dtype.itemsize == 1:
         return dtype
     return torch.promote_types(dtype, precision)
@@ -90,7 +90,7 @@ class Blank(NamedTuple):
 
 
 def plain(tensor: Tensor) -> Tensor:
-    """The values that a tensor stands for, as a dense Tensor without history. It may share their memory."""
+    """Return the values that a tensor stands for, dense and without history. They may share its memory."""
     if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         raise Unchecked("meta, nested and quantized tensors have no plain values")
     if dispatches(tensor):
@@ -122,13 +122,13 @@ def _read_wrapper(wrapper: Tensor) -> Tensor:
 
 
 def own_values(tensor: Tensor) -> Tensor:
-    """What lies in a tensor's own memory, read behind the back of its class."""
+    """Return what lies in a tensor's own memory, without running any code of its class."""
     with without_torch_function():
         return without_subclass(tensor)
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    """A copy of its values that nothing else can change."""
+    """Return a copy of a tensor's values, on the host, that nothing else can change."""
     return plain(tensor).to("cpu", copy=True).resolve_conj().resolve_neg()
 
 
@@ -138,7 +138,7 @@ def copied(tensor: Tensor) -> Tensor:
 
 
 def disguised(values: Tensor, model: Tensor) -> Tensor:
-    """A tensor of the same kind as `model` that stands for `values`."""
+    """Return a tensor of the same kind as `model` that stands for `values`."""
     if dispatches(model):
         return _wrapper_of(values, model)
     if model.layout is not torch.strided:
@@ -162,7 +162,7 @@ def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
 
 
 def _encoded(values: Tensor, model: Tensor) -> Tensor:
-    """For a subclass that encodes its values, so that only its own `copy_` can store others."""
+    """Return these values in a subclass that encodes them, so that only its own `copy_` can store them."""
     refusal = Unchecked(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")
     if has_own_data(model) or model.dtype != values.dtype:
         raise refusal
@@ -181,7 +181,7 @@ def _encoded(values: Tensor, model: Tensor) -> Tensor:
 
 
 def same_values(first: Tensor, second: Tensor) -> bool:
-    """NaN equals NaN."""
+    """Return whether two tensors have the same shape, dtype and values. NaN equals NaN."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     if first.dtype is torch.complex32:  # torch cannot compare it.

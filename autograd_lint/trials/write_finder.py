@@ -14,6 +14,8 @@ _MOST_LINES = 2000
 
 
 class WriteFinder:
+    """A line tracer that notes which lines were running when `is_written` first became true."""
+
     def __init__(self, is_written: Callable[[], bool]) -> None:
         # The lines that were running when it was written, the outermost first.
         self.spots: tuple[Location, ...] = ()

@@ -1,4 +1,4 @@
-"""The two functions for tests."""
+"""The two functions that a test calls: `verify` and `gradcheck`."""
 
 from autograd_lint.trials.api.gradcheck import gradcheck
 from autograd_lint.trials.api.verify import verify

@@ -80,7 +80,7 @@ def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
 
 
 def _require_independent(captured: dict[str, Tensor]) -> None:
-    """A replay gives each its own values, which is wrong for one that was computed from another."""
+    """Raise if one tensor was computed from another, since a replay gives each values of its own."""
     for name, tensor in captured.items():
         if not is_ordinary(tensor):
             raise _out_of_reach(f"`{name}`, which is no ordinary tensor")

@@ -27,7 +27,10 @@ class Explorer:
     """Derives further calls from a given one, and has a judge try each."""
 
     def __init__(self, given: Given, judge: Judge, agree: Callable[[Any], Any] = _own) -> None:
-        """`agree` gives every rank of a group the same plan."""
+        """Set up the search.
+
+        `agree` returns the first rank's value on every rank of a group, so that all follow one plan.
+        """
         self.judge = judge
         self._given = variants.with_defaults(given)
         self._agree = agree
@@ -74,7 +77,10 @@ class Explorer:
         return variants.arguments_of(self._given, variant)
 
     def _is_legal(self, variant: Variant) -> bool:
-        """The given indices may be distinct by chance, or because they have to be."""
+        """Return whether a variant may be tried.
+
+        The given indices may be distinct by chance, or because they must be.
+        """
         return not self._agree(variants.repeats_an_index(self._given, variant)) or self._takes_repeats
 
     @cached_property
@@ -84,7 +90,10 @@ class Explorer:
         return report.was_replayed and not report.faults and not report.loss
 
     def _is_unwarranted(self, variant: Variant, fault: Fault) -> bool:
-        """forward takes None for a tensor that it only saves, and that does not make the tensor optional."""
+        """Return whether the fault comes only from our passing None.
+
+        forward takes None for a tensor that it only saves, and that does not make the tensor optional.
+        """
         dropped = [position for position in variant.options if is_tensor(self._given.arguments[position])]
         if not fault.is_loud or all(variants.declares_optional(self._given, position) for position in dropped):
             return False
@@ -110,7 +119,7 @@ class Explorer:
         return fault
 
     def _shrunk(self, variant: Variant, fault: Fault, extent: int) -> tuple[Variant, Fault]:
-        """Small sizes and those just past a block first; then halve the distance to the largest that passed."""
+        """Shrink one extent: try small sizes and those just past a block, and then bisect."""
         failing, passing = variant.sizes.get(extent, extent), 0
 
         def fails_at(size: int) -> bool:

@@ -26,7 +26,7 @@ from autograd_lint.trials.values import is_ordinary
 
 
 class GradcheckError(AutogradError, TorchGradcheckError):
-    """Also what torch's gradcheck raises, so that a test that expects its failure need not change."""
+    """The error of `gradcheck`. It is also torch's GradcheckError, so a test that expects that need not change."""
 
 
 def gradcheck(
@@ -103,7 +103,7 @@ def _check(given: Given, keywords: dict[str, Any]) -> None:
 
 
 def _bench(given: Given, enclosure: Enclosure) -> Bench:
-    """The first call is in the original dtypes, so that a cache that it fills gets those."""
+    """Make the baseline. The first call is in the original dtypes, so that a cache that it fills gets those."""
     with suppress(ForwardRaised):
         return Bench(Replayer(given.case(), enclosure))
     replayer = Replayer(given.case(), enclosure)
@@ -129,7 +129,7 @@ def _wrong_value(bench: Bench) -> Fault | None:
 
 
 def _wrong_in_use(bench: Bench) -> Fault | None:
-    """With an incoming gradient that is not contiguous, or in a second pass."""
+    """Try a grad_output that is not contiguous, and a second backward pass."""
     bench.require_repeatable()
     with suppress(Inapplicable):
         if fault := layout.try_incoming(bench):
@@ -150,7 +150,7 @@ class _GivesNone(torch.autograd.Function):
 
 
 def _wrong_without_gradient(bench: Bench) -> Fault | None:
-    """After `set_materialize_grads(False)`, the gradient of any output may be None, as torch's gradcheck knows."""
+    """Give backward None for each output's gradient, as happens after `set_materialize_grads(False)`."""
     for number in bench.seeds if bench.survey.functions else ():
         with bench.replayer.replay() as replay:
             forward = replay.forward(PLAIN)
@@ -166,7 +166,7 @@ def _wrong_without_gradient(bench: Bench) -> Fault | None:
 
 
 def _by_torchs_rules(bench: Bench, keywords: dict[str, Any]) -> Fault | None:
-    """Steps and tolerances that the caller chose are torch's to apply. A failure is ours to explain, if we can."""
+    """Let torch's gradcheck apply the caller's steps and tolerances, and explain a failure if we can."""
     checks_backward = keywords.get("check_backward_ad", True)
     if checks_backward and bench.survey.failure:
         raise bench.survey.failure

@@ -36,12 +36,12 @@ class Group:
         self._ranks, self._replicated = Ranks(group), replicated
 
     def leaders(self, value: Value) -> Value:
-        """The first rank's."""
+        """Return the first rank's value on every rank."""
         chosen: Value = self._ranks.exchange(value)[0]
         return chosen
 
     def all_or_none(self, work: Callable[[], Value]) -> Value:
-        """If it raises on one rank, every rank raises."""
+        """Run `work` on every rank. If it raises on one, every rank raises."""
         results: list[Value] = []
         endings, failure = self._ranks.step(lambda: results.append(work()))
         if failure is not None:
@@ -167,7 +167,7 @@ class Group:
 
 
 class _Share(NamedTuple):
-    """What a rank brings."""
+    """The inputs of one rank, and the outcomes of the trials that it ran by itself."""
 
     # Of each input: its name, position, values and strides, and whether it requires grad.
     tensors: list[tuple[str, int, Tensor, Strides, bool]]

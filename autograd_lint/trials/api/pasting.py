@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
 
 
 def recipes(given: Given, arguments: Sequence[Any]) -> Iterator[Recipe]:
-    """The shorter first. Each is to be tried before it is shown."""
+    """Yield ways to write a call as Python, the shorter first. Each must be tried before it is shown."""
     for longest in (_SHORT, _LONG):
         lines, texts, namespace = ["torch.manual_seed(0)"], [], dict[str, Any](torch=torch)
         for name, argument in zip(given.names, arguments, strict=True):

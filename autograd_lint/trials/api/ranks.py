@@ -47,14 +47,14 @@ class Ranks:
         self._turn = 0
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every rank's."""
+        """Send a value to all ranks, and return the values of all."""
         values: list[Any] = [None] * self.size
         with outside_modes():
             distributed.all_gather_object(values, value, self._group)
         return values
 
     def step(self, work: Callable[[], Any]) -> tuple[list[Ending], Exception | None]:
-        """How `work` ended on each rank, and its exception on this one."""
+        """Run `work`. Return how it ended on each rank, and its exception on this one."""
         self._is_abandoned, self._turn, failure = False, 0, None
         try:
             ending = Ending(work())
@@ -102,7 +102,7 @@ def _agreed_sizes(name: str, args: Any, rank: int) -> object:
 
 
 class _Handshakes(OperatorMode):
-    """Before each collective, all ranks confirm that they are about to make it."""
+    """A dispatch mode in which all ranks confirm, before each collective, that they are about to make it."""
 
     def __init__(self, ranks: Ranks) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A function that communicates, seen whole: on the first rank, one Function of the inputs of all ranks.
+"""Present a function that communicates, on the first rank, as one Function of the inputs of all ranks.
 
 The trials run on that Function as on any other. It sends each rank its share of a replay, and gathers the results.
 """
@@ -42,6 +42,8 @@ class Order(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What one rank sends back for a request."""
+
     results: dict[int, Tensor]
     differentiable: set[int]
     allocations: dict[Line, str]
@@ -50,7 +52,7 @@ class Answer(NamedTuple):
 
 
 class Worker:
-    """Every rank has one, the first too."""
+    """Runs one rank's share of each replay. Every rank has one, the first too."""
 
     def __init__(self, ranks: Ranks, replayer: Replayer) -> None:
         self._ranks, self._replayer = ranks, replayer
@@ -121,7 +123,7 @@ class Worker:
 
 
 class Place(NamedTuple):
-    """What one tensor of the whole function is on the ranks."""
+    """The ranks that hold one tensor of the combined Function, and its number there."""
 
     # One rank, or all if it is replicated.
     ranks: Sequence[int]
@@ -129,7 +131,10 @@ class Place(NamedTuple):
 
 
 class Whole:
-    """The first rank's side."""
+    """Splits each replay of the combined Function among the ranks, and gathers their results.
+
+    It lives on the first rank.
+    """
 
     def __init__(self, ranks: Ranks, worker: Worker, places: list[Place], names: list[str], one_output: bool) -> None:
         self._ranks, self._worker, self._places, self._names = ranks, worker, places, names
@@ -231,7 +236,7 @@ class RankFailed(Exception):
 
 
 def raise_first_error(endings: Sequence[Ending]) -> None:
-    """That of a rank which failed by itself, before that of one which only gave up waiting."""
+    """Raise the error of a rank that failed by itself, or else that of one that only gave up waiting."""
     errors = [(rank, *ending.error) for rank, ending in enumerate(endings) if ending.error]
     for rank, kind, text in sorted(errors, key=lambda error: error[1] == Abandoned.__name__):
         if kind.endswith("Raised"):

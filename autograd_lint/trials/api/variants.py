@@ -44,7 +44,7 @@ class Variant:
 
 
 def with_defaults(given: Given) -> Given:
-    """So that flags which the test left out are explored too. apply would need more gradients for them."""
+    """Add the arguments that the test left out, so that they are explored too. A Function's apply is left as it is."""
     missing = {name: one for name, one in _parameters(given).items() if name not in given.keywords}
     omitted = list(missing.values())[len(given.arguments) - len(given.keywords) :]
     if given.owner is not None or any(parameter.default is parameter.empty for parameter in omitted):
@@ -68,7 +68,7 @@ def _parameters(given: Given) -> dict[str, inspect.Parameter]:
 
 
 def _annotations(given: Given) -> list[Any]:
-    """For each argument."""
+    """Return the annotation of each argument, or None where it has none."""
     parameters = _parameters(given)
     try:
         hints = typing.get_type_hints(given.written[0])
@@ -107,14 +107,14 @@ def options(given: Given) -> Iterator[Variant]:
 
 
 def _resizable(given: Given) -> list[Tensor]:
-    """None of them, if a Module or a subclass holds sizes that cannot be changed."""
+    """Return the tensors that can be resized: none, if a Module or a subclass holds sizes that cannot change."""
     leaves = flatten(list(given.arguments))[0]
     tensors = [leaf for leaf in leaves if is_tensor(leaf)]
     return tensors if all(type(tensor) in PLAIN and is_ordinary(tensor) for tensor in tensors) else []
 
 
 def extents(given: Given) -> list[int]:
-    """Those that can move: not the length of a list of offsets, nor that of a list of counts, nor their total."""
+    """Return the extents that can change: not the length of a list of offsets or of counts, nor the counts' total."""
     tensors = _resizable(given)
     found = dict.fromkeys(extent for tensor in tensors for extent in tensor.shape if extent)
     pinned = {len(tensor) for tensor in tensors if _are_offsets(tensor, found)}
@@ -137,7 +137,7 @@ def _is_permutation(tensor: Tensor) -> bool:
 
 
 def _are_distinct(value: Any) -> bool:
-    """Whether it is a tensor of indices, with none twice in a row of it."""
+    """Return whether it is a tensor of indices, with none twice in a row of it."""
     if not is_tensor(value) or not is_ordinary(value) or is_inexact(value) or value.dtype is torch.bool:
         return False
     return value.numel() > 0 and value.dim() > 0 and bool(value.cpu().sort().values.diff().all())
@@ -155,7 +155,7 @@ def with_a_repeated_index(given: Given) -> list[Any]:
 
 
 def _permutation(order: list[int], length: int) -> list[int]:
-    """Cut out of its cycles, so that the inverse of one becomes the inverse of the other."""
+    """Resize a permutation by cutting its cycles, so that the inverse of one becomes the inverse of the other."""
     resized = [*order, *range(len(order), length)][:length]
     for place in range(length):
         while resized[place] >= length:
@@ -236,7 +236,7 @@ def _tensor(original: Tensor, moves: Mapping[int, int], known: Mapping[int, obje
 
 
 def _drawn_from(source: Tensor, shape: list[int], seed: int) -> Tensor:
-    """Values within the range of the given ones. Those of a mask or of indices are the very same."""
+    """Return values within the range of the given ones. A mask or indices get only values that they have."""
     flat = source.reshape(-1)
     first, second = (flat[(uniform(tuple(shape), 3 * seed + n) * len(flat)).long()] for n in range(2))
     if (
@@ -252,7 +252,10 @@ def _drawn_from(source: Tensor, shape: list[int], seed: int) -> Tensor:
 
 
 def _still_in_range(values: Tensor, source: Tensor, moves: Mapping[int, int], known: Mapping[int, object]) -> Tensor:
-    """Integers may be indices into, or lengths of, any dimension that is long enough for them."""
+    """Clamp integers to the new sizes.
+
+    Integers may be indices into, or lengths of, any dimension that is long enough for them.
+    """
     largest = int(source.max())
     for old, new in moves.items():
         if largest == old and _are_offsets(source, known):

@@ -55,14 +55,14 @@ def try_compile(bench: Bench) -> Fault | None:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """The compiler wraps an error several times."""
+    """Return the original error, which the compiler wraps several times."""
     while (earlier := error.__cause__ or error.__context__) is not None and str(earlier):
         error = earlier
     return error
 
 
 def _interpreter_untraced() -> AbstractContextManager[object]:
-    """Triton's interpreter stands in for a kernel, and dynamo would trace into its Python."""
+    """Keep dynamo from tracing into Triton's interpreter, which stands in for a kernel."""
     if (interpreter := sys.modules.get("triton.runtime.interpreter")) is None:
         return nullcontext()
     kernel = interpreter.InterpretedFunction

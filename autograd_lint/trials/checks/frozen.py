@@ -22,8 +22,9 @@ def try_frozen(bench: Bench) -> Fault | None:
     for index in bench.trainable:
         if bench.inputs[index].is_direct and not bench.inputs[index].is_held_too:
             together[bench.case.fellows.get(bench.inputs[index].position, index)].append(index)
-    # Only a leaf can be frozen where the function finds it.
-    fixed = {index for index, real in bench.replayer.borrowed.items() if not real.is_leaf}
+    # The function sees an argument that it also reaches by closure as it really is. And only a leaf can be frozen.
+    borrowed = bench.replayer.borrowed.items()
+    fixed = {index for index, real in borrowed if not (bench.inputs[index].is_captured and real.is_leaf)}
     chosen = [indices for indices in together.values() if fixed.isdisjoint(indices)]
     if len(together) < 2 or not chosen:
         raise Inapplicable
@@ -56,7 +57,7 @@ def _with_frozen(bench: Bench, indices: list[int], base: Variation) -> Slot | No
 
 
 def frozen_culprit(bench: Bench, failure: BackwardRaised) -> Fault | None:
-    """For a call whose backward raises as it is: whether it is because an input is frozen."""
+    """Return the fault of a call whose backward raises only because an input is frozen."""
     for index, given in enumerate(bench.inputs):
         if given.is_direct and is_inexact(given.original) and not given.trains:
             try:

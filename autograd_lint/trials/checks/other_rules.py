@@ -1,4 +1,4 @@
-"""A Function's other rules: `jvp` against backward, by a dot product, and a `vmap` rule against a loop."""
+"""Check a Function's other rules: `jvp` against backward, by a dot product, and a `vmap` rule against a loop."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -87,7 +87,7 @@ def _noise(bench: Bench, index: int) -> float:
 
 
 def _pushed(bench: Bench, index: int, tangent: Tensor) -> dict[int, Tensor]:
-    """The tangent of each differentiable output."""
+    """Return the tangent of each differentiable output."""
     with bench.replayer.replay() as replay, forward_ad.dual_level():
         copies = replay.copies(PLAIN)
         primal = copies[index].passed
@@ -140,7 +140,7 @@ def try_vmap(bench: Bench) -> Fault | None:
 
 
 def _batchings(bench: Bench, chosen: list[int]) -> Iterator[dict[int, int]]:
-    """The batch dimension of each input that has one."""
+    """Yield ways to batch the call, each as the batch dimension of the inputs that have one."""
     yield dict.fromkeys(chosen, 0)
     for index in chosen:
         yield {index: bench.inputs[index].values.dim()}

@@ -36,7 +36,7 @@ def try_poison(bench: Bench) -> Fault | None:
 
 
 def _spoilt(bench: Bench, filling: Filling) -> tuple[Slot | None, bool]:
-    """The first result that changes, and whether any output is a placeholder."""
+    """Return the first result that changes, and whether any output is a placeholder."""
     try:
         result = bench.result(PLAIN, filling.during)
     except Raised:  # It may check for NaN itself, which is loud.
@@ -46,7 +46,7 @@ def _spoilt(bench: Bench, filling: Filling) -> tuple[Slot | None, bool]:
 
 
 def _is_placeholder(bench: Bench, slot: Slot, poisoned: Tensor) -> bool:
-    """An output that is never written at all is a token, or scratch space that backward needs."""
+    """Return whether an output is never written at all, and so is a token or scratch space for backward."""
     if slot.kind != "output" or slot not in bench.plain or (slot.number in bench.seeds and poisoned.numel() > 1):
         return False
     return bool((numbers(poisoned) != 0).all()) and not numbers(bench.plain[slot]).any()

@@ -30,7 +30,7 @@ NOT_FINITE_ADVICE = "look for 0 / 0, 0 * inf and the root or logarithm of 0, and
 
 
 def _trial_seeds(bench: Bench) -> Iterator[Seeds]:
-    """All of one sign, so that long sums grow; and those of the real pass, without its loss scale."""
+    """Yield grad_outputs of one sign, so that long sums grow, and those of the real pass without its loss scale."""
     yield {number: seed.abs().to(seed.dtype) for number, seed in bench.seeds.items()}
     real = bench.case.witness.incoming if bench.case.witness else None
     if real and all(map(is_finite, real.values())) and (size := max(map(_largest, real.values()))):
@@ -76,13 +76,13 @@ def _non_number(values: Tensor) -> str:
 
 
 def _is_too_large(bench: Bench, slot: Slot) -> bool:
-    """Whether a gradient is finite for a smaller incoming one, which is what a loss scaler looks for."""
+    """Return whether a gradient is finite for a smaller grad_output, which is what a loss scaler looks for."""
     small = {number: seed / 1024 for number, seed in bench.seeds.items()}
     return is_finite(bench.result(PLAIN, seeds=small)[slot])
 
 
 def _overflow(bench: Bench, slot: Slot) -> Fault | None:
-    """Whether the precise result is a number that the call's dtype could hold."""
+    """Return a fault if the precise result is a number that the call's own dtype could hold."""
     if bench.precise is None or slot not in bench.precise.result:
         return None
     own, precise = bench.plain[slot], bench.precise.result[slot]
@@ -161,7 +161,7 @@ def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact:
 
 
 def _negligible(bench: Bench, slot: Slot, seeds: Seeds) -> float:
-    """What float32 loses of the numbers that go in. A saturated loss, or its gradient, can be as small as that."""
+    """Return what float32 loses of the numbers that go in. A saturated loss, or its gradient, can be that small."""
     given = seeds.values() if slot.kind == "gradient" else [bench.inputs[index].values for index in bench.trainable]
     count = bench.plain[slot].numel() if slot in bench.plain else 1
     return _MARGIN * epsilon(torch.float32) * max(map(norm, given), default=0) * math.sqrt(count)
@@ -170,7 +170,7 @@ def _negligible(bench: Bench, slot: Slot, seeds: Seeds) -> float:
 def explained_by_rounding(
     bench: Bench, variation: Variation, seeds: Seeds, exact: Result, rounding: float
 ) -> dict[Slot, float]:
-    """How far each exact result moves when what goes in, what is saved and what comes out are rounded."""
+    """Return how far each exact result moves when what goes in, what is saved and what comes out are rounded."""
     others = [bench.shaken(variation, seeds, rounding, number) for number in range(2)]
     with suppress(Raised):  # Under any hooks, saved tensors lose their attributes.
         others.append(bench.result(variation, partial(_saving_rounded, bench.coarsest), seeds=seeds))

@@ -31,7 +31,7 @@ class _Step(NamedTuple):
 
 
 class _Trace(OperatorMode):
-    """The operators of forward, and those that backward runs with gradients on."""
+    """A dispatch mode that records the operators of forward, and those that backward runs with gradients on."""
 
     def __init__(self) -> None:
         super().__init__()

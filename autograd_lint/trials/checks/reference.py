@@ -93,7 +93,7 @@ def _is_residue(bench: Bench, slot: Slot, exact: Result) -> bool:
 
 
 def _exact(bench: Bench) -> tuple[Variation, Result]:
-    """In float64, unless the reference or the device refuses that."""
+    """Run the reference in float64, or in float32 if it or the device refuses that."""
     failure: Exception | None = None
     for precision in (torch.float64, torch.float32):
         variation = Variation(precision=precision, function=bench.case.reference)
@@ -116,7 +116,7 @@ def _require_same_outputs(bench: Bench, exact: Result) -> None:
 
 
 def _rounded_references(bench: Bench, variation: Variation, rounding: float) -> list[Result]:
-    """What the reference gives on inputs that are off by a rounding, and in the call's own dtypes."""
+    """Return what the reference gives on inputs that are off by a rounding, and in the call's own dtypes."""
     others = [bench.shaken(variation, bench.seeds, rounding, number) for number in range(3)]
     with suppress(Raised):  # Not every operator has every dtype.
         others.append(bench.result(Variation(function=variation.function)))
@@ -164,7 +164,7 @@ def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[
 
 
 def _tail(wrong: Tensor) -> str | None:
-    """The dimension, if any, whose beginning is right and whose end is wrong."""
+    """Describe the dimension, if there is one, whose beginning is right and whose end is wrong."""
     for dim, extent in enumerate(wrong.shape):
         along = wrong.movedim(dim, 0).reshape(extent, -1).any(1)
         first = int(along.int().argmax())

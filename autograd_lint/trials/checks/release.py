@@ -12,7 +12,7 @@ from autograd_lint.trials.replay import PLAIN
 
 
 class _Token:
-    """Lives as long as the node in whose metadata it lies."""
+    """An object that lives as long as the node in whose metadata it lies."""
 
 
 def try_release(bench: Bench) -> Fault | None:
@@ -36,7 +36,7 @@ def try_release(bench: Bench) -> Fault | None:
 
 
 def _drop_results(bench: Bench) -> tuple[dict[int, Callable[[], object]], bool]:
-    """For each differentiable output, whether its node still lives; and whether one is an attribute of its node."""
+    """Run forward and drop its results. Return whether each output's node lives on, and whether one is kept on ctx."""
     tokens: dict[int, Callable[[], object]] = {}
     on_ctx = False
     with bench.replayer.replay() as replay:

@@ -44,7 +44,7 @@ def _later_call(bench: Bench) -> Fault | None:
 
 
 def _differentiable(bench: Bench, result: Result) -> list[Slot]:
-    """Other outputs can be meant as a view of a running statistic. So can a parameter that is lent for each call."""
+    """Return the results that must not be shared. Others may be views of a running statistic, or of a parameter."""
     lent = [Slot("gradient", index) for index in bench.replayer.borrowed]
     return [slot for slot in result if slot not in lent and (slot.kind == "gradient" or slot.number in bench.seeds)]
 

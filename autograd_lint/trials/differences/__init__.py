@@ -1,1 +1,1 @@
-"""Finite differences, and the cause of a gradient that disagrees with them."""
+"""Finite differences: compare a gradient with them, and name the cause of one that disagrees."""

@@ -48,7 +48,10 @@ Repair = Callable[[Comparison], Tensor | None]
 
 
 def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
-    """`nearby` is the same comparison at another point. At a single one, any error may pass for a constant factor."""
+    """Name the cause of a wrong gradient.
+
+    `nearby` is the same comparison at another point. At a single one, any error may pass for a constant factor.
+    """
     mapping = wrong.differences.mapping
     gradient = f"the gradient for `{wrong.name}`"
     if len(mapping.parts) > 1:
@@ -126,7 +129,7 @@ def _suspects(wrong: Comparison) -> Iterator[tuple[Mistake, str, str, Repair]]:
 
 
 def _likeliest_factor(wrong: Comparison) -> float:
-    """From the sharpest measurement; a whole number, or one over it, if that is within the error."""
+    """Estimate the factor from the sharpest measurement. Prefer a whole number, or one over it, within the error."""
     pairs = [(float(wrong.claimed[place]), wrong.elements[place]) for place in wrong.wrong]
     for number, slope in wrong.directions.items():
         pairs.append((float(wrong.claimed @ wrong.differences.direction(wrong.index, number)), slope))
@@ -168,7 +171,7 @@ def _ignores_incoming(wrong: Comparison) -> bool:
 
 
 def _swap_partner(wrong: Comparison, cures: Callable[[Repair], bool]) -> str | None:
-    """The input that receives this one's gradient, and is itself wrong for it. It may be one that is not trained."""
+    """Name the input, trained or not, that receives this one's gradient and is itself wrong for it."""
     mapping = wrong.differences.mapping
     widened: dict[int, Differences] = {}
 
@@ -189,7 +192,7 @@ def _swap_partner(wrong: Comparison, cures: Callable[[Repair], bool]) -> str | N
 
 
 def _transposed_back(one: Comparison) -> Tensor | None:
-    """Also for a matrix that is not square, whose transpose was reshaped to fit."""
+    """Undo a transposition, also of a matrix that is not square and was reshaped to fit."""
     matrix = one.differences.mapping.inputs[one.index].form.view(one.claimed)
     if matrix.dim() < 2:
         return None
@@ -207,7 +210,7 @@ def _incoming_transposed(one: Comparison) -> Tensor | None:
 
 
 def _is_forward_derivative(one: Comparison) -> bool:
-    """A backward that multiplies by the Jacobian, not by its transpose, gives forward's derivative along its input."""
+    """Return whether backward multiplies by the Jacobian, and not by its transpose."""
     differences = one.differences
     span = differences.mapping.parts[one.part][1]
     step = differences.steps[0] * float(differences.units[one.index].median())
@@ -222,7 +225,7 @@ def _is_forward_derivative(one: Comparison) -> bool:
 
 
 def _conjugated(one: Comparison) -> Tensor | None:
-    """`grad * f'` where `grad * conj(f')` is due."""
+    """Repair a backward that computes `grad * f'` where `grad * conj(f')` is due."""
     mapping = one.differences.mapping
     if not mapping.inputs[one.index].form.dtype.is_complex:
         return None

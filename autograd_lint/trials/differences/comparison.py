@@ -114,7 +114,7 @@ class Comparison:
         return Agreement.DIFFERS if excess > _MARGIN * (slope.noise + slope.blind) else Agreement.UNKNOWN
 
     def fits(self, gradient: Tensor) -> bool:
-        """Whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
+        """Return whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
         if gradient.shape != self.claimed.shape:
             return False
         absolute = self.floor + min(ABSOLUTE, RELATIVE * float(gradient.abs().max()))
@@ -166,7 +166,10 @@ def compare(
     every_element: bool = False,
     settles: Callable[[Comparison, float], bool] | None = None,
 ) -> Comparison:
-    """`settles` may decide it, given the best step, before the costly search for a wrong element."""
+    """Compare the gradient that one output gives one input with finite differences.
+
+    `settles` may decide it, given the best step, before the costly search for a wrong element.
+    """
     gradient = differences.claimed(index, part)
     claimed = torch.zeros_like(differences.units[index]) if gradient is None else gradient
     comparison = Comparison(differences, index, part, claimed.where(differences.units[index] > 0, 0), gradient is None)
@@ -205,7 +208,7 @@ def compare(
 
 
 def compare_nearby(comparison: Comparison) -> Comparison | None:
-    """The same comparison a few percent away, if the function allows it."""
+    """Return the same comparison a few percent away, if the function allows it."""
     with suppress(Raised, Unchecked):
         if nudged := comparison.differences.nudged:
             return compare(nudged, comparison.index, comparison.part, every_element=not comparison.directions)
@@ -280,7 +283,7 @@ def _best_step(comparison: Comparison) -> float:
 
 
 def _is_close(comparison: Comparison, claim: float, slope: Slope) -> bool:
-    """Far stricter than the tolerance, since one wrong element is a small share of a sum over millions."""
+    """Return whether a slope agrees closely. One wrong element is a small share of a sum over millions."""
     differences = comparison.differences
     allowed = math.sqrt(differences.precision) * 10 * slope.size
     if differences.is_double and (unit := typical_size(differences.units[comparison.index])):
@@ -329,7 +332,7 @@ def _search(comparison: Comparison, step: float) -> list[Agreement]:
 
 
 def _sample(comparison: Comparison, movable: Tensor) -> list[int]:
-    """The largest gradient or a NaN, some random places, and some that are not zero and so not on the usual kink."""
+    """Choose elements to measure: the largest gradient or a NaN, some at random, and some away from a kink at zero."""
     if len(movable) <= 2 * _SAMPLES:
         return movable.tolist()
     places = [int(comparison.claimed.abs().nan_to_num(math.inf).argmax())]
@@ -372,7 +375,7 @@ def _settle(comparison: Comparison, place: int) -> Agreement:
 
 
 def _corroborate(first: Slope, second: Slope, gap: float) -> bool:
-    """Steps longer than a function's period all see slopes near zero, but neither sharp nor alike ones."""
+    """Return whether two slopes confirm each other. Steps longer than a period give ones that are small but unlike."""
     if any(slope.noise > _RESOLVED * slope.size + _MARGIN * slope.rounding for slope in (first, second)):
         return False
     apart = abs(first.value - second.value)

@@ -38,7 +38,7 @@ def _is_doubtful(one: Comparison, comparisons: list[Comparison]) -> bool:
 
 
 def _cancels(one: Comparison) -> bool:
-    """Whether the input has no effect, here or nearby, and backward says so: a bias before a normalisation."""
+    """Return whether the input has no effect, here or nearby, and backward says so: a bias before a normalisation."""
 
     def is_nothing(there: Comparison) -> bool:
         scale = there.differences.natural_slope(there.index, there.part)

@@ -1,6 +1,6 @@
-"""Why a backward that differs from finite differences may still be what its author meant.
+"""Exemptions: reasons why a backward that differs from finite differences may still be what its author meant.
 
-Each reason is told by what forward and backward do. gradcheck is asked about one function, and uses none of them.
+Each is earned by a measurement of what forward and backward do. gradcheck grants none of them.
 """
 
 import math
@@ -22,7 +22,7 @@ _STREAMS, _BIAS = 24, 4.5
 
 
 def deliberate(one: Comparison, comparisons: list[Comparison]) -> str | None:
-    """A reason that lies in the Function, whatever its inputs."""
+    """Return a reason that lies in the Function, whatever its inputs, if there is one."""
     if one.entry:
         return None
     if _is_identity(one):
@@ -47,7 +47,7 @@ def deliberate(one: Comparison, comparisons: list[Comparison]) -> str | None:
 
 
 def _elementwise(one: Comparison) -> tuple[Tensor, Tensor] | None:
-    """The input and the output, if they have as many elements."""
+    """Return the input and the output, if they have as many elements."""
     mapping = one.differences.mapping
     at, output = mapping.point[one.index], mapping.base[mapping.parts[one.part][1]]
     return (at, output) if len(at) == len(output) else None
@@ -69,7 +69,7 @@ def _is_identity(one: Comparison) -> bool:
 
 
 def _is_rearranged(one: Comparison) -> bool:
-    """An identity may scale, clip or smooth its gradient on purpose. To reorder it belongs to another forward."""
+    """Return whether backward only reorders grad_output. An identity may scale, clip or smooth it, but not that."""
     incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
     return torch.allclose(one.claimed.sort().values, incoming.sort().values)
 
@@ -79,7 +79,7 @@ def _flat_places(one: Comparison) -> list[int]:
 
 
 def _is_clamp(one: Comparison) -> bool:
-    """Unlike a mask, a clamp lets an element through again as soon as it is inside the bound."""
+    """Return whether forward clamps. Unlike a mask, a clamp lets an element through once it is inside the bound."""
     if (both := _elementwise(one)) is None or _flat_places(one) != one.wrong:
         return False
     at, output = both
@@ -92,14 +92,14 @@ def _is_clamp(one: Comparison) -> bool:
 
 
 def _is_rectifier(one: Comparison, at: Tensor, output: Tensor) -> bool:
-    """There is no bound but zero. A relu is there to stop the gradient, so its backward has lost the mask."""
+    """Return whether the only bound is zero. A relu is there to stop the gradient, so its backward lost the mask."""
     if one.differences.mapping.bounds[one.index] is not None or not torch.allclose(output, at.relu(), atol=0):
         return False
     return torch.allclose(_output(one, 1e6 - at), torch.full_like(at, 1e6))
 
 
 def _is_staircase(one: Comparison) -> bool:
-    """A quantiser is not quite flat if it takes its scale from the data, or has stairs finer than the step."""
+    """Return whether forward has steps. A quantiser that takes its scale from the data is not quite flat."""
     likely = bool(_flat_places(one))
     if both := _elementwise(one):
         incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
@@ -139,7 +139,7 @@ def _is_clipped(one: Comparison) -> bool:
 
 
 def _is_rounded(one: Comparison) -> bool:
-    """Nearly right, and yet not a linear map, which every formula is."""
+    """Return whether backward is nearly right, and yet is not linear in grad_output, as every formula is."""
     if one.error_at(one.wrong[0]) > 0.25 * float(one.claimed.abs().max()):
         return False
     incoming = one.differences.incoming_for(one.part)

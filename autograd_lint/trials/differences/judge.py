@@ -187,14 +187,14 @@ def _surrogate(bench: Bench, wrong: list[Comparison], comparisons: list[Comparis
 
 
 def _is_beside_surrogate(one: Comparison, comparisons: list[Comparison]) -> bool:
-    """A surrogate changes what the other gradients should be, but it excuses no missing one, and no exact cause."""
+    """Return whether an error stands although another input has a surrogate: it is missing, or has an exact cause."""
     if one.is_flat or excuses.jumps(one) or excuses.deliberate(one, comparisons):
         return False
     return one.is_none or explain(one, compare_nearby(one)).kind in _EXACT_CAUSES
 
 
 def _overlooked(bench: Bench) -> Fault | None:
-    """A trainable tensor inside an argument, which autograd does not see, and which backward does not serve either."""
+    """Find a trainable tensor inside an argument, which autograd does not see and backward does not serve either."""
     hidden = [index for index, given in enumerate(bench.inputs) if given.trains and not given.is_direct]
     neglected = [
         index for index in hidden if index not in bench.trainable and is_ordinary(bench.inputs[index].original)
@@ -240,9 +240,9 @@ def _examine(bench: Bench, one: Comparison) -> Cause | None:
 
 
 def _suits_real_loss(bench: Bench, one: Comparison) -> bool:
-    """A factorisation is not unique, and its backward is meant for losses that do not care which they get.
+    """Return whether backward is right for the real grad_output, whose values all differ, although not for ours.
 
-    It is no accident if backward is right for an incoming gradient that has all different values, and wrong for ours.
+    A factorisation is not unique, and its backward is meant for losses that do not care which they get.
     """
     real = bench.case.witness.incoming if bench.case.witness else None
     mapping = one.differences.mapping
@@ -271,7 +271,7 @@ def _redrawn(bench: Bench, precise: Widened | None, wrong: Comparison) -> Fault 
 
 
 def _parts_with_gradient(bench: Bench, differences: Differences) -> list[int]:
-    """Statistics are often returned with no thought of a gradient. They count if the real loss used them."""
+    """Return the outputs to check. A statistic whose gradient backward ignores counts if the real loss used it."""
     mapping = differences.mapping
 
     def given(source: Differences, part: int) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""An input with a property, such as symmetry, is checked along the steps that keep it."""
+"""Check an input that has a property, such as symmetry, along the steps that keep it."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,7 +13,7 @@ Projection = Callable[[Tensor], Tensor]
 
 
 def settle_within_properties(one: Comparison, step: float) -> bool:
-    """Whether the input has a property that a Function may be relying on, and no step that keeps it shows a fault."""
+    """Return whether the input has a property that a Function may rely on, and no step that keeps it shows a fault."""
     mapping = one.differences.mapping
     for text, project in properties_of(mapping.inputs[one.index].form.view(mapping.point[one.index])):
         if (agreement := _agreement(one, project, step)) is not Agreement.DIFFERS:

@@ -1,4 +1,4 @@
-"""Finite differences that know their own error."""
+"""Finite differences, each with an estimate of its own error."""
 
 import math
 from dataclasses import dataclass
@@ -40,10 +40,10 @@ _OUT_OF_DOMAIN = Slope(0.0, math.inf, 0.0, 0.0, 0.0, 0.0)
 
 
 class Differences:
-    """Both sides of the comparison at one point, each worked out once."""
+    """The slopes of forward and the gradients of backward at one point, each computed once."""
 
     def __init__(self, mapping: VectorMap, at_best: float = _DOUBLE, incoming: Tensor | None = None) -> None:
-        """`at_best` is the machine epsilon, where the caller knows that the function computes more coarsely."""
+        """Find the precision. `at_best` is the machine epsilon, if the function is known to compute more coarsely."""
         self.mapping = mapping
         self._usable = mapping.base.abs() < HUGE
         if not self._usable.any():
@@ -70,7 +70,7 @@ class Differences:
         return _SINGLE if rounds else _DOUBLE
 
     def _rounds_inside(self, index: int) -> bool:
-        """An inner `.float()` shows in outputs that all fit in float32, or that a very short step does not move."""
+        """Detect an inner `.float()`: the outputs all fit in float32, or a very short step does not move them."""
         base, direction = self.mapping.base, self.direction(index, 0)
         if not direction.any():
             return False
@@ -95,7 +95,7 @@ class Differences:
         return units
 
     def natural_slope(self, index: int, part: int) -> float:
-        """An output's size over an input's: what a derivative is small in comparison with."""
+        """Return an output's size over an input's, which is what a derivative is small in comparison with."""
         unit = float(self.units[index].max())
         return float(self._base[self.mapping.parts[part][1]].abs().max()) / unit if unit else 0.0
 
@@ -109,25 +109,25 @@ class Differences:
         return incoming
 
     def claimed(self, index: int, part: int) -> Tensor | None:
-        """The gradient that backward gives an input, from one output."""
+        """Return the gradient that backward gives an input, from one output."""
         if part not in self._claims:
             self._claims[part] = self.mapping.gradients(self.incoming_for(part))
         return self._claims[part][index]
 
     def rough(self, index: int, direction: Tensor, step: float) -> Tensor:
-        """Each output's derivative along a direction, with no estimate of the error."""
+        """Return each output's derivative along a direction, with no estimate of the error."""
         ahead, behind = (self.mapping.values(index, sign * step * direction) for sign in (1, -1))
         return ((ahead - behind) / (2 * step)).where(self._usable, 0)
 
     def along(self, index: int, number: int, step: float) -> list[Slope]:
-        """Along one of the random directions, for each output."""
+        """Return each output's slope along one of the random directions."""
         key = index, -1 - number, step
         if key not in self._slopes:
             self._slopes[key] = self.slopes(index, self.direction(index, number), step)
         return self._slopes[key]
 
     def at(self, index: int, place: int, step: float) -> list[Slope]:
-        """For one element of an input, for each output."""
+        """Return each output's slope for one element of an input."""
         key = index, place, step
         if key not in self._slopes:
             unit = float(self.units[index][place])
@@ -155,7 +155,7 @@ class Differences:
         return slopes
 
     def derivative(self, index: int, direction: Tensor, step: float) -> tuple[Tensor, Tensor]:
-        """Each output's derivative from five points, and a bound on its error.
+        """Return each output's derivative from five points, and a bound on its error.
 
         The third difference measures curvature and the fourth a kink at the centre. No kink or jump within reach
         leaves both at zero.
@@ -170,7 +170,10 @@ class Differences:
 
     @cached_property
     def nudged(self) -> "Differences | None":
-        """The same, a few percent away, where no values are tied. None if that is outside the function's domain."""
+        """The differences a few percent away, where no values are tied.
+
+        None if that is outside the function's domain.
+        """
         point = []
         for index, at in enumerate(self.mapping.point):
             scale = at.where(self.units[index] > 0, 0) if at.any() else self.units[index]

@@ -29,7 +29,7 @@ def vector(tensor: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Form:
-    """What turns a vector back into a tensor."""
+    """The shape and the dtype that turn a vector back into a tensor."""
 
     shape: torch.Size
     dtype: torch.dtype
@@ -76,7 +76,7 @@ class VectorMap:
     """The function at one point, with its inputs and outputs as vectors."""
 
     def __init__(self, replayer: Replayer, variation: Variation, *, confined: bool = False) -> None:
-        """`confined`: no value may leave the range that its input has."""
+        """Run forward once. If `confined`, no value may leave the range that its input has."""
         self._replayer, self._variation = replayer, variation
         self.inputs = [
             Variable(given, Form(given.original.shape, widened(given.original.dtype, variation.precision)), number)
@@ -113,14 +113,14 @@ class VectorMap:
         return twin
 
     def all_trainable(self) -> "VectorMap":
-        """With every floating-point input requiring grad, which shows a gradient that went to the wrong one."""
+        """Return the map with every floating-point input requiring grad, which shows a gradient in the wrong slot."""
         twin = copy.copy(self)
         twin.trainable = list(range(len(self.inputs)))
         twin._variation = replace(self._variation, trains={one.number: True for one in self.inputs})
         return twin
 
     def values(self, index: int | None = None, shift: Tensor | None = None) -> Tensor:
-        """The outputs, with one input shifted."""
+        """Return the outputs, with one input shifted."""
         variation = self._variation
         if index is not None and shift is not None:
             shifted = self.inputs[index].form.view(self._confined(index, self.point[index] + shift))
@@ -129,7 +129,7 @@ class VectorMap:
             return self._vector_of(replay.forward(variation))
 
     def gradients(self, incoming: Tensor) -> list[Tensor | None]:
-        """What backward gives each input."""
+        """Return what backward gives each input."""
         seeds = {output.number: output.form.view(incoming[output.span]) for output in self.outputs}
         # An output that the real loss left out may refuse a gradient.
         seeds = {number: seed for number, seed in seeds.items() if number not in self._replayer.unseeded}
