@@ -258,7 +258,7 @@ def only_uses_attributes(code: CodeType, name: str) -> bool:
 
 
 def reads_attribute(code: CodeType, attribute: str) -> bool:
-    """Return whether a function, or one nested in it, may read an attribute for more than its shape, dtype or device."""
+    """Return whether a function, or one nested in it, may read more of an attribute than its metadata."""
     if any(
         instruction[:2] == (Op.LOAD_ATTR, attribute) and not _is_metadata(after)
         for instruction, after in pairwise(instructions(code))

@@ -108,7 +108,7 @@ class MethodCode:
         return [bytecode.parts_read(self.code, name) if name and self.defined else None for name in names]
 
     def parts_read(self, index: int) -> frozenset[str] | None:
-        """Return the parts of an argument whose values the method reads, such as `.scale`, or None if it may read all."""
+        """Return the parts of an argument that the method reads, such as `.scale`, or None if it may read all."""
         if index < len(self.parameters):
             return self._parts_read[index]
         entries = self._parts_read[-1]

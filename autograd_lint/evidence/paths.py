@@ -47,7 +47,7 @@ def is_library(path: str) -> bool:
 
 @cache
 def source_of(path: str) -> str:
-    """Return the file of the user's project that an installed one is a copy of, as under tox, or else the path itself."""
+    """Return the project's file that an installed one is a copy of, as under tox, or else the path itself."""
     installed = Path(path)
     site = next((folder for folder in installed.parents if folder.name in _SITE_FOLDERS), None)
     if site is None:

@@ -57,7 +57,7 @@ def _plain_arguments(error: BaseException) -> tuple[object, ...] | None:
 
 
 def chain_of(error: BaseException) -> list[BaseException]:
-    """Return an exception and those that its traceback shows with it, as far as they carry no diagnosis of their own."""
+    """Return an exception and those that its traceback shows with it, up to any that carries a diagnosis."""
     chain = {id(error): error}
     waiting = [error]
     while waiting:

@@ -92,7 +92,7 @@ def _entries(value: Any) -> tuple[ContainerKind, Iterable[tuple[Any, Any]]]:
 
 
 def members(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Return what any object holds directly, but for numbers and the like, each with the source text that leads to it."""
+    """Return what any object holds directly, except numbers and the like, each with an expression for it."""
     form, entries = _entries(value)
     # A list, since another thread may edit the container meanwhile.
     for key, entry in list(islice(entries, _WIDTH)):

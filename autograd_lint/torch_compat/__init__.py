@@ -1,1 +1,1 @@
-"""This package holds the private parts of torch that the debug mode and the trials use, and its differences by version."""
+"""This package holds the private parts of torch that are in use, and the differences between its versions."""

@@ -33,7 +33,7 @@ _graphless: list[Callable[[], Finding]] = check_state([])
 
 
 def passes_gradients_itself(function: FunctionInfo) -> bool:
-    """Return whether backward runs a pass of its own or writes gradients by hand, and so reaches more than its inputs."""
+    """Return whether backward runs a pass of its own or sets gradients by hand, and so reaches past its inputs."""
     return bool({"backward", "main_grad"} & function.backward.names) or bytecode.touches_grad(function.backward.code)
 
 

@@ -1,6 +1,5 @@
 """These checks find results of backward that torch accepts, and that are probably not what was meant."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,9 +14,6 @@ from autograd_lint.runtime.capture.events import BackwardEvent
 from autograd_lint.runtime.checks import returns
 from autograd_lint.runtime.checks.registry import DeferredFinding, after
 from autograd_lint.tensors.predicates import is_inexact, is_tensor, readable
-
-# An output that is only there to make backward run, as when the real gradient comes from another process.
-_TOKEN = re.compile(r"[\w.]+\.(new_)?(empty|ones|zeros)(_like)?\(")
 
 
 @after(BackwardEvent, "AGL111", needs=lambda backward: backward.integral)
@@ -60,7 +56,8 @@ def _ignored(call: Call, output: int, seen: bool) -> Finding | None:
     function, backward = call.function, call.function.backward
     if not seen and source.static_finding(backward, "AGL406") is None:
         return None
-    if (statements := source.returns(function.forward)) and all(_TOKEN.match(entry.text) for entry in statements):
+    # A constant output is only there to make backward run, as when the real gradient comes from another process.
+    if (outline := source.outline(function.forward)) and outline.returns_a_constant:
         return None
     name = backward.parameter(call.parameter_for(output))
     if len(call.output_ids) <= 1:

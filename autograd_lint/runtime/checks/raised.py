@@ -42,7 +42,7 @@ class MethodError(ErrorInfo):
         return [*locations.at(self.site), *locations.at(self.deepest_site, "it fails here")]
 
     def follows_test_of(self, *attributes: str) -> bool:
-        """Return whether the error is an `assert` or a `raise` that directly follows a test of one of these attributes."""
+        """Return whether the error is an `assert` or a `raise` just after a test of one of these attributes."""
         if (site := self.deepest_site) is None or (failed := bytecode.instruction_at(site)).kind != "RAISE_VARARGS":
             return False
         lines = (failed.line,) if isinstance(self.error, AssertionError) else (failed.line - 1, failed.line)

@@ -263,7 +263,7 @@ def _with_table(call: Call, needed: int, words: Wording, where: list[Location]) 
 
 
 def tensor_inputs(call: Call) -> list[int]:
-    """Return the positions of the tensor arguments, which are all that next_functions and torch's shape errors count."""
+    """Return the positions of the tensor arguments, which are all that next_functions and torch's errors count."""
     return [index for index, kind in enumerate(call.argument_types) if issubclass(kind, Tensor)]
 
 

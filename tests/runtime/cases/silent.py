@@ -1334,3 +1334,37 @@ def bad_container_that_forward_reads_back_from_ctx():
             return grad * ctx.gains[0], None
 
     Scale.apply(leaf(), (leaf(),)).sum().backward()  # finds: AGL401
+
+
+def make_token():
+    return torch.zeros(1)
+
+
+def ok_token_from_a_helper():
+    class Send(Function):
+        @staticmethod
+        def forward(ctx, x, mailbox):
+            ctx.mailbox = mailbox
+            token = make_token()
+            return token.detach()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return ctx.mailbox.pop(), None
+
+    Send.apply(leaf(), [torch.ones(3)]).backward()
+
+
+def bad_ignored_gradient_of_a_loss_that_other_code_fills():
+    class Loss(Function):
+        @staticmethod
+        def forward(ctx, x, extension):
+            loss, ctx.slopes = torch.zeros(1), torch.zeros_like(x)
+            extension(x, loss, ctx.slopes)
+            return loss
+
+        @staticmethod
+        def backward(ctx, grad):
+            return ctx.slopes, None  # finds: AGL406
+
+    Loss.apply(leaf(), lambda x, loss, slopes: (loss.copy_(x.sum()), slopes.fill_(1))).backward()
