@@ -114,7 +114,7 @@ class Comparison:
         return Agreement.DIFFERS if excess > _MARGIN * (slope.noise + slope.blind) else Agreement.UNKNOWN
 
     def fits(self, gradient: Tensor) -> bool:
-        """Return whether another gradient would have been right: where this one is wrong, and wherever else we looked."""
+        """Return whether another gradient would have been right: where this one is wrong, and elsewhere."""
         if gradient.shape != self.claimed.shape:
             return False
         absolute = self.floor + min(ABSOLUTE, RELATIVE * float(gradient.abs().max()))
