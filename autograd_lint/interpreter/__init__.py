@@ -5,6 +5,7 @@
 Importing this package imports neither torch nor Triton.
 """
 
+import atexit
 import os
 import sys
 from contextlib import ExitStack
@@ -34,6 +35,8 @@ def install() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
     _import_hooks.enter_context(when_imported("torch", _patch_torch))
     _import_hooks.enter_context(when_imported("triton", match_compiled_triton))
+    # Left to the garbage collector, they would end after the import system has.
+    atexit.register(_import_hooks.close)
     _installed = True
 
 

@@ -155,11 +155,7 @@ def test_custom_scans_and_reductions():
 
     @triton.jit
     def larger(one, other):
-        if one > other:
-            result = one
-        else:
-            result = other
-        return result
+        return one if one > other else other
 
     @triton.jit
     def plus(one, other):

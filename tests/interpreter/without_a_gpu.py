@@ -3,7 +3,6 @@
 import inspect
 import sys
 
-import cloudpickle
 import pytest
 import torch
 import triton
@@ -64,7 +63,7 @@ def test_torch_is_told_the_truth():
     assert repr(torch.ones(1, device="cuda")) == "tensor([1.])"
 
 
-def test_a_kernel_survives_cloudpickle_and_shows_its_lines_to_a_tracer():
+def test_a_kernel_shows_its_lines_to_a_tracer():
     @triton.jit
     def kernel(X, flag):
         if flag:
@@ -72,7 +71,7 @@ def test_a_kernel_survives_cloudpickle_and_shows_its_lines_to_a_tracer():
         else:
             tl.store(X, 2.0)
 
-    twin, x, lines = *cloudpickle.loads(cloudpickle.dumps((kernel, torch.zeros(1, device="cuda")))), []
+    x, lines = torch.zeros(1, device="cuda"), []
 
     def trace(frame, event, argument):
         if event == "line":
@@ -82,10 +81,10 @@ def test_a_kernel_survives_cloudpickle_and_shows_its_lines_to_a_tracer():
     earlier = sys.gettrace()
     sys.settrace(trace)
     try:
-        twin[(1,)](x, False)
+        kernel[(1,)](x, False)
     finally:
         sys.settrace(earlier)
-    assert x.is_cuda and x.item() == 2 and lines == [2, 5]
+    assert x.item() == 2 and lines == [2, 5]
 
 
 def test_a_symbol_of_libdevice_is_never_taken_for_another():

@@ -54,7 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *values: 1 / _norm(*values)),
     **dict.fromkeys(("nearbyint", "llrint"), np.rint),
     **dict.fromkeys(("round", "llround"), _round),
-    **dict.fromkeys(("div", "divide"), np.divide),
+    **dict.fromkeys(("div", "fdivide"), np.divide),
     **dict.fromkeys(("pow", "powi"), np.power),
     **dict.fromkeys(("logb", "ilogb"), lambda x: np.floor(np.log2(np.abs(x)))),
     "llabs": np.abs,
