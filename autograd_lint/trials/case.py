@@ -105,7 +105,7 @@ class Case:
     allows_surrogates: bool = True
     # The last arguments are passed by these keywords.
     keywords: tuple[str, ...] = ()
-    # The trainable tensors that the function reaches by itself, by name. They are the very objects that it uses.
+    # The tensors that the function reaches by itself, by name. They are the very objects that it uses.
     captured: Mapping[str, Tensor] = field(default_factory=dict)
     # For a call that stands for a group of ranks: their number, and the arguments' names as the source has them.
     ranks: int = 0

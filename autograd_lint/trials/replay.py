@@ -122,13 +122,13 @@ class Replayer:
         fenced &= self.allows_modes
         around = [*self.standing, *surroundings] if fenced else []
         fenced &= thorough
-        lent = [(one, one.data, one.grad if one.is_leaf else None) for one in self.borrowed.values()]
+        lent = [(one, one.data, one.grad if one.is_leaf else None, one.requires_grad) for one in self.borrowed.values()]
         try:
             yield Replay(self, around, self.enclosure.fence() if fenced else None)
         finally:
-            for tensor, data, gradient in lent:
+            for tensor, data, gradient, trains in lent:
                 tensor.grad, tensor.data = None, data
-                tensor.requires_grad_().grad = gradient
+                tensor.requires_grad_(trains).grad = gradient
             self.enclosure.restore(thoroughly=thorough)
 
     def result(self, variation: Variation, seeds: Seeds | None, *surroundings: Surrounding) -> Result:

@@ -44,6 +44,14 @@ def test_the_module_is_left_as_it_was():
     assert all(one.requires_grad for one in model.parameters())
 
 
+def test_buffers_and_frozen_parameters_are_promoted_with_the_rest():
+    model = nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.BatchNorm1d(3)).bfloat16()
+    assert complaint(model, trained(randn(16, 3).bfloat16())) == ""
+    assert [one.requires_grad for one in model.parameters()] == [False, False, True, True]
+    assert model[1].running_mean.dtype is torch.bfloat16
+    assert not model[1].running_mean.any()
+
+
 def test_tensors_in_a_closure():
     layer, leaf, op = Layer(product(1, 2)), trained(ROW), product(1, -1)
     scaled = 2 * leaf

@@ -1,4 +1,7 @@
-"""Find the trainable tensors that a function reaches by itself: a Module's parameters, and those in a closure."""
+"""Find the trainable tensors that a function reaches by itself: a Module's parameters, and those in a closure.
+
+A Module's buffers and frozen parameters are taken too, so that a replay in a wider dtype can promote all of it.
+"""
 
 import inspect
 from collections.abc import Iterator
@@ -27,27 +30,31 @@ from autograd_lint.trials.values import is_ordinary
 _DEPTH = 3
 
 
-class _UsesInsideFunctions(OperatorMode):
-    """Collects the tensors that the forward of a custom Function computes with, unless it detaches them first."""
+class _UsesMode(OperatorMode):
+    """A dispatch mode that collects the ids of the tensors that operators are given."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.ids: set[int] = set()
+        self.anywhere: set[int] = set()
+        # Those that the forward of a custom Function computes with, without detaching them first.
+        self.inside_function: set[int] = set()
 
-    def during(self, method: str) -> "_UsesInsideFunctions":
+    def during(self, method: str) -> "_UsesMode":
         return self
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Unlike `no_grad`, a Function switches forward-mode AD off too.
         is_inside = not is_forward_mode_on() and not torch.is_inference_mode_enabled()
+        ids = set(map(id, tensors_in(*args, *(kwargs or {}).values())))
+        self.anywhere |= ids
         if is_inside and func.overloadpacket is not torch.ops.aten.detach:
-            self.ids.update(map(id, tensors_in(*args, *(kwargs or {}).values())))
+            self.inside_function |= ids
         return self.run(func, args, kwargs)
 
 
 def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
     """Return those tensors by name, and the custom Functions in the call's graph."""
-    uses = _UsesInsideFunctions()
+    uses = _UsesMode()
     with replayer.replay(uses.during, thorough=True) as replay:
         first = replay.forward(PLAIN)
     with replayer.replay() as replay:
@@ -64,7 +71,10 @@ def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
             raise _out_of_reach(f"a result of {node.name()} that was computed before the call")
         found += made
     # These are not in the graph, so they are trained only if the Function's backward sees to it.
-    found += [tensor for key, tensor in replayer.enclosure.used.items() if key in uses.ids and tensor.is_leaf]
+    found += [
+        tensor for key, tensor in replayer.enclosure.used.items() if key in uses.inside_function and tensor.is_leaf
+    ]
+    found += [one for _, one in named if id(one) in uses.anywhere and not one.requires_grad and is_ordinary(one)]
     given = {id(one.original) for one in replayer.inputs}
     tensors = {id(tensor): tensor for tensor in found if id(tensor) not in given and is_inexact(tensor)}
     names = {id(tensor): name for name, tensor in reversed(named)}
@@ -94,7 +104,7 @@ def _out_of_reach(what: str) -> AutogradError:
 
 
 def _named_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, Tensor]]:
-    """Yield the trainable tensors that a value leads to, each with an expression for it."""
+    """Yield the tensors that a value leads to, if they are trainable or a Module's, each with an expression for it."""
     if isinstance(owner := getattr(value, "__self__", None), type) and issubclass(owner, Function):
         yield from _named_tensors(owner.forward, name, depth)
     elif inspect.ismethod(value):
@@ -116,5 +126,5 @@ def _named_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, Ten
     else:
         leaves, structure = flatten(value, open_holder)
         for leaf, path in zip(leaves, structure.paths(name), strict=True):
-            if is_tensor(leaf) and leaf.requires_grad:
+            if is_tensor(leaf) and (leaf.requires_grad or attribute_path(path) != path):
                 yield attribute_path(path).removeprefix("."), leaf

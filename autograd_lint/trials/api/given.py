@@ -31,7 +31,7 @@ class Given(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: tuple[str, ...] = ()
-    # These two are empty until `traced` has run the call: the trainable tensors that the function reaches by itself,
+    # These two are empty until `traced` has run the call: the tensors that the function reaches by itself,
     # by name, and the custom Functions in its graph.
     captured: Mapping[str, Tensor] = {}
     functions: tuple[type, ...] = ()

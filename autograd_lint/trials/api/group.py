@@ -106,8 +106,8 @@ class Group:
         if bench.survey.failure is not None:
             raise bench.survey.failure
         # Only its author knows whether such a tensor is replicated, and `replicated` can name only inputs.
-        if captured := find_captured(replayer)[0]:
-            raise Unchecked(f"it trains `{next(iter(captured))}`, which is not among its inputs: make it one")
+        if captured := [name for name, one in find_captured(replayer)[0].items() if one.requires_grad]:
+            raise Unchecked(f"it trains `{captured[0]}`, which is not among its inputs: make it one")
         outcomes = {one.name: labelled(attempt(partial(one.run, bench)), one.name, replayer) for one in trials}
         tensors = [(one.name, one.position, on_host(one.values), one.strides, one.trains) for one in replayer.inputs]
         return _Share(tensors, outcomes)

@@ -50,7 +50,7 @@ def try_reference(bench: Bench) -> Fault | None:
     variation, exact = _exact(bench)
     slots = [slot for slot in {**exact, **bench.plain} if slot.kind == "gradient" or slot in exact]
     # A reference with parameters of its own says nothing of the function's. The derivative trial takes those.
-    captured = [index for index, given in enumerate(bench.inputs) if given.is_captured]
+    captured = [index for index in bench.trainable if bench.inputs[index].is_captured]
     bench.unreferenced = [index for index in captured if Slot("gradient", index) not in exact]
     slots = [slot for slot in slots if slot.kind == "output" or slot.number not in bench.unreferenced]
 

@@ -152,7 +152,8 @@ class VectorMap:
 
 def _may_vary(given: Input) -> bool:
     original = given.original
-    return given.is_direct and is_inexact(original) and original.dtype.itemsize > 1 and is_ordinary(original)
+    is_argument = given.is_direct and not given.is_captured
+    return is_argument and is_inexact(original) and original.dtype.itemsize > 1 and is_ordinary(original)
 
 
 def _find_outputs(forward: Forward) -> list[Output]:
