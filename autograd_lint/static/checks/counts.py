@@ -76,6 +76,9 @@ def too_few_for_any_rest(function: Function) -> Iterator[Problem]:
 
 @of_call("AGL101")
 def too_few_for_call(model: Model) -> Iterator[Problem]:
+    if any(collection_label(model, result.value) for result in model.results_of(model.forward)):
+        # This call may get a list from forward, and then backward never runs. AGL402 reports that.
+        return
     short = [result for result, count in _counted(model) if count < model.least]
     optional = set(range(model.general.least, model.least))
 

@@ -7,7 +7,7 @@ from autograd_lint.static.checks.problems import Problem, Related
 from autograd_lint.static.checks.registry import of_function, of_model
 from autograd_lint.static.flow.events import Launched, Trace, Viewed
 from autograd_lint.static.flow.sequences import whole_number
-from autograd_lint.static.flow.values import Const, Opaque, Seq, Value, options, sources_of
+from autograd_lint.static.flow.values import UNBOUND, Const, Opaque, Seq, Value, options, sources_of
 from autograd_lint.static.kernels.coverage import programs_in
 from autograd_lint.static.kernels.summary import Step, parameters_in
 from autograd_lint.static.model.function import Function
@@ -123,6 +123,8 @@ def input_strides(function: Function) -> Iterator[Problem]:
 def _caller_may_ensure_layout(function: Function) -> bool:
     forward = function.definition.methods["forward"].scope
     callers = [call.caller.scope for call in function.calls]
+    if function.definition.library and forward:
+        callers = [scope for scope, _ in forward.root.calls(forward.name)]
     return any(may_copy_arguments(function.resolver, scope) for scope in filter(None, (forward, *callers))) or any(
         scope.mentions(*_MENTIONS_LAYOUT) for scope in callers if scope.is_function
     )
@@ -138,7 +140,8 @@ def _reads_matrix(model: Model, read: KernelLoad) -> bool:
     if Step.LANE not in access.offset or any(map(_is_usually_dense, views)):
         return False
     counts = (value for value in launch.arguments.values() if isinstance(value, Opaque) and value.made_by == "numel")
-    has_rows = parameters_in(access.offset) - launch.kernel.tile_sizes and programs_in(access.offset)
+    sizes = (launch.arguments.get(name, UNBOUND) for name in parameters_in(access.offset) - launch.kernel.tile_sizes)
+    has_rows = any(whole_number(size) != 1 for size in sizes) and programs_in(access.offset)
     return bool(has_rows) or any(count.operands[0] is read.tensor for count in counts)
 
 

@@ -20,7 +20,9 @@ class MissingMask(NamedTuple):
 def missing_masks(kernel: Kernel) -> Iterator[MissingMask]:
     for access in kernel.accesses:
         position = access.position
-        if access.bounds is not None or not position.lane_part:
+        # A loaded index may be a harmless one in the lanes that a mask would switch off.
+        is_gather = any(isinstance(source, Loaded) for term in access.terms if Step.LANE in term for source in term)
+        if access.bounds is not None or not position.lane_part or is_gather:
             continue
         for other in kernel.accesses:
             if other.block != access.block or other.position.lane_part != position.lane_part:

@@ -7,7 +7,7 @@ None, say. A fault on such a path would be a false report. These questions ask f
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
-from autograd_lint.static.flow.conditions import NEVER, Atom, Cond
+from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Atom, Cond
 from autograd_lint.static.flow.machine import Machine
 from autograd_lint.static.flow.values import Value, is_tensor, options
 
@@ -17,6 +17,7 @@ class Paths:
         self.conds = m.conds
         self._assumed, self._doubtful = assumed, m.doubtful
         self._checks = [(check, self.conds.support(check)) for check in m.deferred_checks]
+        self._checks_about: dict[frozenset[int], Cond] = {}
         self._tensors = {
             index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.facts.tensor_evidence
         }
@@ -36,13 +37,19 @@ class Paths:
         """Then nothing that happens on some paths only is credible."""
         return not self._plausible
 
-    def _checked(self, cond: Cond, *related: Cond) -> Cond:
+    def _checked(self, cond: Cond, related: Cond = ALWAYS) -> Cond:
         """Apply the deferred argument checks, each as far as it speaks of the atoms in these conditions."""
-        atoms = set().union(*map(self.conds.support, (cond, *related))) if self._checks else set()
-        for check, support in self._checks:
-            if not atoms.isdisjoint(support):
-                cond = self.conds.both(cond, self.conds.forget(check, (support - atoms).__contains__))
-        return cond
+        if not self._checks:
+            return cond
+        atoms = frozenset(self.conds.support(cond) | self.conds.support(related))
+        if atoms not in self._checks_about:
+            guesses = self.conds.guesses
+            relevant = ((check, support - atoms) for check, support in self._checks if not atoms.isdisjoint(support))
+            passing = self.conds.all(self.conds.forget(check, others.__contains__) for check, others in relevant)
+            if self.conds.guesses != guesses:
+                return self.conds.both(cond, passing)
+            self._checks_about[atoms] = passing
+        return self.conds.both(cond, self._checks_about[atoms])
 
     def _meets(self, conds: Iterable[Cond], paths: Cond) -> bool | None:
         guesses = self.conds.guesses
