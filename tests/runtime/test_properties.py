@@ -2,11 +2,11 @@
 
 import random
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from programs import failure_of
 from rules.test_properties_layout import with_breaks, with_broken_apply, with_docstrings, without_comments
-from runtime import test_cases
 from runtime.support import codes
 from runtime.test_fixtures import BAD, LEGAL
 
@@ -23,9 +23,9 @@ PROGRAMS = [
     for fixture in dict.fromkeys([*BAD, *LEGAL[::3]])
     if fixture.path.is_file() and not any(word in fixture.script.read_text("utf-8") for word in ("triton", "compile"))
 ]
-CASES = [case for case in (*test_cases.BAD, *test_cases.OK) if not case.__module__.endswith("compiled")]
 
 
+@cache
 def codes_of(script, selected):
     with watching(Watch(voice="silent"), Selection(flags={"select": list(selected)})) as watch:
         if error := failure_of(script):
@@ -44,11 +44,7 @@ def test_findings_do_not_depend_on_layout(code, tmp_path):
 
 
 def test_findings_do_not_depend_on_what_checks_say_they_need(monkeypatch):
-    def outcomes():
-        watches = {case.__name__: test_cases.watched(case)[0] for case in CASES}
-        return {name: (watch.findings, watch.faults) for name, watch in watches.items()}
-
-    expected = outcomes()
+    expected = {str(fixture): codes_of(fixture.script, fixture.selected) for fixture in PROGRAMS}
     assert any(check.needs for check in registry.CHECKS)
     monkeypatch.setattr(registry, "CHECKS", [replace(check, needs=None) for check in registry.CHECKS])
-    assert outcomes() == expected
+    assert {str(fixture): codes_of.__wrapped__(fixture.script, fixture.selected) for fixture in PROGRAMS} == expected

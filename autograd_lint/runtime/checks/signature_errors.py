@@ -172,6 +172,10 @@ def gradient_parameters(raised: MethodError) -> Finding | None:
     call, method, function = raised.call, raised.method, raised.call.function
     if not raised.unbindable(method):
         return None
+    if match := raised.says(r"required keyword-only arguments?: '(\w+)'"):
+        message = f"{method.title} requires `{match[1]}` by keyword, but torch passes every argument by position"
+        advice = f"move `{match[1]}` before the `*`, or give it a default"
+        return call.finding(Wording("AGL301", message, advice), *locations.definition(method))
     if method is function.jvp:
         count = len(call.layout.inputs) if call.layout else len(raised.given)
         words = wording.tangent_parameters(method.title, _takes(method, "tangent"), count)
