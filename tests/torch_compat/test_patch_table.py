@@ -23,7 +23,7 @@ EVENTS = {
     PatchTarget.MAKE_WRAPPER_SUBCLASS: [events.SubclassConstructed],
     PatchTarget.HOOK_HANDLE: [events.HookRegistered],
     PatchTarget.SAVED_TENSORS_HOOKS: [events.TensorPacked, events.TensorUnpacked],
-    PatchTarget.KERNEL_LAUNCH: [events.KernelLaunch],
+    PatchTarget.KERNEL_LAUNCH: [events.KernelLaunched],
 }
 
 

@@ -241,7 +241,7 @@ class HookRegistered(HookEvent):
 
 
 @dataclass
-class KernelLaunch(HookEvent):
+class KernelLaunched(HookEvent):
     """A Triton kernel has been launched with gradients on."""
 
     kernel: Any

@@ -26,7 +26,7 @@ from autograd_lint.runtime.capture.events import (
     GradcheckRun,
     HookEvent,
     HookRegistered,
-    KernelLaunch,
+    KernelLaunched,
     SubclassConstructed,
     TensorPacked,
     TensorUnpacked,
@@ -311,7 +311,7 @@ class Hooks:
                     raise
                 if torch.is_grad_enabled():
                     self.guarded(
-                        lambda caller: self._capture.end(KernelLaunch(kernel, args, kwargs, caller)), sys._getframe(1)
+                        lambda caller: self._capture.end(KernelLaunched(kernel, args, kwargs, caller)), sys._getframe(1)
                     )
                 return result
 

@@ -23,7 +23,7 @@ from autograd_lint.evidence.method import MethodCode, method_of
 from autograd_lint.evidence.paths import users_site
 from autograd_lint.evidence.tracebacks import ErrorInfo
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.capture.events import BackwardPass, KernelLaunch
+from autograd_lint.runtime.capture.events import BackwardPass, KernelLaunched
 from autograd_lint.runtime.capture.hooks_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.checks.registry import DeferredFinding, after, before, check_state, error_of
 from autograd_lint.tensors import graph
@@ -79,8 +79,8 @@ _launches: list[_Launch] = check_state([])
 _confirmed: list[DeferredFinding] = check_state([])
 
 
-@after(KernelLaunch, "AGL413")
-def note_launch(launch: KernelLaunch) -> None:
+@after(KernelLaunched, "AGL413")
+def note_launch(launch: KernelLaunched) -> None:
     if not any(type(value) in PLAIN and value.requires_grad for value in (*launch.args, *launch.kwargs.values())):
         return
     if (site := users_site(launch.caller)) is None or _noted[site] >= _MOST_NOTED or modes.is_in_pass():
