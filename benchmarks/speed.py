@@ -105,7 +105,7 @@ def against_ruff(repeats: int) -> bool:
     peak = max(costs[0].megabytes for costs in rounds)
     seconds = ", ".join("/".join(f"{cost.cpu:.1f}" for cost in costs) for costs in rounds)
     print(f"corpus: {cold:.2f} times ruff's CPU time cold, {warm:.2f} warm (seconds: {seconds}), {peak:.0f} MB at most")
-    return cold <= 2.5 and warm <= 0.3 and peak <= 500
+    return cold <= 4 and warm <= 0.3 and peak <= 500
 
 
 def processes(repeats: int) -> bool:

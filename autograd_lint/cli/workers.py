@@ -19,7 +19,7 @@ from autograd_lint.linting.reports import Report
 _BYTES_FOR_A_PROCESS = 300_000
 _MOST_PROCESSES = 8
 # Neighbouring files import the same modules, so a process gets runs of them. More runs spread the work more evenly.
-_CHUNKS_FOR_A_PROCESS = 4
+_CHUNKS_FOR_A_PROCESS = 3
 
 
 class Job(NamedTuple):

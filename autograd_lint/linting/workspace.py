@@ -104,7 +104,7 @@ def _walk(root: str) -> dict[str, object] | None:
                 if entry.is_dir(follow_symlinks=False):
                     if name not in SKIPPED_FOLDERS and entry.path not in ignored:
                         pending.append(entry.path)
-                elif name.lower().endswith(SUFFIXES) and os.path.isfile(entry):
+                elif name.lower().endswith(SUFFIXES) and entry.is_file():
                     status = entry.stat()
                     real = os.path.realpath(entry) if entry.is_symlink() else entry.path
                     files[real] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
