@@ -11,6 +11,7 @@ from torch.autograd import Function
 import autograd_lint
 
 RANK, STORE = int(sys.argv[1]), sys.argv[2]
+WEIGHT = torch.ones(2, requires_grad=True)
 
 
 def summed(x):
@@ -37,6 +38,12 @@ def own_part(x):
 def exchanged(x):
     result = x.new_empty(x.shape)
     distributed.all_to_all_single(result, x.contiguous())
+    return result
+
+
+def exchanged_as_it_is(x):
+    result = x.new_empty(x.shape)
+    distributed.all_to_all_single(result, x)
     return result
 
 
@@ -84,6 +91,10 @@ outcomes = {
     "split, gathered in the wrong order": outcome(own_part, lambda grad: gathered(grad).roll(1, 0), [0]),
     "all-to-all": outcome(exchanged, exchanged),
     "all-to-all, not sent back": outcome(exchanged, torch.clone),
+    "all-to-all that refuses a layout": outcome(exchanged_as_it_is, exchanged),
+    "strides ignored": outcome(lambda x: summed(x.as_strided(x.shape, (2, 1))), summed),
+    "parts of different sizes": outcome(lambda x: gathered(x[RANK:]), own_part),
+    "a trainable tensor in a closure": outcome(lambda x: summed(x * WEIGHT), summed),
     "ring": outcome(passed_on, passed_on),
     "with a reference": outcome(lambda x: summed(x).sign(), summed, reference=pair(lambda x: summed(x).sign(), summed)),
     "forward fails on one rank": outcome(fails_on_one_rank, summed),

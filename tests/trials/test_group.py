@@ -20,6 +20,7 @@ RIGHT = [
     "all-gather of a replicated output",
     "split",
     "all-to-all",
+    "all-to-all that refuses a layout",
     "ring",
     "with a reference",
 ]
@@ -32,6 +33,9 @@ WRONG = {
     "all-gather, only sliced": "AGL601 `x of rank 0` gets no gradient",
     "split, gathered in the wrong order": "AGL601 the gradient for `x` from `output['rank 0']`",
     "all-to-all, not sent back": "AGL601 the gradient for `x of rank 0`",
+    "parts of different sizes": "could not be checked: the ranks do not all make the same collectives",
+    "strides ignored": "begin forward with `x = x.contiguous()`",
+    "a trainable tensor in a closure": "which is not among its inputs",
     "forward fails on one rank": "could not be checked: on rank 1, forward raised ZeroDivisionError",
     "backward fails on one rank": "could not be checked: on rank 1, backward raised ZeroDivisionError",
     "one rank skips the collective": "could not be checked: the ranks do not all make the same collectives",

@@ -13,7 +13,9 @@ from autograd_lint.trials.replay import Variation
 from autograd_lint.trials.results import Slot, distance, norm, tolerance
 from autograd_lint.trials.values import is_ordinary, is_packed
 
-_HALVINGS = 14
+_HALVINGS = 20
+# A net slope below this share of the slope's magnitude is zero, as far as the step's place is known.
+_ZERO = 0.01
 # The slope is taken on both sides of a step, at these shares of the input's range. The nearest comes first.
 _DISTANCES = (0.002, 0.01, 0.04, 0.15)
 _ADVICE = (
@@ -56,12 +58,12 @@ class _Steps:
         for share in _DISTANCES:
             below, above = (self._slope((steps + sign * share * (high - low)).clamp(low, high)) for sign in (-1, 1))
             net, size = net + share * (below + above), size + share * (below.abs() + above.abs())
-            is_uphill = is_uphill & (net <= 1e-3 * size)
+            is_uphill = is_uphill & (net <= _ZERO * size)
         if 2 * int((is_uphill & (size > 0)).sum()) <= int(rises.sum()):
             return None
         name = self._bench.inputs[self._index].name
         text = f"points the wrong way: forward only steps up as `{name}` grows, but its net slope across the step is"
-        sign = "negative" if float(net[rises].sum()) < -1e-3 * float(size[rises].sum()) else "zero"
+        sign = "negative" if float(net[rises].sum()) < -_ZERO * float(size[rises].sum()) else "zero"
         return self._bench.fault("AGL613", Slot("gradient", self._index), f"{text} {sign}", _ADVICE)
 
     def _require_negative_surrogate(self) -> None:
