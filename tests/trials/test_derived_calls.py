@@ -24,8 +24,8 @@ def test_other_dimensions_make_room_for_a_long_row():
 
 
 def test_keywords_are_explored_and_written_out():
-    def scale(x, *, fast=False, factor):
+    def scale(x, factor=3.0, *, fast):
         return function(lambda x: factor * x, lambda g, x: g if fast else factor * g).apply(x)
 
-    text = complaint(scale, trained(randn(2)), kwargs={"factor": 3.0}, explore=True)
-    assert "kwargs = {'factor': 3.0, 'fast': True}" in text
+    text = complaint(scale, trained(randn(2)), kwargs={"fast": False}, explore=True)
+    assert "inputs = (x, 3.0)\n    kwargs = {'fast': True}" in text

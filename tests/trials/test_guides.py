@@ -19,6 +19,7 @@ def test_examples(page, capsys, tmp_path, monkeypatch):
         pytest.importorskip("triton", "3")  # The interpreter of earlier ones needs a GPU.
     examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL)
     assert len(examples) == text.count("```python") > 0
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     for number, (code, expected) in enumerate(examples):
         # Triton reads a kernel's source.

@@ -6,6 +6,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import takewhile
 from typing import Any, Literal
 
 import torch
@@ -45,14 +46,13 @@ class Variant:
 
 def with_defaults(given: Given) -> Given:
     """Add the arguments that the test left out, so that they are explored too. A Function's apply is left as it is."""
-    missing = {name: one for name, one in _parameters(given).items() if name not in given.keywords}
-    omitted = list(missing.values())[len(given.arguments) - len(given.keywords) :]
+    count = len(given.arguments) - len(given.keywords)
+    positional = [one for one in _parameters(given).values() if one.kind is not one.KEYWORD_ONLY]
+    omitted = list(takewhile(lambda one: one.name not in given.keywords, positional[count:]))
     if given.owner is not None or any(parameter.default is parameter.empty for parameter in omitted):
         return given
-    if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in omitted) and given.keywords:
-        return given
-    keywords = (*given.keywords, *(one.name for one in omitted if given.keywords or one.kind is one.KEYWORD_ONLY))
-    return given._replace(arguments=(*given.arguments, *(one.default for one in omitted)), keywords=keywords)
+    defaults = (parameter.default for parameter in omitted)
+    return given._replace(arguments=(*given.arguments[:count], *defaults, *given.arguments[count:]))
 
 
 def _parameters(given: Given) -> dict[str, inspect.Parameter]:
@@ -61,10 +61,8 @@ def _parameters(given: Given) -> dict[str, inspect.Parameter]:
         parameters = list(inspect.signature(function).parameters.values())[skipped:]
     except (TypeError, ValueError):  # It is not written in Python.
         return {}
-    is_open = any(one.kind is one.VAR_POSITIONAL for one in parameters)
     kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    named = [one for one in parameters if one.kind not in kinds]
-    return {one.name: one for one in named if not (is_open and one.kind is one.KEYWORD_ONLY)}
+    return {one.name: one for one in parameters if one.kind not in kinds}
 
 
 def _annotations(given: Given) -> list[Any]:
