@@ -29,6 +29,7 @@ from autograd_lint.interpreter.trace import (
 Array = np.ndarray[Any, Any]
 # A program that reads the same flag this often, and touches nothing else, waits for one that has not run.
 _MOST_POLLS = 2000
+_MOST_PENDING = 2**21
 
 
 def not_interpretable(what: str) -> NotInterpretable:
@@ -37,16 +38,41 @@ def not_interpretable(what: str) -> NotInterpretable:
     return NotInterpretable(f"{what} cannot be interpreted ({shown(where.path)}:{where.line})")
 
 
+def _active_lanes(values: Array, mask: Array) -> Array:
+    return values.ravel() if mask.all() else values[mask]
+
+
 class _Shadow:
     """For each element of a storage, the accesses that touched it in this launch, by number. 0 means none."""
 
     def __init__(self, argument: KernelArgument, width: int) -> None:
         count = argument.size // width
-        self.first_load, self.first_store, self.first_atomic, self.last_change = np.zeros((4, count), np.int32)
+        self._firsts = {kind: np.zeros(count, np.int32) for kind in AccessKind}
+        self.last_change = np.zeros(count, np.int32)
         raw = (ctypes.c_uint8 * (count * width)).from_address(argument.start)
         self.memory = np.frombuffer(memoryview(raw), f"u{width}")
         # The contents at the start of the launch, if programs are to be blind to each other's stores.
         self.initial: Array | None = None
+        # Most tensors are only loaded or only stored, and the look-ups for the other kinds can then be skipped.
+        self.kinds: set[AccessKind] = set()
+        self._pending: list[tuple[AccessKind, Array, int]] = []
+        self._pending_lanes = 0
+
+    def note(self, kind: AccessKind, index: Array, number: int) -> None:
+        """Record an access. It is entered in the table only when that is read, which for most tensors is never."""
+        self.kinds.add(kind)
+        self._pending.append((kind, index, number))
+        self._pending_lanes += index.size
+        if self._pending_lanes > _MOST_PENDING:
+            self.first(kind)
+
+    def first(self, kind: AccessKind) -> Array:
+        """Return the first access of one kind to each element."""
+        for pending_kind, index, number in self._pending:
+            table = self._firsts[pending_kind]
+            table[index[table[index] == 0]] = number
+        self._pending, self._pending_lanes = [], 0
+        return self._firsts[kind]
 
 
 class LaunchMonitor:
@@ -107,7 +133,7 @@ class LaunchMonitor:
             self._polls = 0
         if mask.shape != addresses.shape:
             mask = np.broadcast_to(mask, addresses.shape)
-        active = addresses[mask].view(np.int64)
+        active = _active_lanes(addresses, mask).view(np.int64)
         if not active.size:
             return mask
         low, high = int(active.min()), int(active.max())
@@ -126,8 +152,11 @@ class LaunchMonitor:
             if self._trace.logged <= LOG_LIMIT:
                 self._trace.log.append(LoggedAccess(self._access(kind, argument), active))
         if self._has_shadows and active.size:
-            stored = None if values is None else np.broadcast_to(values, mask.shape)[mask].view(f"u{width}")
-            self._shadow(self._access(kind, argument), width, (active - argument.start) // width, mask, stored)
+            stored = (
+                None if values is None else _active_lanes(np.broadcast_to(values, mask.shape), mask).view(f"u{width}")
+            )
+            index = (active - argument.start) >> (width.bit_length() - 1)
+            self._shadow(self._access(kind, argument), width, index, mask, stored)
         return mask
 
     def as_seen(self, loaded: Array) -> Array:
@@ -154,26 +183,25 @@ class LaunchMonitor:
         self._accesses.append(access)
         number = len(self._accesses)
         if access.kind is AccessKind.LOAD:
-            first = shadow.first_load
-            changed = self._conflict(access, width, index, shadow.last_change)
-            updated = self._conflict(access, width, index, shadow.first_atomic)
-            if shadow.initial is not None and (stale := changed | updated).any():
-                lanes = np.zeros(mask.shape, bool)
-                lanes[mask] = stale
-                self._stale = lanes, shadow.initial[index[stale]]
+            if shadow.kinds - {AccessKind.LOAD}:
+                changed = self._conflict(access, width, index, shadow.last_change)
+                stale = changed | self._conflict(access, width, index, shadow.first(AccessKind.ATOMIC))
+                if shadow.initial is not None and stale.any():
+                    lanes = np.zeros(mask.shape, bool)
+                    lanes[mask] = stale
+                    self._stale = lanes, shadow.initial[index[stale]]
         elif access.kind is AccessKind.STORE:
-            first = shadow.first_store
             differing = index[shadow.memory[index] != stored]
-            for numbers in (shadow.first_load, shadow.first_store, shadow.first_atomic):
-                self._conflict(access, width, differing, numbers)
+            for kind in AccessKind:
+                if kind in shadow.kinds:
+                    self._conflict(access, width, differing, shadow.first(kind))
             # Once this program has stored a value, even an equal one, its own loads no longer depend on the others.
             shadow.last_change[index[shadow.last_change[index] > 0]] = number
             shadow.last_change[differing] = number
         else:
-            first = shadow.first_atomic
-            for numbers in (shadow.first_load, shadow.first_store):
-                self._conflict(access, width, index, numbers)
-        first[index[first[index] == 0]] = number
+            for kind in (AccessKind.LOAD, AccessKind.STORE):
+                self._conflict(access, width, index, shadow.first(kind))
+        shadow.note(access.kind, index, number)
 
     def _conflict(self, access: MemoryAccess, width: int, index: Array, numbers: Array) -> Array:
         """Note a conflict if another program's access is among these numbers, and return the lanes where it is."""

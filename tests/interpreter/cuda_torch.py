@@ -60,7 +60,7 @@ def test_device_queries():
 
 def test_generators():
     generator = torch.Generator(device="cuda").manual_seed(1)
-    assert isinstance(generator, torch.Generator)
+    assert isinstance(generator, torch.Generator) and generator.device.type == "cuda"
     first = torch.rand(3, device="cuda", generator=generator)
     assert torch.equal(first, torch.rand(3, device="cuda", generator=generator.manual_seed(1)))
     torch.cuda.manual_seed(2)
@@ -131,3 +131,28 @@ def test_compiled_and_scripted_code():
 
     x = torch.zeros(2, device="cuda")
     assert torch.compile(shifted, backend="eager")(x).tolist() == torch.jit.script(shifted)(x).tolist() == [1, 1]
+
+
+def test_a_subclass_recognises_a_factory():
+    class Marked(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return "handled" if func in {torch.zeros_like} else super().__torch_function__(func, types, args, kwargs)
+
+    x = torch.ones(1, device="cuda").as_subclass(Marked)
+    assert torch.zeros_like(x) == "handled" and x.is_cuda and x.device.type == "cuda"
+
+
+def test_a_training_step(tmp_path):
+    torch.distributed.init_process_group("nccl", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(0.01)).cuda()
+        model = torch.nn.parallel.DistributedDataParallel(layers, device_ids=[0])
+        optimizer, before = torch.optim.AdamW(model.parameters(), fused=True), layers[0].weight.clone()
+        for batch in torch.utils.data.DataLoader([[1.0, 2.0]], collate_fn=torch.tensor, pin_memory=True):
+            torch.utils.checkpoint.checkpoint(model, batch.cuda(), use_reentrant=False).sum().backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert not torch.equal(layers[0].weight, before)

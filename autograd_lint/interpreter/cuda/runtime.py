@@ -112,6 +112,9 @@ def patch() -> None:
             answer(module, name, always(0))
         for name in ("current_stream", "default_stream"):
             answer(module, name, always(stream))
+        for name in ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"):
+            answer(module, name, always(0))
+        answer(module, "memory_summary", always(""))
         for name in _WITHOUT_EFFECT:
             answer(module, name, always(None))
     for name, value in {
@@ -149,6 +152,7 @@ def _patch_random_state() -> None:
     generator = torch.default_generator
     for name in ("manual_seed", "manual_seed_all"):
         answer(cuda, name, generator.manual_seed)
+    cuda.default_generators = (generator,)
     answer(cuda, "initial_seed", generator.initial_seed)
     # `torch.random.fork_rng` calls these for the devices that the program names.
     cuda.get_rng_state = lambda device="cuda": generator.get_state()
@@ -162,3 +166,10 @@ def _patch_process_groups() -> None:
     def over_gloo(original: Any, backend: str | None = None, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("device_id", None)
         return original("gloo" if backend is None or "nccl" in backend else backend, *args, **kwargs)
+
+    @around(torch.nn.parallel.DistributedDataParallel, "__init__")
+    def on_cpu(original: Any, wrapper: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        # Its first two options name GPUs.
+        kwargs.pop("device_ids", None)
+        kwargs.pop("output_device", None)
+        original(wrapper, module, *(None for _ in args[:2]), *args[2:], **kwargs)

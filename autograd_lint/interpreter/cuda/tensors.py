@@ -1,5 +1,6 @@
 """Create and move tensors as if CUDA were there, and report CPU tensors as being on it."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch.utils._device
 from torch import Tensor
 
 from autograd_lint.interpreter.cuda.callers import CPU, GPU, answer, is_cuda, is_program, real_device
-from autograd_lint.interpreter.patching import around
+from autograd_lint.interpreter.patching import around, replace
 
 # These take a device, and have no operator whose schema says so.
 _WITHOUT_SCHEMA = ("asarray", "new", "new_tensor", "sparse_csr_tensor", "fftfreq", "rfftfreq")
@@ -35,7 +36,10 @@ def _patch_factories() -> None:
         for owner in (torch, torch.fft, Tensor):
             original = getattr(owner, name, None)
             if callable(original) and not name.startswith("_") and not isinstance(original, type):
-                around(owner, name)(_create_on_cpu)
+                if owner is Tensor:
+                    around(owner, name)(_create_on_cpu)
+                else:
+                    replace(owner, name, _Factory(original))
                 if operator := torch.jit._builtins._find_builtin(original):
                     torch.jit._builtins._register_builtin(getattr(owner, name), operator)
 
@@ -54,6 +58,26 @@ def _patch_factories() -> None:
     for name in dir(torch.cuda):
         if name.endswith("Tensor") and hasattr(torch, name):
             setattr(torch.cuda, name, getattr(torch, name))
+
+
+class _Factory:
+    """A patched factory. It equals the original, which is what torch passes to a `__torch_function__`."""
+
+    def __init__(self, original: Any) -> None:
+        functools.update_wrapper(self, original)
+        self._original = original
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _create_on_cpu(self._original, *args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__qualname__"])
 
 
 def _create_on_cpu(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,6 +144,7 @@ def _patch_generators() -> None:
             return isinstance(instance, real)
 
         def __call__(cls, device: Any = "cpu") -> Any:
-            return real(real_device(device))
+            return real.__new__(cls, real_device(device))  # type: ignore[call-arg]
 
-    torch.Generator = MatchesReal("Generator", (real,), {"__module__": "torch"})  # type: ignore[misc]
+    members = {"__module__": "torch", "device": property(lambda generator: GPU if is_program() else CPU)}
+    torch.Generator = MatchesReal("Generator", (real,), members)  # type: ignore[misc]
