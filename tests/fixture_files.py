@@ -8,8 +8,6 @@ from autograd_lint.rules import DEFAULT_CODES
 
 ROOT = Path(__file__).parent.parent / "fixtures"
 DEBUG_MODE_ONLY = "# debug mode only"
-# Their programs write to a global tensor, which only a forked replay may do.
-NEED_A_FORK = {"AGL606"}
 
 
 def reports_legal_code(code: str) -> bool:

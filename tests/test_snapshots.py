@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from fixture_files import FIXTURES, NEED_A_FORK, ROOT, Fixture
+from fixture_files import FIXTURES, ROOT, Fixture
 from programs import failure_of
 
 import autograd_lint
@@ -53,9 +53,7 @@ def test_the_linter(code, capsys):
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="findings quote torch, whose words change")
-def test_the_debug_mode(code, request):
-    if code in NEED_A_FORK:
-        request.getfixturevalue("forks")
+def test_the_debug_mode(code):
     blocks = []
     for original in FIXTURES:
         if original.code != code or not original.is_bad:

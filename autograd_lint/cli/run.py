@@ -1,25 +1,33 @@
-"""`python -m autograd_lint run`: an unchanged program, in the debug mode."""
+"""`autograd-lint run`: an unchanged program, in the debug mode.
+
+A plain run watches the program in this process. With an option that must outlast the program, whichever way that
+ends, this process is its supervisor, and runs the trials once it is gone.
+"""
 
 import argparse
 import atexit
-import signal
+import pickle
 import sys
 import threading
 from pathlib import Path
 
 from autograd_lint.cli.arguments import selection
 from autograd_lint.cli.run_arguments import parse_run
-from autograd_lint.cli.run_program import execute, show_as_python_would, shut_down, status_of
-from autograd_lint.evidence.diagnosis import rank, say
-from autograd_lint.evidence.paths import shown
+from autograd_lint.cli.run_program import CommandLine, run_watched
+from autograd_lint.cli.run_summary import Summary
+from autograd_lint.evidence.diagnosis import rank
 from autograd_lint.findings import Finding
 from autograd_lint.json_file import JsonFile
+from autograd_lint.processes import python_command
+from autograd_lint.runtime.jobs import replays, steps
 from autograd_lint.runtime.jobs.job import Job, Plan
-from autograd_lint.runtime.jobs.verdict_file import entry_for, verdict_file
+from autograd_lint.runtime.jobs.supervisor import Signalled, Supervisor, exit_like
+from autograd_lint.runtime.jobs.verdict_file import verdict_file
+from autograd_lint.runtime.run_data import merged
 from autograd_lint.runtime.selection import Selection
-from autograd_lint.runtime.tally import Listed, Tally
+from autograd_lint.runtime.watch import Voice
 from autograd_lint.settings import SettingsError
-from autograd_lint.text import inert, plural
+from autograd_lint.verdicts import INTERRUPTED
 
 _FINDING_KEYS = Finding("", "", "error", "", 1, 1, "").as_json().keys()
 
@@ -27,114 +35,74 @@ _FINDING_KEYS = Finding("", "", "error", "", 1, 1, "").as_json().keys()
 def main(argv: list[str]) -> int:
     parser, options, arguments = parse_run(argv)
     try:
-        run = _Run(options)
+        plan, verdicts = _plan(options)
     except (SettingsError, OSError) as error:
         parser.error(str(error))
-    return run.through(arguments)
+    command = CommandLine.of(options.script, options.module, arguments)
+    summary = Summary(plan, verdicts)
+    if plan.verify or plan.steps or options.fail:
+        return _supervise(plan, command, summary, fails=options.fail)
+    job = Job(plan)
+
+    # The program is over only when its threads and exit handlers are, so the watch ends in the last of those.
+    @atexit.register
+    def finish() -> None:
+        if job.is_here:
+            data = job.end()
+            job.close()
+            summary.finish(data)
+
+    return run_watched(job, command)
 
 
-class _Run:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
-        chosen = Selection(options.script or ".", selection(options))
-        report = JsonFile(_for_this_rank(options.report), "a report", _FINDING_KEYS) if options.report else None
-        if report and not report.is_stream:
-            report.write([])
-        self._verdicts = verdict_file(_for_this_rank(options.verdicts)) if options.verdicts else None
-        if report and self._verdicts and report.path == self._verdicts.path and not report.is_stream:
-            raise FileExistsError("--report and --verdicts need a file each")
-        self._job = Job(Plan(chosen, "prints", options.verify, options.libraries, options.eager, options.steps, report))
-        self._failed = False
-        # Trials fork, which Python refuses once it is shutting down; and by then the exit status is settled.
-        self._ends_by_hand = (options.verify or options.fail) and not sys.flags.inspect
+def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
+    chosen = Selection(options.script or ".", selection(options))
+    report = JsonFile(_for_this_rank(options.report), "a report", _FINDING_KEYS) if options.report else None
+    if report and not report.is_stream:
+        report.write([])
+    verdicts = verdict_file(_for_this_rank(options.verdicts)) if options.verdicts else None
+    if report and verdicts and report.path == verdicts.path and not report.is_stream:
+        raise FileExistsError("--report and --verdicts need a file each")
+    switches = {name: getattr(options, name) for name in ("verify", "libraries", "eager", "interpret", "steps")}
+    return Plan(chosen, Voice.PRINTS, report=report, **switches), verdicts
 
-    def through(self, arguments: list[str]) -> int:
-        self._begin()
-        status = 0
-        try:
+
+def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool) -> int:
+    supervisor = Supervisor(plan.results)
+    # torch is imported while the program runs, so that the trials need not wait for it.
+    importing = threading.Thread(target=replays.import_trials)
+
+    def meanwhile(pid: int) -> None:
+        if plan.steps and steps.has_stopped(plan.results):
+            steps.end_program(pid, plan.results)
+        elif plan.verify and importing.ident is None and replays.has_records(plan):
+            importing.start()
+
+    try:
+        (order := plan.results.path / "program.pickle").write_bytes(pickle.dumps((plan, command)))
+        flags = ["-u"] * getattr(sys.__stdout__, "write_through", False) + ["-i"] * bool(sys.flags.inspect)
+        status = supervisor.run([*python_command("autograd_lint.cli.run_program", flags), str(order)], meanwhile)
+        was_stopped = steps.has_stopped(plan.results)
+        if importing.ident is not None:
+            importing.join()
+        data, interruption = merged(plan.results.posted().values()), None
+        if plan.verify:
+            for function in data.functions.values():
+                function.verdict = INTERRUPTED
             try:
-                execute(self._options.script, self._options.module, arguments)
-            finally:
-                self._job.code_is_over()
-        except SystemExit as stop:
-            if not self._job.is_our_interrupt(stop):
-                status = status_of(stop)
-                self._job.explanation(stop)()
-        except BaseException as error:
-            if not self._job.is_our_interrupt(error):
-                self._crashed(error)
-                raise
-        self._shut_down()
-        return status or int(self._failed)
-
-    def _begin(self) -> None:
-        # The program is over only when its threads and exit handlers are, so the watch ends in the last of those.
-        atexit.register(self._finish)
-        on_thread = threading.excepthook
-
-        def thread_hook(args: threading.ExceptHookArgs) -> None:
-            on_thread(args)
-            if args.exc_value is not None:
-                self._job.explanation(args.exc_value)()
-
-        threading.excepthook = thread_hook
-        # A shell starts a background job with Ctrl-C ignored.
-        if self._options.steps and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        self._job.begin()
-
-    def _crashed(self, error: BaseException) -> None:
-        show_explanation = self._job.explanation(error)
-
-        def afterwards() -> None:
-            show_explanation()
-            self._shut_down()
-
-        show_as_python_would(error, afterwards)
-
-    def _shut_down(self) -> None:
-        if self._ends_by_hand:
-            atexit.unregister(self._finish)
-            shut_down()
-            self._finish()
-
-    def _finish(self) -> None:
-        if not self._job.is_here:
-            return
-        stopped = self._job.was_stopped
-        tally = self._job.end()
-        lines = [
-            *self._write_files(tally),
-            *map(inert, tally.notes),
-            *map(inert, tally.verdicts("--eager")),
-            *map(_recap, tally.findings.values()),
-        ]
-        if stopped:
-            lines.append(f"Stopped after {plural(self._options.steps, 'backward pass')}.")
-        number = rank()
-        prefix = "autograd_lint: " if number is None else f"autograd_lint (rank {number}): "
-        say("\n".join(prefix + line for line in [*lines, tally.summary()]))
-        self._failed = self._options.fail and bool(tally.findings)
-
-    def _write_files(self, tally: Tally) -> list[str]:
-        """It returns a complaint for each that could not be written."""
-        findings = [listed.json for listed in tally.findings.values()]
-        verdicts = [entry_for(function, "--") for function in tally.functions.values()]
-        complaints = []
-        for file, entries in ((self._job.plan.report, findings), (self._verdicts, verdicts)):
-            try:
-                if file:
-                    file.write(entries)
-            except OSError as error:
-                complaints.append(f"a file was not written: {inert(str(error))}")
-        return complaints
-
-
-def _recap(listed: Listed) -> str:
-    if not listed.shown:
-        return f"an error that was caught, or raised in a worker: {listed.text}"
-    found = listed.json
-    return inert(f"{shown(found['path'])}:{found['line']}: {found['code']} {found['message']}")
+                supervisor.raise_on_signals()
+                interruption = replays.judge_run(plan, data, lambda identity: summary.show_verdict(data, identity))
+            except Signalled as signalled:
+                interruption = signalled
+        supervisor.restore_signals()
+        summary.finish(data, was_stopped=was_stopped)
+    finally:
+        supervisor.close()
+    if status and not was_stopped:
+        return exit_like(status)
+    if isinstance(interruption, Signalled):
+        return exit_like(-interruption.number)
+    return int(fails and bool(data.findings or data.cut_short))
 
 
 def _for_this_rank(path: Path) -> Path:

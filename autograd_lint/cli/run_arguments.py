@@ -29,10 +29,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--verify", action="store_true", help="when the program is over, put each Function through the trials")
-    add("--steps", metavar="N", type=int, help="end the program after N backward passes, as Ctrl-C would")
+    add("--steps", metavar="N", type=int, help="end the program after N backward passes, and run no more of its code")
     add("--eager", action="store_true", help="run compiled code eagerly, so that its Functions are seen")
+    add("--interpret", action="store_true", help="run a program for CUDA on the CPU, with Triton's interpreter")
     add("--libraries", action="store_true", help="also warn of silent hazards in installed libraries")
-    add("--fail", action="store_true", help="exit 1 if there are findings and the program itself succeeds")
+    add("--fail", action="store_true", help="exit 1 if there are findings, or the replays were cut short")
     add("--report", metavar="FILE", type=Path, help="write the findings as JSON, even after a crash")
     add("--verdicts", metavar="FILE", type=Path, help="write each Function, what ran, and its verdict as JSON")
     add("-m", dest="module", metavar="MODULE", help="run a module; all that follows is its own")

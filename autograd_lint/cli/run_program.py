@@ -3,25 +3,73 @@
 import atexit
 import builtins
 import os
+import pickle
 import pkgutil
 import runpy
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.machinery import BuiltinImporter, SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
+from typing import NamedTuple
+
+from autograd_lint.runtime.jobs.job import Job
 
 
-def execute(script: str | None, module: str | None, arguments: list[str]) -> None:
-    named = [script] if script else ["-m", module or ""]
-    # What precedes our own command is the interpreter and its options.
-    interpreter = sys.orig_argv[: -len(sys.argv)] or [sys.executable]
-    if interpreter[-1] == "-m":
-        interpreter.pop()
-    sys.orig_argv = [*interpreter, *named, *arguments]
-    sys.argv = [named[0], *arguments]
+class CommandLine(NamedTuple):
+    """A program to run, and what `sys` must say of it."""
+
+    script: str | None
+    module: str | None
+    argv: list[str]
+    orig_argv: list[str]
+    path: list[str]
+
+    @classmethod
+    def of(cls, script: str | None, module: str | None, arguments: list[str]) -> "CommandLine":
+        named = [script] if script else ["-m", module or ""]
+        # What precedes our own command is the interpreter and its options.
+        interpreter = sys.orig_argv[: -len(sys.argv)] or [sys.executable]
+        if interpreter[-1] == "-m":
+            interpreter.pop()
+        return cls(script, module, [named[0], *arguments], [*interpreter, *named, *arguments], list(sys.path))
+
+
+def main() -> int:
+    """Run a program for its supervisor, which has left the plan and the command line in the file that is named."""
+    plan, command = pickle.loads(Path(sys.argv[1]).read_bytes())
+    job = Job(plan, reports=False)
+    # Registered first, it runs after the program's own exit handlers.
+    atexit.register(job.post_last)
+    return run_watched(job, command)
+
+
+def run_watched(job: Job, command: CommandLine) -> int:
+    """Run the program's body under a job, and return its exit status or let its exception pass."""
+    on_thread = threading.excepthook
+
+    def thread_hook(args: threading.ExceptHookArgs) -> None:
+        on_thread(args)
+        if args.exc_value is not None:
+            job.explanation(args.exc_value)()
+
+    threading.excepthook = thread_hook
+    job.begin()
+    try:
+        _execute(command)
+    except SystemExit as stop:
+        status = _status_of(stop)
+        job.explanation(stop)()
+        return status
+    except BaseException as error:
+        _show_as_python_would(error, job.explanation(error))
+        raise
+    return 0
+
+
+def _execute(command: CommandLine) -> None:
+    script, module, sys.argv, sys.orig_argv, sys.path[:] = command
     # It stays for good: exit handlers and threads pickle its classes after its body has ended.
     program = sys.modules["__main__"] = ModuleType("__main__")
     if "__mp_main__" in sys.modules:
@@ -54,8 +102,8 @@ def _search_first(folder: str, always: bool = False) -> None:
         sys.path.insert(0, folder)
 
 
-def show_as_python_would(error: BaseException, afterwards: Callable[[], None]) -> None:
-    """Prepare for an exception of `execute` to reach the interpreter, which alone can end as it does after Ctrl-C.
+def _show_as_python_would(error: BaseException, afterwards: Callable[[], None]) -> None:
+    """Prepare for an exception of `_execute` to reach the interpreter, which alone can end as it does after Ctrl-C.
 
     The program's own hook then gets it without the frames that led to the program.
     """
@@ -75,16 +123,8 @@ def show_as_python_would(error: BaseException, afterwards: Callable[[], None]) -
     sys.excepthook = hook
 
 
-def status_of(stop: SystemExit) -> int:
+def _status_of(stop: SystemExit) -> int:
     if stop.code is None or isinstance(stop.code, int):
         return stop.code or 0
     print(stop.code, file=sys.stderr)
     return 1
-
-
-def shut_down() -> None:
-    """What the interpreter does first when it exits: wait for the threads, and run the exit handlers."""
-    # As there, Ctrl-C ends only the waiting.
-    with suppress(KeyboardInterrupt):
-        vars(threading)["_shutdown"]()
-    atexit._run_exitfuncs()

@@ -12,6 +12,7 @@ _SWITCHES = {
     "--autograd-lint-verify": "the same, and put each Function through the trials after the last test",
     "--autograd-lint-libraries": "the same, and also warn of silent hazards in installed libraries",
     "--autograd-lint-eager": "the same, and run compiled code eagerly, so that its Functions are seen",
+    "--autograd-lint-interpret": "the same, and run tests for CUDA on the CPU, with Triton's interpreter",
     "--autograd-lint-coverage": "the same, and list each Function of the project with what ran of it",
 }
 _FAIL_UNDER, _VERDICTS = "--autograd-lint-fail-under", "--autograd-lint-verdicts"

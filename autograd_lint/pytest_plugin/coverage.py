@@ -8,7 +8,7 @@ from autograd_lint import static
 from autograd_lint.evidence.paths import shown
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.discovery import Discovery
-from autograd_lint.runtime.tally import Activity, Tally, combined
+from autograd_lint.runtime.run_data import FunctionStats, RunData, combined
 from autograd_lint.static.inventory import Declared, declared_in
 from autograd_lint.static.source.loader import Loader
 from autograd_lint.static.source.modules import UnreadableError
@@ -19,16 +19,20 @@ EAGER = "--autograd-lint-eager"
 
 @dataclass
 class Row:
-    function: Activity
+    """One Function of the project, with what ran of it."""
+
+    function: FunctionStats
     has_backward: bool
 
 
 class Coverage:
-    def __init__(self, root: Path, tally: Tally, verifies: bool) -> None:
+    """The Functions that the linter finds in a project, matched with those that a run saw."""
+
+    def __init__(self, root: Path, data: RunData, verifies: bool) -> None:
         self._verifies = verifies
         # Why each file that may hold Functions could not be read.
         self.unread: list[str] = []
-        seen = list(tally.functions.values())
+        seen = list(data.functions.values())
         declared = self._declared_under(root)
         matches = [_runs_of(function, seen) for function in declared]
         self.rows = [_row(function, runs) for function, runs in zip(declared, matches, strict=True)]
@@ -52,23 +56,23 @@ class Coverage:
                 self.unread.append(inert(f"{shown(target.path)} could not be read, and is not counted: {error}"))
         return found
 
-    def _is_covered(self, function: Activity) -> bool:
+    def _is_covered(self, function: FunctionStats) -> bool:
         if not self._verifies:
             return function.backward_calls > 0
-        verdict = function.verdict(EAGER)
+        verdict = function.overall_verdict(EAGER)
         return verdict is not None and verdict.complete
 
     def reaches(self, percent: float) -> bool:
-        """With nothing to count, nothing has been shown."""
-        return percent == 0 or (self.total > 0 and 100 * self.covered >= percent * self.total)
+        """Return whether enough is covered. With nothing to count, or an unread file, that has not been shown."""
+        return percent == 0 or (self.total > 0 and not self.unread and 100 * self.covered >= percent * self.total)
 
     def lines(self) -> list[str]:
         table = [["Function", "defined at", "forward", "backward", "verdict" if self._verifies else ""]]
         for row in self.rows:
             function = row.function
             backward = _ran(function.backward_calls, function) if row.has_backward else "has none"
-            verdict = function.verdict(EAGER)
-            status = verdict.status if verdict else "not checked"
+            verdict = function.overall_verdict(EAGER)
+            status = verdict.status.value if verdict else "not checked"
             place = f"{shown(function.path)}:{function.line}"
             table.append(
                 [function.name, place, _ran(function.calls, function), backward, status if self._verifies else ""]
@@ -85,13 +89,13 @@ class Coverage:
         return f"{share} passed every trial that can apply." if self._verifies else f"backward ran in {share}."
 
 
-def _ran(calls: int, function: Activity) -> str:
+def _ran(calls: int, function: FunctionStats) -> str:
     if calls:
         return "ran"
     return "compiled" if function.inlined else "never"
 
 
-def _runs_of(function: Declared, seen: list[Activity]) -> list[Activity]:
+def _runs_of(function: Declared, seen: list[FunctionStats]) -> list[FunctionStats]:
     """A Function is known by its backward's place and, since subclasses share that, by its name."""
     path = os.path.realpath(function.backward_path)
     runs = [run for run in seen if run.line in function.backward_lines and os.path.realpath(run.path) == path]
@@ -101,6 +105,6 @@ def _runs_of(function: Declared, seen: list[Activity]) -> list[Activity]:
     return [] if function.inherits else runs
 
 
-def _row(function: Declared, runs: list[Activity]) -> Row:
-    activity = combined(runs) if runs else Activity("", "", 0)
+def _row(function: Declared, runs: list[FunctionStats]) -> Row:
+    activity = combined(runs) if runs else FunctionStats("", "", 0)
     return Row(replace(activity, name=function.name, path=function.path, line=function.line), function.has_backward)

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from autograd_lint import interpreter
+from autograd_lint.errors import AutogradError
 from autograd_lint.findings import Finding
 from autograd_lint.runtime.jobs.job import Job, Plan
+from autograd_lint.runtime.jobs.replays import judge_run
 from autograd_lint.runtime.jobs.verdict_file import entry_for, verdict_file
+from autograd_lint.runtime.run_data import RunData, merged
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import explain
-from autograd_lint.runtime.tally import Tally, merged
-from autograd_lint.runtime.watch import place_of
+from autograd_lint.runtime.watch import Voice, place_of
 from autograd_lint.settings import SettingsError
-from autograd_lint.text import inert
+from autograd_lint.text import inert, joined
 
 if TYPE_CHECKING:
     from autograd_lint.pytest_plugin.coverage import Coverage
@@ -27,11 +30,13 @@ __tracebackhide__ = True
 
 _PREFIX = "--autograd-lint-"
 _OUTSIDE = "outside any test"
-_REPLAYED = "a call that was replayed after the last one"
+_PLAN_OPTIONS = ("verify", "libraries", "eager", "interpret")
 _TESTS_SHOWN = 5
 
 
 class PytestSession:
+    """The plugin object that watches one pytest process, and reports at its end."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
@@ -42,7 +47,7 @@ class PytestSession:
                 self._verdicts = verdict_file(config.invocation_params.dir / self._option("verdicts"))
         except (SettingsError, OSError) as error:
             raise pytest.UsageError(f"autograd-lint: {error}") from error
-        self._job = Job(Plan(selection, "silent", *map(self._option, ("verify", "libraries", "eager"))))
+        self._job = Job(Plan(selection, Voice.SILENT, **{name: self._option(name) for name in _PLAN_OPTIONS}))
         self._job.watch.on_sighting = self._sighted
         self._test = _OUTSIDE
         # The places of the hazards since the last report.
@@ -50,11 +55,14 @@ class PytestSession:
         # The tests that were expected to fail, and did.
         self._xfailed: set[str] = set()
         # What the workers of pytest-xdist have sent, and at last the whole.
-        self._tally = Tally()
+        self._data = RunData()
         self._closing_lines: list[str] = []
         self._failures: list[str] = []
         config.add_cleanup(self._job.close)
-        self._job.begin()
+        try:
+            self._job.begin()
+        except AutogradError as error:
+            raise pytest.UsageError(f"autograd-lint: {error}") from error
 
     def _option(self, name: str) -> Any:
         return self._config.getoption(_PREFIX + name)
@@ -68,15 +76,17 @@ class PytestSession:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        self._test = item.nodeid
+        self._test = self._job.watch.test = item.nodeid
         yield
-        self._test = _OUTSIDE
+        self._test, self._job.watch.test = _OUTSIDE, None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         """For each phase of a test, each rerun and each subtest, after everyone else has judged it."""
         report = (yield).get_result()
         _explain_in(report, call)
+        if self._option("interpret") and report.failed and call.excinfo is not None:
+            _skip_if_not_interpretable(report, call.excinfo.value)
         fresh, self._fresh = self._fresh, {}
         if fresh and report.passed and self._option("fail"):
             report.outcome = "failed"
@@ -98,32 +108,37 @@ class PytestSession:
         sent = getattr(node, "workeroutput", {}).get("autograd_lint")
         if sent is None:
             self._closing_lines.append("A worker crashed, and what it saw is missing.")
-        self._tally = merged([self._tally, Tally.from_json(sent) if sent else Tally(finished=False)])
+        self._data = merged([self._data, RunData.from_json(sent) if sent else RunData(finished=False)])
 
     # After the teardown of the session's fixtures.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: Any) -> None:
-        self._test = _REPLAYED
-        self._tally = merged([self._job.end(), self._tally])
+        own = self._job.end()
+        if self._option("verify") and judge_run(self._job.plan, own, lambda identity: None):
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+        self._job.close()
+        self._data = merged([own, self._data])
         if self._is_worker:
-            session.config.workeroutput["autograd_lint"] = self._tally.as_json()
+            session.config.workeroutput["autograd_lint"] = self._data.as_json()
             return
         if self._option("fail") and self._has_warned():
             self._failures.append(f"{_PREFIX}fail: there are warnings")
+        if self._option("fail") and self._data.cut_short:
+            self._failures.append(inert(f"{_PREFIX}fail: the replays of {joined(self._data.cut_short)} were cut short"))
         if self._option("coverage") or self._option("fail-under") is not None or self._verdicts:
             self._cover()
         if self._failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _has_warned(self) -> bool:
-        hazards = [listed for listed in self._tally.findings.values() if not listed.raised]
+        hazards = [listed for listed in self._data.findings.values() if not listed.raised]
         return any(not listed.tests or not self._xfailed.issuperset(listed.tests) for listed in hazards)
 
     def _cover(self) -> None:
         from autograd_lint.pytest_plugin.coverage import Coverage
 
         try:
-            coverage = Coverage(self._config.rootpath, self._tally, self._option("verify"))
+            coverage = Coverage(self._config.rootpath, self._data, self._option("verify"))
             self._write_verdicts(coverage)
         except (SettingsError, OSError) as error:
             self._failures.append(inert(f"autograd-lint: {error}"))
@@ -132,7 +147,8 @@ class PytestSession:
         if self._option("coverage") or least is not None:
             self._closing_lines += ["", *coverage.lines()]
         if least is not None and not coverage.reaches(least) and not self._config.getoption("collectonly"):
-            self._failures.append(f"{_PREFIX}fail-under: the share is below {least:g}%")
+            reason = "a file could not be read" if coverage.unread else f"the share is below {least:g}%"
+            self._failures.append(f"{_PREFIX}fail-under: {reason}")
 
     def _write_verdicts(self, coverage: Coverage) -> None:
         if self._verdicts:
@@ -140,18 +156,26 @@ class PytestSession:
             self._verdicts.write([entry_for(function, _PREFIX) for function in functions])
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        tally = self._tally
+        data = self._data
         terminalreporter.section("autograd-lint")
-        for listed in tally.findings.values():
-            tests = [f"  test: {test}" for test in listed.tests[:_TESTS_SHOWN]] or ["  in a child process"]
+        for listed in data.findings.values():
+            tests = [f"  test: {test}" for test in listed.tests[:_TESTS_SHOWN]] or [
+                "  outside any test, or in a child process"
+            ]
             if len(listed.tests) > _TESTS_SHOWN:
                 tests.append(f"  and {len(listed.tests) - _TESTS_SHOWN} more")
             terminalreporter.line("\n".join([listed.text, *tests, ""]))
-        verdicts = map(inert, tally.verdicts(f"{_PREFIX}eager"))
-        for line in [*tally.faults, *map(inert, tally.notes), *verdicts, tally.summary(), *self._closing_lines]:
+        verdicts = map(inert, data.verdict_lines(f"{_PREFIX}eager", brief=True).values())
+        for line in [*data.faults, *map(inert, data.notes), *verdicts, data.summary(), *self._closing_lines]:
             terminalreporter.line(line)
         for failure in self._failures:
             terminalreporter.line(f"FAILED {failure}", red=True)
+
+
+def _skip_if_not_interpretable(report: Any, error: BaseException) -> None:
+    if reason := interpreter.why_not_interpretable(error):
+        path, line, _ = report.location
+        report.outcome, report.longrepr = "skipped", (path, (line or 0) + 1, inert(f"Skipped: not checked: {reason}"))
 
 
 def _explain_in(report: Any, call: pytest.CallInfo[Any]) -> None:

@@ -93,7 +93,7 @@ _CATALOGUE = (
     Rule("AGL606", "shared-state", "warning", "V"),
     Rule("AGL607", "recompute-differs", "warning", "RV"),
     Rule("AGL608", "compile-differs", "warning", "RV"),
-    Rule("AGL609", "out-of-bounds", "warning", "SV"),
+    Rule("AGL609", "out-of-bounds", "warning", "SRV"),
     Rule("AGL610", "kernel-race", "warning", "V"),
     Rule("AGL611", "autotune-differs", "warning", "SV"),
     Rule("AGL612", "offset-overflow", "warning", "RV"),

@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from autograd_lint.runtime.capture.events import BackwardPass, HookEvent, Observ
 from autograd_lint.runtime.capture.function import FunctionInfo, describe
 from autograd_lint.runtime.capture.hooks_importlib_bootstrap import is_in_forward
 from autograd_lint.runtime.reporter import Reporter
-from autograd_lint.runtime.tally import Activity, Standing
+from autograd_lint.runtime.run_data import CheckScope, FunctionStats
 from autograd_lint.runtime.watch import Watch
 from autograd_lint.torch_compat.compiler import are_fake
 from autograd_lint.torch_compat.modes import is_in_pass, is_in_transform
@@ -49,19 +49,29 @@ class CallCounter:
                 self._activity(watch, function).inlined = True
                 watch.on_progress()
 
-    def _activity(self, watch: Watch, function: FunctionInfo) -> Activity:
+    def verified(self, classes: Sequence[type]) -> None:
+        """Count a call of `autograd_lint.verify` that has passed, whose replays no hook has seen."""
+        for function in filter(None, map(describe, classes)):
+            for watch in self._reporter.watches:
+                activity = self._activity(watch, function)
+                activity.calls += 1
+                activity.backward_calls += 1
+                activity.verify_passes += 1
+                watch.on_progress()
+
+    def _activity(self, watch: Watch, function: FunctionInfo) -> FunctionStats:
         code = (function.forward if is_framework(function.backward.path) else function.backward).code
-        fresh = Activity(
-            function.name, source_of(code.co_filename), code.co_firstlineno, self._standing(watch, function)
+        fresh = FunctionStats(
+            function.name, source_of(code.co_filename), code.co_firstlineno, self._scope(watch, function)
         )
         return watch.functions.setdefault(function.identity, fresh)
 
-    def _standing(self, watch: Watch, function: FunctionInfo) -> Standing:
+    def _scope(self, watch: Watch, function: FunctionInfo) -> CheckScope:
         paths = [path for path in (function.forward.path, function.backward.path) if not is_framework(path)]
         heard = [path for path in paths if not self._reporter.is_silenced(path)]
         if paths and not heard:
-            return "silenced"
-        return "library" if all(map(is_library, heard)) and not watch.libraries else "checked"
+            return CheckScope.NOTHING
+        return CheckScope.ERRORS if all(map(is_library, heard)) and not watch.libraries else CheckScope.ALL
 
 
 def add_once(watch: Watch, sentences: list[str], sentence: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,7 +11,7 @@ from autograd_lint.errors import AutogradError
 from autograd_lint.evidence import source
 from autograd_lint.findings import Location
 from autograd_lint.runtime.capture.call import RETURNING, record_of
-from autograd_lint.runtime.capture.events import FunctionInlined, Observer
+from autograd_lint.runtime.capture.events import FunctionInlined
 from autograd_lint.runtime.capture.function import describe
 from autograd_lint.runtime.capture.hooks_importlib_bootstrap import Hooks
 from autograd_lint.runtime.capture.recording import Capture
@@ -24,6 +24,10 @@ from autograd_lint.runtime.watch import Watch
 from autograd_lint.torch_compat import tracing
 from autograd_lint.torch_compat.modes import is_in_transform, suspension
 from autograd_lint.torch_compat.patch_table import PatchTarget
+from autograd_lint.verdicts import verify_listeners
+
+if TYPE_CHECKING:
+    from autograd_lint.runtime.verify.verifier import Verifier
 
 
 class Installation:
@@ -41,7 +45,7 @@ class Installation:
         self._unwatched: list[str] = []
         self._hooks = Hooks(self._capture, self._inlined, self._missing)
         self._checker = Checker(self._reporter, self._capture, self._hooks.install_for)
-        self._verifiers: dict[Watch, Observer] = {}
+        self._verifiers: dict[Watch, Verifier] = {}
         try:
             self._hooks.install()
             _test_hooks()
@@ -56,20 +60,23 @@ class Installation:
         RETURNING.clear()
         self._kernel_watch = ExitStack()
         self._kernel_watch.enter_context(kernel_memory.watching(self._reporter))
+        verify_listeners.append(self._counter.verified)
 
     def add(self, watch: Watch) -> None:
         if watch.verify:
             from autograd_lint.runtime.verify.verifier import Verifier
 
             self._verifiers[watch] = verifier = Verifier(self._reporter, watch)
-            watch.verdicts, watch.accounts = verifier.verdicts, verifier.accounts
+            watch.update = verifier.update
         self._set((*self._reporter.watches, watch))
 
     def remove(self, watch: Watch) -> bool:
         """End a watch, and return whether it was the last."""
-        self._verifiers.pop(watch, None)
+        if verifier := self._verifiers.pop(watch, None):
+            verifier.close()
         self._set(tuple(other for other in self._reporter.watches if other is not watch))
         if not self._reporter.watches:
+            verify_listeners.remove(self._counter.verified)
             self._hooks.remove()
             self._kernel_watch.close()
         return not self._reporter.watches

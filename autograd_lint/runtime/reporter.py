@@ -16,7 +16,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.noqa import Noqa
 from autograd_lint.runtime.exception_notes import ExceptionNotes
 from autograd_lint.runtime.selection import Selection
-from autograd_lint.runtime.watch import Watch
+from autograd_lint.runtime.watch import Voice, Watch
 from autograd_lint.settings import UNCHECKED
 from autograd_lint.text import inert
 
@@ -24,8 +24,10 @@ _noqa = lru_cache(maxsize=32)(Noqa)
 
 
 class Reporter:
+    """Passes each finding that the user has not silenced to every open watch."""
+
     def __init__(self, selection: Selection) -> None:
-        self.settings = selection.default
+        self.settings, self.working_directory = selection.default, selection.working_directory
         # Replaced, never edited, so that other threads can iterate over it.
         self.watches: tuple[Watch, ...] = ()
         self.remarks = ExceptionNotes()
@@ -37,15 +39,9 @@ class Reporter:
         if key not in self._explained:
             # Should explaining fail, it is not tried again on every call.
             self._explained[key] = None
-            self._explained[key] = self._admitted(explain())
+            self._explained[key] = self.admitted(explain())
         if finding := self._explained[key]:
-            self._warn(finding)
-
-    def warn(self, finding: Finding, *, verifying: bool = False) -> bool:
-        """Report a silent hazard. False if the user has switched it off."""
-        if admitted := self._admitted(finding, verifying):
-            self._warn(admitted)
-        return admitted is not None
+            self.warn(finding)
 
     def error(self, finding: Finding | None, original: Exception) -> Exception | None:
         """The exception to raise in place of one that has been explained. None: let the original pass."""
@@ -53,7 +49,7 @@ class Reporter:
         # The nearest hook knows best, and those further out meet the same exception.
         if remark and remark.finding and not self._raises():
             return None
-        if (admitted := self._admitted(finding)) is None:
+        if (admitted := self.admitted(finding)) is None:
             return None
         self.remarks.open(original).finding = admitted
         for watch in self.watches:
@@ -92,7 +88,7 @@ class Reporter:
             print(warning, file=sys.stderr)
 
     def _raises(self) -> bool:
-        return any(watch.voice == "raises" for watch in self.watches)
+        return any(watch.voice is Voice.RAISES for watch in self.watches)
 
     def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
         codes = self._selection.codes_for(path, verifying)
@@ -104,11 +100,13 @@ class Reporter:
     def is_silenced(self, path: str) -> bool:
         return all(map(_noqa(source.text_of(path)).silences_file, self.codes_for(path) - UNCHECKED))
 
-    def _warn(self, finding: Finding) -> None:
+    def warn(self, finding: Finding) -> None:
+        """Report a silent hazard that has been admitted."""
         if told := [watch for watch in self.watches if watch.add(finding, raised=False)]:
             _announce(told, render(finding), finding.path, finding.line)
 
-    def _admitted(self, finding: Finding | None, verifying: bool = False) -> Finding | None:
+    def admitted(self, finding: Finding | None, verifying: bool = False) -> Finding | None:
+        """Return the finding as it is to be shown, or None if the settings or a `# noqa` silence it."""
         if finding is None or finding.code not in self.codes_for(finding.path, verifying):
             return None
         if _noqa(source.text_of(finding.path)).silences(finding.code, finding.line):
@@ -124,7 +122,7 @@ def _announce(watches: Sequence[Watch], text: str, path: str, line: int) -> None
     """A warning would meet the program's filters and recorders, so it is issued only to one that knows of us."""
     voices = {watch.voice for watch in watches}
     expected = any(category is AutogradWarning for _, _, category, _, _ in warnings.filters)
-    if "raises" in voices or ("prints" in voices and expected):
+    if Voice.RAISES in voices or (Voice.PRINTS in voices and expected):
         warnings.warn_explicit(text, AutogradWarning, path, line)
-    elif printing := [watch for watch in watches if watch.voice == "prints"]:
+    elif printing := [watch for watch in watches if watch.voice is Voice.PRINTS]:
         printing[0].print(f"AutogradWarning: {text}")

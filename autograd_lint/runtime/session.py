@@ -1,5 +1,7 @@
 """Switching the debug mode on and off. The switch is global, because backward may run on any thread."""
 
+import atexit
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,7 +30,7 @@ _enabled: ExitStack | None = None
 def debug(verify: bool = False, *, libraries: bool = False) -> "_GeneratorContextManager[Watch]":
     """Watch every custom Function within the block, on all threads. The findings are listed in `watch.findings`.
 
-    `verify` also records each kind of call, and puts it through the trials when the block ends.
+    `verify` also records the calls, and puts them through the trials, in a worker process, when the block ends.
     `libraries` also warns of silent hazards in installed libraries.
     """
     if callable(verify):
@@ -48,13 +50,15 @@ def _debugging(verify: bool, libraries: bool) -> Iterator[Watch]:
 
 
 def enable(verify: bool = False, *, libraries: bool = False) -> Watch:
-    """Like `debug()`, until `disable()`. A second call replaces the first."""
+    """Like `debug()`, until `disable()` or the program's exit. A second call replaces the first."""
     global _enabled
     with _lock, ExitStack() as stack:
         disable()
         watch = stack.enter_context(watching(Watch(verify=verify, libraries=libraries)))
         stack.enter_context(diagnosing_uncaught(diagnose))
         _enabled = stack.pop_all()
+        if verify:
+            atexit.register(_disable_at_exit, os.getpid())
     return watch
 
 
@@ -64,7 +68,13 @@ def disable() -> None:
     with _lock:
         if _enabled is not None:
             stack, _enabled = _enabled, None
+            atexit.unregister(_disable_at_exit)
             stack.close()
+
+
+def _disable_at_exit(process: int) -> None:
+    if process == os.getpid():
+        disable()
 
 
 @contextmanager
@@ -85,7 +95,7 @@ def watching(watch: Watch, selection: Selection | None = None) -> Iterator[Watch
         yield watch
     finally:
         try:
-            watch.accounts()
+            watch.update()
         finally:
             with _lock:
                 if installation.remove(watch):

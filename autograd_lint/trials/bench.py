@@ -87,8 +87,6 @@ class Bench:
         self.unreferenced: list[int] = []
         # The inputs whose gradient is right only along steps that keep a property of theirs, such as symmetry.
         self.constrained: set[int] = set()
-        # What the present trial's pass leaves out.
-        self.remark = ""
         self._noise: dict[int, tuple[Seeds, dict[Slot, Gap]]] = {}
 
     @property

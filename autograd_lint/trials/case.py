@@ -85,8 +85,6 @@ class Case:
     conditions: Conditions
     # The ids of the tensors that autograd knows as inputs. None: all of them.
     direct: frozenset[int] | None = None
-    # For each tensor that stands for one of the real call's, the id that the real one had.
-    former_ids: Mapping[int, int] = field(default_factory=dict)
     witness: Witness | None = None
     # The positions of arguments whose caller sees to it that they are contiguous.
     kept_dense: frozenset[int] = frozenset()

@@ -43,6 +43,8 @@ class Fault:
     smallest_call: tuple[str, ...] = ()
     # A result that is wrong, and the place in it of a wrong element, in row-major order.
     element: tuple[Slot, int] | None = None
+    # The path of the script that shows it again.
+    script: str | None = None
     # What the same trial found for the call's other inputs.
     others: tuple["Fault", ...] = ()
 

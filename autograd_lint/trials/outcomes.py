@@ -1,9 +1,10 @@
-"""Put one case through its trials, and say how each ended."""
+"""Putting one case through its trials, and saying how each of them ended."""
 
 import traceback
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from autograd_lint.evidence.paths import is_ours
 from autograd_lint.trials.bench import Bench
@@ -13,6 +14,7 @@ from autograd_lint.trials.errors import (
     Impossible,
     Inapplicable,
     Raised,
+    Refused,
     Unchecked,
     headline,
     is_out_of_memory,
@@ -21,52 +23,71 @@ from autograd_lint.trials.failures import backward_failure
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replay import Replayer
 
-# The name under which the plain replay's outcome stands. Unless it passed, the others prove nothing by passing.
-PLAIN_REPLAY = "plain replay"
-MOVED_ON = "a replay does not give what the real call gave, so it depends on state that has moved on"
+# The name under which the outcome of the unchanged call stands. Unless it passed, no trial proves anything by passing.
+BASELINE = "baseline"
+
+
+class Ending(Enum):
+    """How a trial ended, from best to worst."""
+
+    PASSED = auto()
+    # The call has nothing for the trial to vary.
+    INAPPLICABLE = auto()
+    # The trial cannot judge this Function, whatever the call.
+    IMPOSSIBLE = auto()
+    # It could not judge this call, but another might do.
+    UNCHECKED = auto()
+    # The worker does not compute what the program did, or may not do what the call needs.
+    NOT_REPRODUCED = auto()
+    # The replay crashed or was stopped.
+    LOST = auto()
+    # This package has a fault.
+    BROKEN = auto()
+    FAULT = auto()
 
 
 class Outcome(NamedTuple):
-    # unchecked: another call might do. impossible: none will.
-    # lost: the replay crashed or hung. broken: a fault of ours.
-    status: Literal["passed", "inapplicable", "fault", "unchecked", "impossible", "lost", "broken"]
+    """The result of one trial of one call."""
+
+    ending: Ending
+    # The text of its fault, or why it has no result.
     text: str = ""
     fault: Fault | None = None
+    # Whether the reason is an exception of the user's code.
+    has_raised: bool = False
 
 
-PASSED, INAPPLICABLE = Outcome("passed"), Outcome("inapplicable")
+class NotReproduced(Unchecked):
+    """The unchanged replay does not give the results of the real call."""
+
+
+PASSED, INAPPLICABLE = Outcome(Ending.PASSED), Outcome(Ending.INAPPLICABLE)
 # Told a trial's name when it starts, with None, and again when it ends.
 Listener = Callable[[str, Outcome | None], None]
 
 
 def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tell: Listener) -> None:
-    """`found` has the codes of this Function's faults so far, and gains the new ones."""
+    """Run the baseline and then the trials. `found` has the codes of the Function's faults, and gains the new ones."""
+
+    def run(name: str, check: Callable[[], Fault | None]) -> Outcome:
+        tell(name, None)
+        outcome = attempt(check)
+        found.update(fault.code for fault in (outcome.fault.all if outcome.fault else ()))
+        return labelled(outcome, name, replayer)
+
     benches: list[Bench] = []
-    tell(PLAIN_REPLAY, None)
-    opening = attempt(partial(_open, replayer, benches))
-    tell(PLAIN_REPLAY, labelled(opening, PLAIN_REPLAY, replayer))
-    if opening.fault:
-        found.add(opening.fault.code)
+    tell(BASELINE, baseline := run(BASELINE, partial(_open, replayer, benches)))
     if not benches:
         return
     bench = benches[0]
     bench.found = found
     for trial in trials:
-        if found.intersection(trial.explained_by):
-            continue
-        if opening is PASSED or trial.stands_alone:
-            tell(trial.name, None)
-            bench.remark = ""
-            outcome = attempt(partial(trial.run, bench))
-            if outcome.fault:
-                found.add(outcome.fault.code)
-            tell(
-                trial.name,
-                outcome._replace(text=bench.remark) if outcome is PASSED else labelled(outcome, trial.name, replayer),
-            )
+        if found.isdisjoint(trial.explained_by) and (baseline is PASSED or trial.stands_alone):
+            tell(trial.name, run(trial.name, partial(trial.run, bench)))
 
 
 def labelled(outcome: Outcome, trial: str, replayer: Replayer) -> Outcome:
+    """Return the outcome with the trial and the call noted on its fault, if it has one."""
     if outcome.fault is None:
         return outcome
     return outcome._replace(fault=outcome.fault.labelled(trial, replayer.case.describe()))
@@ -86,25 +107,31 @@ def _open(replayer: Replayer, benches: list[Bench]) -> Fault | None:
     bench.require_repeatable()
     benches.append(bench)
     if not bench.reproduces:
-        raise Unchecked(MOVED_ON)
+        raise NotReproduced(
+            "a replay gives other results than the real call, so it depends on state that was not recorded"
+        )
     return None
 
 
 def attempt(trial: Callable[[], Fault | None]) -> Outcome:
+    """Run a trial, and turn every exception into an outcome."""
     try:
         fault = trial()
     except Inapplicable:
         return INAPPLICABLE
     except Impossible as reason:
-        return Outcome("impossible", str(reason))
+        return Outcome(Ending.IMPOSSIBLE, str(reason))
+    except (NotReproduced, Refused) as reason:
+        return Outcome(Ending.NOT_REPRODUCED, str(reason))
     except Unchecked as reason:
-        return Outcome("unchecked", str(reason))
+        return Outcome(Ending.UNCHECKED, str(reason))
     except Raised as failure:
-        return Outcome("unchecked", f"in a replay, {failure}")
+        return Outcome(Ending.UNCHECKED, f"in a replay, {failure}", has_raised=True)
     except Exception as error:
         if is_out_of_memory(error):
-            return Outcome("unchecked", "a replay ran out of memory")
+            return Outcome(Ending.UNCHECKED, "a replay ran out of memory")
         frames = reversed(traceback.extract_tb(error.__traceback__))
         where = next(f"{frame.filename}:{frame.lineno}" for frame in frames if is_ours(frame.filename))
-        return Outcome("broken", f"internal fault in autograd_lint, not in your code, at {where}: {headline(error)}")
-    return PASSED if fault is None else Outcome("fault", fault.text, fault)
+        text = f"internal fault in autograd_lint, not in your code, at {where}: {headline(error)}"
+        return Outcome(Ending.BROKEN, text)
+    return PASSED if fault is None else Outcome(Ending.FAULT, fault.text, fault)

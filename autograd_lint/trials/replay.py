@@ -140,7 +140,7 @@ class Replayer:
         """Borrow each input that the function was seen to reach by closure too. Return whether any is new."""
         known = len(self.borrowed)
         for index, given in enumerate(self.inputs):
-            real = self.enclosure.used.get(self.case.former_ids.get(id(given.original), id(given.original)))
+            real = self.enclosure.used.get(id(given.original))
             if real is not None and given.is_direct and given.trains and real.is_leaf:  # noqa: SIM102
                 if (real.shape, real.dtype) == (given.original.shape, given.original.dtype):
                     self.borrowed[index] = real

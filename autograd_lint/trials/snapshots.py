@@ -36,7 +36,7 @@ class Snapshot:
             self._values = (unexpanded(own, strides) if self._is_strided else own).to("cpu", copy=True)
         self._attributes: dict[str, tuple[list[Any], Structure] | str] = {}
         for name, held in attributes_of(tensor).items():
-            if own is not None and _is_alias(held, own):
+            if own is not None and is_alias(held, own):
                 self._attributes[name] = _OWN_MEMORY
             else:
                 leaves, structure = flatten(held)
@@ -71,13 +71,8 @@ class Snapshot:
             return tensor.requires_grad_(self._requires_grad)
 
 
-def footprint(tensor: Tensor) -> int:
-    """About how many bytes a snapshot of it takes."""
-    inner = [held for held in attributes_of(tensor).values() if is_tensor(held)]
-    return sum(one.numel() * one.dtype.itemsize for one in (tensor, *inner))
-
-
-def _is_alias(held: Any, own: Tensor) -> bool:
+def is_alias(held: Any, own: Tensor) -> bool:
+    """Return whether an attribute of a tensor is that tensor's own memory under another name."""
     if type(held) is not Tensor or held.layout is not torch.strided or own.layout is not torch.strided:
         return False
     return (held.data_ptr(), held.shape, held.stride()) == (own.data_ptr(), own.shape, own.stride())

@@ -14,15 +14,19 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from autograd_lint.runtime.jobs.job import Job, Plan
+from autograd_lint.runtime.jobs.replays import judge_run
+from autograd_lint.runtime.run_data import FunctionStats, RunData, merged
 from autograd_lint.runtime.selection import Selection
-from autograd_lint.runtime.tally import Activity, Judgement, Tally, merged
+from autograd_lint.runtime.session import watching
+from autograd_lint.runtime.watch import Voice, Watch
+from autograd_lint.verdicts import Status, Verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @contextmanager
 def job_of(**options):
-    job = Job(Plan(Selection(), "silent", **options))
+    job = Job(Plan(Selection(), Voice.SILENT, **options))
     job.begin()
     try:
         yield job
@@ -60,24 +64,12 @@ STEPS = {
 
 @pytest.mark.parametrize("kind", STEPS)
 def test_only_the_programs_own_passes_are_steps(kind):
-    begun = 0
-    with pytest.raises(KeyboardInterrupt), job_of(steps=3):
-        for _ in range(10):
-            begun += 1
+    steps, watch = [], Watch(voice=Voice.SILENT)
+    watch.on_step = lambda: steps.append(call)
+    with watching(watch):
+        for call in range(3):  # noqa: B007
             STEPS[kind](leaf())
-    assert begun == 3
-
-
-def test_the_programs_own_handler_gets_the_interrupt():
-    heard = []
-    before = signal.signal(signal.SIGINT, lambda *_: heard.append(step))
-    try:
-        with job_of(steps=2):
-            for step in range(3):  # noqa: B007
-                leaf().sum().backward()
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert heard == [1, 2]
+    assert steps == [0, 1, 2]
 
 
 def test_eager_keeps_the_wrapper_of_a_compiled_module():
@@ -101,7 +93,7 @@ def apply_thrice_and_wait(ready):
     signal.pause()
 
 
-def test_a_child_that_is_terminated_still_counts_and_is_never_verified():
+def test_a_child_that_is_terminated_still_counts_and_gets_its_trials():
     context = multiprocessing.get_context("fork")
     with job_of(verify=True) as job:
         child = context.Process(target=apply_thrice_and_wait, args=(ready := context.Event(),))
@@ -109,9 +101,9 @@ def test_a_child_that_is_terminated_still_counts_and_is_never_verified():
         assert ready.wait(60)
         child.terminate()
         child.join()
-        tally = job.end()
-    assert tally.summary() == "Watched 1 Function in at least 2 calls: no findings."
-    assert tally.verdicts("--eager") == ["Square: not checked: its process was ended before the trials"]
+        judge_run(job.plan, data := job.end(), lambda identity: None)
+    assert data.summary() == "Watched 1 Function in at least 2 calls: no findings."
+    assert data.functions.popitem()[1].verdict.status is Status.VERIFIED
 
 
 def test_closing_puts_multiprocessing_back():
@@ -133,13 +125,13 @@ def test_closing_puts_multiprocessing_back():
 )
 def test_a_verdict_is_no_better_than_in_any_process_that_had_something_to_check(parts, status):
     for order in itertools.permutations(parts):
-        tallies = []
+        runs = []
         for given, backward_calls in order:
-            judgement = Judgement(given, "", complete=given == "verified")
-            function = Activity("F", "f.py", 1, calls=1, backward_calls=backward_calls, judgement=judgement)
-            tallies.append(Tally.from_json(Tally(functions={"F": function}).as_json()))
-        judgement = merged(tallies).functions["F"].judgement
-        assert (judgement.status, judgement.complete) == (status, status == "verified")
+            verdict = Verdict(Status(given), "", complete=given == "verified")
+            function = FunctionStats("F", "f.py", 1, calls=1, backward_calls=backward_calls, verdict=verdict)
+            runs.append(RunData.from_json(RunData(functions={"F": function}).as_json()))
+        verdict = merged(runs).functions["F"].verdict
+        assert (verdict.status, verdict.complete) == (status, status == "verified")
 
 
 def misapply(*_):

@@ -1,9 +1,13 @@
 """`python -m autograd_lint run`, as a process of its own."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 from runtime.support import python
 
@@ -164,19 +168,91 @@ def test_fail_changes_only_the_status_of_a_program_that_succeeds(tmp_path, optio
     assert result.stderr.count("Watched 1 Function") == 1
 
 
-def test_steps_end_an_endless_program_which_is_then_judged(tmp_path):
+def test_steps_run_none_of_the_programs_code_after_the_last(tmp_path):
     (tmp_path / "train.py").write_text(
-        FUNCTIONS + "try:\n    while True:\n        Shift.apply(x, 1).sum().backward()\n        print('step')\n"
-        "finally:\n    print('cleaned up')\n"
+        FUNCTIONS + "import atexit, subprocess, sys, threading\natexit.register(print, 'saved at exit')\n"
+        "threading.Thread(target=threading.Event().wait).start()\n"
+        "helper = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(999)'])\n"
+        "try:\n    while True:\n        Shift.apply(x, 1).sum().backward()\n        print('step')\n"
+        "finally:\n    print('saved')\n"
     )
+    # The helper has the same pipes, so that this returns only once it has been ended too.
     result = run(tmp_path, "--verify", "--steps", "3", "--verdicts", "verdicts.json", "train.py")
-    assert (result.returncode, result.stdout) == (0, "step\nstep\ncleaned up\n")
+    assert (result.returncode, result.stdout) == (0, "step\nstep\n")
     assert "Traceback" not in result.stderr
     assert "autograd_lint: Stopped after 3 backward passes.\n" in result.stderr
     (entry,) = json.loads((tmp_path / "verdicts.json").read_text())
     del entry["detail"]
     place = {"name": "Shift", "path": str(tmp_path / "train.py"), "line": 7}
-    assert entry == {**place, "forward_calls": 3, "backward_calls": 3, "status": "verified", "complete": True}
+    verdict = {"status": "verified", "complete": True, "derivative": "passed", "wrong_values": [], "hazards": []}
+    assert entry == {**place, "forward_calls": 3, "backward_calls": 3, **verdict}
+
+
+WRONG = FUNCTIONS.replace("return grad,", "return 2 * grad,") + "import os\nShift.apply(x, 1).sum().backward()\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(("ending", "status"), [("os._exit(0)", 1), ("os.kill(os.getpid(), 9)", -9)])
+def test_the_trials_follow_any_end_of_the_program(tmp_path, ending, status):
+    (tmp_path / "train.py").write_text(WRONG + ending)
+    (temporary := tmp_path / "tmp").mkdir()
+    result = run(tmp_path, "--verify", "--fail", "train.py", TMPDIR=str(temporary))
+    assert result.returncode == status
+    assert result.stderr.count("it is 2 times the true gradient") == 1
+    assert not list(temporary.glob("autograd-lint*"))
+
+
+def started(folder, *arguments):
+    """`run` in a process group of its own, once the program has printed a line."""
+    command = [sys.executable, "-m", "autograd_lint", "run", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = subprocess.Popen(command, cwd=folder, text=True, start_new_session=True, **pipes)
+    process.stdout.readline()
+    return process
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("send", ["kill", "killpg"])
+def test_a_signal_reaches_the_program_once(tmp_path, send):
+    (tmp_path / "train.py").write_text(
+        "import signal, time\nheard = []\nsignal.signal(signal.SIGTERM, lambda *_: heard.append(1))\n"
+        "print(flush=True)\nwhile not heard:\n    time.sleep(0.01)\ntime.sleep(0.5)\nprint(len(heard))\n"
+    )
+    process = started(tmp_path, "--fail", "train.py")
+    getattr(os, send)(process.pid, signal.SIGTERM)
+    assert (process.communicate(timeout=60)[0], process.returncode) == ("1\n", 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_the_program_does_not_outlive_a_killed_command(tmp_path):
+    (tmp_path / "train.py").write_text("import time\nprint(flush=True)\ntime.sleep(999)\n")
+    process = started(tmp_path, "--fail", "train.py")
+    process.kill()
+    assert process.communicate(timeout=60)[0] == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_replays_that_are_interrupted_never_pass(tmp_path):
+    slow = "import os\nprogram = os.getpid()\n" + FUNCTIONS.replace(
+        "return x +", "while os.getpid() != program: pass\n        return x +"
+    )
+    (tmp_path / "train.py").write_text(slow + "Shift.apply(x, 1)\nprint(program)\n")
+    process = started(tmp_path, "--verify", "--fail", "train.py")
+    while not any(
+        "trials.worker" in " ".join(child.cmdline())
+        for child in psutil.Process(process.pid).children()
+        if child.status() != "zombie"
+    ):
+        time.sleep(0.05)
+    process.terminate()
+    errors = process.communicate(timeout=60)[1]
+    assert process.returncode == -signal.SIGTERM
+    assert "Shift: not checked: the replays were interrupted" in errors
+
+
+def test_enable_reports_at_exit(tmp_path):
+    (tmp_path / "train.py").write_text("import autograd_lint\nautograd_lint.enable(verify=True)\n" + WRONG)
+    assert "AGL601" in python("train.py", cwd=tmp_path).stderr
 
 
 def test_the_ranks_of_torchs_spawn_come_into_one_summary_and_take_their_steps(tmp_path):

@@ -65,7 +65,7 @@ def test_verified(name):
     assert verdict(*CORRECT[name]).startswith("verified")
 
 
-def test_one_that_closes_over_a_parameter_is_verified(forks):
+def test_one_that_closes_over_a_parameter_is_verified():
     assert verdict(lambda x: x * HIDDEN, lambda g, x: g * HIDDEN, X).startswith("verified")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from fixture_files import FIXTURES, NEED_A_FORK
+from fixture_files import FIXTURES
 from programs import failure_of
 from trials.support import watched
 
@@ -13,9 +13,7 @@ OWN = [fixture for fixture in FIXTURES if RULES[fixture.code].engines in ("V", "
 
 
 @pytest.mark.parametrize("fixture", OWN, ids=str)
-def test_only_a_faulty_program_draws_its_rule(fixture, request):
-    if fixture.code in NEED_A_FORK:
-        request.getfixturevalue("forks")
+def test_only_a_faulty_program_draws_its_rule(fixture):
     if "import triton" in fixture.script.read_text(encoding="utf-8"):
         pytest.importorskip("triton", "3")  # The interpreter of earlier ones needs a GPU.
     torch.manual_seed(0)

@@ -1,6 +1,8 @@
 """Which calls `--verify` records, what a real call proves, and what the verdict then says."""
 
 import gc
+import os
+import re
 import weakref
 from collections import UserList
 from types import SimpleNamespace
@@ -11,7 +13,9 @@ from torch.autograd import Function
 from torch.utils.flop_counter import FlopCounterMode
 from trials.support import function, memory, randn, store, trained, watched
 
-from autograd_lint.trials.recording import ledger, recorder
+from autograd_lint.trials.recording import sampling, schedule
+from autograd_lint.trials.recording import store as record_store
+from autograd_lint.trials.recording.signatures import signature_of
 
 X = trained(randn(4, 3))
 needs_operators = pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs torch.library.custom_op")
@@ -49,18 +53,63 @@ def wrong_if(condition):
     ],
 )
 def test_each_new_kind_of_call_is_tried(condition, usual, other):
-    # The sample of later calls takes the second and the fourth, and not the third.
     assert line(wrong_if(condition), usual, usual, other).startswith("wrong: the gradient for `x` is off by a constant")
 
 
 def test_later_calls_are_sampled_since_data_matter():
-    calls = [(X,)] * 3 + [(trained(X.detach() + 10),)]
+    calls = [(X,)] + [(trained(X.detach() + 10),)] * 60
     assert line(wrong_if(lambda x: x.mean() > 5), *calls).startswith("wrong")
 
 
-def test_the_verdict_counts_the_kinds():
-    calls = [(X, False), (X, True), (trained(randn(6, 3)), True)]
-    assert line(wrong_if(lambda *_: False), *calls) == "verified (2 kinds of call, 13 trials)"
+@pytest.mark.parametrize("layers", [2, 3, 4, 8])
+def test_no_layer_is_missed_for_ever(layers):
+    sampler, signature, sampled = sampling.Sampler(1), signature_of([X], None), set()
+    for call in range(1000 * layers):
+        if sampler.wants(signature):
+            sampler.note_record(signature)
+            sampled.add(call % layers)
+    assert len(sampled) >= layers - 1 and len(sampled) > 1
+
+
+@pytest.mark.parametrize(
+    ("condition", "usual", "other"),
+    [
+        (lambda x: len(x) > 1024, (trained(randn(64)),), (trained(randn(2048)),)),
+        (lambda x, power: power == 3, (X, 2.0), (X, 3.0)),
+    ],
+)
+def test_another_size_or_number_is_another_call(condition, usual, other):
+    assert line(wrong_if(condition), usual, usual, other).startswith("wrong")
+
+
+def test_the_verdict_counts_the_distinct_calls():
+    calls = [(X, False), (X, True), (X, True), (trained(randn(6, 3)), True)]
+    assert line(wrong_if(lambda *_: False), *calls).startswith("verified (3 distinct calls, ")
+
+
+def test_of_too_many_calls_the_extremes_are_tried_and_the_share_is_told(monkeypatch):
+    monkeypatch.setattr(sampling, "ALL_DISTINCT", 2)
+    calls = [(trained(randn(length)),) for length in (10, 30, 14, 18, 22, 26, 62, 34)]
+    assert re.search("[3-7] of 8 distinct calls were tried", line(wrong_if(lambda x: False), *calls))
+    assert line(wrong_if(lambda x: len(x) > 60), *calls).startswith("wrong")
+
+
+def test_each_call_gets_the_cheap_trials_before_any_gets_all(monkeypatch):
+    monkeypatch.setattr(schedule, "BUDGET", 250)
+    calls = [(X, float(number)) for number in range(2, 10)]
+    assert line(wrong_if(lambda x, number: number == 6), *calls).startswith("wrong")
+
+
+def test_a_hazard_is_told_from_a_wrong_value():
+    op = function(lambda x: 2 * x, lambda g, x: store(g, 2 * g))
+    (found,) = watched(lambda: (op.apply(X) * X).sum().backward()).verdicts()
+    assert found.endswith("[a hazard (AGL405); the derivative passed]")
+
+
+def test_each_wrong_input_is_a_finding():
+    op = function(lambda x, y, z: x * y * z, lambda g, x, y, z: (2 * g * y * z, g * x * z, -g * x * y))
+    found = watched(lambda: op.apply(X, X + 1, X + 2).sum().backward()).findings
+    assert [re.search("`(.)`", one.message)[1] for one in found] == ["x", "z"]
 
 
 def test_each_class_of_a_factory_is_a_kind():
@@ -72,15 +121,15 @@ def test_each_class_of_a_factory_is_a_kind():
 
 
 def test_a_kind_past_the_budget_is_not_called_verified(monkeypatch):
-    monkeypatch.setattr(ledger, "_BUDGET", 1)
+    monkeypatch.setattr(schedule, "BUDGET", 1)
     found = line(wrong_if(lambda *_: False), (X, False), (X, True))
-    assert found.endswith("1 of 2 kinds of call not tried, since its budget of replays was spent")
-    assert found.startswith("partly checked: 13 trials passed")
+    assert "1 of 2 distinct calls were tried, since its budget of replays was spent" in found
+    assert found.startswith("partly checked")
 
 
 def test_copies_stay_within_their_budget(monkeypatch):
-    monkeypatch.setattr(recorder, "HOST_BUDGET", 16)
-    assert line(wrong_if(lambda x: False), (X,)).startswith("not checked: its copies do not fit")
+    monkeypatch.setattr(record_store, "BUDGET", 16)
+    assert line(wrong_if(lambda x: False), (X,)).startswith("not checked: its record does not fit")
 
 
 def test_nan_in_a_call_that_was_not_recorded_is_found():
@@ -91,7 +140,9 @@ def test_nan_in_a_call_that_was_not_recorded_is_found():
 
 def test_nan_that_came_in_is_not_blamed_and_not_verified():
     op = function(torch.sin, lambda g, x: g * x.cos())
-    assert line(op, (X,), (X,), (X * torch.nan,)) == "partly checked: 13 trials passed; a real call gave NaN"
+    assert re.fullmatch(
+        r"partly checked: \d+ trials passed; a real call gave NaN", line(op, (X,), (X,), (X * torch.nan,))
+    )
 
 
 def test_a_real_call_that_raised_rules_out_verified():
@@ -102,7 +153,7 @@ def test_a_real_call_that_raised_rules_out_verified():
         with pytest.raises(ZeroDivisionError):
             op.apply(X + 6)
 
-    assert "partly checked: 13 trials passed; in a real call, forward raised" in watched(program).verdicts()[0]
+    assert "trials passed; in a real call, forward raised" in watched(program).verdicts()[0]
 
 
 def test_a_real_write_counts_although_the_call_cannot_be_replayed():
@@ -154,15 +205,9 @@ def test_a_second_derivative_is_not_called_verified():
     assert found.endswith("its backward ran with `create_graph`, and no trial takes a second derivative")
 
 
-def test_state_that_has_moved_on_is_not_checked():
-    gain = [2.0]
-    op = function(lambda x: x * gain[0], lambda g, x: g * gain[0])
-
-    def program():
-        op.apply(X).sum().backward()
-        gain[0] = 3.0
-
-    assert "not checked: a replay does not give what the real call gave" in watched(program).verdicts()[0]
+def test_state_that_is_not_recorded_is_not_checked():
+    op = function(lambda x: x * os.getpid(), lambda g, x: g * os.getpid())
+    assert line(op, (X,)).startswith("not checked: a replay gives other results than the real call")
 
 
 def test_no_code_of_the_users_runs_twice_and_no_tensor_is_kept():

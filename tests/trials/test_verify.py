@@ -233,7 +233,7 @@ def train():
     return [tensor.tolist() for tensor in tensors], log, Counted.calls, random.getstate()
 
 
-def test_a_training_run_keeps_its_bits(forks):
+def test_a_training_run_keeps_its_bits():
     with autograd_lint.debug(verify=True) as watch:
         verified = train()
     assert verified == train()

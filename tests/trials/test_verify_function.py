@@ -192,7 +192,7 @@ def test_indices_that_must_be_distinct_stay_so(indices):
     assert complaint(torch.compiler.disable(op.apply), trained(randn(4)), torch.tensor(indices), explore=True) == ""
 
 
-def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived(forks):
+def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived():
     def forward(x):
         if len(x) == 1:
             threading.Event().wait()
@@ -218,7 +218,7 @@ def test_a_function_that_changes_under_the_compiler():
 
 
 @needs_tracing
-def test_earlier_trials_do_not_wear_out_the_compiler(in_process):
+def test_earlier_trials_do_not_wear_out_the_compiler():
     def after_a_break(x):
         torch._dynamo.graph_break()
         return Shy.apply(x)

@@ -1,1 +1,1 @@
-"""Watching a whole program from outside, across its processes, as `run` and pytest do. Nothing here imports torch."""
+"""Watching a whole program from outside, across its processes, as `run` and pytest do. Importing it loads no torch."""

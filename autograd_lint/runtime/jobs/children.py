@@ -25,14 +25,12 @@ _ENVELOPES = (
 
 
 class Follower(Protocol):
-    """Its methods are called in the child."""
+    """What a child process tells when it begins and ends."""
 
     def child_begins(self) -> None: ...
 
-    def is_our_interrupt(self, error: BaseException) -> bool: ...
-
     def child_ends(self, error: BaseException | None) -> None:
-        """After the target and its threads, with the exception that ended it."""
+        """Take note that the target and its threads are over, with the exception that ended the target."""
 
 
 @contextmanager
@@ -43,12 +41,6 @@ def following_children(follower: Follower, arrive: Callable[[], None]) -> Iterat
         replaced("multiprocessing.process", "BaseProcess._bootstrap", partial(_bootstrap, follower)),
     ):
         yield
-
-
-def living_parent() -> int | None:
-    """In a child, the id of the process that started it."""
-    parent = sys.modules["multiprocessing.process"].parent_process()
-    return parent.pid if parent is not None and parent.is_alive() else None
 
 
 def _preparation(arrive: Callable[[], None], real: Any) -> Any:
@@ -70,10 +62,9 @@ def _bootstrap(follower: Follower, real: Any) -> Any:
             try:
                 run()
             except BaseException as error:
-                if not follower.is_our_interrupt(error):
-                    errors.append(error)
-                    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                    raise
+                errors.append(error)
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
 
         follower.child_begins()
         process.run = run_and_keep_error

@@ -4,22 +4,25 @@ from pathlib import Path
 from typing import Any
 
 from autograd_lint.json_file import JsonFile
-from autograd_lint.runtime.tally import Activity, Judgement
+from autograd_lint.runtime.run_data import FunctionStats
+from autograd_lint.verdicts import Status, Verdict
 
+# Every version of the file has these, and is known by them.
 _KEYS = ("name", "path", "line", "forward_calls", "backward_calls", "status", "detail", "complete")
 
 
 def verdict_file(path: Path) -> JsonFile:
-    """It is emptied now, so that a run which is killed leaves no verdicts of an earlier one."""
+    """Return the file, emptied now, so that a run which is killed leaves no verdicts of an earlier one."""
     file = JsonFile(path, "a file of verdicts", _KEYS)
     if not file.is_stream:
         file.write([])
     return file
 
 
-def entry_for(function: Activity, flag_prefix: str) -> dict[str, Any]:
-    verdict = function.verdict(f"{flag_prefix}eager")
-    if verdict is None:
-        verdict = Judgement("not checked", f"{flag_prefix}verify was not given" if function.calls else "it never ran")
+def entry_for(function: FunctionStats, flag_prefix: str) -> dict[str, Any]:
+    """Return a Function's object in the file. `flag_prefix` is what the front end's options begin with."""
+    reason = f"{flag_prefix}verify was not given" if function.calls else "it never ran"
+    verdict = (function.overall_verdict(f"{flag_prefix}eager") or Verdict(Status.NOT_CHECKED, reason)).as_json()
+    del verdict["is_cut_short"]
     values = (function.name, function.path, function.line, function.calls, function.backward_calls)
-    return dict(zip(_KEYS, (*values, verdict.status, verdict.detail, verdict.complete), strict=True))
+    return dict(zip(_KEYS, values, strict=False)) | verdict

@@ -1,1 +1,1 @@
-"""`--verify`: record calls while the program runs, and put them through the trials when its code is over."""
+"""`--verify`: record calls while the program runs, and put them through the trials in the worker process afterwards."""

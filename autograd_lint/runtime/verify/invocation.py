@@ -15,11 +15,10 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat.functions import operator_call
 from autograd_lint.trials.case import rules_of
 from autograd_lint.trials.recording.record import Invocation
-from autograd_lint.trials.recording.recorder import Prepared
 
 
-def prepare(forward: ForwardEvent, flags: Sequence[bool] | None) -> Prepared:
-    """`flags` say which arguments need a gradient, where the tensors themselves do not."""
+def invocation_of(forward: ForwardEvent, flags: Sequence[bool] | None) -> Invocation:
+    """Describe a call. `flags` say which arguments need a gradient, where the tensors themselves do not."""
     function, cls, seen = forward.call.function, forward.cls, forward.args
     if flags is not None:
         pairs = zip(seen, flags, strict=True)
@@ -40,4 +39,4 @@ def prepare(forward: ForwardEvent, flags: Sequence[bool] | None) -> Prepared:
     is_flat = function.mapped and not function.nested and backward.defined
     incoming_names = dict(enumerate(backward.parameters)) if is_flat else {}
     kept_dense = partial(Callers(sys._getframe(), forward.call.site).keep_contiguous, names)
-    return Prepared(Invocation(again, owner, names, incoming_names, rules_of(owner), kept_dense), arguments, seen)
+    return Invocation(again, arguments, names, seen, incoming_names, rules_of(owner), kept_dense)

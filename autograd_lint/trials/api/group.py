@@ -21,7 +21,7 @@ from autograd_lint.trials.errors import Unchecked
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.isolation.enclosure import Enclosure
-from autograd_lint.trials.outcomes import Outcome, attempt, labelled, run_trials
+from autograd_lint.trials.outcomes import Ending, Outcome, attempt, labelled, run_trials
 from autograd_lint.trials.replay import Replayer
 from autograd_lint.trials.strides import Strides, laid_out
 from autograd_lint.trials.values import on_host, same_values
@@ -158,7 +158,7 @@ class Group:
 
         run_trials(Replayer(case, Enclosure(may_communicate=True)), trials, set(), note)
         for share in shares:
-            outcomes |= {trial: one for trial, one in share.outcomes.items() if one.status != "passed"}
+            outcomes |= {trial: one for trial, one in share.outcomes.items() if one.ending is not Ending.PASSED}
         report = Report.of(outcomes)
         faults: list[Fault] = [replace(fault, call=local.describe()) for fault in report.faults]
         if whole.disagreement:

@@ -3,6 +3,7 @@
 import inspect
 import linecache
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from autograd_lint.errors import AutogradError
@@ -14,7 +15,7 @@ from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.outcomes import PLAIN_REPLAY, Outcome
+from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
 
 _SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
 
@@ -37,13 +38,19 @@ class Report(NamedTuple):
         """Sum up the outcomes of the trials, which are given by the trials' names."""
         faults = [one for outcome in outcomes.values() if outcome.fault for one in outcome.fault.all]
         gaps = [
-            outcome.text if trial == PLAIN_REPLAY else f"no result for {_SUBJECTS[trial]}, since {outcome.text}"
+            outcome.text if trial == BASELINE else f"no result for {_SUBJECTS[trial]}, since {outcome.text}"
             for trial, outcome in outcomes.items()
-            if outcome.status not in ("passed", "inapplicable", "fault")
+            if outcome.ending not in (Ending.PASSED, Ending.INAPPLICABLE, Ending.FAULT)
         ]
-        losses = [outcome.text for outcome in outcomes.values() if outcome.status == "lost"]
-        status = outcomes[PLAIN_REPLAY].status
-        return cls(faults, gaps, status == "passed", next(iter(losses), None), status in ("impossible", "broken"))
+        losses = [outcome.text for outcome in outcomes.values() if outcome.ending is Ending.LOST]
+        ending = outcomes[BASELINE].ending
+        return cls(
+            faults,
+            gaps,
+            ending is Ending.PASSED,
+            next(iter(losses), None),
+            ending in (Ending.IMPOSSIBLE, Ending.BROKEN),
+        )
 
 
 def conclude(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
@@ -71,7 +78,7 @@ def finding_of(given: Given, fault: Fault) -> Finding:
     candidates = [*methods, given.written[0]] if len(methods) == 1 else [given.written[0], *methods]
     codes = [getattr(inspect.unwrap(one), "__code__", None) for one in candidates if callable(one)]
     definitions = [Location(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
-    return finding(fault.code, message, [*fault.spots, *definitions], fault.help)
+    return replace(finding(fault.code, message, [*fault.spots, *definitions], fault.help), reproduce=fault.script)
 
 
 def fault_text(fault: Fault) -> str:
@@ -86,4 +93,6 @@ def fault_text(fault: Fault) -> str:
     lines.append(f"  help: {fault.help}")
     if fault.smallest_call:
         lines += ["  smallest call:", *(f"    {line}" for line in fault.smallest_call)]
+    if fault.script:
+        lines.append(f"  reproduce: python {shown(fault.script)}")
     return "\n".join(map(inert, lines))

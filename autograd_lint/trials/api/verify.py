@@ -1,16 +1,18 @@
-"""`verify`."""
+"""`autograd_lint.verify`, which puts one call from a test through all the trials."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 from autograd_lint.trials.api.explore import Explorer
 from autograd_lint.trials.api.given import Given
 from autograd_lint.trials.api.group import Group
-from autograd_lint.trials.api.report import Report, conclude
+from autograd_lint.trials.api.placement import CallJudge
+from autograd_lint.trials.api.report import conclude
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
-from autograd_lint.trials.isolation.enclosure import Venue
-from autograd_lint.trials.schedule import Job, Schedule
+from autograd_lint.trials.faults import Fault
+from autograd_lint.verdicts import verify_listeners
 
 
 def verify(
@@ -42,36 +44,30 @@ def verify(
             raise TypeError(f"explore must be True or False, not a {type(explore).__name__}")
         return Given.of("verify", fn, inputs, kwargs)
 
-    if group is None:
-        if replicated:
-            raise ValueError("replicated says what all ranks share, so it needs a group")
-        given = read_arguments().traced()
-        if explore:
-            # It takes seconds, which each child would spend again.
-            import torch._dynamo  # noqa: F401
-        explorer = Explorer(given, partial(_judge, given, reference))
-        trials = (*TRIALS, *COMPILED_TRIALS) if explore else TRIALS
-    else:
+    if group is not None:
         ranks = Group(group, replicated)
         given = ranks.all_or_none(read_arguments)
         ranks.require_fitting(given)
         explorer = Explorer(given, partial(ranks.judge, given, reference), ranks.leaders)
-        trials = TRIALS
+        return _pass_or_raise(given, *_search(explorer, given, TRIALS, explore=explore))
+    if replicated:
+        raise ValueError("replicated says what all ranks share, so it needs a group")
+    given = read_arguments().traced()
+    with closing(CallJudge(given, reference)) as judge:
+        trials = (*TRIALS, *COMPILED_TRIALS) if explore else TRIALS
+        faults, gaps = _search(Explorer(given, judge.judge), given, trials, explore=explore)
+        return _pass_or_raise(given, list(map(judge.with_script, faults)), gaps)
+
+
+def _search(
+    explorer: Explorer, given: Given, trials: Sequence[Trial], *, explore: bool
+) -> tuple[list[Fault], list[str]]:
     report = explorer.judge(given.arguments, trials, False)
-    faults, gaps = explorer.explore(report) if explore else (report.faults, report.gaps)
-    return conclude(given, faults, gaps)
+    return explorer.explore(report) if explore else (report.faults, report.gaps)
 
 
-def _judge(
-    given: Given, reference: Callable[..., Any] | None, arguments: Sequence[Any], trials: Sequence[Trial], derived: bool
-) -> Report:
-    case = given._replace(arguments=tuple(arguments)).case(reference=reference, is_derived=derived)
-    tensors = {id(one.original) for one in case.inputs}
-    roots = [
-        given.function,
-        reference,
-        *(leaf for leaves, _ in case.parts for leaf in leaves if id(leaf) not in tensors),
-    ]
-    job = Job(lambda: case, case.conditions, roots, trials)
-    Schedule([job], Venue.TEST).run()
-    return Report.of(job.outcomes)
+def _pass_or_raise(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
+    conclude(given, faults, gaps)
+    for listener in list(verify_listeners):
+        listener(given.functions or ([given.owner] if given.owner else []))
+    return True

@@ -4,11 +4,13 @@ import random
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
 
 from autograd_lint.torch_compat.autocast import autocast_dtype
+from autograd_lint.torch_compat.backends import default_device
 
 
 class RandomState:
@@ -29,7 +31,7 @@ class RandomState:
     def restore(self) -> None:
         random.setstate(self._python)
         if self._numpy is not None:
-            sys.modules["numpy.random"].set_state(self._numpy)
+            import_module("numpy.random").set_state(self._numpy)
         torch.set_rng_state(self._torch)
         for device, state in self._accelerators.items():
             getattr(torch, device.type).set_rng_state(state, device)
@@ -51,12 +53,15 @@ def autocast_state(devices: Iterable[torch.device]) -> dict[str, torch.dtype]:
 
 
 class Conditions:
-    """As they are when this is made."""
+    """The random state, autocast, default dtype and devices that the present thread has when this is made."""
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
         self.devices = set(devices)
-        if torch.cuda.is_initialized():
-            self.devices.add(torch.device("cuda", torch.cuda.current_device()))
+        # Triton launches on the current device, wherever the tensors are.
+        self.current_cuda_device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        if self.current_cuda_device is not None:
+            self.devices.add(torch.device("cuda", self.current_cuda_device))
+        self.default_device = default_device()
         self.random = RandomState(self.devices)
         self.autocast = autocast_state(self.devices)
         self.is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -76,4 +81,8 @@ class Conditions:
             if (present := torch.get_default_dtype()) != self.default_dtype:
                 stack.callback(torch.set_default_dtype, present)
                 torch.set_default_dtype(self.default_dtype)
+            if self.current_cuda_device is not None and torch.cuda.is_initialized():
+                stack.enter_context(torch.cuda.device(self.current_cuda_device))
+            if self.default_device is not None:
+                stack.enter_context(self.default_device)
             yield

@@ -1,17 +1,14 @@
-"""The Python state that a Function can reach, so that what a replay changes in it can be undone."""
+"""The worker's copy of the state that a Function can reach, which is reset so that every replay starts alike."""
 
-import io
-import mmap
 import pickle
 import random
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from operator import is_
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,31 +16,24 @@ from torch import Tensor
 
 from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import PLAIN, is_tensor
-from autograd_lint.text import with_article
 from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.torch_compat.modes import without_torch_function
+from autograd_lint.trials.serialization.missing import Missing
+from autograd_lint.trials.serialization.module_state import names_in
+from autograd_lint.trials.serialization.names import FRAMEWORKS
 from autograd_lint.trials.values import is_ordinary
 
 _MOST_OBJECTS = 20_000
 _ABSENT = object()
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
-# Their caches and registries are not the Function's state.
-_FOREIGN = frozenset({*sys.stdlib_module_names, "torch", "numpy", "triton", "autograd_lint", "pytest", "_pytest"})
-# A replay would wait on these, or take what was meant for the real call.
-_CHANNELS = frozenset({"Barrier", "Condition", "Event", "Queue", "SimpleQueue", "Connection", "socket"})
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), Missing})
 
 
 def _package(value: Any) -> str:
     return str(value.__name__ if isinstance(value, ModuleType) else value.__module__).partition(".")[0]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
-
-
 class PythonState:
-    """Found from some roots, nearest first, through attributes, containers, closures and named globals."""
+    """The objects that some roots lead to through attributes, containers, closures and named globals."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         # Each says whether there was anything to undo.
@@ -51,8 +41,6 @@ class PythonState:
         # Those of them that belong to random generators.
         self.generators: set[Callable[[], bool]] = set()
         self.tensors: list[Tensor] = []
-        # Something whose state cannot be put back.
-        self.obstacle: str | None = None
         waiting, seen = deque(roots), dict[int, object]()
         while waiting and len(seen) < _MOST_OBJECTS:
             value = waiting.popleft()
@@ -69,7 +57,7 @@ class PythonState:
                 self._keep_tensor(value)
             return self._keep_attributes(value)
         if issubclass(cls, dict):
-            return self._keep(lambda: value, value.__setitem__, value.__delitem__)
+            return self._keep(lambda: value, value.__setitem__, value.__delitem__, spares_kernels=True)
         if issubclass(cls, list | deque | set):
             return self._keep_items(value)
         if issubclass(cls, tuple | frozenset):
@@ -87,23 +75,25 @@ class PythonState:
         if cls is partial:
             return [value.func, value.args, value.keywords]
         if issubclass(cls, type):
-            if _package(value) in _FOREIGN:
+            if _package(value) in FRAMEWORKS:
                 return []
             return [
                 *self._keep(lambda: vars(value), partial(setattr, value), partial(delattr, value)),
                 *value.__bases__,
             ]
-        if _package(cls) in _FOREIGN and not issubclass(cls, torch.nn.Module | SimpleNamespace):
+        if any(_package(base) == "triton" for base in cls.__mro__):
+            return []
+        if _package(cls) in FRAMEWORKS and not issubclass(cls, torch.nn.Module | SimpleNamespace):
             return self._visit_foreign(value)
         return [*self._keep_attributes(value), cls]
 
     def _visit_function(self, function: FunctionType) -> list[object]:
         # Even torch's decorators lead, by closure, to the user's code.
         found: list[object] = [function.__closure__, function.__defaults__]
-        if str(function.__globals__.get("__name__")).partition(".")[0] not in _FOREIGN:
-            names = _names_in(function.__code__)
+        if str(function.__globals__.get("__name__")).partition(".")[0] not in FRAMEWORKS:
+            names = names_in(function.__code__)
             named = self._keep_names(function.__globals__, names)
-            for module in (value for value in named if type(value) is ModuleType and _package(value) not in _FOREIGN):
+            for module in (value for value in named if type(value) is ModuleType and _package(value) not in FRAMEWORKS):
                 found += self._keep_names(vars(module), names)
             found += [*named, vars(function)]
         return found
@@ -116,14 +106,8 @@ class PythonState:
             self._keep_generator(value.get_state, value.set_state)
         elif hasattr(cls, "bit_generator"):
             self._keep_generator(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
-        elif isinstance(value, io.IOBase | mmap.mmap):
-            self.obstacle = "an open file"
-        elif hasattr(cls, "__array_interface__"):
-            return [value.base]
-        elif isinstance(value, Iterator):
-            self.obstacle = "an iterator"
-        elif cls.__name__ in _CHANNELS and _package(cls) != "torch":
-            self.obstacle = with_article(cls.__name__)
+        elif cls.__name__ == "ndarray" and value.flags.writeable and not value.dtype.hasobject:
+            self._keep_array(value)
         elif cls is threading.local:
             return [vars(value)]
         return functions_of_operator(value)
@@ -138,6 +122,16 @@ class PythonState:
 
         self.undoers.append(undo)
         self.generators.add(undo)
+
+    def _keep_array(self, array: Any) -> None:
+        before = array.copy()
+
+        def undo() -> bool:
+            if changed := array.tobytes() != before.tobytes():
+                array[...] = before
+            return bool(changed)
+
+        self.undoers.append(undo)
 
     def _keep_tensor(self, tensor: Tensor) -> None:
         """Its `.grad`, and which memory it has, since `.data = ...` passes no operator."""
@@ -158,18 +152,26 @@ class PythonState:
         put, drop = partial(object.__setattr__, value), partial(object.__delattr__, value)
         return self._keep(partial(attributes_of, value), put, drop)
 
-    def _keep_names(self, namespace: dict[str, Any], names: set[str]) -> list[object]:
+    def _keep_names(self, namespace: dict[str, Any], names: frozenset[str]) -> list[object]:
         def read() -> dict[str, Any]:
             return {name: namespace[name] for name in names if name in namespace}
 
         return self._keep(read, namespace.__setitem__, namespace.__delitem__)
 
-    def _keep(self, read: Callable[[], Any], put: Callable[..., None], drop: Callable[..., None]) -> list[object]:
+    def _keep(
+        self,
+        read: Callable[[], Any],
+        put: Callable[..., None],
+        drop: Callable[..., None],
+        *,
+        spares_kernels: bool = False,
+    ) -> list[object]:
         before = dict(read())
 
         def undo() -> bool:
             now = dict(read())
-            added = now.keys() - before.keys()
+            # A new entry of a dict that can be called is taken for a compiled kernel, which is not compiled again.
+            added = [key for key in now.keys() - before.keys() if not (spares_kernels and callable(now[key]))]
             changed = [key for key, value in before.items() if now.get(key, _ABSENT) is not value]
             for key in added:
                 drop(key)

@@ -1,1 +1,1 @@
-"""While a program runs, keep what is needed to replay its calls afterwards. None of the user's code runs twice."""
+"""Recording a program's calls while it runs, and judging them afterwards. No code runs twice in its process."""

@@ -1,82 +1,138 @@
-"""Say what was and was not tried of a Function."""
+"""From the outcomes of a Function's trials to its verdict. "Verified" covers every distinct call that it had."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from autograd_lint.text import plural
-from autograd_lint.trials.checks import TRIALS
-from autograd_lint.trials.outcomes import PLAIN_REPLAY, Outcome
-from autograd_lint.trials.recording.kinds import Kind
-from autograd_lint.trials.recording.ledger import Ledger
+from autograd_lint.trials.checks import TRIALS, Trial
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
+from autograd_lint.trials.recording.sampling import MOST_COUNTED
+from autograd_lint.trials.recording.schedule import FunctionTrials
+from autograd_lint.trials.recording.signatures import CallSignature
+from autograd_lint.verdicts import INTERRUPTED, Derivative, Status, Verdict
 
-Status = Literal["verified", "partly checked", "wrong", "not checked"]
-# Of several calls of one kind, the best outcome of a trial counts.
-_BEST_FIRST = ("passed", "inapplicable", "impossible", "unchecked", "lost", "broken", "fault")
-
-
-class Verdict(NamedTuple):
-    status: Status
-    detail: str
-    # Whether it passed every trial that can apply to it.
-    complete: bool = False
+_BUDGET_SPENT = "its budget of replays was spent; the setting `replay-budget` raises it"
+_Outcomes = dict[CallSignature, dict[str, Outcome]]
 
 
-def judge(ledger: Ledger) -> Verdict:
-    if faults := ledger.faults:
-        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
-        return Verdict("wrong", faults[0][1].text + more)
-    if not ledger.calls:
-        return Verdict("not checked", ledger.obstacle or "no call needed a gradient")
-    best = {kind: _best_outcomes(calls) for kind, calls in ledger.outcomes.items()}
-    tried = {kind: outcomes for kind, outcomes in best.items() if outcomes[PLAIN_REPLAY].status == "passed"}
-    untried = [_why_untried(ledger, kind, best) for kind in ledger.calls if kind not in tried]
+def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdict:
+    """Return the verdict. A fault that the user has silenced is deliberate, and counts as a trial that cannot apply."""
+    history = trials.history
+    best = {signature: _best_outcomes([one for _, one in runs]) for signature, runs in trials.runs.items()}
+    tried = {signature: one for signature, one in best.items() if one[BASELINE].ending is Ending.PASSED}
+    faults = [fault for fault, _ in trials.faults if not is_silenced(fault)]
+    silenced = {fault.code for fault, _ in trials.faults if is_silenced(fault)}
+    is_cut_short = trials.is_interrupted or any(
+        one[BASELINE].ending is Ending.LOST or any(outcome.ending is Ending.BROKEN for outcome in one.values())
+        for one in best.values()
+    )
+    common = Verdict(Status.NOT_CHECKED, "", derivative=_derivative(tried, faults), is_cut_short=is_cut_short)
+    if faults:
+        return _wrong(common, faults)
+    if not history.calls:
+        return replace(common, detail=history.obstacle or "no call needed a gradient")
+    untried = [_why_untried(trials, signature, best) for signature in history.distinct if signature not in tried]
+    # The same reason in every run, and that of a replay before that of a budget.
+    untried.sort(key=lambda reason: (reason in (_BUDGET_SPENT, history.why_unrecorded), reason))
     if not tried:
-        return Verdict("not checked", ledger.blemish or untried[0])
-    passed, gaps = _tally(ledger, tried)
+        return replace(common, detail=history.anomaly or untried[0])
+    passed, gaps = _tally(trials, tried, silenced)
     if untried:
+        total = f"{'over ' if len(history.distinct) >= MOST_COUNTED else ''}{len(history.distinct):,}"
+        text = f"{len(tried)} of {total} distinct calls were tried, since {untried[0]}"
+        gaps.append(Outcome(Ending.UNCHECKED, text))
+    unread = "its process ended before all results were checked for NaN" if history.has_unread_results else None
+    gaps += [Outcome(Ending.UNCHECKED, reason) for reason in (history.obstacle, history.anomaly, unread) if reason]
+    if history.is_differentiated_twice:
         gaps.append(
-            Outcome("unchecked", f"{len(untried)} of {len(ledger.calls)} kinds of call not tried, since {untried[0]}")
-        )
-    gaps += [Outcome("unchecked", reason) for reason in (ledger.obstacle, ledger.blemish) if reason]
-    if ledger.is_differentiated_twice:
-        gaps.append(
-            Outcome("impossible", "its backward ran with `create_graph`, and no trial takes a second derivative")
+            Outcome(Ending.IMPOSSIBLE, "its backward ran with `create_graph`, and no trial takes a second derivative")
         )
     if gaps:
         detail = "; ".join([f"{plural(passed, 'trial')} passed", *(gap.text for gap in gaps)])
-        return Verdict("partly checked", detail, all(gap.status == "impossible" for gap in gaps))
-    remarks = {outcome.text: None for outcomes in tried.values() for outcome in outcomes.values() if outcome.text}
-    counts = f"({plural(len(tried), 'kind')} of call, {plural(passed, 'trial')})"
-    return Verdict("verified", ", ".join([counts, *remarks]), complete=True)
+        complete = all(gap.ending is Ending.IMPOSSIBLE for gap in gaps)
+        return replace(common, status=Status.PARTLY_CHECKED, detail=detail, complete=complete)
+    return replace(common, status=Status.VERIFIED, detail=_counts(tried, passed), complete=True)
 
 
-def _best_outcomes(calls: list[dict[str, Outcome]]) -> dict[str, Outcome]:
+def _wrong(common: Verdict, faults: Sequence[Fault]) -> Verdict:
+    hazards = {trial.code for trial in TRIALS if trial.is_hazard}
+    values = [fault for fault in faults if not (fault.is_hazard or (fault.code in hazards and not fault.trial))]
+    verdict = replace(
+        common,
+        status=Status.WRONG,
+        wrong_values=tuple(dict.fromkeys(fault.code for fault in values)),
+        hazards=tuple(dict.fromkeys(fault.code for fault in faults if fault not in values)),
+    )
+    more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+    is_plain = verdict.derivative is Derivative.FAILED and not verdict.hazards
+    note = "" if is_plain else f" [{verdict.findings_in_short}]"
+    return replace(verdict, detail=f"{(values or faults)[0].text}{more}{note}")
+
+
+def _derivative(tried: _Outcomes, faults: Sequence[Fault]) -> Derivative:
+    judges = [trial for trial in TRIALS if trial.checks_derivative]
+    if any(fault.trial == trial.name or fault.code in trial.explained_by for fault in faults for trial in judges):
+        return Derivative.FAILED
+    endings = [[one[trial.name].ending for trial in judges if trial.name in one] for one in tried.values()]
+    return Derivative.PASSED if endings and all(Ending.PASSED in one for one in endings) else Derivative.NOT_CHECKED
+
+
+def _counts(tried: _Outcomes, passed: int) -> str:
+    counts = f"{plural(len(tried), 'distinct call')}, {plural(passed, 'trial')}"
+    if brief := sum(len(one) <= len(TRIALS) for one in tried.values()):
+        counts += f"; {brief} of the calls had only the trials that depend on sizes and values"
+    return f"({counts})"
+
+
+def _best_outcomes(runs: list[dict[str, Outcome]]) -> dict[str, Outcome]:
+    """Of several records of one call, the best outcome of a trial counts: a later one may have more telling values."""
     # What passes beside a replay that is not the real call's says nothing of that call.
-    faithful = [one for one in calls if one[PLAIN_REPLAY].status == "passed"] or calls[:1]
+    faithful = [one for one in runs if one[BASELINE].ending is Ending.PASSED] or runs[:1]
     best: dict[str, Outcome] = {}
     for one in faithful:
         for trial, outcome in one.items():
-            best[trial] = min(best.get(trial, outcome), outcome, key=lambda one: _BEST_FIRST.index(one.status))
+            best[trial] = min(best.get(trial, outcome), outcome, key=_rank)
     return best
 
 
-def _why_untried(ledger: Ledger, kind: Kind, best: dict[Kind, dict[str, Outcome]]) -> str:
-    if kind in best:
-        return best[kind][PLAIN_REPLAY].text
-    return ledger.unrecorded.get(kind, ledger.why_untried)
+def _rank(outcome: Outcome) -> int:
+    return int(outcome.ending.value)
 
 
-def _tally(ledger: Ledger, tried: dict[Kind, dict[str, Outcome]]) -> tuple[int, list[Outcome]]:
-    """How many trials passed wherever they apply, and what kept each of the others from it."""
+def _why_untried(trials: FunctionTrials, signature: CallSignature, best: _Outcomes) -> str:
+    if signature in best:
+        return best[signature][BASELINE].text
+    if any(call.signature == signature for call in trials.history.records):
+        return INTERRUPTED.detail if trials.is_interrupted else _BUDGET_SPENT
+    return trials.history.why_unrecorded or "a call did not return"
+
+
+def _tally(trials: FunctionTrials, tried: _Outcomes, silenced: set[str]) -> tuple[int, list[Outcome]]:
+    """Return how many trials passed wherever they apply, and what kept each of the others from that."""
     passed, gaps = 0, []
     for trial in TRIALS:
-        missing = f"{trial.code} is switched off" if trial.code in ledger.unwanted else "the replays were cut short"
-        outcomes = [one.get(trial.name, Outcome("unchecked", missing)) for one in tried.values()]
-        applied = [outcome for outcome in outcomes if outcome.status != "inapplicable"]
-        if failed := [outcome for outcome in applied if outcome.status != "passed"]:
-            worst = max(failed, key=lambda outcome: _BEST_FIRST.index(outcome.status))
-            where = f" for {plural(len(failed), 'kind')} of call" if len(failed) < len(applied) else ""
-            what = "derivative" if trial.name == "derivative" else f"trial of {trial.name}"
-            gaps.append(worst._replace(text=f"no {what}{where}, since {worst.text}"))
+        if causes := sorted(silenced.intersection((trial.code, *trial.explained_by))):
+            gaps.append(Outcome(Ending.IMPOSSIBLE, f"its finding {causes[0]} is silenced"))
+            continue
+        applied = [one for one in _outcomes_of(trial, trials, tried) if one.ending is not Ending.INAPPLICABLE]
+        if failed := [outcome for outcome in applied if outcome.ending is not Ending.PASSED]:
+            worst = max(failed, key=_rank)
+            where = f" in {len(failed)} of {len(applied)} distinct calls" if len(failed) < len(applied) else ""
+            gaps.append(worst._replace(text=f"no result for {trial.subject}{where}, since {worst.text}"))
         elif applied:
             passed += 1
-    return passed, gaps
+    return passed, list(dict.fromkeys(gaps))
+
+
+def _outcomes_of(trial: Trial, trials: FunctionTrials, tried: _Outcomes) -> list[Outcome]:
+    """A cheap trial must have run on every call, and any other on at least one call of each kind."""
+    if trial.code in trials.history.unwanted:
+        return [Outcome(Ending.UNCHECKED, f"{trial.code} is switched off")]
+    absent = Outcome(Ending.UNCHECKED, INTERRUPTED.detail if trials.is_interrupted else _BUDGET_SPENT)
+    kinds = {signature.kind for signature, one in tried.items() if trial.name in one and not trial.is_cheap}
+    return [
+        one.get(trial.name, absent)
+        for signature, one in tried.items()
+        if trial.name in one or signature.kind not in kinds
+    ]

@@ -1,0 +1,127 @@
+"""Spending a Function's budget of replays on its recorded calls.
+
+The budget is counted in replays and not in seconds, so that a busy machine gives the same findings.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from autograd_lint.trials.checks import TRIALS, Trial
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
+from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
+from autograd_lint.trials.recording.signatures import CallSignature, most_novel_first
+from autograd_lint.trials.worker.supervision import TrialRun
+
+# In replays, before the setting `replay-budget` scales them: for a Function, with one more for each real call, and
+# at most.
+BUDGET, MOST_REPLAYS = 1500, 4000
+# What a lost worker counts for, since starting another is slow and a hang slower still.
+_COST_OF_LOSS = 250
+
+
+class FunctionTrials:
+    """The trials of one Function: which have been run on which of its calls, and how each ended."""
+
+    def __init__(self, history: FunctionHistory) -> None:
+        self.history = history
+        # For each distinct call, every run of trials on one of its records.
+        self.runs: dict[CallSignature, list[tuple[RecordedCall, dict[str, Outcome]]]] = defaultdict(list)
+        self.is_interrupted = False
+        self._tried: set[Path] = set()
+        self._spent = 0
+
+    @property
+    def has_waiting(self) -> bool:
+        return any(call.file.path not in self._tried for call in self.history.records)
+
+    def replay(self) -> None:
+        """Try the calls that have been recorded since the last time: every distinct call before any repeat."""
+        waiting = defaultdict(list)
+        for call in self.history.records:
+            if call.file.path not in self._tried:
+                waiting[call.signature].append(call)
+                self._tried.add(call.file.path)
+        firsts = [waiting[one].pop(0) for one in most_novel_first(list(waiting)) if one not in self.runs]
+        # The latest first, since it is furthest from the first call.
+        turns = [(turn, call) for calls in waiting.values() for turn, call in enumerate(reversed(calls))]
+        repeats = [call for _, call in sorted(turns, key=lambda entry: entry[0])]
+        budget = min(BUDGET + self.history.calls, MOST_REPLAYS) * self.history.budget
+        self.is_interrupted = True
+        start = self._spent
+        self._try(firsts[:1], TRIALS, budget)
+        if (self._spent - start) * (len(firsts) - 1) > budget - self._spent:
+            self._try(firsts[1:], [trial for trial in TRIALS if trial.is_cheap], budget)
+        self._try(_one_of_each_kind_first(firsts)[1:], TRIALS, budget)
+        self._try((call for call in repeats if self._is_unsettled(call.signature)), TRIALS, budget, again=True)
+        # A second opinion may cost only what the real calls have earned.
+        tried = {call.file.path for runs in self.runs.values() for call, _ in runs}
+        earned = min(self._spent + self.history.calls * self.history.budget, budget)
+        self._try([call for call in repeats if call.file.path not in tried], TRIALS, earned, again=True)
+        self.is_interrupted = False
+
+    @property
+    def faults(self) -> list[tuple[Fault, RecordedCall | None]]:
+        """Each distinct fault with the call that showed it, causes first. A replay's stands for the real call's."""
+        faults: dict[object, tuple[Fault, RecordedCall | None]] = {}
+        for call, outcome in self._outcomes():
+            for fault in outcome.fault.all if outcome.fault else ():
+                faults.setdefault(fault.key, (fault, call))
+        codes = {fault.code for fault, _ in faults.values()}
+        explains_nan = any(trial.causes_nan and trial.code in codes for trial in TRIALS)
+        for code, observed in self.history.observed.items():
+            if code not in codes and not (code == "AGL113" and explains_nan):
+                faults[code] = observed
+        order = [trial.code for trial in TRIALS]
+        wanted = [entry for entry in faults.values() if entry[0].code not in self.history.unwanted]
+        return sorted(wanted, key=lambda entry: order.index(entry[0].code) if entry[0].code in order else 0)
+
+    @property
+    def internal_faults(self) -> list[str]:
+        return [outcome.text for _, outcome in self._outcomes() if outcome.ending is Ending.BROKEN]
+
+    def _outcomes(self) -> list[tuple[RecordedCall, Outcome]]:
+        return [(call, one) for runs in self.runs.values() for call, outcomes in runs for one in outcomes.values()]
+
+    def _is_unsettled(self, signature: CallSignature) -> bool:
+        runs = self.runs.get(signature)
+        open_endings = (Ending.UNCHECKED, Ending.NOT_REPRODUCED)
+        return not runs or any(outcome.ending in open_endings for outcome in runs[-1][1].values())
+
+    def _try(self, calls: Iterable[RecordedCall], trials: Sequence[Trial], limit: float, again: bool = False) -> None:
+        for call in calls:
+            if self._spent >= limit:
+                return
+            if not (chosen := self._open_trials(call.signature, trials, again)):
+                continue
+            run = TrialRun(call.file, chosen, {fault.code for fault, _ in self.faults if fault.trial})
+            try:
+                run.run()
+            finally:
+                self._spent += run.cost + _COST_OF_LOSS * sum(
+                    one.ending is Ending.LOST for one in run.outcomes.values()
+                )
+                if BASELINE in run.outcomes:
+                    self.runs[call.signature].append((call, run.outcomes))
+
+    def _open_trials(self, signature: CallSignature, trials: Sequence[Trial], again: bool) -> list[Trial]:
+        """Return the trials that a call of this signature can still teach something. `again`: it has other values."""
+        earlier = [outcomes for _, outcomes in self.runs.get(signature, ())]
+        faithful = [one for one in earlier if one[BASELINE].ending is Ending.PASSED]
+        is_hopeless = any(one[BASELINE].ending in (Ending.LOST, Ending.IMPOSSIBLE, Ending.FAULT) for one in earlier)
+        if is_hopeless or (earlier and not faithful and (not again or len(earlier) > 2)):
+            return []
+
+        def is_open(trial: Trial) -> bool:
+            endings = {one[trial.name].ending for one in faithful if trial.name in one}
+            has_passed = Ending.PASSED in endings and Ending.FAULT not in endings
+            may_differ = endings == {Ending.UNCHECKED} or (trial.depends_on_data and has_passed)
+            return not endings or (again and may_differ)
+
+        return [trial for trial in trials if trial.code not in self.history.unwanted and is_open(trial)]
+
+
+def _one_of_each_kind_first(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
+    leaders = {call.signature.kind: call for call in reversed(calls)}
+    return sorted(calls, key=lambda call: leaders[call.signature.kind] is not call)

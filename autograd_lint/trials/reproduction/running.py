@@ -1,0 +1,58 @@
+"""What a script that reproduces a finding calls. The trial runs in the script's own process, for a debugger to see."""
+
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from autograd_lint.errors import AutogradError
+from autograd_lint.text import inert
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
+from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome, run_trials
+from autograd_lint.trials.reproduction.edits import Edits
+from autograd_lint.trials.serialization.records import loaded_case
+from autograd_lint.trials.worker.tasks import replayer_of
+
+
+class LoadedCall:
+    """A recorded call, with the present code of its Function: `call.function(*call.arguments)` makes it again."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self.function, self.arguments = case.function, case.arguments
+
+    def check(self, trial: str) -> None:
+        """Run one trial on the call. Raise an AutogradError if it finds a fault, or if it cannot tell."""
+        outcomes: dict[str, Outcome | None] = {}
+        chosen = [one for one in (*TRIALS, *COMPILED_TRIALS) if one.name == trial]
+        with replayer_of(self._case, lambda cost: None) as replayer:
+            run_trials(replayer, chosen, set(), outcomes.__setitem__)
+        for name, outcome in outcomes.items():
+            assert outcome is not None
+            if outcome.fault is not None:
+                lines = [f"{fault.code} {fault.text}\n  help: {fault.help}" for fault in outcome.fault.all]
+                raise AutogradError("\n".join(map(inert, "\n".join(lines).split("\n"))))
+            if outcome.ending not in (Ending.PASSED, Ending.INAPPLICABLE) and (
+                name == BASELINE or outcome.ending is not Ending.IMPOSSIBLE
+            ):
+                raise AutogradError(inert(f"the call could not be checked: {outcome.text}"))
+        print("The trial no longer finds a fault in this call.", file=sys.stderr)
+
+
+@contextmanager
+def load_call(path: str | Path) -> Iterator[LoadedCall]:
+    """Load the record beside a script, and make this process like the program's. Like any pickle, it can run code."""
+    with open(path, "rb") as file:
+        environment, digests = pickle.load(file)
+        environment.enter()
+        edits = Edits(digests)
+        with loaded_case(file, edits) as case:
+            edits.update_globals()
+            if isinstance(owner := getattr(case.function, "__self__", None), type):
+                edits.renew(owner)
+            # The mended Function is not to give what the faulty one gave.
+            witness = case.witness and replace(case.witness, outputs={}, gradients={})
+            yield LoadedCall(replace(case, witness=witness))

@@ -1,0 +1,23 @@
+"""Keeps the worker process from writing the user's files and from reaching other processes.
+
+`confine` must run before the process has a second thread, and so before torch is imported: nothing here imports it.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable
+
+from autograd_lint.trials.sandbox import audit, caches, linux
+
+
+def confine(scratch: str, protected: Iterable[str]) -> None:
+    """Let this process and its children write only under `scratch` and in the caches of kernel compilers.
+
+    A cache that contains one of the `protected` paths is not made writable. Where the operating system cannot
+    enforce this, Python's audit events do, and native code other than torch's, numpy's and Triton's is not loaded.
+    """
+    writable = [scratch, *caches.prepare(scratch, [*protected, os.getcwd(), os.path.expanduser("~")])]
+    # Any other compiler finds its default cache through these.
+    os.environ.update(dict.fromkeys(("HOME", "USERPROFILE", "XDG_CACHE_HOME", "TMPDIR", "TEMP", "TMP"), scratch))
+    tempfile.tempdir = None
+    audit.install(writable, is_enforced_by_system=linux.restrict(writable))
