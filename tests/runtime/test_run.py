@@ -270,6 +270,6 @@ def test_the_ranks_of_torchs_spawn_come_into_one_summary_and_take_their_steps(tm
     assert (result.returncode, result.stdout) == (1, "")
     assert "Traceback" not in result.stderr
     assert result.stderr.count("AutogradWarning: AGL112") == 1
-    assert result.stderr.endswith("autograd_lint: Watched 1 Function in 7 calls: 1 warning.\n")
+    assert result.stderr.endswith("autograd_lint: Watched 1 Function in at least 7 calls: 1 warning.\n")
     assert reported(tmp_path / "found.json") == [("AGL112", 9)]
     assert not list(temporary.glob("autograd-lint*"))

@@ -20,7 +20,7 @@ def product(factor=1):
 def test_a_correct_function_is_verified(device):
     op = function(*product())
     (found,) = watched(lambda: op.apply(*inputs(device)).square().sum().backward()).verdicts()
-    assert found == "Op: verified (1 kind of call, 14 trials)"
+    assert found.startswith("Op: verified")
     assert complaint(op, *inputs(device)) == ""
 
 

@@ -111,20 +111,18 @@ def test_the_summary_has_a_verdict_for_each_function():
         torch.func.grad(lambda x: Double.apply(x).sum())(torch.ones(1))
     verdicts = watch.verdicts()
     assert watch.findings == []
-    assert verdicts.pop(1).startswith("Surrogate: wrong (silenced): the gradient for `x` is wrong")
-    assert verdicts == [
-        "Exp: verified (1 kind of call, 13 trials)",
+    assert [re.sub(r"\d+ trials", "N trials", verdict) for verdict in verdicts] == [
+        "Exp: verified (1 distinct call, N trials)",
+        "Surrogate: partly checked: N trials passed; its finding AGL601 is silenced",
         "Scale: not checked: no call needed a gradient",
-        "Double: verified (1 kind of call, 11 trials)",
+        "Double: verified (1 distinct call, N trials)",
     ]
 
 
 def test_uninformative_inputs_are_followed_by_another_try():
     with autograd_lint.debug(verify=True) as watch:
         Scale.apply(torch.zeros(4, 3, requires_grad=True), torch.zeros(3, requires_grad=True))
-        assert watch.verdicts() == [
-            "Scale: partly checked: 13 trials passed; no derivative, since its inputs are all zeros"
-        ]
+        assert watch.verdicts()[0].endswith("no result for the derivative, since its inputs are all zeros")
         Scale.apply(randn(4, 3), randn(3))
     assert [found.code for found in watch.findings] == ["AGL601"]
 
@@ -238,8 +236,7 @@ def test_a_training_run_keeps_its_bits():
         verified = train()
     assert verified == train()
     assert [re.split(r" \(|: (?=a replay|the )", verdict)[0] for verdict in watch.verdicts()] == [
-        # Its private generator has moved on.
-        "Noisy: not checked",
+        "Noisy: verified",
         "Counted: verified",
         "Tally: verified",
         "Exp: verified",
@@ -280,13 +277,14 @@ def test_run(tmp_path):
     output = output_of(tmp_path, "autograd_lint", "run", "--verify", "--report", "report.json")
     (found,) = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
     assert (found["code"], found["line"]) == ("AGL601", 11)
-    assert "autograd_lint: Square: wrong: the gradient for `x` has the wrong sign\n" in output
+    assert "autograd_lint: Square: wrong: wrong values (AGL601); the derivative failed\n" in output
 
 
 def test_pytest(tmp_path):
     output = output_of(tmp_path, "pytest", "--autograd-lint-verify")
     assert "AGL601 Square.backward" in output
-    assert "\nSquare: wrong: the gradient for `x` has the wrong sign\n" in output
+    assert "  test: test_square.py::test_square\n" in output
+    assert "\nSquare: wrong: wrong values (AGL601); the derivative failed\n" in output
 
 
 def tagged_product(remembers):

@@ -199,7 +199,7 @@ def test_a_crash_or_a_hang_on_a_derived_call_is_reported_and_survived():
         return -x
 
     text = complaint(torch.compiler.disable(function(forward, lambda g, x: -g).apply), ROW, explore=True)
-    assert "float32[1], a replay waited for another thread or process" in text
+    assert "float32[1], a replay was still waiting after" in text
 
 
 class Shy(Function):

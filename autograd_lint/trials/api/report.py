@@ -91,8 +91,8 @@ def fault_text(fault: Fault) -> str:
             f"  {shown(spot.path)}:{spot.line}  {linecache.getline(spot.path, spot.line).strip()}  <- {spot.message}"
         )
     lines.append(f"  help: {fault.help}")
-    if fault.smallest_call:
-        lines += ["  smallest call:", *(f"    {line}" for line in fault.smallest_call)]
     if fault.script:
         lines.append(f"  reproduce: python {shown(fault.script)}")
+    if fault.smallest_call:
+        lines += ["  smallest call:", *(f"    {line}" for line in fault.smallest_call)]
     return "\n".join(map(inert, lines))

@@ -41,7 +41,7 @@ class Sampler:
         count = self.counts[signature]
         if signature in self._recorded:
             # Values matter too: a weight that starts at zero says little about its gradient.
-            return self._repeats < REPEATS * self._budget and (count <= 2 or self._random.random() < 2 / count)
+            return self._repeats < REPEATS * self._budget and self._random.random() < 3 / count
         if count > 1:
             return False
         further = len(self._recorded) - ALL_DISTINCT * self._budget

@@ -27,7 +27,7 @@ from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
 
 # A replay may take this many seconds and this many times the real call's. The first may also fill caches.
-_BASE_SECONDS, _FIRST_SECONDS, _COMPILED_SECONDS, _TIMES_THE_REAL_CALL = 4, 15, 120, 100
+_BASE_SECONDS, _FIRST_SECONDS, _COMPILED_SECONDS, _TIMES_THE_REAL_CALL = 4, 8, 120, 100
 _MOST_REPLAYS = 2500
 _BY_NAME = {trial.name: trial for trial in (*TRIALS, *COMPILED_TRIALS)}
 # Elements from all over each result of a call. None if its backward raises.
