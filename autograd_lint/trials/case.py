@@ -13,10 +13,10 @@ from torch.autograd import Function
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.tensors.structure import Structure, flatten
 from autograd_lint.torch_compat.dispatch import has_vmap_rule, operator_of
-from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.data.holders import open_holder
+from autograd_lint.trials.data.strides import Strides, dense, essential, misalignment
+from autograd_lint.trials.data.values import is_ordinary, plain
 from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.strides import Strides, dense, essential, misalignment
-from autograd_lint.trials.values import is_ordinary, plain
 
 _ARGUMENTS_SHOWN = 12
 
@@ -62,7 +62,7 @@ class Input:
 
 
 @dataclass
-class Witness:
+class RecordedResults:
     """What a real call returned, in excerpts, and what its backward was given.
 
     Outputs and inputs go by their number.
@@ -70,7 +70,7 @@ class Witness:
 
     outputs: dict[int, Tensor] = field(default_factory=dict)
     # None until backward has run.
-    incoming: dict[int, Tensor] | None = None
+    grad_outputs: dict[int, Tensor] | None = None
     backward_conditions: Conditions | None = None
     gradients: dict[int, Tensor] = field(default_factory=dict)
 
@@ -85,11 +85,11 @@ class Case:
     conditions: Conditions
     # The ids of the tensors that autograd knows as inputs. None: all of them.
     direct: frozenset[int] | None = None
-    witness: Witness | None = None
+    recorded_results: RecordedResults | None = None
     # The positions of arguments whose caller sees to it that they are contiguous.
     kept_dense: frozenset[int] = frozenset()
     # backward's name for the gradient of each output.
-    incoming_names: Mapping[int, str] = field(default_factory=dict)
+    grad_output_names: Mapping[int, str] = field(default_factory=dict)
     # Which of "jvp" and "vmap" are worth trying.
     rules: frozenset[str] = frozenset()
     reference: Callable[..., Any] | None = None

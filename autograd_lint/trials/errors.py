@@ -9,15 +9,15 @@ import torch
 from autograd_lint.evidence.paths import is_framework, is_ours
 
 
-class Unchecked(Exception):
+class Inconclusive(Exception):
     """A trial could not reach a result. The text is the reason."""
 
 
-class Uninformative(Unchecked):
+class Uninformative(Inconclusive):
     """A trial has no result because of the values of the inputs, so other values may give one."""
 
 
-class Impossible(Unchecked):
+class Impossible(Inconclusive):
     """A trial has no result because of what the Function is, such as a surrogate, so no call will give one."""
 
 
@@ -25,15 +25,15 @@ class IgnoredOutput(Impossible):
     """The gradients are right, except that backward ignores the gradient of a differentiable output."""
 
 
-class Unsupported(Unchecked):
+class Unsupported(Inconclusive):
     """The device does not have a dtype."""
 
 
-class TooLarge(Unchecked):
+class TooLarge(Inconclusive):
     """The trial would need more memory than its budget allows."""
 
 
-class Refused(Unchecked):
+class Refused(Inconclusive):
     """The replay was stopped before it did something that the program would feel."""
 
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.findings import Location
+from autograd_lint.trials.data.results import ResultKey
 from autograd_lint.trials.errors import Raised
-from autograd_lint.trials.results import Slot
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Fault:
     # Lines of Python that make the smallest call that shows it, if that was searched for.
     smallest_call: tuple[str, ...] = ()
     # A result that is wrong, and the place in it of a wrong element, in row-major order.
-    element: tuple[Slot, int] | None = None
+    element: tuple[ResultKey, int] | None = None
     # The path of the script that shows it again.
     script: str | None = None
     # What the same trial found for the call's other inputs.
@@ -89,7 +89,7 @@ def running_lines() -> tuple[tuple[str, int], ...]:
     """Return the lines of the user's that the present replay is running, the outermost first."""
     lines = []
     for frame, line in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__") == "autograd_lint.trials.replay":
+        if frame.f_globals.get("__name__") == "autograd_lint.trials.replaying.replayer":
             break
         if not is_framework(frame.f_code.co_filename):
             lines.append((frame.f_code.co_filename, line))

@@ -7,21 +7,21 @@ from functools import partial
 from typing import NamedTuple
 
 from autograd_lint.evidence.paths import is_ours
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.checks.frozen import frozen_culprit
 from autograd_lint.trials.errors import (
     Impossible,
     Inapplicable,
+    Inconclusive,
     Raised,
     Refused,
-    Unchecked,
     headline,
     is_out_of_memory,
 )
-from autograd_lint.trials.failures import backward_failure
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.replay import Replayer
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.replayer import Replayer
+from autograd_lint.trials.reporting.failures import backward_failure
 
 # The name under which the outcome of the unchanged call stands. Unless it passed, no trial proves anything by passing.
 BASELINE = "baseline"
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
     has_raised: bool = False
 
 
-class NotReproduced(Unchecked):
+class NotReproduced(Inconclusive):
     """The unchanged replay does not give the results of the real call."""
 
 
@@ -75,15 +75,15 @@ def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tel
         found.update(fault.code for fault in (outcome.fault.all if outcome.fault else ()))
         return labelled(outcome, name, replayer)
 
-    benches: list[Bench] = []
-    tell(BASELINE, baseline := run(BASELINE, partial(_open, replayer, benches)))
-    if not benches:
+    baselines: list[Baseline] = []
+    tell(BASELINE, opening := run(BASELINE, partial(_open, replayer, baselines)))
+    if not baselines:
         return
-    bench = benches[0]
-    bench.found = found
+    baseline = baselines[0]
+    baseline.found = found
     for trial in trials:
-        if found.isdisjoint(trial.explained_by) and (baseline is PASSED or trial.stands_alone):
-            tell(trial.name, run(trial.name, partial(trial.run, bench)))
+        if found.isdisjoint(trial.explained_by) and (opening is PASSED or trial.stands_alone):
+            tell(trial.name, run(trial.name, partial(trial.run, baseline)))
 
 
 def labelled(outcome: Outcome, trial: str, replayer: Replayer) -> Outcome:
@@ -93,20 +93,20 @@ def labelled(outcome: Outcome, trial: str, replayer: Replayer) -> Outcome:
     return outcome._replace(fault=outcome.fault.labelled(trial, replayer.case.describe()))
 
 
-def _open(replayer: Replayer, benches: list[Bench]) -> Fault | None:
-    bench = Bench(replayer)
-    if failure := bench.survey.failure:
-        if fault := frozen_culprit(bench, failure):
+def _open(replayer: Replayer, baselines: list[Baseline]) -> Fault | None:
+    baseline = Baseline(replayer)
+    if failure := baseline.warmup.failure:
+        if fault := frozen_culprit(baseline, failure):
             return fault
         # In a program, the error is loud, or that backward is never run.
-        if replayer.case.witness is not None:
+        if replayer.case.recorded_results is not None:
             raise failure
-        return backward_failure(bench, failure)
-    if not bench.seeds:
+        return backward_failure(baseline, failure)
+    if not baseline.grad_outputs:
         raise Impossible("none of its outputs is differentiable")
-    bench.require_repeatable()
-    benches.append(bench)
-    if not bench.reproduces:
+    baseline.require_repeatable()
+    baselines.append(baseline)
+    if not baseline.reproduces:
         raise NotReproduced(
             "a replay gives other results than the real call, so it depends on state that was not recorded"
         )
@@ -123,7 +123,7 @@ def attempt(trial: Callable[[], Fault | None]) -> Outcome:
         return Outcome(Ending.IMPOSSIBLE, str(reason))
     except (NotReproduced, Refused) as reason:
         return Outcome(Ending.NOT_REPRODUCED, str(reason))
-    except Unchecked as reason:
+    except Inconclusive as reason:
         return Outcome(Ending.UNCHECKED, str(reason))
     except Raised as failure:
         return Outcome(Ending.UNCHECKED, f"in a replay, {failure}", has_raised=True)

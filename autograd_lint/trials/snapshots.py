@@ -11,9 +11,9 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import Structure, flatten, with_attributes
 from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.torch_compat.modes import without_torch_function
-from autograd_lint.trials.errors import Unchecked
-from autograd_lint.trials.strides import laid_out, unexpanded
-from autograd_lint.trials.values import Blank, dispatches, has_memory, own_values
+from autograd_lint.trials.data.strides import laid_out, unexpanded
+from autograd_lint.trials.data.values import Blank, dispatches, has_memory, own_values
+from autograd_lint.trials.errors import Inconclusive
 
 # Stands for an attribute that is the tensor's own memory under another name.
 _OWN_MEMORY = "own memory"
@@ -22,7 +22,7 @@ _OWN_MEMORY = "own memory"
 class Snapshot:
     def __init__(self, tensor: Tensor, enclosing: tuple[int, ...] = ()) -> None:
         if tensor.is_meta or tensor.is_nested:
-            raise Unchecked("meta, nested and quantized tensors have no plain values")
+            raise Inconclusive("meta, nested and quantized tensors have no plain values")
         self._requires_grad = tensor.requires_grad
         self._is_strided = tensor.layout is torch.strided and not tensor.is_quantized
         strides = tensor.stride() if self._is_strided else ()
@@ -31,7 +31,7 @@ class Snapshot:
         own = None
         if not dispatches(tensor) or has_own_data(tensor):
             if self._is_strided and not has_memory(tensor):
-                raise Unchecked("the memory of one of its tensors has been freed")
+                raise Inconclusive("the memory of one of its tensors has been freed")
             own = own_values(tensor)
             self._values = (unexpanded(own, strides) if self._is_strided else own).to("cpu", copy=True)
         self._attributes: dict[str, tuple[list[Any], Structure] | str] = {}

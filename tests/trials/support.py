@@ -8,12 +8,12 @@ import torch
 from torch.autograd import Function
 
 import autograd_lint
-from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.api.report import Report, conclude
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.api.report import CallReport, conclude
 from autograd_lint.trials.checks import TRIALS
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.outcomes import run_trials
-from autograd_lint.trials.replay import Replayer
+from autograd_lint.trials.replaying.replayer import Replayer
 
 
 def function(forward, backward, **members):
@@ -65,11 +65,11 @@ def complaint(fn, *inputs, **options):
 
 def tried(fn, *inputs, trials=TRIALS, **options):
     """Run the trials in this process, which is quick, and return the text that `verify` would raise."""
-    given, outcomes = Given.of("verify", fn, inputs).traced(), {}
+    given, outcomes = GivenCall.of("verify", fn, inputs).traced(), {}
     case, enclosure = given.case(**options), Enclosure()
     with enclosure.entered(case.conditions.devices):
         run_trials(Replayer(case, enclosure), trials, set(), outcomes.__setitem__)
-    report = Report.of(outcomes)
+    report = CallReport.of(outcomes)
     try:
         conclude(given, report.faults, report.gaps)
     except autograd_lint.AutogradError as error:

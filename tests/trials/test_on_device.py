@@ -6,7 +6,7 @@ import pytest
 import torch
 from trials.support import complaint, function, memory, randn, trained, verdict, watched
 
-from autograd_lint.trials.strides import EXPANDED, REARRANGED, laid_out, span
+from autograd_lint.trials.data.strides import EXPANDED, REARRANGED, laid_out, span
 
 
 def inputs(device):
@@ -55,10 +55,10 @@ def test_no_step_leaves_the_range_of_an_input(sim, backward, dtype):
     assert seen[1] == 0
 
 
-def test_a_scalar_has_no_room_for_a_step(sim):
+def test_a_scalar_has_room_for_a_step(sim):
     x, scale = inputs("sim")[0], trained(torch.tensor(2.0).to("sim"))
     found = verdict(torch.mul, lambda g, x, y: (g * y, (g * x).sum()), x, scale)
-    assert found.startswith("partly checked") and "`y` has too few values to step between" in found
+    assert found.startswith("verified")
 
 
 def test_running_out_of_memory_is_not_checked_and_the_others_go_on(sim):

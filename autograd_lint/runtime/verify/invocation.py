@@ -37,6 +37,6 @@ def invocation_of(forward: ForwardEvent, flags: Sequence[bool] | None) -> Invoca
     names = [function.parameter(position) for position in range(len(arguments))]
     backward = function.backward
     is_flat = function.mapped and not function.nested and backward.defined
-    incoming_names = dict(enumerate(backward.parameters)) if is_flat else {}
+    grad_output_names = dict(enumerate(backward.parameters)) if is_flat else {}
     kept_dense = partial(Callers(sys._getframe(), forward.call.site).keep_contiguous, names)
-    return Invocation(again, arguments, names, seen, incoming_names, rules_of(owner), kept_dense)
+    return Invocation(again, arguments, names, seen, grad_output_names, rules_of(owner), kept_dense)

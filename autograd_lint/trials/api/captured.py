@@ -20,11 +20,11 @@ from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import OperatorMode
 from autograd_lint.torch_compat.modes import is_forward_mode_on
 from autograd_lint.trials.case import attribute_path
-from autograd_lint.trials.graph import functions_in, nodes_behind
-from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.data.holders import open_holder
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.isolation.fence import tensors_in
-from autograd_lint.trials.replay import PLAIN, Replayer
-from autograd_lint.trials.values import is_ordinary
+from autograd_lint.trials.replaying.graph import functions_in, nodes_behind
+from autograd_lint.trials.replaying.replayer import PLAIN, Replayer
 
 # Names are looked for through this many functions that call one another.
 _DEPTH = 3

@@ -7,16 +7,16 @@ from typing import Any
 
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.api import variants
-from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.api.pasting import recipes
-from autograd_lint.trials.api.report import Report
+from autograd_lint.trials.api.report import CallReport
 from autograd_lint.trials.api.variants import Variant
 from autograd_lint.trials.case import describe_call
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
 from autograd_lint.trials.faults import Fault
 
 # Given the arguments, the trials, and whether the call is derived.
-Judge = Callable[[Sequence[Any], Sequence[Trial], bool], Report]
+Judge = Callable[[Sequence[Any], Sequence[Trial], bool], CallReport]
 
 
 def _own(plan: Any) -> Any:
@@ -26,7 +26,7 @@ def _own(plan: Any) -> Any:
 class Explorer:
     """Derives further calls from a given one, and has a judge try each."""
 
-    def __init__(self, given: Given, judge: Judge, agree: Callable[[Any], Any] = _own) -> None:
+    def __init__(self, given: GivenCall, judge: Judge, agree: Callable[[Any], Any] = _own) -> None:
         """Set up the search.
 
         `agree` returns the first rank's value on every rank of a group, so that all follow one plan.
@@ -35,7 +35,7 @@ class Explorer:
         self._given = variants.with_defaults(given)
         self._agree = agree
 
-    def explore(self, first: Report) -> tuple[list[Fault], list[str]]:
+    def explore(self, first: CallReport) -> tuple[list[Fault], list[str]]:
         """Return the faults of the given call and of the derived ones, and what could not be checked.
 
         `first` is the report on the given call.
@@ -63,7 +63,7 @@ class Explorer:
                 gaps.append(f"in the call with {call}, {report.loss}: if that call is illegal, raise an error")
             # A size that we made up may have nothing to measure, but an option is the author's own.
             elif not gaps and (report.is_unusable or (report.was_replayed and not variant.sizes)):
-                gaps += [f"in the call with {call}: {gap}" for gap in report.gaps]
+                gaps += [f"in the call with {call}: {deviation}" for deviation in report.gaps]
         # Each rank has written the call from its own values.
         return self._agree(list(found.values())), self._agree(gaps)
 

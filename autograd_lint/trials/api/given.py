@@ -17,15 +17,15 @@ from autograd_lint.torch_compat.functions import has_setup_context
 from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.captured import find_captured
 from autograd_lint.trials.case import Case, rules_of
-from autograd_lint.trials.errors import ForwardRaised, Unchecked
-from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.data.holders import open_holder
+from autograd_lint.trials.errors import ForwardRaised, Inconclusive
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.isolation.enclosure import Enclosure
-from autograd_lint.trials.replay import Replayer
-from autograd_lint.trials.survey import survey
+from autograd_lint.trials.replaying.replayer import Replayer
+from autograd_lint.trials.replaying.warmup import warm_up
 
 
-class Given(NamedTuple):
+class GivenCall(NamedTuple):
     """A function with its arguments. Those that are passed by keyword come last."""
 
     function: Callable[..., Any]
@@ -37,7 +37,7 @@ class Given(NamedTuple):
     functions: tuple[type, ...] = ()
 
     @classmethod
-    def of(cls, tool: str, fn: Any, inputs: Any, kwargs: Any = None) -> "Given":
+    def of(cls, tool: str, fn: Any, inputs: Any, kwargs: Any = None) -> "GivenCall":
         """Read the arguments of `tool`, and raise TypeError for any that it cannot take."""
         if isinstance(fn, type) and issubclass(fn, Function):
             fn = fn.apply
@@ -49,14 +49,14 @@ class Given(NamedTuple):
         positional = tuple(inputs) if isinstance(inputs, tuple | list | Iterator) else (inputs,)
         return cls(fn, (*positional, *kwargs.values()), tuple(kwargs))
 
-    def traced(self) -> "Given":
+    def traced(self) -> "GivenCall":
         """Run the call in this process, to find all that it trains. An exception of its forward passes unchanged."""
         case, enclosure = self.case(), Enclosure()
         try:
-            with suppress(Unchecked), suspended(), enclosure.entered(case.conditions.devices):
+            with suppress(Inconclusive), suspended(), enclosure.entered(case.conditions.devices):
                 replayer = Replayer(case, enclosure)
                 # Its backward runs too, so that later replays find its caches filled.
-                survey(replayer)
+                warm_up(replayer)
                 captured, functions = find_captured(replayer)
                 return self._replace(captured=captured, functions=tuple(functions))
         except ForwardRaised as failure:
@@ -109,7 +109,7 @@ class Given(NamedTuple):
             self.arguments,
             self.names,
             Conditions([*devices, *(tensor.device for tensor in self.captured.values())]),
-            incoming_names=self._incoming_names(),
+            grad_output_names=self._grad_output_names(),
             rules=rules_of(self.owner or self.function),
             reference=reference,
             is_derived=is_derived,
@@ -117,7 +117,7 @@ class Given(NamedTuple):
             captured=self.captured,
         )
 
-    def _incoming_names(self) -> dict[int, str]:
+    def _grad_output_names(self) -> dict[int, str]:
         if self.owner is None or getattr(self.owner, "boxed_grads_call", False):
             return {}
         names = list(inspect.signature(self.owner.backward).parameters.values())[1:]

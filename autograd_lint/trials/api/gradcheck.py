@@ -11,18 +11,18 @@ from torch.autograd.gradcheck import GradcheckError as TorchGradcheckError
 from autograd_lint.errors import AutogradError
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import inert
-from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.api.report import finding_of
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import layout, state
-from autograd_lint.trials.copies import Copy
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.differences.judge import judge
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Unchecked, headline
-from autograd_lint.trials.failures import backward_failure
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Inconclusive, headline
 from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.isolation.enclosure import Enclosure
-from autograd_lint.trials.replay import PLAIN, Replayer, Variation
-from autograd_lint.trials.values import is_ordinary
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.copies import Copy
+from autograd_lint.trials.replaying.replayer import PLAIN, Replayer, Variation
+from autograd_lint.trials.reporting.failures import backward_failure
 
 
 class GradcheckError(AutogradError, TorchGradcheckError):
@@ -68,7 +68,7 @@ def gradcheck(
         "fast_mode": fast_mode,
         "masked": masked,
     }
-    given = Given.of("gradcheck", func if fn is None else fn, inputs)
+    given = GivenCall.of("gradcheck", func if fn is None else fn, inputs)
     try:
         _check(given, {name: value for name, value in keywords.items() if value is not None})
     except GradcheckError:
@@ -78,16 +78,16 @@ def gradcheck(
     return True
 
 
-def _check(given: Given, keywords: dict[str, Any]) -> None:
+def _check(given: GivenCall, keywords: dict[str, Any]) -> None:
     enclosure = Enclosure(may_communicate=True)
     try:
         with enclosure.entered(given.case().conditions.devices):
-            bench = _bench(given, enclosure)
+            baseline = _baseline(given, enclosure)
             try:
-                fault = _by_torchs_rules(bench, keywords) if keywords else _by_our_rules(bench)
+                fault = _by_torchs_rules(baseline, keywords) if keywords else _by_our_rules(baseline)
             except BackwardRaised as failure:
-                fault = backward_failure(bench, failure)
-    except Unchecked as reason:
+                fault = backward_failure(baseline, failure)
+    except Inconclusive as reason:
         raise GradcheckError(f"{given.title} could not be checked: {reason}") from None
     except ForwardRaised as failure:
         cause = failure.__cause__ or failure
@@ -102,39 +102,39 @@ def _check(given: Given, keywords: dict[str, Any]) -> None:
     raise cause
 
 
-def _bench(given: Given, enclosure: Enclosure) -> Bench:
+def _baseline(given: GivenCall, enclosure: Enclosure) -> Baseline:
     """Make the baseline. The first call is in the original dtypes, so that a cache that it fills gets those."""
     with suppress(ForwardRaised):
-        return Bench(Replayer(given.case(), enclosure))
+        return Baseline(Replayer(given.case(), enclosure))
     replayer = Replayer(given.case(), enclosure)
     replayer.allows_modes = False
     try:
-        return Bench(replayer)
+        return Baseline(replayer)
     except ForwardRaised:
         # It may have no kernel for those dtypes, or close over a float64 tensor.
-        with suppress(ForwardRaised, Unchecked), replayer.replay() as replay:
+        with suppress(ForwardRaised, Inconclusive), replayer.replay() as replay:
             arguments = replay.arguments([_as_leaf(copy) for copy in replay.copies(Variation(precision=torch.float64))])
-            return Bench(Replayer(given._replace(arguments=tuple(arguments)).case(), enclosure))
+            return Baseline(Replayer(given._replace(arguments=tuple(arguments)).case(), enclosure))
         raise
 
 
-def _by_our_rules(bench: Bench) -> Fault | None:
-    return _wrong_value(bench) or _wrong_in_use(bench) or _wrong_without_gradient(bench)
+def _by_our_rules(baseline: Baseline) -> Fault | None:
+    return _wrong_value(baseline) or _wrong_in_use(baseline) or _wrong_without_gradient(baseline)
 
 
-def _wrong_value(bench: Bench) -> Fault | None:
-    if bench.survey.failure:
-        raise bench.survey.failure
-    return judge(bench, bench.trainable, is_strict=True)
+def _wrong_value(baseline: Baseline) -> Fault | None:
+    if baseline.warmup.failure:
+        raise baseline.warmup.failure
+    return judge(baseline, baseline.trainable, is_strict=True)
 
 
-def _wrong_in_use(bench: Bench) -> Fault | None:
+def _wrong_in_use(baseline: Baseline) -> Fault | None:
     """Try a grad_output that is not contiguous, and a second backward pass."""
-    bench.require_repeatable()
+    baseline.require_repeatable()
     with suppress(Inapplicable):
-        if fault := layout.try_incoming(bench):
+        if fault := layout.try_grad_outputs(baseline):
             return fault
-    return state.second_backward(bench)
+    return state.second_backward(baseline)
 
 
 class _GivesNone(torch.autograd.Function):
@@ -149,49 +149,53 @@ class _GivesNone(torch.autograd.Function):
         return None
 
 
-def _wrong_without_gradient(bench: Bench) -> Fault | None:
+def _wrong_without_gradient(baseline: Baseline) -> Fault | None:
     """Give backward None for each output's gradient, as happens after `set_materialize_grads(False)`."""
-    for number in bench.seeds if bench.survey.functions else ():
-        with bench.replayer.replay() as replay:
+    for number in baseline.grad_outputs if baseline.warmup.functions else ():
+        with baseline.replayer.replay() as replay:
             forward = replay.forward(PLAIN)
             if type(forward.outputs[number]) is not Tensor or not is_ordinary(forward.outputs[number]):
                 continue
             forward.outputs[number] = ending = _GivesNone.apply(forward.outputs[number])
             try:
-                replay.backward(forward, replay.incoming(forward, {**bench.seeds, number: torch.ones_like(ending)}))
+                replay.backward(
+                    forward, replay.prepare(forward, {**baseline.grad_outputs, number: torch.ones_like(ending)})
+                )
             except BackwardRaised as failure:
-                text = f"backward raises when {bench.incoming_name(number)} is None: {headline(failure.__cause__)}"
+                text = (
+                    f"backward raises when {baseline.grad_output_name(number)} is None: {headline(failure.__cause__)}"
+                )
                 return raising(Fault("AGL110", text, "treat None as zeros, or let torch materialize them"), failure)
     return None
 
 
-def _by_torchs_rules(bench: Bench, keywords: dict[str, Any]) -> Fault | None:
+def _by_torchs_rules(baseline: Baseline, keywords: dict[str, Any]) -> Fault | None:
     """Let torch's gradcheck apply the caller's steps and tolerances, and explain a failure if we can."""
     checks_backward = keywords.get("check_backward_ad", True)
-    if checks_backward and bench.survey.failure:
-        raise bench.survey.failure
+    if checks_backward and baseline.warmup.failure:
+        raise baseline.warmup.failure
     try:
-        _run_torchs_gradcheck(bench, keywords)
+        _run_torchs_gradcheck(baseline, keywords)
     except TorchGradcheckError as failure:
-        with suppress(Unchecked):
-            if checks_backward and (fault := _wrong_value(bench)):
+        with suppress(Inconclusive):
+            if checks_backward and (fault := _wrong_value(baseline)):
                 return fault
         return Fault("AGL601", f"torch's gradcheck fails with these keywords: {failure}", "see which check that names")
     # With `nondet_tol`, torch has judged how far two passes may differ.
-    return _wrong_in_use(bench) if checks_backward and bench.repeated.differing is None else None
+    return _wrong_in_use(baseline) if checks_backward and baseline.repeated.differing is None else None
 
 
-def _run_torchs_gradcheck(bench: Bench, keywords: dict[str, Any]) -> None:
-    variation = Variation(precision=bench.precise.dtype if bench.precise else None)
-    with bench.replayer.replay(fenced=False) as replay:
+def _run_torchs_gradcheck(baseline: Baseline, keywords: dict[str, Any]) -> None:
+    variation = Variation(precision=baseline.precise.dtype if baseline.precise else None)
+    with baseline.replayer.replay(fenced=False) as replay:
         copies = replay.copies(variation)
 
         def flat(*leaves: Tensor) -> tuple[Tensor, ...]:
-            swapped = {index: Copy(leaf, leaf) for index, leaf in zip(bench.trainable, leaves, strict=True)}
+            swapped = {index: Copy(leaf, leaf) for index, leaf in zip(baseline.trainable, leaves, strict=True)}
             forward = replay.forward(variation, [swapped.get(index, copy) for index, copy in enumerate(copies)])
             return tuple(filter(is_inexact, forward.outputs))
 
-        leaves = tuple(_as_leaf(copies[index]) for index in bench.trainable)
+        leaves = tuple(_as_leaf(copies[index]) for index in baseline.trainable)
         torch.autograd.gradcheck(flat, leaves, **keywords)
 
 

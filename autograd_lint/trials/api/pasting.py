@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
-from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.isolation.conditions import RandomState
-from autograd_lint.trials.values import is_ordinary
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype)
 # A tensor of more elements is written out only if random ones do not show the fault.
@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def recipes(given: Given, arguments: Sequence[Any]) -> Iterator[Recipe]:
+def recipes(given: GivenCall, arguments: Sequence[Any]) -> Iterator[Recipe]:
     """Yield ways to write a call as Python, the shorter first. Each must be tried before it is shown."""
     for longest in (_SHORT, _LONG):
         lines, texts, namespace = ["torch.manual_seed(0)"], [], dict[str, Any](torch=torch)

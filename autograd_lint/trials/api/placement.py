@@ -10,16 +10,16 @@ from typing import Any
 
 from autograd_lint.processes import private_folder_name
 from autograd_lint.torch_compat.modes import suspended
-from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.api.report import Report
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.api.report import CallReport
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
-from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, Outcome, attempt, run_trials
 from autograd_lint.trials.recording.store import RecordStore
-from autograd_lint.trials.replay import Replayer
+from autograd_lint.trials.replaying.replayer import Replayer
 from autograd_lint.trials.reproduction.saving import save_script
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import write_case
@@ -31,7 +31,7 @@ from autograd_lint.trials.worker.tasks import Fingerprint, fingerprint
 class CallJudge:
     """Runs the trials of one function on any arguments. Its first call settles where all of them run."""
 
-    def __init__(self, given: Given, reference: Callable[..., Any] | None) -> None:
+    def __init__(self, given: GivenCall, reference: Callable[..., Any] | None) -> None:
         self._given, self._reference = given, reference
         self._store = RecordStore(private_folder_name())
         self._uses_worker: bool | None = None
@@ -42,13 +42,13 @@ class CallJudge:
     def close(self) -> None:
         shutil.rmtree(self._store.folder, ignore_errors=True)
 
-    def judge(self, arguments: Sequence[Any], trials: Sequence[Trial], is_derived: bool) -> Report:
+    def judge(self, arguments: Sequence[Any], trials: Sequence[Trial], is_derived: bool) -> CallReport:
         case = self._given._replace(arguments=tuple(arguments)).case(reference=self._reference, is_derived=is_derived)
         with suspended():
             record = self._write(case)
             outcomes = self._in_worker(case, record, trials) if record and self._uses_worker is not False else None
             self._uses_worker = outcomes is not None if self._uses_worker is None else self._uses_worker
-            report = Report.of(outcomes or _in_this_process(case, trials))
+            report = CallReport.of(outcomes or _in_this_process(case, trials))
         if record is not None and report.faults:
             self._records |= {fault.key: record for fault in report.faults}
         elif record is not None:
@@ -62,7 +62,7 @@ class CallJudge:
         return replace(fault, script=save_script(record.environment.directory, self._given.title, fault, record))
 
     def _write(self, case: Case) -> RecordFile | None:
-        with suppress(OSError, RecordTooLarge, Unchecked):
+        with suppress(OSError, RecordTooLarge, Inconclusive):
             with (path := self._store.new_path()).open("xb") as file:
                 sources = write_case(file, case, self._store.room())
             return RecordFile(path, Environment.present(), sources, case.describe(), self._seconds)
@@ -85,7 +85,7 @@ class CallJudge:
 
 def _fingerprint_here(case: Case) -> Fingerprint | None:
     enclosure = Enclosure()
-    with suppress(Raised, Unchecked), enclosure.entered(case.conditions.devices):
+    with suppress(Raised, Inconclusive), enclosure.entered(case.conditions.devices):
         return fingerprint(Replayer(case, enclosure))
     return None
 

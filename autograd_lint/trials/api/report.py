@@ -12,7 +12,7 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.findings import Finding, Location
 from autograd_lint.text import inert, plural
 from autograd_lint.torch_compat.dispatch import functions_of_operator
-from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
@@ -20,7 +20,7 @@ from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
 _SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
 
 
-class Report(NamedTuple):
+class CallReport(NamedTuple):
     """The faults that the trials of one call found, and what they could not check."""
 
     faults: list[Fault]
@@ -34,7 +34,7 @@ class Report(NamedTuple):
     is_unusable: bool = False
 
     @classmethod
-    def of(cls, outcomes: Mapping[str, Outcome]) -> "Report":
+    def of(cls, outcomes: Mapping[str, Outcome]) -> "CallReport":
         """Sum up the outcomes of the trials, which are given by the trials' names."""
         faults = [one for outcome in outcomes.values() if outcome.fault for one in outcome.fault.all]
         gaps = [
@@ -53,11 +53,11 @@ class Report(NamedTuple):
         )
 
 
-def conclude(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
+def conclude(given: GivenCall, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
     """Return True if nothing is wrong and everything was checked. Otherwise raise an AutogradError that says what."""
     title = inert(given.title)
     if faults:
-        unchecked = [inert(f"Not checked: {gap}") for gap in gaps]
+        unchecked = [inert(f"Not checked: {deviation}") for deviation in gaps]
         error = AutogradError(
             "\n".join([f"{title}: {plural(len(faults), 'finding')}", *map(fault_text, faults), *unchecked])
         )
@@ -68,7 +68,7 @@ def conclude(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool
     return True
 
 
-def finding_of(given: Given, fault: Fault) -> Finding:
+def finding_of(given: GivenCall, fault: Fault) -> Finding:
     """Return a fault as a finding: at the line that a replay named, or else at the method that is wrong."""
     message = f"{given.title}: {fault.text}" + (f" (in a call with {fault.call})" if fault.call else "")
     methods = [getattr(owner, fault.method) for owner in ([given.owner] if given.owner else given.functions)]

@@ -15,8 +15,8 @@ from torch.nn import Parameter
 
 from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
 from autograd_lint.tensors.structure import flatten
-from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.values import HUGE, is_ordinary, uniform
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.data.values import HUGE, is_ordinary, uniform
 
 # Sizes go one past each common block: of any dimension, and of a row.
 _BLOCKS, _ROW_BLOCK = (32, 128), 1024
@@ -44,7 +44,7 @@ class Variant:
     is_too_large: bool = False
 
 
-def with_defaults(given: Given) -> Given:
+def with_defaults(given: GivenCall) -> GivenCall:
     """Add the arguments that the test left out, so that they are explored too. A Function's apply is left as it is."""
     count = len(given.arguments) - len(given.keywords)
     positional = [one for one in _parameters(given).values() if one.kind is not one.KEYWORD_ONLY]
@@ -55,7 +55,7 @@ def with_defaults(given: Given) -> Given:
     return given._replace(arguments=(*given.arguments[:count], *defaults, *given.arguments[count:]))
 
 
-def _parameters(given: Given) -> dict[str, inspect.Parameter]:
+def _parameters(given: GivenCall) -> dict[str, inspect.Parameter]:
     function, skipped = given.written
     try:
         parameters = list(inspect.signature(function).parameters.values())[skipped:]
@@ -65,7 +65,7 @@ def _parameters(given: Given) -> dict[str, inspect.Parameter]:
     return {one.name: one for one in parameters if one.kind not in kinds}
 
 
-def _annotations(given: Given) -> list[Any]:
+def _annotations(given: GivenCall) -> list[Any]:
     """Return the annotation of each argument, or None where it has none."""
     parameters = _parameters(given)
     try:
@@ -83,13 +83,13 @@ def _choices(annotation: Any) -> list[Any]:
     return [None] if annotation is type(None) else []
 
 
-def declares_optional(given: Given, position: int) -> bool:
+def declares_optional(given: GivenCall, position: int) -> bool:
     parameter = _parameters(given).get(given.names[position])
     has_default = parameter is not None and parameter.default is None
     return has_default or None in _choices(_annotations(given)[position])
 
 
-def options(given: Given) -> Iterator[Variant]:
+def options(given: GivenCall) -> Iterator[Variant]:
     for position, (value, annotation) in enumerate(zip(given.arguments, _annotations(given), strict=True)):
         others = _choices(annotation)
         if is_tensor(value):
@@ -104,14 +104,14 @@ def options(given: Given) -> Iterator[Variant]:
                 yield Variant(options={position: other})
 
 
-def _resizable(given: Given) -> list[Tensor]:
+def _resizable(given: GivenCall) -> list[Tensor]:
     """Return the tensors that can be resized: none, if a Module or a subclass holds sizes that cannot change."""
     leaves = flatten(list(given.arguments))[0]
     tensors = [leaf for leaf in leaves if is_tensor(leaf)]
     return tensors if all(type(tensor) in PLAIN and is_ordinary(tensor) for tensor in tensors) else []
 
 
-def extents(given: Given) -> list[int]:
+def extents(given: GivenCall) -> list[int]:
     """Return the extents that can change: not the length of a list of offsets or of counts, nor the counts' total."""
     tensors = _resizable(given)
     found = dict.fromkeys(extent for tensor in tensors for extent in tensor.shape if extent)
@@ -141,12 +141,12 @@ def _are_distinct(value: Any) -> bool:
     return value.numel() > 0 and value.dim() > 0 and bool(value.cpu().sort().values.diff().all())
 
 
-def repeats_an_index(given: Given, variant: Variant) -> bool:
+def repeats_an_index(given: GivenCall, variant: Variant) -> bool:
     pairs = zip(given.arguments, arguments_of(given, variant), strict=True)
     return any(_are_distinct(old) and is_tensor(new) and not _are_distinct(new) for old, new in pairs)
 
 
-def with_a_repeated_index(given: Given) -> list[Any]:
+def with_a_repeated_index(given: GivenCall) -> list[Any]:
     return [
         torch.cat([value[..., :-1], value[..., :1]], -1) if _are_distinct(value) else value for value in given.arguments
     ]
@@ -161,7 +161,7 @@ def _permutation(order: list[int], length: int) -> list[int]:
     return resized
 
 
-def sizes(given: Given) -> Iterator[Variant]:
+def sizes(given: GivenCall) -> Iterator[Variant]:
     tensors = _resizable(given)
     limit = max(_MOST_ELEMENTS, 4 * sum(tensor.numel() for tensor in tensors))
     is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
@@ -191,7 +191,7 @@ def _resized(shape: torch.Size | tuple[int, ...], moves: Mapping[int, int]) -> l
     return [moves.get(extent, extent) for extent in shape]
 
 
-def arguments_of(given: Given, variant: Variant) -> tuple[Any, ...]:
+def arguments_of(given: GivenCall, variant: Variant) -> tuple[Any, ...]:
     made: dict[int, Tensor] = {}
     known = dict.fromkeys(extent for tensor in _resizable(given) for extent in tensor.shape)
 

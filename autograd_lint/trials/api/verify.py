@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from autograd_lint.trials.api.distributed.group import Group
 from autograd_lint.trials.api.explore import Explorer
-from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.api.group import Group
+from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.api.placement import CallJudge
 from autograd_lint.trials.api.report import conclude
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
@@ -37,12 +37,12 @@ def verify(
     `replicated` lists what is the same on all ranks, and so counts once: positions of inputs, and "output".
     """
 
-    def read_arguments() -> Given:
+    def read_arguments() -> GivenCall:
         if reference is not None and not callable(reference):
             raise TypeError(f"reference must be a function with the same arguments, not a {type(reference).__name__}")
         if not isinstance(explore, bool):
             raise TypeError(f"explore must be True or False, not a {type(explore).__name__}")
-        return Given.of("verify", fn, inputs, kwargs)
+        return GivenCall.of("verify", fn, inputs, kwargs)
 
     if group is not None:
         ranks = Group(group, replicated)
@@ -60,13 +60,13 @@ def verify(
 
 
 def _search(
-    explorer: Explorer, given: Given, trials: Sequence[Trial], *, explore: bool
+    explorer: Explorer, given: GivenCall, trials: Sequence[Trial], *, explore: bool
 ) -> tuple[list[Fault], list[str]]:
     report = explorer.judge(given.arguments, trials, False)
     return explorer.explore(report) if explore else (report.faults, report.gaps)
 
 
-def _pass_or_raise(given: Given, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
+def _pass_or_raise(given: GivenCall, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:
     conclude(given, faults, gaps)
     for listener in list(verify_listeners):
         listener(given.functions or ([given.owner] if given.owner else []))

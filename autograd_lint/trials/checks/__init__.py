@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks import (
     autotuner,
     compiled,
@@ -29,9 +28,10 @@ from autograd_lint.trials.checks import (
     upstream,
     written_bytes,
 )
-from autograd_lint.trials.errors import Raised, TooLarge, Unchecked
+from autograd_lint.trials.errors import Inconclusive, Raised, TooLarge
 from autograd_lint.trials.faults import Fault, joined
-from autograd_lint.trials.kernel_lines import located
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.reporting.kernel_lines import located
 
 
 class Trial(NamedTuple):
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
     name: str
     code: str
-    check: Callable[[Bench], Fault | None]
+    check: Callable[[Baseline], Fault | None]
     # What it checks, as the subject of "... was not checked".
     subject: str
     # Whether it compares replays only with each other, so that it holds although they differ from the real call.
@@ -64,31 +64,31 @@ class Trial(NamedTuple):
     # Whether it compiles the function, which is too slow to repeat for many sizes.
     compiles: bool = False
 
-    def run(self, bench: Bench) -> Fault | None:
+    def run(self, baseline: Baseline) -> Fault | None:
         """Run the check, on a smaller call if that settles it, and note its faults for the trials that follow."""
-        smaller = None if self.is_cheap else bench.smaller
-        fault = self._at_full_size(bench) if smaller is None else self._on_smaller(bench, smaller)
-        faults = [located(bench, one) for one in (fault.all if fault else ())]
+        smaller = None if self.is_cheap else baseline.smaller
+        fault = self._at_full_size(baseline) if smaller is None else self._on_smaller(baseline, smaller)
+        faults = [located(baseline, one) for one in (fault.all if fault else ())]
         faults = [replace(one, is_hazard=one.is_hazard or self.is_hazard) for one in faults]
-        bench.faults += faults
+        baseline.faults += faults
         return joined(faults)
 
-    def _at_full_size(self, bench: Bench) -> Fault | None:
+    def _at_full_size(self, baseline: Baseline) -> Fault | None:
         # Padded layouts double the size of every tensor.
-        bench.require_memory(1 if self.is_cheap else 2)
-        return self.check(bench)
+        baseline.require_memory(1 if self.is_cheap else 2)
+        return self.check(baseline)
 
-    def _on_smaller(self, bench: Bench, smaller: Bench) -> Fault | None:
+    def _on_smaller(self, baseline: Baseline, smaller: Baseline) -> Fault | None:
         try:
             fault = self.check(smaller)
-        except (Raised, Unchecked):
-            return self._at_full_size(bench)
+        except (Raised, Inconclusive):
+            return self._at_full_size(baseline)
         if fault is None:
             return None
         if not fault.is_fatal:
             # Slicing can break a promise of the caller's, such as that some indices are a permutation.
             with suppress(TooLarge):
-                return self._at_full_size(bench)
+                return self._at_full_size(baseline)
         return fault.labelled(self.name, smaller.case.describe())
 
 
@@ -139,7 +139,7 @@ TRIALS = (
     Trial(
         "incoming gradients' bytes",
         "AGL405",
-        written_bytes.try_incoming,
+        written_bytes.try_grad_outputs,
         "writing to grad_output",
         stands_alone=True,
         is_hazard=True,
@@ -164,7 +164,7 @@ TRIALS = (
     Trial(
         "gradient layouts",
         "AGL407",
-        layout.try_incoming,
+        layout.try_grad_outputs,
         "a non-contiguous grad_output",
         stands_alone=True,
         varies="a non-contiguous gradient",

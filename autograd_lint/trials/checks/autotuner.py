@@ -7,43 +7,43 @@ from dataclasses import replace
 from autograd_lint.findings import Location
 from autograd_lint.interpreter.trace import AccessKind
 from autograd_lint.interpreter.tuning import Choice, TunedKernel, Tuning
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.checks.kernel_memory import invalid_accesses
+from autograd_lint.trials.data.results import ResultKey, pair
 from autograd_lint.trials.errors import Inapplicable, Raised
 from autograd_lint.trials.faults import Fault, joined, raising
-from autograd_lint.trials.kernel_lines import first_difference
-from autograd_lint.trials.kernels import KernelWatch
-from autograd_lint.trials.replay import PLAIN
-from autograd_lint.trials.results import Slot, pair
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.kernels import KernelWatch
+from autograd_lint.trials.replaying.replayer import PLAIN
+from autograd_lint.trials.reporting.kernel_lines import first_difference
 
 _MOST_CHOICES = 8
 
 
-def try_autotuner(bench: Bench) -> Fault | None:
+def try_autotuner(baseline: Baseline) -> Fault | None:
     """Replay with benchmark runs, and under other configurations. All kernels vary at once until a result changes."""
-    if not bench.replayer.kernels.tuning.launched:
+    if not baseline.replayer.kernels.tuning.launched:
         raise Inapplicable
     usual = KernelWatch()
-    bench.result(PLAIN, usual.during)
-    return joined([*_benchmark_faults(bench, usual.tuning.launched), *_choice_faults(bench, usual)])
+    baseline.result(PLAIN, usual.during)
+    return joined([*_benchmark_faults(baseline, usual.tuning.launched), *_choice_faults(baseline, usual)])
 
 
-def _changed(bench: Bench, watch: KernelWatch) -> Slot | None:
-    return bench.differing(bench.result(PLAIN, watch.during))
+def _changed(baseline: Baseline, watch: KernelWatch) -> ResultKey | None:
+    return baseline.differing(baseline.result(PLAIN, watch.during))
 
 
-def _benchmark_faults(bench: Bench, kernels: dict[object, TunedKernel]) -> Iterator[Fault]:
-    if _changed(bench, KernelWatch(Tuning(benchmarked=set(kernels)))) is None:
+def _benchmark_faults(baseline: Baseline, kernels: dict[object, TunedKernel]) -> Iterator[Fault]:
+    if _changed(baseline, KernelWatch(Tuning(benchmarked=set(kernels)))) is None:
         return
     for tuner, kernel in kernels.items():
         watch = KernelWatch(Tuning(benchmarked={tuner}), logs=True)
-        if (slot := _changed(bench, watch)) is not None:
+        if (slot := _changed(baseline, watch)) is not None:
             updates = _updates_in_place(watch, kernel)
             listed = ", ".join(f'"{name}"' for name in updates) or "..."
             text = f"changes when the autotuner benchmarks `{kernel.name}`, as it does on the first call with each key"
             advice = f"add `restore_value=[{listed}]`, or `reset_to_zero=[{listed}]` for what starts as zeros"
             spots = (Location(*kernel.decorator), *updates.values())
-            yield replace(bench.fault("AGL611", slot, text, advice), spots=spots, subject=f"{kernel.name} repeated")
+            yield replace(baseline.fault("AGL611", slot, text, advice), spots=spots, subject=f"{kernel.name} repeated")
 
 
 def _updates_in_place(watch: KernelWatch, kernel: TunedKernel) -> dict[str, Location]:
@@ -60,22 +60,22 @@ def _updates_in_place(watch: KernelWatch, kernel: TunedKernel) -> dict[str, Loca
     }
 
 
-def _choice_faults(bench: Bench, usual: KernelWatch) -> Iterator[Fault]:
+def _choice_faults(baseline: Baseline, usual: KernelWatch) -> Iterator[Fault]:
     kernels = usual.tuning.launched
     waiting = {tuner: _other_choices(kernel) for tuner, kernel in kernels.items()}
     known = {fault.key for fault in invalid_accesses(usual)}
     while chosen := {tuner: choices.pop(0) for tuner, choices in waiting.items() if choices}:
         together = KernelWatch(Tuning(chosen))
         with suppress(Raised):
-            if _changed(bench, together) is None and all(one.key in known for one in invalid_accesses(together)):
+            if _changed(baseline, together) is None and all(one.key in known for one in invalid_accesses(together)):
                 continue
         for tuner, choice in chosen.items():
-            if faults := [one for one in _under(bench, tuner, kernels[tuner], choice) if one.key not in known]:
+            if faults := [one for one in _under(baseline, tuner, kernels[tuner], choice) if one.key not in known]:
                 waiting[tuner].clear()
                 yield from faults
 
 
-def _under(bench: Bench, tuner: object, kernel: TunedKernel, choice: Choice) -> list[Fault]:
+def _under(baseline: Baseline, tuner: object, kernel: TunedKernel, choice: Choice) -> list[Fault]:
     """Return what goes wrong when one kernel has this configuration."""
     watch = KernelWatch(Tuning({tuner: choice}))
     names = [name for name in {**kernel.used, **choice} if kernel.used.get(name) != choice.get(name)]
@@ -84,7 +84,7 @@ def _under(bench: Bench, tuner: object, kernel: TunedKernel, choice: Choice) -> 
     advice = "make the kernel and its grid right for every configuration, or remove or prune this one"
     decorator = Location(*kernel.decorator, "the configurations are given here")
     try:
-        result = bench.result(PLAIN, watch.during)
+        result = baseline.result(PLAIN, watch.during)
     except Raised as failure:
         fault = raising(Fault("AGL611", f"{failure} {winning}", advice, failure.method, subject=kernel.name), failure)
         return [replace(fault, spots=(*fault.spots, decorator))]
@@ -92,16 +92,16 @@ def _under(bench: Bench, tuner: object, kernel: TunedKernel, choice: Choice) -> 
         replace(fault, text=f"{fault.text}, {winning}", spots=(*fault.spots, decorator))
         for fault in invalid_accesses(watch)
     ]
-    if (slot := bench.differing(result)) is not None and not _draws_by_block(bench, slot):
-        fault = bench.fault("AGL611", slot, f"changes {winning}, in place of {before}", advice)
-        place = first_difference(*pair(result, bench.plain, slot))
+    if (slot := baseline.differing(result)) is not None and not _draws_by_block(baseline, slot):
+        fault = baseline.fault("AGL611", slot, f"changes {winning}, in place of {before}", advice)
+        place = first_difference(*pair(result, baseline.plain, slot))
         faults.append(replace(fault, spots=(decorator,), subject=kernel.name, element=(slot, place)))
     return faults
 
 
-def _draws_by_block(bench: Bench, slot: Slot) -> bool:
+def _draws_by_block(baseline: Baseline, slot: ResultKey) -> bool:
     """A forward that draws random numbers may rightly deal them out by block."""
-    return slot.kind == "output" and bench.survey.forward_draws
+    return slot.kind == "output" and baseline.warmup.forward_draws
 
 
 def _other_choices(kernel: TunedKernel) -> list[Choice]:

@@ -9,10 +9,10 @@ import torch
 
 from autograd_lint.interpreter import is_installed
 from autograd_lint.torch_compat.dispatch import compiling_allowed, operator_of
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import ForwardRaised, Inapplicable, Raised, headline
 from autograd_lint.trials.faults import Fault, raising
-from autograd_lint.trials.replay import Variation
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.replayer import Variation
 
 # The tests of opcheck, and what to do about each. Its fourth repeats the trial with torch.compile.
 _OPCHECKS = {
@@ -23,16 +23,16 @@ _OPCHECKS = {
 }
 
 
-def try_compile(bench: Bench) -> Fault | None:
+def try_compile(baseline: Baseline) -> Fault | None:
     # The compiler would see CPU tensors, and so another program than the one that runs.
     if is_installed():
         raise Inapplicable
-    if operator_of(bench.case.function) is not None:
+    if operator_of(baseline.case.function) is not None:
         raise Inapplicable  # opcheck does the same, and says more.
 
     def compiled(*arguments: Any, **keywords: Any) -> Any:
         def call(*given: Any) -> Any:
-            return bench.case.function(*given, **keywords)
+            return baseline.case.function(*given, **keywords)
 
         # dynamo keeps what it has decided on the code object, where it would reach the trials of other Functions.
         call.__code__ = call.__code__.replace()
@@ -44,14 +44,16 @@ def try_compile(bench: Bench) -> Fault | None:
         "`torch.library.custom_op` or `torch.compiler.disable`"
     )
     try:
-        with compiling_allowed(), _interpreter_untraced(), bench.replayer.replay(fenced=False) as replay:
-            result = replay.result(Variation(function=compiled), bench.seeds)
+        with compiling_allowed(), _interpreter_untraced(), baseline.replayer.replay(fenced=False) as replay:
+            result = replay.result(Variation(function=compiled), baseline.grad_outputs)
     except Raised as failure:
         text = f"{failure.method} raises only under torch.compile: {headline(_first_cause(failure))}"
         return raising(Fault("AGL608", text, advice, failure.method), failure)
-    if (slot := bench.differing(result)) is None or bench.survey.forward_draws:
+    if (slot := baseline.differing(result)) is None or baseline.warmup.forward_draws:
         return None
-    return Fault("AGL608", f"{bench.name(slot)} changes under torch.compile", advice, slot.method, bench.position(slot))
+    return Fault(
+        "AGL608", f"{baseline.name(slot)} changes under torch.compile", advice, slot.method, baseline.position(slot)
+    )
 
 
 def _first_cause(error: BaseException) -> BaseException:
@@ -69,22 +71,22 @@ def _interpreter_untraced() -> AbstractContextManager[object]:
     return mock.patch.object(kernel, "run", torch.compiler.disable(kernel.run))
 
 
-def try_opcheck(bench: Bench) -> Fault | None:
+def try_opcheck(baseline: Baseline) -> Fault | None:
     if (
-        (operator := operator_of(bench.case.function)) is None
+        (operator := operator_of(baseline.case.function)) is None
         or not hasattr(torch.library, "opcheck")
         or is_installed()
     ):
         raise Inapplicable
     for test, advice in _OPCHECKS.items():
-        if bench.survey.forward_draws and test == "test_aot_dispatch_dynamic":
+        if baseline.warmup.forward_draws and test == "test_aot_dispatch_dynamic":
             continue
 
         def check(*arguments: Any, **keywords: Any) -> None:
             torch.library.opcheck(operator, arguments, keywords, test_utils=test)  # noqa: B023
 
         try:
-            with compiling_allowed(), bench.replayer.replay(fenced=False) as replay:
+            with compiling_allowed(), baseline.replayer.replay(fenced=False) as replay:
                 replay.forward(Variation(function=check))
         except ForwardRaised as failure:
             said = headline(_first_cause(failure))

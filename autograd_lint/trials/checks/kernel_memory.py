@@ -7,30 +7,30 @@ from typing import Literal
 from autograd_lint.findings import Location
 from autograd_lint.interpreter.diagnoses import diagnose, launched_at, program_of
 from autograd_lint.interpreter.trace import AccessKind, Conflict, ProgramOrder
-from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised
 from autograd_lint.trials.faults import Fault, joined
-from autograd_lint.trials.kernels import KernelWatch
-from autograd_lint.trials.replay import PLAIN
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.kernels import KernelWatch
+from autograd_lint.trials.replaying.replayer import PLAIN
 
-Method = Literal["forward", "backward"]
-_METHODS: tuple[Method, ...] = ("forward", "backward")
+_Method = Literal["forward", "backward"]
+_METHODS: tuple[_Method, ...] = ("forward", "backward")
 _ORDERS = {
     ProgramOrder.SIMULTANEOUS: "run at the same time",
     ProgramOrder.REVERSED: "run in another order",
 }
 
 
-def try_bounds(bench: Bench) -> Fault | None:
+def try_bounds(baseline: Baseline) -> Fault | None:
     """Report each line that leaves its tensor, or whose offset wraps, in the unchanged call."""
-    standing = bench.replayer.kernels
+    standing = baseline.replayer.kernels
     if not standing.is_interpreted:
         raise Inapplicable
     if not any(trace.invalid for trace in standing.traces.values()):
         return None
     # What the standing watch has seen may come of another trial's variation.
     watch = KernelWatch()
-    bench.result(PLAIN, watch.during)
+    baseline.result(PLAIN, watch.during)
     return joined(invalid_accesses(watch))
 
 
@@ -44,13 +44,13 @@ def invalid_accesses(watch: KernelWatch) -> list[Fault]:
     return faults
 
 
-def try_races(bench: Bench) -> Fault | None:
+def try_races(baseline: Baseline) -> Fault | None:
     """Find programs that touch the same element, and report them if another order changes a result."""
-    if not bench.replayer.kernels.is_interpreted:
+    if not baseline.replayer.kernels.is_interpreted:
         raise Inapplicable
     watch = KernelWatch(finds_conflicts=True)
-    bench.result(PLAIN, watch.during)
-    suspects: dict[object, tuple[Method, Conflict]] = {}
+    baseline.result(PLAIN, watch.during)
+    suspects: dict[object, tuple[_Method, Conflict]] = {}
     for method in _METHODS:
         for conflict in watch.traces[method].conflicts.values():
             suspects.setdefault((method, conflict.later.launch, conflict.later.argument.name), (method, conflict))
@@ -61,7 +61,7 @@ def try_races(bench: Bench) -> Fault | None:
         for key, (method, conflict) in suspects.items():
             if order is ProgramOrder.REVERSED and _subject(conflict) in settled:
                 continue
-            if fault := _confirmed(bench, method, conflict, order):
+            if fault := _confirmed(baseline, method, conflict, order):
                 faults[key] = fault
                 settled.add(fault.subject)
     return joined(faults.values())
@@ -71,14 +71,14 @@ def _subject(conflict: Conflict) -> str:
     return conflict.later.launch.kernel
 
 
-def _confirmed(bench: Bench, method: Method, conflict: Conflict, order: ProgramOrder) -> Fault | None:
+def _confirmed(baseline: Baseline, method: _Method, conflict: Conflict, order: ProgramOrder) -> Fault | None:
     watch = KernelWatch()
     watch.traces[method].reorder = conflict, order
     # A program that waits for an earlier one cannot run first, and that is no race.
-    with suppress(Raised, Unchecked):
-        if (slot := bench.differing(bench.result(PLAIN, watch.during))) is not None:
+    with suppress(Raised, Inconclusive):
+        if (slot := baseline.differing(baseline.result(PLAIN, watch.during))) is not None:
             text = f"changes when the programs of `{_subject(conflict)}` {_ORDERS[order]}: {_describe(conflict)}"
-            fault = bench.fault("AGL610", slot, text, _advice(conflict))
+            fault = baseline.fault("AGL610", slot, text, _advice(conflict))
             return replace(fault, method=method, position=None, spots=_spots(conflict), subject=_subject(conflict))
     return None
 

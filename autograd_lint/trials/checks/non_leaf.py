@@ -2,14 +2,14 @@
 
 from torch.nn import Parameter
 
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import Inapplicable
 from autograd_lint.trials.faults import Fault, joined
+from autograd_lint.trials.replaying.baseline import Baseline
 
 
-def try_non_leaf(bench: Bench) -> Fault | None:
+def try_non_leaf(baseline: Baseline) -> Fault | None:
     """Report each tensor inside an argument whose gradient stopped at the non-leaf copy that replays pass for it."""
-    inputs = [bench.inputs[index] for index in sorted(bench.replayer.stranded)]
+    inputs = [baseline.inputs[index] for index in sorted(baseline.replayer.stranded)]
     if not (hidden := [one for one in inputs if not one.is_direct and not isinstance(one.original, Parameter)]):
         raise Inapplicable
     return joined(

@@ -10,13 +10,23 @@ from torch import Tensor
 
 from autograd_lint.tensors import predicates
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.bench import UNRELATED, Bench, Widened
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.data.results import (
+    GradOutputs,
+    ResultKey,
+    Results,
+    distance,
+    has_nan,
+    is_finite,
+    norm,
+    pair,
+    pieces,
+)
+from autograd_lint.trials.data.values import converted, epsilon
+from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised
 from autograd_lint.trials.faults import Fault, joined
-from autograd_lint.trials.replay import PLAIN, Variation
-from autograd_lint.trials.results import Result, Seeds, Slot, distance, has_nan, is_finite, norm, pair, pieces
-from autograd_lint.trials.values import converted, epsilon
+from autograd_lint.trials.replaying.baseline import UNRELATED, Baseline, Widened
+from autograd_lint.trials.replaying.replayer import PLAIN, Variation
 
 # An error counts from this many times what rounding the inputs, the saved tensors and the result explains.
 _MARGIN = 6
@@ -29,155 +39,168 @@ PRECISION_ADVICE = (
 NOT_FINITE_ADVICE = "look for 0 / 0, 0 * inf and the root or logarithm of 0, and keep those elements out with `where`"
 
 
-def _trial_seeds(bench: Bench) -> Iterator[Seeds]:
+def _trial_grad_outputs(baseline: Baseline) -> Iterator[GradOutputs]:
     """Yield grad_outputs of one sign, so that long sums grow, and those of the real pass without its loss scale."""
-    yield {number: seed.abs().to(seed.dtype) for number, seed in bench.seeds.items()}
-    real = bench.case.witness.incoming if bench.case.witness else None
+    yield {number: grad.abs().to(grad.dtype) for number, grad in baseline.grad_outputs.items()}
+    real = baseline.case.recorded_results.grad_outputs if baseline.case.recorded_results else None
     if real and all(map(is_finite, real.values())) and (size := max(map(_largest, real.values()))):
         factor = 2.0 ** -max(math.ceil(math.log2(size)), -120)
-        yield {n: converted(seed, torch.promote_types(seed.dtype, torch.float32)) * factor for n, seed in real.items()}
+        yield {n: converted(grad, torch.promote_types(grad.dtype, torch.float32)) * factor for n, grad in real.items()}
 
 
 def _largest(tensor: Tensor) -> float:
     return max(float(flat.abs().max()) for (flat,) in pieces(tensor)) if tensor.numel() else 0.0
 
 
-def try_finite(bench: Bench) -> Fault | None:
+def try_finite(baseline: Baseline) -> Fault | None:
     """Look for NaN and Inf in the results of a call whose inputs have none."""
-    floats = [given.values for given in bench.inputs if is_inexact(given.original) and given.is_direct]
+    floats = [given.values for given in baseline.inputs if is_inexact(given.original) and given.is_direct]
     if any(map(has_nan, floats)):
         raise Inapplicable
-    slots = [slot for slot in bench.plain if slot.kind == "gradient" or slot.number in bench.seeds]
-    return in_outputs_or_else_gradients(slots, lambda slot: _not_finite(bench, slot, floats))
+    slots = [slot for slot in baseline.plain if slot.kind == "gradient" or slot.number in baseline.grad_outputs]
+    return in_outputs_or_else_gradients(slots, lambda slot: _not_finite(baseline, slot, floats))
 
 
-def in_outputs_or_else_gradients(slots: Collection[Slot], check: Callable[[Slot], Fault | None]) -> Fault | None:
+def in_outputs_or_else_gradients(
+    slots: Collection[ResultKey], check: Callable[[ResultKey], Fault | None]
+) -> Fault | None:
     """Check each output, and then each gradient. A wrong output explains wrong gradients, so it ends the search."""
     outputs = joined(check(slot) for slot in slots if slot.kind == "output")
     return outputs or joined(check(slot) for slot in slots if slot.kind == "gradient")
 
 
-def _not_finite(bench: Bench, slot: Slot, inputs: list[Tensor]) -> Fault | None:
-    if is_finite(values := bench.plain[slot]):
+def _not_finite(baseline: Baseline, slot: ResultKey, inputs: list[Tensor]) -> Fault | None:
+    if is_finite(values := baseline.plain[slot]):
         return None
-    if fault := _overflow(bench, slot):
+    if fault := _overflow(baseline, slot):
         return fault
     if slot.kind == "output" and not has_nan(values):
         return None  # A mask.
-    if bench.case.is_derived or not all(map(is_finite, inputs)):
+    if baseline.case.is_derived or not all(map(is_finite, inputs)):
         raise Inapplicable
-    if slot.kind == "gradient" and _is_too_large(bench, slot):
+    if slot.kind == "gradient" and _is_too_large(baseline, slot):
         return None
-    return bench.fault("AGL113", slot, f"has {_non_number(values)}, from finite inputs", NOT_FINITE_ADVICE)
+    return baseline.fault("AGL113", slot, f"has {_non_number(values)}, from finite inputs", NOT_FINITE_ADVICE)
 
 
 def _non_number(values: Tensor) -> str:
     return "NaN" if has_nan(values) else "Inf"
 
 
-def _is_too_large(bench: Bench, slot: Slot) -> bool:
+def _is_too_large(baseline: Baseline, slot: ResultKey) -> bool:
     """Return whether a gradient is finite for a smaller grad_output, which is what a loss scaler looks for."""
-    small = {number: seed / 1024 for number, seed in bench.seeds.items()}
-    return is_finite(bench.result(PLAIN, seeds=small)[slot])
+    small = {number: grad / 1024 for number, grad in baseline.grad_outputs.items()}
+    return is_finite(baseline.result(PLAIN, grad_outputs=small)[slot])
 
 
-def _overflow(bench: Bench, slot: Slot) -> Fault | None:
+def _overflow(baseline: Baseline, slot: ResultKey) -> Fault | None:
     """Return a fault if the precise result is a number that the call's own dtype could hold."""
-    if bench.precise is None or slot not in bench.precise.result:
+    if baseline.precise is None or slot not in baseline.precise.result:
         return None
-    own, precise = bench.plain[slot], bench.precise.result[slot]
+    own, precise = baseline.plain[slot], baseline.precise.result[slot]
     limit = torch.finfo(own.dtype).max / 2
     if own.shape != precise.shape or not any(
         ((b.abs() < limit) & ~a.isfinite()).any() for a, b in pieces(own, precise)
     ):
         return None
-    if slot.kind == "gradient" and _is_too_large(bench, slot):
+    if slot.kind == "gradient" and _is_too_large(baseline, slot):
         return None
-    text = f"has {_non_number(own)} in {dtype_name(bench.coarsest)}, but is finite in {dtype_name(bench.precise.dtype)}"
+    narrow, wide = dtype_name(baseline.coarsest), dtype_name(baseline.precise.dtype)
+    text = f"has {_non_number(own)} in {narrow}, but is finite in {wide}"
     advice = "an intermediate overflows or rounds to 0: compute it in a wider dtype, or subtract the maximum before exp"
-    return bench.fault("AGL113", slot, text, advice)
+    return baseline.fault("AGL113", slot, text, advice)
 
 
-def try_precision(bench: Bench) -> Fault | None:
+def try_precision(baseline: Baseline) -> Fault | None:
     """Compare the results with those in a wider dtype, and allow what rounding explains."""
-    if any(fault.code == "AGL113" and fault.method == "forward" for fault in bench.faults):
+    if any(fault.code == "AGL113" and fault.method == "forward" for fault in baseline.faults):
         raise Inapplicable
     # In float32, the derivative trial holds a large call's own gradients against float64. That leaves its outputs.
-    is_single = epsilon(bench.coarsest) <= epsilon(torch.float32)
-    if is_single and bench.smaller and try_precision(bench.smaller) is None and _outputs_are_precise(bench):
+    is_single = epsilon(baseline.coarsest) <= epsilon(torch.float32)
+    if is_single and baseline.smaller and try_precision(baseline.smaller) is None and _outputs_are_precise(baseline):
         return None
-    if (precise := bench.precise) is None:
+    if (precise := baseline.precise) is None:
         raise Inapplicable
-    if fault := _imprecise(bench, precise, bench.seeds, bench.plain, precise.result):
+    if fault := _imprecise(baseline, precise, baseline.grad_outputs, baseline.plain, precise.result):
         return fault
-    for seeds in _trial_seeds(bench):
-        own, exact = (bench.result(one, seeds=seeds) for one in (PLAIN, Variation(precision=precise.dtype)))
-        if fault := _imprecise(bench, precise, seeds, own, exact):
+    for grad_outputs in _trial_grad_outputs(baseline):
+        own, exact = (
+            baseline.result(one, grad_outputs=grad_outputs) for one in (PLAIN, Variation(precision=precise.dtype))
+        )
+        if fault := _imprecise(baseline, precise, grad_outputs, own, exact):
             return fault
     return None
 
 
-def _outputs_are_precise(bench: Bench) -> bool:
-    with suppress(Raised, Unchecked):
-        exact = bench.replayer.result(Variation(precision=torch.float64), None)
-        slots = [slot for slot in exact if slot.number in bench.seeds]
-        return all(distance(bench.plain[slot], exact[slot]) <= _NOTICEABLE * norm(exact[slot]) for slot in slots)
+def _outputs_are_precise(baseline: Baseline) -> bool:
+    with suppress(Raised, Inconclusive):
+        exact = baseline.replayer.result(Variation(precision=torch.float64), None)
+        slots = [slot for slot in exact if slot.number in baseline.grad_outputs]
+        return all(distance(baseline.plain[slot], exact[slot]) <= _NOTICEABLE * norm(exact[slot]) for slot in slots)
     return False
 
 
-def _imprecise(bench: Bench, precise: Widened, seeds: Seeds, own: Result, exact: Result) -> Fault | None:
-    rounding = epsilon(bench.coarsest) / 2
+def _imprecise(
+    baseline: Baseline, precise: Widened, grad_outputs: GradOutputs, own: Results, exact: Results
+) -> Fault | None:
+    rounding = epsilon(baseline.coarsest) / 2
     errors = {}
     for slot, values in exact.items():
-        if is_inexact(values) and (slot.kind == "gradient" or slot.number in seeds):
-            if bench.is_reported(slot, "AGL113"):
+        if is_inexact(values) and (slot.kind == "gradient" or slot.number in grad_outputs):
+            if baseline.is_reported(slot, "AGL113"):
                 continue
             error, size = distance(*pair(own, exact, slot)), norm(values)
             # Where the terms cancel to nothing, their rounding is all that is left.
             noticeable = max(_MARGIN * rounding, _NOTICEABLE) * size
-            if noticeable < error < 100 * size and _negligible(bench, slot, seeds) < error:
+            if noticeable < error < 100 * size and _negligible(baseline, slot, grad_outputs) < error:
                 errors[slot] = error
     if not errors:
         return None
     # TF32 truncates, so it loses a whole spacing where rounding to the nearest loses half of one.
-    rounding = max(rounding, bench.rounding if bench.uses_tf32 else 0)
-    explained = explained_by_rounding(bench, Variation(precision=precise.dtype), seeds, exact, rounding)
+    rounding = max(rounding, baseline.rounding if baseline.uses_tf32 else 0)
+    explained = explained_by_rounding(baseline, Variation(precision=precise.dtype), grad_outputs, exact, rounding)
 
-    def unexplained(slot: Slot) -> Fault | None:
+    def unexplained(slot: ResultKey) -> Fault | None:
         share = errors[slot] / norm(exact[slot])
-        if errors[slot] <= _MARGIN * explained[slot] or (share >= UNRELATED and not bench.is_corroborated(slot)):
+        if errors[slot] <= _MARGIN * explained[slot] or (share >= UNRELATED and not baseline.is_corroborated(slot)):
             return None
         # Random numbers differ from one dtype to another.
-        if bench.survey.forward_draws or bench.survey.backward_draws or bench.draws_privately:
+        if baseline.warmup.forward_draws or baseline.warmup.backward_draws or baseline.draws_privately:
             raise Inapplicable
         excused = max(explained[slot] / norm(exact[slot]), 1e-4)
         text = (
-            f"is off by {share:.1%} in {dtype_name(bench.coarsest)}, against "
+            f"is off by {share:.1%} in {dtype_name(baseline.coarsest)}, against "
             f"{dtype_name(precise.dtype)}; rounding explains {excused:.2%} at most"
         )
-        return bench.fault("AGL605", slot, text, PRECISION_ADVICE)
+        return baseline.fault("AGL605", slot, text, PRECISION_ADVICE)
 
     return in_outputs_or_else_gradients(errors, unexplained)
 
 
-def _negligible(bench: Bench, slot: Slot, seeds: Seeds) -> float:
+def _negligible(baseline: Baseline, slot: ResultKey, grad_outputs: GradOutputs) -> float:
     """Return what float32 loses of the numbers that go in. A saturated loss, or its gradient, can be that small."""
-    given = seeds.values() if slot.kind == "gradient" else [bench.inputs[index].values for index in bench.trainable]
-    count = bench.plain[slot].numel() if slot in bench.plain else 1
+    given = (
+        grad_outputs.values()
+        if slot.kind == "gradient"
+        else [baseline.inputs[index].values for index in baseline.trainable]
+    )
+    count = baseline.plain[slot].numel() if slot in baseline.plain else 1
     return _MARGIN * epsilon(torch.float32) * max(map(norm, given), default=0) * math.sqrt(count)
 
 
 def explained_by_rounding(
-    bench: Bench, variation: Variation, seeds: Seeds, exact: Result, rounding: float
-) -> dict[Slot, float]:
+    baseline: Baseline, variation: Variation, grad_outputs: GradOutputs, exact: Results, rounding: float
+) -> dict[ResultKey, float]:
     """Return how far each exact result moves when what goes in, what is saved and what comes out are rounded."""
-    others = [bench.shaken(variation, seeds, rounding, number) for number in range(2)]
+    others = [baseline.perturbed(variation, grad_outputs, rounding, number) for number in range(2)]
     with suppress(Raised):  # Under any hooks, saved tensors lose their attributes.
-        others.append(bench.result(variation, partial(_saving_rounded, bench.coarsest), seeds=seeds))
+        others.append(
+            baseline.result(variation, partial(_saving_rounded, baseline.coarsest), grad_outputs=grad_outputs)
+        )
     explained = {}
     for slot, values in exact.items():
         if is_inexact(values):
-            stored = distance(values.to(bench.plain.get(slot, values).dtype), values)
+            stored = distance(values.to(baseline.plain.get(slot, values).dtype), values)
             explained[slot] = max(distance(*pair(other, exact, slot)) for other in others) + stored
     return explained
 

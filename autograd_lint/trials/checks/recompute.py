@@ -9,22 +9,22 @@ from torch import Tensor
 from autograd_lint.findings import Location
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
-from autograd_lint.trials.allocations import Line
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
-from autograd_lint.trials.draws import REDRAWN_ADVICE, draws
+from autograd_lint.trials.data.results import excerpt
+from autograd_lint.trials.data.values import is_ordinary, on_host, same_values
 from autograd_lint.trials.faults import Fault, running_lines
 from autograd_lint.trials.isolation.fence import results_in, tensors_in, written_by
-from autograd_lint.trials.replay import PLAIN
-from autograd_lint.trials.results import excerpt
-from autograd_lint.trials.values import is_ordinary, on_host, same_values
+from autograd_lint.trials.replaying.allocations import SourceLine
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.draws import REDRAWN_ADVICE, draws
+from autograd_lint.trials.replaying.replayer import PLAIN
 
 
 class _Step(NamedTuple):
     """One operator that ran."""
 
     # The user's lines that led to it, the outermost first.
-    lines: tuple[Line, ...]
+    lines: tuple[SourceLine, ...]
     dtype: torch.dtype | None
     # An excerpt of its result, if it drew random numbers.
     drawn: Tensor | None
@@ -38,7 +38,7 @@ class _Trace(OperatorMode):
         # By method; then by operator and the shapes of its arguments.
         self.steps: dict[str, dict[object, list[_Step]]] = defaultdict(lambda: defaultdict(list))
         # By method; then by memory, with a tensor that keeps the address taken.
-        self.writes: dict[str, dict[int, tuple[Tensor, tuple[Line, ...]]]] = defaultdict(dict)
+        self.writes: dict[str, dict[int, tuple[Tensor, tuple[SourceLine, ...]]]] = defaultdict(dict)
         self._made: set[int] = set()
         self._method = ""
 
@@ -63,15 +63,15 @@ class _Trace(OperatorMode):
         return result
 
 
-def try_recompute(bench: Bench) -> Fault | None:
-    if not bench.survey.recomputes:
+def try_recompute(baseline: Baseline) -> Fault | None:
+    if not baseline.warmup.recomputes:
         return None
     trace = _Trace()
-    bench.result(PLAIN, trace.during)
+    baseline.result(PLAIN, trace.during)
     for operation, repeats in trace.steps["backward"].items():
         if firsts := trace.steps["forward"].get(operation):
             for repeat in repeats:
-                if fault := _redrawn(firsts, repeat) or _recast(bench, firsts, repeat):
+                if fault := _redrawn(firsts, repeat) or _recast(baseline, firsts, repeat):
                     return fault
     for memory, (_, lines) in trace.writes["backward"].items():
         if memory in trace.writes["forward"]:
@@ -92,10 +92,10 @@ def _redrawn(firsts: list[_Step], repeat: _Step) -> Fault | None:
     return Fault("AGL607", text, REDRAWN_ADVICE, spots=_spots(repeat.lines))
 
 
-def _recast(bench: Bench, firsts: list[_Step], repeat: _Step) -> Fault | None:
+def _recast(baseline: Baseline, firsts: list[_Step], repeat: _Step) -> Fault | None:
     # The same line of the same block, below the two methods' own: other formulas may choose their precision.
     dtypes = {first.dtype for first in firsts if first.lines[1:][-1:] == repeat.lines[1:][-1:]}
-    lowered = dtypes & set(bench.case.conditions.autocast.values())
+    lowered = dtypes & set(baseline.case.conditions.autocast.values())
     if not lowered or repeat.dtype is None or repeat.dtype in dtypes:
         return None
     text = (
@@ -106,5 +106,5 @@ def _recast(bench: Bench, firsts: list[_Step], repeat: _Step) -> Fault | None:
     return Fault("AGL607", text, advice, spots=_spots(repeat.lines))
 
 
-def _spots(lines: tuple[Line, ...]) -> tuple[Location, ...]:
+def _spots(lines: tuple[SourceLine, ...]) -> tuple[Location, ...]:
     return tuple(Location(path, line, "run again through here") for path, line in lines[:3])

@@ -10,136 +10,140 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.text import plural
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.checks.precision import PRECISION_ADVICE, in_outputs_or_else_gradients
-from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked, Unsupported
-from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.kernel_lines import first_difference
-from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import (
-    NO_GAP,
-    Gap,
-    Result,
-    Slot,
+from autograd_lint.trials.data.results import (
+    NO_DEVIATION,
+    Deviation,
+    ResultKey,
+    Results,
+    deviation,
     distance,
     element,
-    gap,
     is_finite,
     norm,
     numbers,
     pair,
     typical_size,
 )
-from autograd_lint.trials.values import HUGE, converted, epsilon
+from autograd_lint.trials.data.values import HUGE, converted, epsilon
+from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised, Unsupported
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.replayer import Variation
+from autograd_lint.trials.reporting.kernel_lines import first_difference
 
 # An error counts from this many times the measured one: on average, and in the worst element.
-_MARGINS = Gap(largest=8, mean=5)
+_MARGINS = Deviation(largest=8, mean=5)
 # Fast intrinsics, and a long sum in float32, lose this share at any precision.
 _FLOOR = 2e-5
 # Terms that cancel leave this many roundings of their own size.
 _RESIDUE = 16
 
 
-def try_reference(bench: Bench) -> Fault | None:
-    if bench.case.reference is None:
+def try_reference(baseline: Baseline) -> Fault | None:
+    if baseline.case.reference is None:
         raise Inapplicable
-    if any(fault.code in ("AGL113", "AGL605") and fault.method == "forward" for fault in bench.faults):
+    if any(fault.code in ("AGL113", "AGL605") and fault.method == "forward" for fault in baseline.faults):
         raise Inapplicable
-    bench.require_memory(3)
-    variation, exact = _exact(bench)
-    slots = [slot for slot in {**exact, **bench.plain} if slot.kind == "gradient" or slot in exact]
+    baseline.require_memory(3)
+    variation, exact = _exact(baseline)
+    slots = [slot for slot in {**exact, **baseline.plain} if slot.kind == "gradient" or slot in exact]
     # A reference with parameters of its own says nothing of the function's. The derivative trial takes those.
-    captured = [index for index in bench.trainable if bench.inputs[index].is_captured]
-    bench.unreferenced = [index for index in captured if Slot("gradient", index) not in exact]
-    slots = [slot for slot in slots if slot.kind == "output" or slot.number not in bench.unreferenced]
+    captured = [index for index in baseline.trainable if baseline.inputs[index].is_captured]
+    baseline.unreferenced = [index for index in captured if ResultKey("gradient", index) not in exact]
+    slots = [slot for slot in slots if slot.kind == "output" or slot.number not in baseline.unreferenced]
 
     @cache
-    def rounded_references() -> list[Result]:
-        return _rounded_references(bench, variation, _rounding(bench))
+    def rounded_references() -> list[Results]:
+        return _rounded_references(baseline, variation, _rounding(baseline))
 
-    def check(slot: Slot) -> Fault | None:
-        own, wanted = pair(bench.plain, exact, slot)
+    def check(slot: ResultKey) -> Fault | None:
+        own, wanted = pair(baseline.plain, exact, slot)
         if own.shape != wanted.shape:
             text = f"has shape {list(own.shape)}, but the reference's has {list(wanted.shape)}"
-            return bench.fault("AGL601", slot, text, "make the two compute the same thing")
-        if not gap(own, wanted, _FLOOR if is_inexact(wanted) else 0).largest:
+            return baseline.fault("AGL601", slot, text, "make the two compute the same thing")
+        if not deviation(own, wanted, _FLOOR if is_inexact(wanted) else 0).largest:
             return None
-        apart = gap(own, wanted, max(_FLOOR, _rounding(bench) / 2) if is_inexact(wanted) else 0)
-        if not apart.largest or bench.is_reported(slot, "AGL113", "AGL605") or _is_residue(bench, slot, exact):
+        apart = deviation(own, wanted, max(_FLOOR, _rounding(baseline) / 2) if is_inexact(wanted) else 0)
+        if not apart.largest or baseline.is_reported(slot, "AGL113", "AGL605") or _is_residue(baseline, slot, exact):
             return None
-        noises = [gap(*pair(other, exact, slot)) for other in rounded_references() if slot in other or slot in exact]
-        noise = Gap(*map(max, NO_GAP, *(one for one in noises if math.isfinite(one.largest)), NO_GAP))
+        noises = [
+            deviation(*pair(other, exact, slot)) for other in rounded_references() if slot in other or slot in exact
+        ]
+        noise = Deviation(*map(max, NO_DEVIATION, *(one for one in noises if math.isfinite(one.largest)), NO_DEVIATION))
         if any(error > margin * usual for error, margin, usual in zip(apart, _MARGINS, noise, strict=True)):
-            return _fault(bench, slot, own, wanted, _MARGINS.largest * noise.largest)
+            return _fault(baseline, slot, own, wanted, _MARGINS.largest * noise.largest)
         return None
 
     return in_outputs_or_else_gradients(slots, check)
 
 
-def _rounding(bench: Bench) -> float:
-    return max(bench.rounding, epsilon(torch.float32))
+def _rounding(baseline: Baseline) -> float:
+    return max(baseline.rounding, epsilon(torch.float32))
 
 
-def _is_residue(bench: Bench, slot: Slot, exact: Result) -> bool:
+def _is_residue(baseline: Baseline, slot: ResultKey, exact: Results) -> bool:
     """Return whether a gradient is what rounding leaves of terms that cancel, as in a softmax over one element."""
     if slot.kind != "gradient":
         return False
-    own, wanted = pair(bench.plain, exact, slot)
+    own, wanted = pair(baseline.plain, exact, slot)
     others = [one for other, one in exact.items() if other.kind == "gradient"]
-    typical = max(map(typical_size, others if any(map(norm, others)) else bench.seeds.values()))
-    allowed = _RESIDUE * _rounding(bench) * typical * math.sqrt(own.numel())
+    typical = max(map(typical_size, others if any(map(norm, others)) else baseline.grad_outputs.values()))
+    allowed = _RESIDUE * _rounding(baseline) * typical * math.sqrt(own.numel())
     return is_finite(own) and norm(wanted) <= 1e-12 * typical and norm(own) <= allowed
 
 
-def _exact(bench: Bench) -> tuple[Variation, Result]:
+def _exact(baseline: Baseline) -> tuple[Variation, Results]:
     """Run the reference in float64, or in float32 if it or the device refuses that."""
     failure: Exception | None = None
     for precision in (torch.float64, torch.float32):
-        variation = Variation(precision=precision, function=bench.case.reference)
+        variation = Variation(precision=precision, function=baseline.case.reference)
         try:
-            _require_same_outputs(bench, bench.replayer.result(variation, None))
-            return variation, bench.result(variation)
+            _require_same_outputs(baseline, baseline.replayer.result(variation, None))
+            return variation, baseline.result(variation)
         except (Raised, Unsupported) as error:
             failure = error
-    raise Unchecked(f"the reference's {failure}")
+    raise Inconclusive(f"the reference's {failure}")
 
 
-def _require_same_outputs(bench: Bench, exact: Result) -> None:
+def _require_same_outputs(baseline: Baseline, exact: Results) -> None:
     count = sum(slot.kind == "output" for slot in exact)
-    if count > len(bench.survey.names) or max(bench.seeds) >= count:
-        raise Unchecked(f"it returns {plural(len(bench.survey.names), 'tensor')}, but the reference returns {count}")
-    for number, seed in bench.seeds.items():
-        if (shape := exact[Slot("output", number)].shape) != seed.shape:
-            name = bench.survey.names[number]
-            raise Unchecked(f"`{name}` has shape {list(seed.shape)}, but the reference's has {list(shape)}")
+    if count > len(baseline.warmup.names) or max(baseline.grad_outputs) >= count:
+        raise Inconclusive(
+            f"it returns {plural(len(baseline.warmup.names), 'tensor')}, but the reference returns {count}"
+        )
+    for number, seed in baseline.grad_outputs.items():
+        if (shape := exact[ResultKey("output", number)].shape) != seed.shape:
+            name = baseline.warmup.names[number]
+            raise Inconclusive(f"`{name}` has shape {list(seed.shape)}, but the reference's has {list(shape)}")
 
 
-def _rounded_references(bench: Bench, variation: Variation, rounding: float) -> list[Result]:
+def _rounded_references(baseline: Baseline, variation: Variation, rounding: float) -> list[Results]:
     """Return what the reference gives on inputs that are off by a rounding, and in the call's own dtypes."""
-    others = [bench.shaken(variation, bench.seeds, rounding, number) for number in range(3)]
+    others = [baseline.perturbed(variation, baseline.grad_outputs, rounding, number) for number in range(3)]
     with suppress(Raised):  # Not every operator has every dtype.
-        others.append(bench.result(Variation(function=variation.function)))
+        others.append(baseline.result(Variation(function=variation.function)))
     return others
 
 
-def _fault(bench: Bench, slot: Slot, own: Tensor, wanted: Tensor, allowed: float) -> Fault:
+def _fault(baseline: Baseline, slot: ResultKey, own: Tensor, wanted: Tensor, allowed: float) -> Fault:
     size, error = norm(wanted), distance(own, wanted)
-    if _is_right_when_precise(bench, slot, wanted, error):
+    if _is_right_when_precise(baseline, slot, wanted, error):
         text = (
-            f"is off by {error / size:.2%} in {dtype_name(bench.coarsest)}, which is more than "
+            f"is off by {error / size:.2%} in {dtype_name(baseline.coarsest)}, which is more than "
             "rounding explains, although it agrees with the reference in a wider dtype"
         )
-        return bench.fault("AGL605", slot, text, PRECISION_ADVICE)
+        return baseline.fault("AGL605", slot, text, PRECISION_ADVICE)
     flat, expected = (converted(numbers(one), torch.float64) for one in (own, wanted))
     cause, advice = _cause(flat, expected, wanted, allowed)
-    return replace(bench.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
+    return replace(baseline.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
 
 
-def _is_right_when_precise(bench: Bench, slot: Slot, wanted: Tensor, error: float) -> bool:
-    if bench.precise is None or slot not in bench.precise.result or not norm(wanted):
+def _is_right_when_precise(baseline: Baseline, slot: ResultKey, wanted: Tensor, error: float) -> bool:
+    if baseline.precise is None or slot not in baseline.precise.result or not norm(wanted):
         return False
-    return distance(bench.precise.result[slot], wanted) < error / 20
+    return distance(baseline.precise.result[slot], wanted) < error / 20
 
 
 def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[str, str]:

@@ -5,13 +5,13 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import Inapplicable, Raised, Unchecked
+from autograd_lint.trials.data.results import ResultKey, distance, norm, tolerance
+from autograd_lint.trials.data.values import is_ordinary, is_packed
+from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised
 from autograd_lint.trials.faults import Fault, joined
-from autograd_lint.trials.nearby import value_range
-from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import Slot, distance, norm, tolerance
-from autograd_lint.trials.values import is_ordinary, is_packed
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.perturbations import value_range
+from autograd_lint.trials.replaying.replayer import Variation
 
 _HALVINGS = 20
 # A net slope below this share of the slope's magnitude is zero, as far as the step's place is known.
@@ -24,17 +24,22 @@ _ADVICE = (
 )
 
 
-def try_direction(bench: Bench) -> Fault | None:
+def try_direction(baseline: Baseline) -> Fault | None:
     """Check each input that forward maps, element by element, to a step function whose surrogate is ever negative."""
     faults = []
-    for index in bench.trainable:
-        given, slot = bench.inputs[index], Slot("gradient", index)
+    for index in baseline.trainable:
+        given, slot = baseline.inputs[index], ResultKey("gradient", index)
         is_real = given.values.is_floating_point() and not is_packed(given.values.dtype)
-        if is_real and is_ordinary(given.original) and slot in bench.plain and not bench.is_reported(slot, "AGL601"):
-            for number, seed in bench.seeds.items():
-                if seed.shape == given.values.shape and seed.is_floating_point() and seed.device == given.values.device:
-                    with suppress(Raised, Unchecked, Inapplicable):  # Our values may be outside its domain.
-                        faults.append(_Steps(bench, index, number).check())
+        if (
+            is_real
+            and is_ordinary(given.original)
+            and slot in baseline.plain
+            and not baseline.is_reported(slot, "AGL601")
+        ):
+            for number, grad in baseline.grad_outputs.items():
+                if grad.shape == given.values.shape and grad.is_floating_point() and grad.device == given.values.device:
+                    with suppress(Raised, Inconclusive, Inapplicable):  # Our values may be outside its domain.
+                        faults.append(_Steps(baseline, index, number).check())
     if not faults:
         raise Inapplicable
     return joined(faults)
@@ -43,10 +48,10 @@ def try_direction(bench: Bench) -> Fault | None:
 class _Steps:
     """One output as an elementwise function of one input."""
 
-    def __init__(self, bench: Bench, index: int, number: int) -> None:
-        self._bench, self._index, self._number = bench, index, number
-        self._given = bench.inputs[index].values
-        precise = bench.precise if self._given.dtype.itemsize < 4 else None
+    def __init__(self, baseline: Baseline, index: int, number: int) -> None:
+        self._baseline, self._index, self._number = baseline, index, number
+        self._given = baseline.inputs[index].values
+        precise = baseline.precise if self._given.dtype.itemsize < 4 else None
         self._precision = precise.dtype if precise else None
 
     def check(self) -> Fault | None:
@@ -61,23 +66,23 @@ class _Steps:
             is_uphill = is_uphill & (net <= _ZERO * size)
         if 2 * int((is_uphill & (size > 0)).sum()) <= int(rises.sum()):
             return None
-        name = self._bench.inputs[self._index].name
+        name = self._baseline.inputs[self._index].name
         text = f"points the wrong way: forward only steps up as `{name}` grows, but its net slope across the step is"
         sign = "negative" if float(net[rises].sum()) < -_ZERO * float(size[rises].sum()) else "zero"
-        return self._bench.fault("AGL613", Slot("gradient", self._index), f"{text} {sign}", _ADVICE)
+        return self._baseline.fault("AGL613", ResultKey("gradient", self._index), f"{text} {sign}", _ADVICE)
 
     def _require_negative_surrogate(self) -> None:
-        bench, slot = self._bench, Slot("gradient", self._index)
-        seed = bench.seeds[self._number]
-        gradient = bench.plain[slot] if len(bench.seeds) == 1 else self._gradient(self._given, seed)
-        if not (gradient * seed < 0).any():
+        baseline, slot = self._baseline, ResultKey("gradient", self._index)
+        grad = baseline.grad_outputs[self._number]
+        gradient = baseline.plain[slot] if len(baseline.grad_outputs) == 1 else self._gradient(self._given, grad)
+        if not (gradient * grad < 0).any():
             raise Inapplicable
         values = self._given.to(self._precision or self._given.dtype)
         moves = self._output(values * (1 - 2**-14)) != self._output(values)
         if 4 * int(moves.sum()) > moves.numel():
             raise Inapplicable
         # Only for an elementwise backward is the gradient of a sum each element's own slope.
-        if distance(self._slope(self._given) * seed, gradient) > 4 * tolerance(bench.coarsest) * norm(gradient):
+        if distance(self._slope(self._given) * grad, gradient) > 4 * tolerance(baseline.coarsest) * norm(gradient):
             raise Inapplicable
 
     def _find_steps(self, low: float, high: float) -> tuple[Tensor, Tensor]:
@@ -101,14 +106,14 @@ class _Steps:
         return Variation(values={self._index: values}, precision=self._precision)
 
     def _output(self, values: Tensor) -> Tensor:
-        output = self._bench.replayer.result(self._variation(values), None).get(Slot("output", self._number))
+        output = self._baseline.replayer.result(self._variation(values), None).get(ResultKey("output", self._number))
         if output is None or output.shape != values.shape:
             raise Inapplicable
         return output
 
-    def _gradient(self, values: Tensor, seed: Tensor) -> Tensor:
-        found = self._bench.result(self._variation(values), seeds={self._number: seed})
-        return found.get(Slot("gradient", self._index), torch.zeros_like(values))
+    def _gradient(self, values: Tensor, grad: Tensor) -> Tensor:
+        found = self._baseline.result(self._variation(values), grad_outputs={self._number: grad})
+        return found.get(ResultKey("gradient", self._index), torch.zeros_like(values))
 
     def _slope(self, values: Tensor) -> Tensor:
-        return self._gradient(values, torch.ones_like(self._bench.seeds[self._number]))
+        return self._gradient(values, torch.ones_like(self._baseline.grad_outputs[self._number]))

@@ -12,7 +12,7 @@ from torch import Tensor
 from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, Entry, compare
 from autograd_lint.trials.differences.slopes import Differences, one_hot
 from autograd_lint.trials.differences.vector_map import vector
-from autograd_lint.trials.errors import BackwardRaised, Raised, Unchecked
+from autograd_lint.trials.errors import BackwardRaised, Inconclusive, Raised
 
 _CANDIDATES_FOR_WORST = 3
 
@@ -64,7 +64,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     if not wrong.claimed.isfinite().all():
         text, place = worst_element(wrong)
         return Cause(Mistake.VALUE, f"{gradient} is not finite: {text}", "look for 0 / 0 and 0 * inf", place=place)
-    if _ignores_incoming(wrong):
+    if _ignores_grad_output(wrong):
         return Cause(
             Mistake.UNSCALED,
             f"{gradient} is not multiplied by the incoming gradient: it is not zero when that is",
@@ -73,7 +73,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     witnesses = [wrong, nearby] if nearby and nearby.outcome is not Agreement.UNKNOWN else [wrong]
 
     def cures(repair: Repair) -> bool:
-        with suppress(BackwardRaised, Unchecked):
+        with suppress(BackwardRaised, Inconclusive):
             return all((repaired := repair(one)) is not None and one.fits(repaired) for one in witnesses)
         return False
 
@@ -106,8 +106,8 @@ def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
         return "it is right for slightly different inputs: look for a special case, or a tie that has no derivative"
     if wrong.error_at(wrong.wrong[0]) < 0.01 * float(wrong.claimed.abs().max()):
         return "it is off by under 1% of its size: look for an approximation, or for half precision in backward"
-    incoming = wrong.differences.incoming[wrong.differences.mapping.parts[wrong.part][1]]
-    if incoming.shape == wrong.claimed.shape and torch.allclose(incoming, wrong.claimed):
+    grad_output = wrong.differences.grad_output[wrong.differences.mapping.parts[wrong.part][1]]
+    if grad_output.shape == wrong.claimed.shape and torch.allclose(grad_output, wrong.claimed):
         return "backward passes the incoming gradient straight through: multiply it by forward's derivative"
     return "derive this gradient again"
 
@@ -122,7 +122,7 @@ def _suspects(wrong: Comparison) -> Iterator[tuple[Mistake, str, str, Repair]]:
         Mistake.TRANSPOSED,
         "uses the incoming gradient transposed",
         "transpose the incoming gradient",
-        _incoming_transposed,
+        _grad_output_transposed,
     )
     yield Mistake.CONJUGATE, "lacks a complex conjugate", "multiply by the conjugate of the derivative", _conjugated
     yield Mistake.CONJUGATE, "is the conjugate of the true gradient", "conjugate it", _conjugated_whole
@@ -163,9 +163,9 @@ def _missing(wrong: Comparison) -> Cause:
     return Cause(Mistake.MISSING, f"`{given.name}` gets no gradient: `{output}` depends on it, but {how}", advice)
 
 
-def _ignores_incoming(wrong: Comparison) -> bool:
+def _ignores_grad_output(wrong: Comparison) -> bool:
     with suppress(BackwardRaised):
-        residue = wrong.gradient_for(torch.zeros_like(wrong.differences.incoming))
+        residue = wrong.gradient_for(torch.zeros_like(wrong.differences.grad_output))
         return bool((residue.abs() > RELATIVE * wrong.claimed.abs().max()).any())
     return False
 
@@ -184,7 +184,7 @@ def _swap_partner(wrong: Comparison, cures: Callable[[Repair], bool]) -> str | N
 
     for other, given in enumerate(mapping.inputs):
         if other != wrong.index and given.form.size == len(wrong.claimed):
-            with suppress(Raised, Unchecked):  # The function may refuse an input that requires grad.
+            with suppress(Raised, Inconclusive):  # The function may refuse an input that requires grad.
                 received = cures(lambda one: view(one, other).claimed(other, one.part))  # noqa: B023
                 if received and compare(view(wrong, other), other, wrong.part).wrong:
                     return given.name
@@ -199,14 +199,14 @@ def _transposed_back(one: Comparison) -> Tensor | None:
     return vector(matrix.reshape(matrix.mT.shape).mT)
 
 
-def _incoming_transposed(one: Comparison) -> Tensor | None:
+def _grad_output_transposed(one: Comparison) -> Tensor | None:
     mapping = one.differences.mapping
     output = mapping.outputs[one.part]
     if len(mapping.parts) != len(mapping.outputs) or len(output.form.shape) < 2:
         return None
-    incoming = one.differences.incoming_for(one.part)
-    incoming[output.span] = vector(output.form.view(incoming[output.span]).mT)
-    return one.gradient_for(incoming)
+    grad_output = one.differences.grad_output_for(one.part)
+    grad_output[output.span] = vector(output.form.view(grad_output[output.span]).mT)
+    return one.gradient_for(grad_output)
 
 
 def _is_forward_derivative(one: Comparison) -> bool:
@@ -214,10 +214,10 @@ def _is_forward_derivative(one: Comparison) -> bool:
     differences = one.differences
     span = differences.mapping.parts[one.part][1]
     step = differences.steps[0] * float(differences.units[one.index].median())
-    if differences.incoming[span].shape != one.claimed.shape or not step:
+    if differences.grad_output[span].shape != one.claimed.shape or not step:
         return False
-    with suppress(Raised, Unchecked):  # The step may leave the function's domain.
-        derivative = differences.rough(one.index, differences.incoming[span], step)[span]
+    with suppress(Raised, Inconclusive):  # The step may leave the function's domain.
+        derivative = differences.rough(one.index, differences.grad_output[span], step)[span]
         gap = derivative - one.claimed
         explains_the_worst = abs(float(gap[one.wrong[0]])) < one.error_at(one.wrong[0]) / 10
         return explains_the_worst and bool(gap.norm() <= 3 * RELATIVE * one.claimed.norm())
@@ -229,11 +229,11 @@ def _conjugated(one: Comparison) -> Tensor | None:
     mapping = one.differences.mapping
     if not mapping.inputs[one.index].form.dtype.is_complex:
         return None
-    incoming = one.differences.incoming_for(one.part)
+    grad_output = one.differences.grad_output_for(one.part)
     for output in mapping.outputs:
         if output.form.dtype.is_complex:
-            incoming[output.span][1::2] *= -1
-    gradient = one.gradient_for(incoming)
+            grad_output[output.span][1::2] *= -1
+    gradient = one.gradient_for(grad_output)
     gradient[1::2] *= -1
     return gradient
 
@@ -270,4 +270,4 @@ def _worst_in_column(wrong: Comparison, place: int) -> Entry:
     differences, slope = wrong.differences, wrong.elements[place]
     step = slope.step * float(differences.units[wrong.index][place])
     column, _ = differences.derivative(wrong.index, one_hot(wrong.claimed, place), step)
-    return wrong.worst_entry(place, column, differences.incoming, float(wrong.claimed[place]) - slope.value)
+    return wrong.worst_entry(place, column, differences.grad_output, float(wrong.claimed[place]) - slope.value)

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from autograd_lint.trials.data.results import typical_size
+from autograd_lint.trials.data.values import signed_noise
 from autograd_lint.trials.differences.slopes import Differences, Slope, one_hot
-from autograd_lint.trials.errors import Raised, Unchecked
-from autograd_lint.trials.results import typical_size
-from autograd_lint.trials.values import signed_noise
+from autograd_lint.trials.errors import Inconclusive, Raised
 
 # torch's own tolerances.
 RELATIVE, ABSOLUTE = 1e-3, 1e-5
@@ -130,12 +130,12 @@ class Comparison:
             for number, slope in self.directions.items()
         )
 
-    def gradient_for(self, incoming: Tensor) -> Tensor:
+    def gradient_for(self, grad_output: Tensor) -> Tensor:
         """Return what backward gives the input for another incoming gradient, with zeros for None."""
-        gradient = self.differences.mapping.gradients(incoming)[self.index]
+        gradient = self.differences.mapping.gradients(grad_output)[self.index]
         return torch.zeros_like(self.claimed) if gradient is None else gradient
 
-    def worst_entry(self, place: int, column: Tensor, incoming: Tensor, whole: float) -> Entry:
+    def worst_entry(self, place: int, column: Tensor, grad_output: Tensor, whole: float) -> Entry:
         """Bisect an incoming gradient, for which the gradient at `place` is off by `whole`, down to one element."""
         span = self.differences.mapping.parts[self.part][1]
         start, stop = span.start, span.stop
@@ -145,7 +145,7 @@ class Comparison:
         while stop - start > 1:
             middle = (start + stop) // 2
             piece = torch.zeros_like(column)
-            piece[start:middle] = incoming[start:middle]
+            piece[start:middle] = grad_output[start:middle]
             left = float(self.gradient_for(piece)[place] - piece @ column)
             start, stop, whole = (
                 (start, middle, left) if abs(left) >= abs(whole - left) else (middle, stop, whole - left)
@@ -209,7 +209,7 @@ def compare(
 
 def compare_nearby(comparison: Comparison) -> Comparison | None:
     """Return the same comparison a few percent away, if the function allows it."""
-    with suppress(Raised, Unchecked):
+    with suppress(Raised, Inconclusive):
         if nudged := comparison.differences.nudged:
             return compare(nudged, comparison.index, comparison.part, every_element=not comparison.directions)
     return None
@@ -253,11 +253,11 @@ def _wrong_entry(comparison: Comparison, place: int) -> Entry | None:
         noise = error + rounding * (column != 0) + 1e-11 * float(column.abs().max())
         allowed = ABSOLUTE + RELATIVE * column.abs() + _MARGIN * noise
         # With these weights, each entry's error counts in multiples of its own tolerance.
-        incoming = differences.incoming_for(comparison.part) * (ABSOLUTE / allowed)
-        whole = float(comparison.gradient_for(incoming)[place] - incoming @ column)
+        grad_output = differences.grad_output_for(comparison.part) * (ABSOLUTE / allowed)
+        whole = float(comparison.gradient_for(grad_output)[place] - grad_output @ column)
         if abs(whole) <= ABSOLUTE / 2:
             return None
-        entry = comparison.worst_entry(place, column, incoming, whole)
+        entry = comparison.worst_entry(place, column, grad_output, whole)
         # A much longer step shows a slope that rounding hid from the short one.
         longer = float(differences.derivative(index, direction, 1e3 * _GOLDEN * step)[0][entry.row])
     except Raised:  # A step left the function's domain.
@@ -305,12 +305,12 @@ def _search(comparison: Comparison, step: float) -> list[Agreement]:
     """Halve a direction, keeping the half that disagrees more. A kink attracts the search too, so it is repeated."""
     differences, index = comparison.differences, comparison.index
     direction = differences.direction(index, 0)
-    incoming, claimed = differences.incoming_for(comparison.part), comparison.claimed.nan_to_num(0, 0, 0)
+    grad_output, claimed = differences.grad_output_for(comparison.part), comparison.claimed.nan_to_num(0, 0, 0)
 
     def gap(start: int, stop: int) -> float:
         piece = torch.zeros_like(direction)
         piece[start:stop] = direction[start:stop]
-        return float(claimed @ piece - incoming @ differences.rough(index, piece, step).nan_to_num(0, 0, 0))
+        return float(claimed @ piece - grad_output @ differences.rough(index, piece, step).nan_to_num(0, 0, 0))
 
     outcomes: list[Agreement] = []
     while len(outcomes) < _SEARCHES and not comparison.wrong and math.isfinite(comparison.directions[0].noise):

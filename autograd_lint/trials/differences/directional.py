@@ -13,13 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.bench import Bench, are_related
+from autograd_lint.trials.data.results import ResultKey, pieces, typical_size
+from autograd_lint.trials.data.values import converted, copied, plain, signed_noise, widened
 from autograd_lint.trials.differences.slopes import step_units, too_coarse
-from autograd_lint.trials.errors import ForwardRaised, Unchecked, Uninformative, is_out_of_memory
-from autograd_lint.trials.nearby import value_range
-from autograd_lint.trials.replay import Variation
-from autograd_lint.trials.results import Slot, pieces, typical_size
-from autograd_lint.trials.values import converted, copied, plain, signed_noise, widened
+from autograd_lint.trials.errors import ForwardRaised, Inconclusive, Uninformative, is_out_of_memory
+from autograd_lint.trials.replaying.baseline import Baseline, are_related
+from autograd_lint.trials.replaying.perturbations import value_range
+from autograd_lint.trials.replaying.replayer import Variation
 
 # Relative steps: for a forward in float64, in float32, and with products in TF32.
 _DOUBLE_STEP, _SINGLE_STEP, _TF32_STEP = 1e-7, 2e-3, 1.2e-2
@@ -59,13 +59,13 @@ class _Measured(NamedTuple):
 class DirectionalCheck:
     """Measures directional derivatives of forward, in the most precise dtype that it accepts."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        self._precision = _widest_precision(bench)
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._precision = _widest_precision(baseline)
         self._steps = [_SINGLE_STEP]
         if self._precision is torch.float64:
             self._steps.insert(0, _DOUBLE_STEP)
-        elif bench.uses_tf32:
+        elif baseline.uses_tf32:
             self._steps = [_TF32_STEP]
         self._measured: dict[tuple[int, Direction, float], dict[int, _Measured]] = {}
 
@@ -89,11 +89,11 @@ class DirectionalCheck:
 
     def _direction(self, index: int, direction: Direction) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the input and the direction piece by piece, so that the whole direction is never in memory."""
-        values = self._bench.inputs[index].values
+        values = self._baseline.inputs[index].values
         typical = typical_size(values)
-        bounds = value_range(values) if self._bench.case.on_accelerator and not values.is_complex() else None
+        bounds = value_range(values) if self._baseline.case.on_accelerator and not values.is_complex() else None
         noise = None
-        for at, gradient in pieces(values, self._bench.plain.get(Slot("gradient", index), values)):
+        for at, gradient in pieces(values, self._baseline.plain.get(ResultKey("gradient", index), values)):
             at = converted(at, self._precision)
             if noise is None:
                 noise = signed_noise(len(at), 1 + 16 * index + direction.value, at)
@@ -103,7 +103,7 @@ class DirectionalCheck:
             yield at, shift.copysign(gradient.nan_to_num().to(shift)) if direction is Direction.UPHILL else shift
 
     def _shifted(self, index: int, direction: Direction, step: float) -> Tensor:
-        values = self._bench.inputs[index].values
+        values = self._baseline.inputs[index].values
         moved = values.new_empty(values.shape, dtype=widened(values.dtype, self._precision))
         flat, start = (torch.view_as_real(moved) if moved.is_complex() else moved).view(-1), 0
         for at, shift in self._direction(index, direction):
@@ -114,15 +114,15 @@ class DirectionalCheck:
     @contextmanager
     def _outputs(self, index: int, direction: Direction, step: float) -> Iterator[dict[int, Tensor]]:
         """Run forward a step away. Its outputs are not copied, so they may be read only inside the block."""
-        bench, variation = self._bench, Variation(precision=self._precision)
-        with bench.replayer.replay() as replay:
+        baseline, variation = self._baseline, Variation(precision=self._precision)
+        with baseline.replayer.replay() as replay:
             values = {index: self._shifted(index, direction, step)} if step else {}
             copies = replay.copies(replace(variation, values=values))
             del values
             outputs = replay.forward(variation, copies).outputs
-            if any(n >= len(outputs) or outputs[n].shape != seed.shape for n, seed in bench.seeds.items()):
+            if any(n >= len(outputs) or outputs[n].shape != grad.shape for n, grad in baseline.grad_outputs.items()):
                 raise Uninformative("the shape of an output changes when the inputs move a little")
-            yield {number: plain(outputs[number]) for number in bench.seeds}
+            yield {number: plain(outputs[number]) for number in baseline.grad_outputs}
 
     def _slopes(self, index: int, direction: Direction, step: float) -> dict[int, _Measured]:
         """Return the slope of each output that has one: a step may leave the function's domain."""
@@ -134,19 +134,19 @@ class DirectionalCheck:
 
     def _measure(self, index: int, direction: Direction, step: float) -> dict[int, _Measured]:
         """Take a central difference. The second difference bounds what kinks, curvature and rounding add to it."""
-        seeds, first = self._bench.seeds, {}
+        grad_outputs, first = self._baseline.grad_outputs, {}
         with self._outputs(index, direction, step) as ahead:
-            kept = {number: copied(ahead.pop(number)) for number in seeds}
+            kept = {number: copied(ahead.pop(number)) for number in grad_outputs}
         with self._outputs(index, direction, -step) as behind:
-            for number, seed in seeds.items():
-                first[number] = _weighted(seed, kept[number], behind[number], -1)
+            for number, grad in grad_outputs.items():
+                first[number] = _weighted(grad, kept[number], behind[number], -1)
                 # Their mean takes the place of the first, so that only one large output is ever kept.
                 kept[number].add_(behind.pop(number)).mul_(0.5)
         measured = {}
         with self._outputs(index, direction, 0) as base:
-            for number, seed in seeds.items():
-                (total, size), (_, noise) = first[number], _weighted(seed, kept[number], base[number], -1)
-                _, scale = _weighted(seed, base[number], base[number], 0)
+            for number, grad in grad_outputs.items():
+                (total, size), (_, noise) = first[number], _weighted(grad, kept[number], base[number], -1)
+                _, scale = _weighted(grad, base[number], base[number], 0)
                 slope = _Measured(total / (2 * step), noise / step, size / (2 * step), scale)
                 if all(map(math.isfinite, slope)):
                     measured[number] = slope
@@ -162,22 +162,22 @@ def _weighted(weights: Tensor, first: Tensor, second: Tensor, factor: float) -> 
     return total, length
 
 
-def _widest_precision(bench: Bench) -> torch.dtype:
+def _widest_precision(baseline: Baseline) -> torch.dtype:
     for precision in (torch.float64, torch.float32):
         try:
-            outputs = bench.replayer.result(Variation(precision=precision), None)
-        except (ForwardRaised, Unchecked):
+            outputs = baseline.replayer.result(Variation(precision=precision), None)
+        except (ForwardRaised, Inconclusive):
             continue
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
             continue
         # A native kernel that never asks for the dtype misreads wider copies. Random numbers differ between dtypes.
-        is_own = widened(bench.coarsest, precision) == bench.coarsest
+        is_own = widened(baseline.coarsest, precision) == baseline.coarsest
         if (
             is_own
             or precision is torch.float32
-            or (not bench.survey.forward_draws and are_related(outputs, bench.plain))
+            or (not baseline.warmup.forward_draws and are_related(outputs, baseline.plain))
         ):
             return precision
-    raise too_coarse(bench.coarsest)
+    raise too_coarse(baseline.coarsest)

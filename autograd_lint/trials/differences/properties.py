@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from autograd_lint.trials.data.values import signed_noise
 from autograd_lint.trials.differences.comparison import Agreement, Comparison
-from autograd_lint.trials.differences.excuses import SIGNIFICANT
-from autograd_lint.trials.values import signed_noise
+from autograd_lint.trials.differences.exemptions import SIGNIFICANT
 
 Projection = Callable[[Tensor], Tensor]
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from autograd_lint.trials.case import dtype_name
+from autograd_lint.trials.data.results import typical_size
+from autograd_lint.trials.data.values import HUGE, signed_noise
 from autograd_lint.trials.differences.vector_map import VectorMap
-from autograd_lint.trials.errors import ForwardRaised, Impossible, Unchecked, Uninformative
-from autograd_lint.trials.results import typical_size
-from autograd_lint.trials.values import HUGE, signed_noise
+from autograd_lint.trials.errors import ForwardRaised, Impossible, Inconclusive, Uninformative
 
 _SINGLE, _DOUBLE = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 # Relative steps, the likeliest first. No ratio is a power of two, lest rounding repeat itself from one to the next.
@@ -42,7 +42,7 @@ _OUT_OF_DOMAIN = Slope(0.0, math.inf, 0.0, 0.0, 0.0, 0.0)
 class Differences:
     """The slopes of forward and the gradients of backward at one point, each computed once."""
 
-    def __init__(self, mapping: VectorMap, at_best: float = _DOUBLE, incoming: Tensor | None = None) -> None:
+    def __init__(self, mapping: VectorMap, at_best: float = _DOUBLE, grad_output: Tensor | None = None) -> None:
         """Find the precision. `at_best` is the machine epsilon, if the function is known to compute more coarsely."""
         self.mapping = mapping
         self._usable = mapping.base.abs() < HUGE
@@ -50,7 +50,9 @@ class Differences:
             raise Uninformative("no output is finite")
         self.all_finite = bool(mapping.base.isfinite().all())
         self._base = mapping.base.where(self._usable, 0)
-        self.incoming = (signed_noise(len(mapping.base), seed=0) if incoming is None else incoming) * self._usable
+        self.grad_output = (
+            signed_noise(len(mapping.base), seed=0) if grad_output is None else grad_output
+        ) * self._usable
         self.precision = max(at_best, self._find_precision(at_best))
         self.steps = _STEPS[self.precision]
         self.is_double = self.precision == _DOUBLE
@@ -65,7 +67,7 @@ class Differences:
             raise too_coarse(coarsest)
         margin = 100 * max(torch.finfo(coarsest).eps, at_best) * float(self._base.abs().max())
         if not torch.allclose(mapping.values().where(self._usable, 0), self._base, rtol=0, atol=margin):
-            raise Unchecked("two calls on the same inputs give different outputs")
+            raise Inconclusive("two calls on the same inputs give different outputs")
         rounds = max(torch.finfo(coarsest).eps, at_best) > _DOUBLE or any(map(self._rounds_inside, mapping.trainable))
         return _SINGLE if rounds else _DOUBLE
 
@@ -102,16 +104,16 @@ class Differences:
     def direction(self, index: int, number: int) -> Tensor:
         return signed_noise(len(self.units[index]), seed=1 + 16 * index + number).mul_(self.units[index])
 
-    def incoming_for(self, part: int) -> Tensor:
+    def grad_output_for(self, part: int) -> Tensor:
         span = self.mapping.parts[part][1]
-        incoming = torch.zeros_like(self.incoming)
-        incoming[span] = self.incoming[span]
-        return incoming
+        grad_output = torch.zeros_like(self.grad_output)
+        grad_output[span] = self.grad_output[span]
+        return grad_output
 
     def claimed(self, index: int, part: int) -> Tensor | None:
         """Return the gradient that backward gives an input, from one output."""
         if part not in self._claims:
-            self._claims[part] = self.mapping.gradients(self.incoming_for(part))
+            self._claims[part] = self.mapping.gradients(self.grad_output_for(part))
         return self._claims[part][index]
 
     def rough(self, index: int, direction: Tensor, step: float) -> Tensor:
@@ -143,7 +145,7 @@ class Differences:
         rounded = (rounding + derivative.abs() * (self.precision / step)) * (derivative != 0)
         error += rounded
         for terms in (derivative, error, rounded):
-            terms *= self.incoming
+            terms *= self.grad_output
         slopes = []
         for _, span in self.mapping.parts:
             # The weights have random signs, so errors add up as squares.
@@ -180,7 +182,7 @@ class Differences:
             point.append(at + 0.1 * scale * (signed_noise(len(at), seed=15 + 16 * index).abs() - 2.5))
         try:
             return Differences(self.mapping.moved(point), self.precision)
-        except (ForwardRaised, Unchecked):  # Any way of refusing these inputs will do.
+        except (ForwardRaised, Inconclusive):  # Any way of refusing these inputs will do.
             return None
 
 

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.case import Input
-from autograd_lint.trials.devices import require_host_memory
-from autograd_lint.trials.errors import Unchecked
-from autograd_lint.trials.nearby import value_range
-from autograd_lint.trials.replay import Forward, Replayer, Variation
-from autograd_lint.trials.results import element
-from autograd_lint.trials.values import HUGE, is_ordinary, plain, widened
+from autograd_lint.trials.data.devices import require_host_memory
+from autograd_lint.trials.data.results import element
+from autograd_lint.trials.data.values import HUGE, is_ordinary, plain, widened
+from autograd_lint.trials.errors import Inconclusive
+from autograd_lint.trials.replaying.perturbations import value_range
+from autograd_lint.trials.replaying.replayer import Forward, Replayer, Variation
 
 _MOST_SEPARATE_OUTPUTS = 16
 # Finite differences hold about this many bytes for each element of the inputs and outputs.
@@ -128,14 +128,16 @@ class VectorMap:
         with self._replayer.replay() as replay:
             return self._vector_of(replay.forward(variation))
 
-    def gradients(self, incoming: Tensor) -> list[Tensor | None]:
+    def gradients(self, grad_output: Tensor) -> list[Tensor | None]:
         """Return what backward gives each input."""
-        seeds = {output.number: output.form.view(incoming[output.span]) for output in self.outputs}
+        grad_outputs = {output.number: output.form.view(grad_output[output.span]) for output in self.outputs}
         # An output that the real loss left out may refuse a gradient.
-        seeds = {number: seed for number, seed in seeds.items() if number not in self._replayer.unseeded}
+        grad_outputs = {
+            number: seed for number, seed in grad_outputs.items() if number not in self._replayer.unused_outputs
+        }
         with self._replayer.replay() as replay:
             forward = replay.forward(self._variation)
-            found = replay.backward(forward, replay.incoming(forward, seeds))
+            found = replay.backward(forward, replay.prepare(forward, grad_outputs))
             return [vector(found[one.number]) if one.number in found else None for one in self.inputs]
 
     def _confined(self, index: int, at: Tensor) -> Tensor:
@@ -145,7 +147,7 @@ class VectorMap:
     def _vector_of(self, forward: Forward) -> Tensor:
         for output in self.outputs:
             if output.number >= len(forward.outputs) or forward.outputs[output.number].shape != output.form.shape:
-                raise Unchecked(f"the shape of `{output.name}` changes when the inputs move a little")
+                raise Inconclusive(f"the shape of `{output.name}` changes when the inputs move a little")
         parts = [vector(forward.outputs[output.number]) for output in self.outputs]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
@@ -159,7 +161,7 @@ def _may_vary(given: Input) -> bool:
 def _find_outputs(forward: Forward) -> list[Output]:
     inexact = [n for n, output in enumerate(forward.outputs) if is_inexact(output) and output.shape.numel()]
     if not inexact:
-        raise Unchecked("no output is or holds a floating-point tensor with elements")
+        raise Inconclusive("no output is or holds a floating-point tensor with elements")
     outputs, start = [], 0
     # As in torch's gradcheck, an output without history is taken as meant, unless none has any.
     for number in [n for n in inexact if forward.outputs[n].requires_grad] or inexact:

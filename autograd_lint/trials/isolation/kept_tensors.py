@@ -6,8 +6,8 @@ from torch import Tensor
 
 from autograd_lint.torch_compat.dispatch import memory_of, version_restorer
 from autograd_lint.torch_compat.modes import without_torch_function
-from autograd_lint.trials.strides import unexpanded
-from autograd_lint.trials.values import is_ordinary, same_values
+from autograd_lint.trials.data.strides import unexpanded
+from autograd_lint.trials.data.values import is_ordinary, same_values
 
 # A raw kernel can write to any tensor that its Function reaches. This much of them is kept, the nearest first.
 _REACHABLE_BYTES = 2**27

@@ -18,10 +18,10 @@ from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import PLAIN, is_tensor
 from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.torch_compat.modes import without_torch_function
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.serialization.missing import Missing
 from autograd_lint.trials.serialization.module_state import names_in
 from autograd_lint.trials.serialization.names import FRAMEWORKS
-from autograd_lint.trials.values import is_ordinary
 
 _MOST_OBJECTS = 20_000
 _ABSENT = object()

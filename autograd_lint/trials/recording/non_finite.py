@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import PLAIN
-from autograd_lint.trials.values import is_ordinary
+from autograd_lint.trials.data.values import is_ordinary
 
 _BATCH = 512
 # An overflow of float16 is what a loss scaler is looking for.

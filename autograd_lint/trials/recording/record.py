@@ -12,16 +12,16 @@ from torch import Tensor
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.internals import version
-from autograd_lint.trials import overwrites
-from autograd_lint.trials.case import Case, Witness
+from autograd_lint.trials.case import Case, RecordedResults
+from autograd_lint.trials.data.holders import open_holder
+from autograd_lint.trials.data.results import excerpt
+from autograd_lint.trials.data.values import as_bits, is_ordinary, on_host, own_values
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.holders import open_holder
 from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.results import excerpt
+from autograd_lint.trials.reporting import overwrites
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import append_results, write_case
 from autograd_lint.trials.serialization.tensors import digest, stored_size
-from autograd_lint.trials.values import as_bits, is_ordinary, on_host, own_values
 from autograd_lint.trials.worker.environment import Environment
 from autograd_lint.trials.worker.supervision import RecordFile
 
@@ -39,7 +39,7 @@ class Invocation:
     # The arguments as autograd sees them: flat, and in the order of backward's results.
     seen: Sequence[Any]
     # backward's parameter for each of the entries that forward returns.
-    incoming_names: Mapping[int, str]
+    grad_output_names: Mapping[int, str]
     rules: frozenset[str]
     # The positions of the arguments that the caller makes contiguous. It reads source, so only the worker calls it.
     kept_dense: Callable[[], frozenset[int]]
@@ -58,7 +58,7 @@ class RecordWriter:
             invocation.names,
             Conditions(devices),
             direct=frozenset(id(argument) for argument in seen if is_tensor(argument)),
-            witness=Witness(),
+            recorded_results=RecordedResults(),
             rules=invocation.rules,
         )
         if sum(stored_size(given.original) for given in case.inputs) > room:
@@ -70,7 +70,7 @@ class RecordWriter:
             path.unlink(missing_ok=True)
             raise
         self.file = RecordFile(path, environment, sources, case.describe())
-        self._devices, self._incoming_names = case.conditions.devices, invocation.incoming_names
+        self._devices, self._grad_output_names = case.conditions.devices, invocation.grad_output_names
         # A collective may still be filling a buffer, so there only a replay can show who wrote to it.
         self._sees_writes = not case.conditions.is_distributed
         # By id: the number, name and position of each input.
@@ -92,9 +92,9 @@ class RecordWriter:
         for entry in output if isinstance(output, tuple) else (output,):
             self._output_numbers.append(start if is_tensor(entry) else None)
             start += sum(map(is_tensor, flatten(entry, open_holder)[0]))
-        numbered = [(number, self._incoming_names.get(entry)) for entry, number in enumerate(self._output_numbers)]
+        numbered = [(number, self._grad_output_names.get(entry)) for entry, number in enumerate(self._output_numbers)]
         names = {number: name for number, name in numbered if number is not None and name}
-        self._append(_EXCERPT_BYTES, outputs=outputs, incoming_names=names)
+        self._append(_EXCERPT_BYTES, outputs=outputs, grad_output_names=names)
         for argument, before in zip(seen, self._before, strict=True):
             if id(argument) in self._inputs and id(argument) not in dirty and self._is_overwritten(argument, before):
                 _, name, position = self._inputs[id(argument)]
@@ -111,7 +111,7 @@ class RecordWriter:
         if all(is_ordinary(gradient) for _, gradient in given):
             numbered = [(self._output_numbers[entry], own_values(gradient)) for entry, gradient in given]
             used = {number: values for number, values in numbered if number is not None and as_bits(values).any()}
-            self._awaits_gradients = self._append(room, incoming=used)
+            self._awaits_gradients = self._append(room, grad_outputs=used)
             self._incoming = [(entry, one, self._contents(one)) for entry, one in given] if may_hold else []
         self._started = time.perf_counter()
 
@@ -129,9 +129,9 @@ class RecordWriter:
             self._append(_EXCERPT_BYTES, gradients=gradients)
         for entry, gradient, before in incoming:
             if self._is_overwritten(gradient, before):
-                name = self._incoming_names.get(entry)
+                name = self._grad_output_names.get(entry)
                 described = f"the incoming gradient `{name}`" if name else "the incoming gradient"
-                return self._in_this_call(overwrites.of_incoming(described, _is_unseen(gradient, before)))
+                return self._in_this_call(overwrites.of_grad_output(described, _is_unseen(gradient, before)))
         return None
 
     def _append(self, room: int, **results: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from autograd_lint.torch_compat.dispatch import is_traced
 from autograd_lint.torch_compat.modes import is_in_transform
 from autograd_lint.trials.checks.precision import NOT_FINITE_ADVICE
-from autograd_lint.trials.errors import Unchecked, headline, is_out_of_memory
+from autograd_lint.trials.errors import Inconclusive, headline, is_out_of_memory
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
 from autograd_lint.trials.recording.non_finite import Backlog, Totals, is_on_host, not_finite, totals
@@ -104,8 +104,8 @@ class FunctionRecorder:
             return RecordWriter(invocation, self.store.new_path(), self.store.room(share), self._environment)
         except RecordTooLarge:
             reason = f"its record does not fit on the disk, or in the {self.store.budget / 2**30:g} GiB for all records"
-        except (Unchecked, OSError) as error:
-            reason = str(error) if isinstance(error, Unchecked) else f"its record could not be written: {error}"
+        except (Inconclusive, OSError) as error:
+            reason = str(error) if isinstance(error, Inconclusive) else f"its record could not be written: {error}"
         except Exception as error:
             if not is_out_of_memory(error):
                 raise

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from autograd_lint.tensors.predicates import is_tensor
-from autograd_lint.trials.strides import dense, essential, overlaps, span
+from autograd_lint.trials.data.strides import dense, essential, overlaps, span
 
 _ALIGNMENT, _SMALL = 16, 8
 _ENTRIES, _DEPTH = 32, 2

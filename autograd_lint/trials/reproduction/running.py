@@ -54,5 +54,5 @@ def load_call(path: str | Path) -> Iterator[LoadedCall]:
             if isinstance(owner := getattr(case.function, "__self__", None), type):
                 edits.renew(owner)
             # The mended Function is not to give what the faulty one gave.
-            witness = case.witness and replace(case.witness, outputs={}, gradients={})
-            yield LoadedCall(replace(case, witness=witness))
+            recorded_results = case.recorded_results and replace(case.recorded_results, outputs={}, gradients={})
+            yield LoadedCall(replace(case, recorded_results=recorded_results))

@@ -19,7 +19,7 @@ from cloudpickle.cloudpickle import _BUILTIN_TYPE_NAMES, _class_reduce, _dynamic
 from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import with_article
-from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.serialization import missing, names
 from autograd_lint.trials.serialization.missing import Missing
 from autograd_lint.trials.serialization.module_state import Binding, StateFinder
@@ -87,7 +87,7 @@ def dump(
             for binding in finder.bindings():
                 pickler.dump(tuple(binding))
     except pickle.PicklingError as error:
-        raise Unchecked(f"it leads to objects that cannot be sent to the worker process: {error}") from error
+        raise Inconclusive(f"it leads to objects that cannot be sent to the worker process: {error}") from error
     pickler.dump(None)
     return finder.files
 
@@ -131,7 +131,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         try:
             return self._reduce(value)
-        except (RecursionError, Unchecked, MemoryError):
+        except (RecursionError, Inconclusive, MemoryError):
             raise
         except Exception:  # The object's own `__reduce__` may raise anything.
             cls = type(value)
@@ -174,7 +174,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce_tensor(tensor, is_sampled=self._sampled_above is not None and size > self._sampled_above)
         except ValueError as kind:
             if id(tensor) in self._inputs:
-                raise Unchecked(f"it takes {kind}") from kind
+                raise Inconclusive(f"it takes {kind}") from kind
             return self._missing(tensor, str(kind), "cannot be recorded")
 
     def _reduce_module(self, module: ModuleType) -> Reduction:

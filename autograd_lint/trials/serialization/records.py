@@ -12,15 +12,15 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import PLAIN
 from autograd_lint.torch_compat.dispatch import functions_of_operator
-from autograd_lint.trials.case import Case, Witness
+from autograd_lint.trials.case import Case, RecordedResults
+from autograd_lint.trials.data.strides import overlaps
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.errors import Refused
 from autograd_lint.trials.sandbox.audit import reporting_refusals
 from autograd_lint.trials.serialization import missing, pickling
-from autograd_lint.trials.strides import overlaps
-from autograd_lint.trials.values import is_ordinary
 
 # These fields of a case hold ids, which mean nothing in another process, or are stored apart.
-_NOT_STORED = frozenset({"function", "direct", "witness"})
+_NOT_STORED = frozenset({"function", "direct", "recorded_results"})
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def write_case(
         {field.name: getattr(case, field.name) for field in fields(case) if field.name not in _NOT_STORED},
         None if case.direct is None else [tensor for tensor in tensors if id(tensor) in case.direct],
         [tensor for tensor in tensors if type(tensor) in PLAIN and not tensor.is_leaf],
-        case.witness is not None,
+        case.recorded_results is not None,
         kept_dense,
     )
     return frozenset(
@@ -66,7 +66,7 @@ def write_case(
 
 
 def append_results(path: Path, limit: int, **results: Any) -> None:
-    """Add fields of the case's `Witness`, or its `incoming_names`, to a record. If they do not fit, add nothing."""
+    """Add fields of the case's `RecordedResults`, or its `grad_output_names`, to a record, if they fit."""
     with path.open("r+b") as file:
         end = file.seek(0, 2)
         tensors = [one for value in results.values() if isinstance(value, dict) for one in value.values()]
@@ -112,11 +112,13 @@ def _with_results(case: Case, file: IO[bytes], undo: ExitStack) -> Case:
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             results |= pickling.load(file, undo)[1]
-    names = results.pop("incoming_names", case.incoming_names)
-    witness = Witness(**results)
-    if witness.incoming is not None:
-        witness.incoming = {number: values.contiguous() for number, values in witness.incoming.items()}
-    return replace(case, witness=witness, incoming_names=names)
+    names = results.pop("grad_output_names", case.grad_output_names)
+    recorded_results = RecordedResults(**results)
+    if recorded_results.grad_outputs is not None:
+        recorded_results.grad_outputs = {
+            number: values.contiguous() for number, values in recorded_results.grad_outputs.items()
+        }
+    return replace(case, recorded_results=recorded_results, grad_output_names=names)
 
 
 def _give_history(tensor: Tensor) -> None:

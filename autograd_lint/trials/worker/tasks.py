@@ -12,17 +12,17 @@ from torch import Tensor
 
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
-from autograd_lint.trials.devices import is_alive
-from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.data.devices import is_alive
+from autograd_lint.trials.data.results import ResultKey, deviation, excerpt, tolerance
+from autograd_lint.trials.data.values import epsilon, on_host
+from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, NotReproduced, Outcome, attempt, run_trials
-from autograd_lint.trials.replay import Replayer
-from autograd_lint.trials.results import Slot, excerpt, gap, tolerance
+from autograd_lint.trials.replaying.replayer import Replayer
+from autograd_lint.trials.replaying.warmup import warm_up
 from autograd_lint.trials.serialization import missing
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import loaded_case, roots_of, write_case
-from autograd_lint.trials.survey import survey
-from autograd_lint.trials.values import epsilon, on_host
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
 
@@ -31,7 +31,7 @@ _BASE_SECONDS, _FIRST_SECONDS, _COMPILED_SECONDS, _TIMES_THE_REAL_CALL = 4, 8, 1
 _MOST_REPLAYS = 2500
 _BY_NAME = {trial.name: trial for trial in (*TRIALS, *COMPILED_TRIALS)}
 # Elements from all over each result of a call. None if its backward raises.
-Fingerprint = dict[Slot, Tensor | None]
+Fingerprint = dict[ResultKey, Tensor | None]
 
 
 class Progress(NamedTuple):
@@ -66,8 +66,8 @@ def replayer_of(case: Case, on_replay: Callable[[int], None]) -> Iterator[Replay
 
 def fingerprint(replayer: Replayer) -> Fingerprint:
     """Run a call unchanged, and return enough of its results to tell whether another process computes the same."""
-    found = survey(replayer)
-    failure: Fingerprint = {Slot("gradient", -1): None} if found.failure else {}
+    found = warm_up(replayer)
+    failure: Fingerprint = {ResultKey("gradient", -1): None} if found.failure else {}
     return failure | {slot: on_host(excerpt(values)) for slot, values in found.result.items()}
 
 
@@ -123,12 +123,12 @@ def shrink_record(send: Send, path: Path, limit: int, largest_tensor: int) -> No
 def _require_like(expected: Fingerprint, replayer: Replayer) -> None:
     try:
         found = fingerprint(replayer)
-    except (Raised, Unchecked) as error:
+    except (Raised, Inconclusive) as error:
         raise NotReproduced(str(error)) from error
     for slot in expected.keys() | found.keys():
         one, other = found.get(slot), expected.get(slot)
         if one is not None and other is not None and one.dtype == other.dtype:
-            is_like = not gap(one, other, max(tolerance(other.dtype), 4 * epsilon(other.dtype))).largest
+            is_like = not deviation(one, other, max(tolerance(other.dtype), 4 * epsilon(other.dtype))).largest
         else:
             is_like = one is other and slot in found and slot in expected
         if not is_like:

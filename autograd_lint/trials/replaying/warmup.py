@@ -8,23 +8,23 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.allocations import Filling, Line
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Unchecked
-from autograd_lint.trials.graph import functions_in, nodes_behind
-from autograd_lint.trials.replay import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
-from autograd_lint.trials.results import Result, Seeds, is_finite, numbers
-from autograd_lint.trials.values import HUGE, is_ordinary, is_packed, plain, same_values, signed_noise
+from autograd_lint.trials.data.results import GradOutputs, Results, is_finite, numbers
+from autograd_lint.trials.data.values import HUGE, is_ordinary, is_packed, plain, same_values, signed_noise
+from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inconclusive
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, SourceLine
+from autograd_lint.trials.replaying.graph import functions_in, nodes_behind
+from autograd_lint.trials.replaying.replayer import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
 
 
-class Survey(NamedTuple):
+class WarmupResult(NamedTuple):
     """What the first replay of a case showed."""
 
     names: list[str]
-    seeds: Seeds
+    grad_outputs: GradOutputs
     # With zeros in all memory that is allocated unwritten. Without gradients, if backward raised.
-    result: Result
+    result: Results
     failure: BackwardRaised | None
-    allocations: dict[Line, str]
+    allocations: dict[SourceLine, str]
     # The floating-point types that its operators produced.
     dtypes: set[torch.dtype]
     forward_draws: bool
@@ -37,7 +37,7 @@ class Survey(NamedTuple):
     functions: list[type]
 
 
-def survey(replayer: Replayer) -> Survey:
+def warm_up(replayer: Replayer) -> WarmupResult:
     """Replay a case for the first time, and set the replayer up in whichever way lets its backward run."""
     try:
         found = _attempt(replayer)
@@ -47,12 +47,12 @@ def survey(replayer: Replayer) -> Survey:
         raise
     if found.failure is None:
         return found
-    with suppress(Unchecked):
-        return _with_fewer_seeds(replayer, found) or _as_whole_pass(replayer) or _without_modes(replayer) or found
+    with suppress(Inconclusive):
+        return _with_fewer_outputs(replayer, found) or _as_whole_pass(replayer) or _without_modes(replayer) or found
     return found
 
 
-def _without_modes(replayer: Replayer) -> Survey | None:
+def _without_modes(replayer: Replayer) -> WarmupResult | None:
     """Try under no dispatch mode. `torch.cond` and its kin compile their operands, which a mode prevents."""
     # A group's handshakes are a mode, and without them its ranks could wait for ever.
     if "torch._dynamo" not in sys.modules or replayer.standing or not replayer.allows_modes:
@@ -65,16 +65,16 @@ def _without_modes(replayer: Replayer) -> Survey | None:
     return None
 
 
-def _with_fewer_seeds(replayer: Replayer, failed: Survey) -> Survey | None:
+def _with_fewer_outputs(replayer: Replayer, failed: WarmupResult) -> WarmupResult | None:
     """Try only the outputs that the real loss used, since backward may refuse a gradient for another."""
-    real = replayer.case.witness.incoming if replayer.case.witness else None
-    if not real or not real.keys() < failed.seeds.keys() or (found := _attempt(replayer, set(real))).failure:
+    real = replayer.case.recorded_results.grad_outputs if replayer.case.recorded_results else None
+    if not real or not real.keys() < failed.grad_outputs.keys() or (found := _attempt(replayer, set(real))).failure:
         return None
-    replayer.unseeded = failed.seeds.keys() - found.seeds.keys()
+    replayer.unused_outputs = failed.grad_outputs.keys() - found.grad_outputs.keys()
     return found
 
 
-def _as_whole_pass(replayer: Replayer) -> Survey | None:
+def _as_whole_pass(replayer: Replayer) -> WarmupResult | None:
     """Try a whole backward pass, as a reentrant checkpoint needs. It runs parameters' hooks, so it needs isolation."""
     if (replayer.enclosure.used or replayer.borrowed) and not replayer.enclosure.is_isolated:
         return None
@@ -84,19 +84,19 @@ def _as_whole_pass(replayer: Replayer) -> Survey | None:
     return found if replayer.accumulates else None
 
 
-def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
+def _attempt(replayer: Replayer, only: set[int] | None = None) -> WarmupResult:
     while True:
-        filling = Filling(0)
+        filling = FillEmptyMode(0)
         with replayer.replay(filling.during, thorough=True) as replay:
             forward = replay.forward(PLAIN)
             if replayer.borrow_used():
                 continue
             result, failure = outputs_of(forward), None
-            seeds = {n: seed for n, seed in random_seeds(forward, 0).items() if only is None or n in only}
+            grad_outputs = {n: seed for n, seed in random_grad_outputs(forward, 0).items() if only is None or n in only}
             functions = functions_in(nodes_behind(forward.outputs))
             buffers = _buffers(replayer, forward)
             try:
-                gradients = _gradients(replayer, replay, forward, seeds)
+                gradients = _gradients(replayer, replay, forward, grad_outputs)
                 if gradients is None:
                     continue
                 result |= gradients_of(gradients)
@@ -105,9 +105,9 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> Survey:
             writes = not all(is_ordinary(buffer) and same_values(buffer, before) for buffer, before in buffers)
         replayer.operators = replay.operators
         draws = not forward.random.equals(replayer.case.conditions.random)
-        return Survey(
+        return WarmupResult(
             forward.names,
-            seeds,
+            grad_outputs,
             result,
             failure,
             filling.lines,
@@ -127,7 +127,9 @@ def _buffers(replayer: Replayer, forward: Forward) -> list[tuple[Tensor, Tensor]
     ]
 
 
-def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seeds) -> dict[int, Tensor] | None:
+def _gradients(
+    replayer: Replayer, replay: Replay, forward: Forward, grad_outputs: GradOutputs
+) -> dict[int, Tensor] | None:
     """Run backward. Return None if a gradient turns out to be left in an attribute, so that it must run again."""
     attributes = [
         (index, name, held, held.clone())
@@ -135,7 +137,7 @@ def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seed
         for name, held in vars(forward.copies[index].passed).items()
         if type(held) is Tensor and is_ordinary(held) and held.shape == replayer.inputs[index].original.shape
     ]
-    gradients = replay.backward(forward, replay.incoming(forward, seeds))
+    gradients = replay.backward(forward, replay.prepare(forward, grad_outputs))
     known = len(replayer.sinks)
     for index, name, held, before in attributes:
         is_blank = index not in gradients or not plain(gradients[index]).any()
@@ -146,9 +148,9 @@ def _gradients(replayer: Replayer, replay: Replay, forward: Forward, seeds: Seed
     return gradients if len(replayer.sinks) == known else None
 
 
-def random_seeds(forward: Forward, seed: int) -> dict[int, Tensor]:
+def random_grad_outputs(forward: Forward, seed: int) -> dict[int, Tensor]:
     """Return a random gradient for each differentiable output, in its dtype. Elements that are masks get zero."""
-    seeds = {}
+    grad_outputs = {}
     for number, output in enumerate(forward.outputs):
         if output.requires_grad and output.numel():
             values = plain(output)
@@ -158,5 +160,5 @@ def random_seeds(forward: Forward, seed: int) -> dict[int, Tensor]:
             if not is_finite(flat) or float(flat.abs().max()) >= HUGE:
                 noise = noise.where(flat.isfinite() & (flat.abs() <= min(HUGE, torch.finfo(flat.dtype).max)), 0)
             noise = torch.view_as_complex(noise.view(-1, 2)) if values.is_complex() else noise
-            seeds[number] = noise.view(values.shape).to(values.dtype)
-    return seeds
+            grad_outputs[number] = noise.view(values.shape).to(values.dtype)
+    return grad_outputs

@@ -3,17 +3,17 @@
 import re
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.bench import Bench
 from autograd_lint.trials.errors import BackwardRaised, headline
 from autograd_lint.trials.faults import Fault, raising
+from autograd_lint.trials.replaying.baseline import Baseline
 
 
-def backward_failure(bench: Bench, failure: BackwardRaised) -> Fault:
+def backward_failure(baseline: Baseline, failure: BackwardRaised) -> Fault:
     """Return the fault. If torch refused a gradient of the wrong shape, name the usual causes."""
     error = failure.__cause__
     if shapes := re.search(r"got (\[.*?\]) but expected shape compatible with (\[.*?\])", str(error)):
         got, expected = ([int(extent) for extent in re.findall(r"\d+", shape)] for shape in shapes.groups())
-        floats = [given for given in bench.inputs if is_inexact(given.original)]
+        floats = [given for given in baseline.inputs if is_inexact(given.original)]
         victims = [given.name for given in floats if list(given.original.shape) == expected]
         owners = [given.name for given in floats if list(given.original.shape) == got]
         if victims:

@@ -15,14 +15,14 @@ from autograd_lint.interpreter.history import AccessHistory
 from autograd_lint.interpreter.trace import AccessKind, MemoryAccess
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import OperatorMode
-from autograd_lint.trials.allocations import Filling, Line
-from autograd_lint.trials.bench import Bench
-from autograd_lint.trials.errors import Raised, Unchecked
+from autograd_lint.trials.data.results import ResultKey, element, numbers
+from autograd_lint.trials.data.values import is_ordinary
+from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.kernels import KernelWatch
-from autograd_lint.trials.replay import PLAIN, Surrounding
-from autograd_lint.trials.results import Slot, element, numbers
-from autograd_lint.trials.values import is_ordinary
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, SourceLine
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.kernels import KernelWatch
+from autograd_lint.trials.replaying.replayer import PLAIN, ModeFactory
 
 _MOST_LINES = 3
 _LOST_UPDATE_ADVICE = "these stores overlap: add with `tl.atomic_add`, or sum the terms first and store them once"
@@ -38,14 +38,14 @@ def first_difference(found: Tensor, expected: Tensor) -> int:
     return int((one - other).abs().nan_to_num(math.inf).masked_fill(equal, 0).argmax())
 
 
-def located(bench: Bench, fault: Fault) -> Fault:
+def located(baseline: Baseline, fault: Fault) -> Fault:
     """Add the stores that wrote the fault's wrong element, if interpreted kernels did."""
     # A fault that names its call is about a smaller one.
-    if fault.element is None or fault.call or not bench.replayer.kernels.is_interpreted:
+    if fault.element is None or fault.call or not baseline.replayer.kernels.is_interpreted:
         return fault
     slot, place = fault.element
     sources = _Sources()
-    if (traced := _traced(bench, slot, sources.during)) is None:
+    if (traced := _traced(baseline, slot, sources.during)) is None:
         return fault
     history, result = traced
     if not history.is_written(_start(result)):
@@ -57,13 +57,15 @@ def located(bench: Bench, fault: Fault) -> Fault:
     return replace(fault, text=f"{fault.text}; {text}", help=advice, spots=(*fault.spots, *spots))
 
 
-def unwritten(bench: Bench, fault: Fault, slot: Slot, place: int, poison: float, line: Line | None) -> Fault:
+def unwritten(
+    baseline: Baseline, fault: Fault, slot: ResultKey, place: int, poison: float, line: SourceLine | None
+) -> Fault:
     """Add which element of the tensor allocated at `line` no store wrote, and which load or store came nearest."""
-    filling = Filling(poison, line)
+    filling = FillEmptyMode(poison, line)
     # Each with its version counter.
     buffers: list[tuple[Tensor, int]] = []
     filling.on_filled = lambda tensor: buffers.extend([(tensor, tensor._version)] if _has_addresses(tensor) else [])
-    if (traced := _traced(bench, slot, filling.during)) is None:
+    if (traced := _traced(baseline, slot, filling.during)) is None:
         return fault
     history, result = traced
     for text, spots in _unwritten_stories(history, buffers, poison, result, place):
@@ -98,8 +100,8 @@ def _story(history: AccessHistory, tensor: Tensor, place: int) -> tuple[str, lis
     writes = [access for access in accesses if access.kind is not AccessKind.LOAD]
     if not writes:
         nearest, distance = history.nearest_write(_start(tensor), address)
-        gap = f"{abs(distance) // tensor.element_size():,} {'after' if distance > 0 else 'before'} it"
-        text = f"no store writes {name} of `{nearest.argument.name}`, and {_who(nearest)} comes nearest, {gap}"
+        deviation = f"{abs(distance) // tensor.element_size():,} {'after' if distance > 0 else 'before'} it"
+        text = f"no store writes {name} of `{nearest.argument.name}`, and {_who(nearest)} comes nearest, {deviation}"
         return text, [Location(*nearest.where, "the nearest store")]
     last = writes[-1]
     text = f"{name} of `{last.argument.name}` was last written by {_who(last)}"
@@ -126,16 +128,16 @@ def _who(access: MemoryAccess) -> str:
     return f"{program_of(access)} of `{access.launch.kernel}`"
 
 
-def _traced(bench: Bench, slot: Slot, surrounding: Surrounding) -> tuple[AccessHistory, Tensor] | None:
+def _traced(baseline: Baseline, slot: ResultKey, make_mode: ModeFactory) -> tuple[AccessHistory, Tensor] | None:
     """Replay with a log of all accesses, and return it with the very tensor that was given for a result."""
     watch = KernelWatch(logs=True)
-    with suppress(Raised, Unchecked), bench.replayer.replay(watch.during, surrounding) as replay:
+    with suppress(Raised, Inconclusive), baseline.replayer.replay(watch.during, make_mode) as replay:
         forward = replay.forward(PLAIN)
         result: Tensor | None
         if slot.kind == "output":
             result = forward.outputs[slot.number]
         else:
-            result = replay.backward(forward, replay.incoming(forward, bench.seeds)).get(slot.number)
+            result = replay.backward(forward, replay.prepare(forward, baseline.grad_outputs)).get(slot.number)
         history = AccessHistory(list(watch.traces.values()))
         if result is not None and _has_addresses(result) and history.is_complete:
             return history, result

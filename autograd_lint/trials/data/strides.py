@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.values import as_bits
+from autograd_lint.trials.data.values import as_bits
 
 Strides = tuple[int, ...]
 # No layout below spans more than this many times its elements.

@@ -16,23 +16,30 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.dispatch import compiling_allowed, eager_only
 from autograd_lint.trials.case import Case
-from autograd_lint.trials.copies import Copy, arranged, copy_of
-from autograd_lint.trials.devices import is_alive, synchronize
-from autograd_lint.trials.draws import switch_stream
-from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Impossible, Raised, Unchecked, is_out_of_memory
-from autograd_lint.trials.holders import open_holder
+from autograd_lint.trials.data.devices import is_alive, synchronize
+from autograd_lint.trials.data.holders import open_holder
+from autograd_lint.trials.data.results import GradOutputs, ResultKey, Results
+from autograd_lint.trials.data.strides import Strides, dense, laid_out
+from autograd_lint.trials.data.values import copied, disguised, plain, widened
+from autograd_lint.trials.errors import (
+    BackwardRaised,
+    ForwardRaised,
+    Impossible,
+    Inconclusive,
+    Raised,
+    is_out_of_memory,
+)
 from autograd_lint.trials.isolation.conditions import Conditions, RandomState
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
-from autograd_lint.trials.kernels import KernelWatch
-from autograd_lint.trials.results import Result, Seeds, Slot
-from autograd_lint.trials.strides import Strides, dense, laid_out
-from autograd_lint.trials.values import copied, disguised, plain, widened
+from autograd_lint.trials.replaying.copies import Copy, arranged, copy_of
+from autograd_lint.trials.replaying.draws import switch_stream
+from autograd_lint.trials.replaying.kernels import KernelWatch
 
 # In a budget, a replay counts once more for each this many operators that it runs.
 OPERATORS_IN_A_REPLAY = 200
 # Entered around the user's code, and told whether that is "forward" or "backward".
-Surrounding = Callable[[str], AbstractContextManager[object]]
+ModeFactory = Callable[[str], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Variation:
     # Every coarser floating-point input is raised to this, and autocast is off.
     precision: torch.dtype | None = None
     strides: Mapping[int, Strides] = field(default_factory=dict)
-    incoming_strides: Mapping[int, Strides] = field(default_factory=dict)
+    grad_output_strides: Mapping[int, Strides] = field(default_factory=dict)
     # Whether an input requires grad, where that is not as in the case.
     trains: Mapping[int, bool] = field(default_factory=dict)
     # Each copy is backed by this many times the memory that it needs.
@@ -93,11 +100,11 @@ class Replayer:
         # Whether backward insists on a whole pass, as a reentrant checkpoint does.
         self.accumulates = False
         # Outputs that are given no gradient, since backward refuses one.
-        self.unseeded: set[int] = set()
+        self.unused_outputs: set[int] = set()
         # Some operators of torch's cannot run under a dispatch mode.
         self.allows_modes = True
         # Entered in every replay from now on.
-        self.standing: list[Surrounding] = []
+        self.standing: list[ModeFactory] = []
         # What the Triton kernels of all replays have done, unless a trial has watched them itself.
         self.kernels = KernelWatch()
         self._limit = limit
@@ -109,18 +116,18 @@ class Replayer:
         return other
 
     @contextmanager
-    def replay(self, *surroundings: Surrounding, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
+    def replay(self, *modes: ModeFactory, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
         """Begin a replay, and undo its effects afterwards.
 
         A `thorough` one finds out all that it changes, which is slow. One that is not `fenced` runs under no mode.
         """
         if self._limit is not None and self.count >= self._limit:
-            raise Unchecked(f"it takes more than {self._limit} replays")
+            raise Inconclusive(f"it takes more than {self._limit} replays")
         cost = 1 + self.operators // OPERATORS_IN_A_REPLAY
         self.count += 1
         self.on_replay(cost)
         fenced &= self.allows_modes
-        around = [*self.standing, *surroundings] if fenced else []
+        around = [*self.standing, *modes] if fenced else []
         fenced &= thorough
         lent = [(one, one.data, one.grad if one.is_leaf else None, one.requires_grad) for one in self.borrowed.values()]
         try:
@@ -131,10 +138,10 @@ class Replayer:
                 tensor.requires_grad_(trains).grad = gradient
             self.enclosure.restore(thoroughly=thorough)
 
-    def result(self, variation: Variation, seeds: Seeds | None, *surroundings: Surrounding) -> Result:
-        """Run one forward, and one backward unless `seeds` is None, and return copies of their results."""
-        with self.replay(*surroundings) as replay:
-            return replay.result(variation, seeds)
+    def result(self, variation: Variation, grad_outputs: GradOutputs | None, *modes: ModeFactory) -> Results:
+        """Run one forward, and one backward unless `grad_outputs` is None, and return copies of their results."""
+        with self.replay(*modes) as replay:
+            return replay.result(variation, grad_outputs)
 
     def borrow_used(self) -> bool:
         """Borrow each input that the function was seen to reach by closure too. Return whether any is new."""
@@ -150,8 +157,8 @@ class Replayer:
 class Replay:
     """One replay, in which there may be several forwards and backwards."""
 
-    def __init__(self, replayer: Replayer, surroundings: Sequence[Surrounding], fence: Fence | None) -> None:
-        self._replayer, self._case, self._surroundings = replayer, replayer.case, surroundings
+    def __init__(self, replayer: Replayer, modes: Sequence[ModeFactory], fence: Fence | None) -> None:
+        self._replayer, self._case, self._modes = replayer, replayer.case, modes
         self._fence = fence
         # The floating-point types that operators have produced, if the replay is thorough.
         self.dtypes = fence.dtypes if fence else set()
@@ -162,12 +169,12 @@ class Replay:
     def operators(self) -> int:
         return self._fence.operators if self._fence else 0
 
-    def result(self, variation: Variation, seeds: Seeds | None) -> Result:
+    def result(self, variation: Variation, grad_outputs: GradOutputs | None) -> Results:
         forward = self.forward(variation)
         outputs = outputs_of(forward)
-        if seeds is None:
+        if grad_outputs is None:
             return outputs
-        return outputs | gradients_of(self.backward(forward, self.incoming(forward, seeds)))
+        return outputs | gradients_of(self.backward(forward, self.prepare(forward, grad_outputs)))
 
     def copies(self, variation: Variation) -> list[Copy]:
         copies = []
@@ -180,7 +187,7 @@ class Replay:
                 continue
             dtype = widened(given.values.dtype, variation.precision)
             if dtype != given.values.dtype and not self._may_convert(real):
-                raise Unchecked("an input that the function reaches by closure cannot be promoted")
+                raise Inconclusive("an input that the function reaches by closure cannot be promoted")
             real.grad, real.data = None, arranged(given, values, dtype, strides, variation.room)
             if real.is_leaf:
                 real.requires_grad_(trains)
@@ -219,27 +226,27 @@ class Replay:
         outputs, names = [output for output, _ in named], [name for _, name in named]
         return Forward(variation, copies, outputs, names, RandomState(conditions.devices))
 
-    def incoming(self, forward: Forward, seeds: Seeds) -> dict[int, Tensor]:
+    def prepare(self, forward: Forward, grad_outputs: GradOutputs) -> dict[int, Tensor]:
         """Return fresh copies of these gradients, in the dtypes and layouts in which backward is to get them."""
-        incoming = {}
-        for number, seed in seeds.items():
+        grads = {}
+        for number, grad in grad_outputs.items():
             output = forward.outputs[number] if number < len(forward.outputs) else None
-            if output is None or output.shape != seed.shape:
-                raise Unchecked("the shape of an output changes from one replay to the next")
+            if output is None or output.shape != grad.shape:
+                raise Inconclusive("the shape of an output changes from one replay to the next")
             if output.requires_grad:
-                strides = forward.variation.incoming_strides.get(number, dense(seed.shape))
-                values = laid_out(seed.to(dtype=output.dtype).to(output.device), strides, forward.variation.room)
-                incoming[number] = _gradient_for(output, values)
-        self.own(incoming.values())
-        return incoming
+                strides = forward.variation.grad_output_strides.get(number, dense(grad.shape))
+                values = laid_out(grad.to(dtype=output.dtype).to(output.device), strides, forward.variation.room)
+                grads[number] = _gradient_for(output, values)
+        self.own(grads.values())
+        return grads
 
-    def backward(self, forward: Forward, incoming: dict[int, Tensor], *, keep: bool = False) -> dict[int, Tensor]:
+    def backward(self, forward: Forward, grads: dict[int, Tensor], *, keep: bool = False) -> dict[int, Tensor]:
         """Run backward, and return the very tensors that it gives the inputs."""
-        replayer, witness, copies = self._replayer, self._case.witness, forward.copies
+        replayer, recorded_results, copies = self._replayer, self._case.recorded_results, forward.copies
         wanted = [index for index, copy in enumerate(copies) if copy.leaf.requires_grad]
-        if not incoming or not wanted:
+        if not grads or not wanted:
             return {}
-        seen = witness.backward_conditions if witness else None
+        seen = recorded_results.backward_conditions if recorded_results else None
         random = seen.random if seen else forward.random
         if forward.variation.repeats_draws:
             random = self._case.conditions.random
@@ -247,17 +254,17 @@ class Replay:
         if forward.variation.backward_stream:
             switch_stream(self._case.devices, forward.variation.backward_stream)
         sunk = {index: getattr(copies[index].passed, name).clone() for index, name in replayer.sinks.items()}
-        outputs, seeds = [forward.outputs[number] for number in incoming], list(incoming.values())
+        outputs, grad_outputs = [forward.outputs[number] for number in grads], list(grads.values())
         found: Sequence[Tensor | None] = [None] * len(wanted)
         autocast = seen is not None and forward.variation.precision is None
         if self._fence is not None:
             self._fence.records_graph = False
         with self.users_code(BackwardRaised, seen or self._case.conditions, autocast=autocast):
             if replayer.accumulates:
-                torch.autograd.backward(outputs, seeds, retain_graph=keep)
+                torch.autograd.backward(outputs, grad_outputs, retain_graph=keep)
             else:
                 leaves = [copies[index].leaf for index in wanted]
-                found = torch.autograd.grad(outputs, leaves, seeds, retain_graph=keep, allow_unused=True)
+                found = torch.autograd.grad(outputs, leaves, grad_outputs, retain_graph=keep, allow_unused=True)
         if self._fence is not None:
             self.backward_drew = not RandomState(random.devices).equals(random)
             self.backward_recorded = self._fence.records_graph
@@ -281,10 +288,10 @@ class Replay:
             with ExitStack() as stack:
                 stack.enter_context(conditions.imposed(autocast=autocast))
                 stack.enter_context(self._replayer.kernels.during(failure.method))
-                for surrounding in self._surroundings:
-                    stack.enter_context(surrounding(failure.method))
+                for make_mode in self._modes:
+                    stack.enter_context(make_mode(failure.method))
                 # The last mode is the first to see an operator.
-                if self._fence is not None or self._surroundings:
+                if self._fence is not None or self._modes:
                     stack.enter_context(eager_only())
                 if not self._replayer.allows_modes and "torch._dynamo" in sys.modules:
                     stack.enter_context(compiling_allowed())
@@ -292,7 +299,7 @@ class Replay:
                     stack.enter_context(self._fence)
                 yield
             synchronize(self._case.devices)
-        except Unchecked:
+        except Inconclusive:
             raise
         except (Exception, SystemExit) as error:
             if is_out_of_memory(error):
@@ -308,12 +315,12 @@ class Replay:
             self._replayer.enclosure.raise_refusal()
 
 
-def outputs_of(forward: Forward) -> Result:
-    return {Slot("output", number): copied(output) for number, output in enumerate(forward.outputs)}
+def outputs_of(forward: Forward) -> Results:
+    return {ResultKey("output", number): copied(output) for number, output in enumerate(forward.outputs)}
 
 
-def gradients_of(gradients: dict[int, Tensor]) -> Result:
-    return {Slot("gradient", index): copied(gradient) for index, gradient in gradients.items()}
+def gradients_of(gradients: dict[int, Tensor]) -> Results:
+    return {ResultKey("gradient", index): copied(gradient) for index, gradient in gradients.items()}
 
 
 def _gradient_for(output: Tensor, values: Tensor) -> Tensor:
@@ -321,7 +328,7 @@ def _gradient_for(output: Tensor, values: Tensor) -> Tensor:
         return disguised(values * (plain(output) != 0), output)
     try:
         return disguised(values, output)
-    except Unchecked:  # A plain gradient is legal for any subclass.
+    except Inconclusive:  # A plain gradient is legal for any subclass.
         return values
 
 

@@ -17,9 +17,9 @@ from torch import Tensor
 from autograd_lint.evidence.paths import is_framework
 from autograd_lint.tensors.predicates import PLAIN, is_inexact
 from autograd_lint.torch_compat.internals import on_memory_of
-from autograd_lint.trials.case import Case, Input, Witness
-from autograd_lint.trials.strides import span
-from autograd_lint.trials.values import is_ordinary, is_packed
+from autograd_lint.trials.case import Case, Input, RecordedResults
+from autograd_lint.trials.data.strides import span
+from autograd_lint.trials.data.values import is_ordinary, is_packed
 
 # A call is large from this many elements in its inputs and outputs.
 LARGE = 2**20
@@ -78,7 +78,13 @@ def _sliced_case(case: Case, moves: Mapping[int, int]) -> Case:
 
     arguments = tuple(structure.fill(map(moved, leaves)) for leaves, structure in case.parts)
     direct = frozenset(id(twins.get(id(one.original), one.original)) for one in case.inputs if one.is_direct)
-    return replace(case, arguments=arguments, direct=direct, witness=case.witness and Witness(), is_sliced=True)
+    return replace(
+        case,
+        arguments=arguments,
+        direct=direct,
+        recorded_results=case.recorded_results and RecordedResults(),
+        is_sliced=True,
+    )
 
 
 def _sliced(tensor: Tensor, moves: Mapping[int, int]) -> Tensor:

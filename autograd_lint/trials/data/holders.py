@@ -9,7 +9,7 @@ import torch
 from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import ContainerLevel, open_container, open_object
-from autograd_lint.trials.values import Blank, dispatches
+from autograd_lint.trials.data.values import Blank, dispatches
 
 
 def open_holder(value: object) -> ContainerLevel | None:

@@ -10,23 +10,29 @@ from torch import Tensor
 from autograd_lint.errors import AutogradError
 from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.captured import find_captured
-from autograd_lint.trials.api.given import Given
-from autograd_lint.trials.api.ranks import Ranks
-from autograd_lint.trials.api.report import Report
-from autograd_lint.trials.api.spread import Place, RankFailed, Whole, Worker, raise_first_error
-from autograd_lint.trials.bench import Bench
+from autograd_lint.trials.api.distributed.coordinator import (
+    Coordinator,
+    Placement,
+    RankFailed,
+    RankReplayer,
+    raise_first_error,
+)
+from autograd_lint.trials.api.distributed.ranks import Ranks
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.api.report import CallReport
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
-from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.data.strides import Strides, laid_out
+from autograd_lint.trials.data.values import on_host, same_values
+from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.conditions import Conditions
 from autograd_lint.trials.isolation.enclosure import Enclosure
 from autograd_lint.trials.outcomes import Ending, Outcome, attempt, labelled, run_trials
-from autograd_lint.trials.replay import Replayer
-from autograd_lint.trials.strides import Strides, laid_out
-from autograd_lint.trials.values import on_host, same_values
+from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.replayer import Replayer
 
-Value = TypeVar("Value")
+_Value = TypeVar("_Value")
 
 
 class Group:
@@ -35,14 +41,14 @@ class Group:
     def __init__(self, group: Any, replicated: Collection[int | str]) -> None:
         self._ranks, self._replicated = Ranks(group), replicated
 
-    def leaders(self, value: Value) -> Value:
+    def leaders(self, value: _Value) -> _Value:
         """Return the first rank's value on every rank."""
-        chosen: Value = self._ranks.exchange(value)[0]
+        chosen: _Value = self._ranks.exchange(value)[0]
         return chosen
 
-    def all_or_none(self, work: Callable[[], Value]) -> Value:
+    def all_or_none(self, work: Callable[[], _Value]) -> _Value:
         """Run `work` on every rank. If it raises on one, every rank raises."""
-        results: list[Value] = []
+        results: list[_Value] = []
         endings, failure = self._ranks.step(lambda: results.append(work()))
         if failure is not None:
             raise failure
@@ -51,7 +57,7 @@ class Group:
                 raise AutogradError(f"verify failed on rank {rank}: {': '.join(ending.error)}")
         return results[0]
 
-    def require_fitting(self, given: Given) -> None:
+    def require_fitting(self, given: GivenCall) -> None:
         def replicated_inputs() -> list[tuple[int, Tensor]]:
             if isinstance(self._replicated, str) or not isinstance(self._replicated, Collection):
                 raise TypeError(f"replicated must be a list, such as [{self._replicated!r}]")
@@ -74,12 +80,12 @@ class Group:
 
     def judge(
         self,
-        given: Given,
+        given: GivenCall,
         reference: Callable[..., Any] | None,
         arguments: Sequence[Any],
         trials: Sequence[Trial],
         derived: bool,
-    ) -> Report:
+    ) -> CallReport:
         case = given._replace(arguments=tuple(arguments)).case(reference=reference, is_derived=derived)
         enclosure = Enclosure(may_communicate=True)
         with suspended(), enclosure.entered(case.conditions.devices):
@@ -89,10 +95,10 @@ class Group:
             endings, _ = self._ranks.step(partial(self._begin, replayer, local))
             try:
                 raise_first_error(endings)
-            except (RankFailed, Unchecked) as reason:
-                return Report([], [str(reason)])
+            except (RankFailed, Inconclusive) as reason:
+                return CallReport([], [str(reason)])
             replayer.standing.clear()
-            worker = Worker(self._ranks, replayer)
+            worker = RankReplayer(self._ranks, replayer)
             try:
                 if self._ranks.rank > 0:
                     return self._follow(worker)
@@ -102,46 +108,48 @@ class Group:
                 worker.forget()
 
     def _begin(self, replayer: Replayer, trials: Sequence[Trial]) -> "_Share":
-        bench = Bench(replayer)
-        if bench.survey.failure is not None:
-            raise bench.survey.failure
+        baseline = Baseline(replayer)
+        if baseline.warmup.failure is not None:
+            raise baseline.warmup.failure
         # Only its author knows whether such a tensor is replicated, and `replicated` can name only inputs.
         if captured := [name for name, one in find_captured(replayer)[0].items() if one.requires_grad]:
-            raise Unchecked(f"it trains `{captured[0]}`, which is not among its inputs: make it one")
-        outcomes = {one.name: labelled(attempt(partial(one.run, bench)), one.name, replayer) for one in trials}
+            raise Inconclusive(f"it trains `{captured[0]}`, which is not among its inputs: make it one")
+        outcomes = {one.name: labelled(attempt(partial(one.run, baseline)), one.name, replayer) for one in trials}
         tensors = [(one.name, one.position, on_host(one.values), one.strides, one.trains) for one in replayer.inputs]
         return _Share(tensors, outcomes)
 
-    def _follow(self, worker: Worker) -> Report:
-        while not isinstance(message := self._ranks.exchange(None)[0], Report):
-            worker.obey(message[self._ranks.rank])
+    def _follow(self, worker: RankReplayer) -> CallReport:
+        while not isinstance(message := self._ranks.exchange(None)[0], CallReport):
+            worker.handle(message[self._ranks.rank])
         return message
 
-    def _lead(self, local: Case, worker: Worker, trials: Sequence[Trial], shares: list["_Share"]) -> Report:
-        report = Report([], ["the first rank was interrupted"])
+    def _lead(self, local: Case, worker: RankReplayer, trials: Sequence[Trial], shares: list["_Share"]) -> CallReport:
+        report = CallReport([], ["the first rank was interrupted"])
         try:
-            report = self._try_whole(local, worker, trials, shares)
+            report = self._try_all_ranks(local, worker, trials, shares)
         finally:
             self._ranks.exchange(report)
         return report
 
-    def _try_whole(self, local: Case, worker: Worker, trials: Sequence[Trial], shares: list["_Share"]) -> Report:
+    def _try_all_ranks(
+        self, local: Case, worker: RankReplayer, trials: Sequence[Trial], shares: list["_Share"]
+    ) -> CallReport:
         places, names, tensors, source_names = [], [], [], {}
         for rank, share in enumerate(shares):
             for number, (name, position, values, strides, trains) in enumerate(share.tensors):
                 is_replicated = position in self._replicated
                 if rank == 0 or not is_replicated:
-                    places.append(Place(range(len(shares)) if is_replicated else [rank], number))
+                    places.append(Placement(range(len(shares)) if is_replicated else [rank], number))
                     names.append(name if is_replicated else f"{name} of rank {rank}")
                     source_names[names[-1]] = name
                     tensors.append(laid_out(values, strides).requires_grad_(trains))
-        whole = Whole(self._ranks, worker, places, names, "output" in self._replicated)
+        coordinator = Coordinator(self._ranks, worker, places, names, "output" in self._replicated)
         case = Case(
-            whole.function(uses_reference=False),
+            coordinator.function(uses_reference=False),
             tuple(tensors),
             names,
             Conditions(local.conditions.devices),
-            reference=whole.function(uses_reference=True) if local.reference else None,
+            reference=coordinator.function(uses_reference=True) if local.reference else None,
             # A rank whose input alone is frozen would not join the others' backward.
             fellows={position: place.number for position, place in enumerate(places)},
             is_derived=local.is_derived,
@@ -159,10 +167,10 @@ class Group:
         run_trials(Replayer(case, Enclosure(may_communicate=True)), trials, set(), note)
         for share in shares:
             outcomes |= {trial: one for trial, one in share.outcomes.items() if one.ending is not Ending.PASSED}
-        report = Report.of(outcomes)
+        report = CallReport.of(outcomes)
         faults: list[Fault] = [replace(fault, call=local.describe()) for fault in report.faults]
-        if whole.disagreement:
-            faults = [whole.disagreement, *(fault for fault in faults if fault.code != "AGL601")]
+        if coordinator.disagreement:
+            faults = [coordinator.disagreement, *(fault for fault in faults if fault.code != "AGL601")]
         return report._replace(faults=faults)
 
 

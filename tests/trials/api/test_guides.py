@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 GUIDES = ["lists-of-tensors", "tensor-subclasses", "tensor-likes", "non-leaf-gradients", "testing-a-kernel"]
 
 

@@ -11,7 +11,7 @@ from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
 from autograd_lint.tensors.structure import with_attributes
 from autograd_lint.torch_compat.internals import on_memory_of, without_storage, without_subclass
 from autograd_lint.torch_compat.modes import without_torch_function
-from autograd_lint.trials.errors import Unchecked, is_out_of_memory
+from autograd_lint.trials.errors import Inconclusive, is_out_of_memory
 
 # Beyond this a value is a mask, such as finfo.min, and not a number to differentiate.
 HUGE = 1e30
@@ -92,13 +92,13 @@ class Blank(NamedTuple):
 def plain(tensor: Tensor) -> Tensor:
     """Return the values that a tensor stands for, dense and without history. They may share its memory."""
     if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
-        raise Unchecked("meta, nested and quantized tensors have no plain values")
+        raise Inconclusive("meta, nested and quantized tensors have no plain values")
     if dispatches(tensor):
         with torch.no_grad():
             return _read_wrapper(tensor)
     with without_torch_function():
         if tensor.layout is torch.strided and not has_memory(tensor):
-            raise Unchecked("the memory of one of its tensors has been freed")
+            raise Inconclusive("the memory of one of its tensors has been freed")
         return tensor.detach().to_dense()
 
 
@@ -118,7 +118,7 @@ def _read_wrapper(wrapper: Tensor) -> Tensor:
         return plain(inner[0])
     if has_own_data(wrapper):
         return own_values(wrapper)
-    raise Unchecked(f"the values of a {type(wrapper).__name__} cannot be read, not even by `copy_`")
+    raise Inconclusive(f"the values of a {type(wrapper).__name__} cannot be read, not even by `copy_`")
 
 
 def own_values(tensor: Tensor) -> Tensor:
@@ -163,7 +163,7 @@ def _wrapper_of(values: Tensor, model: Tensor) -> Tensor:
 
 def _encoded(values: Tensor, model: Tensor) -> Tensor:
     """Return these values in a subclass that encodes them, so that only its own `copy_` can store them."""
-    refusal = Unchecked(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")
+    refusal = Inconclusive(f"a {type(model).__name__} cannot be given other values, not even by `copy_`")
     if has_own_data(model) or model.dtype != values.dtype:
         raise refusal
     attributes = attributes_of(model).items()

@@ -8,35 +8,35 @@ from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
+from autograd_lint.trials.data.strides import span, unexpanded
+from autograd_lint.trials.data.values import as_bits, is_ordinary
 from autograd_lint.trials.faults import running_lines
 from autograd_lint.trials.isolation.fence import tensors_in
-from autograd_lint.trials.strides import span, unexpanded
-from autograd_lint.trials.values import as_bits, is_ordinary
 
 _aten = torch.ops.aten
 _UNWRITTEN = {
     *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.empty_permuted),
     *(_aten.new_empty, _aten.new_empty_strided),
 }
-Line = tuple[str, int]
+SourceLine = tuple[str, int]
 
 
-class Filling(OperatorMode):
+class FillEmptyMode(OperatorMode):
     """A dispatch mode that fills what `torch.empty` and its kin return.
 
     Integers get 0 or 1, and so stay valid indices.
     """
 
-    def __init__(self, value: float, only_at: Line | None = None) -> None:
+    def __init__(self, value: float, only_at: SourceLine | None = None) -> None:
         super().__init__()
         # The lines that allocate, each with the method that reached it first.
-        self.lines: dict[Line, str] = {}
+        self.lines: dict[SourceLine, str] = {}
         self.value, self.only_at = value, only_at
         # Told of each tensor that has been filled with `value`.
         self.on_filled: Callable[[Tensor], None] = lambda tensor: None
         self._method = ""
 
-    def during(self, method: str) -> "Filling":
+    def during(self, method: str) -> "FillEmptyMode":
         self._method = method
         return self
 
@@ -53,7 +53,7 @@ class Filling(OperatorMode):
         return result
 
 
-class Roomy(OperatorMode):
+class PadAllocationsMode(OperatorMode):
     """A dispatch mode that gives every new tensor spare memory behind it.
 
     A kernel that steps through its own buffer with the strides of a padded input then stays inside the allocation.
@@ -63,7 +63,7 @@ class Roomy(OperatorMode):
         super().__init__()
         self._room = room
 
-    def during(self, method: str) -> "Roomy":
+    def during(self, method: str) -> "PadAllocationsMode":
         return self
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

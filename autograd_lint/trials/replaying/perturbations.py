@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from autograd_lint.trials.case import Input
-from autograd_lint.trials.results import Seeds, excerpt
-from autograd_lint.trials.values import HUGE, converted, is_ordinary, is_packed, uniform
+from autograd_lint.trials.data.results import GradOutputs, excerpt
+from autograd_lint.trials.data.values import HUGE, converted, is_ordinary, is_packed, uniform
 
 
 def _movable(inputs: list[Input], chosen: Iterable[int]) -> dict[int, Tensor]:
@@ -36,17 +36,17 @@ def value_range(values: Tensor) -> tuple[float, float]:
     return middle - reach, middle + reach
 
 
-def shaken(values: Tensor, share: float, seed: int) -> Tensor:
+def perturbed(values: Tensor, share: float, seed: int) -> Tensor:
     """Move each element by up to this share of itself, as rounding would. Zeros and masks stay."""
     wide = _wide(values)
     moved = wide * (1 + share * (2 * uniform(values.shape, seed, wide) - 1))
     return moved.where(wide.abs() < HUGE, wide)
 
 
-def shaken_inputs(inputs: list[Input], shares: dict[int, float], seed: int, *, confined: bool) -> dict[int, Tensor]:
+def perturbed_inputs(inputs: list[Input], shares: dict[int, float], seed: int, *, confined: bool) -> dict[int, Tensor]:
     moved = {}
     for index, values in _movable(inputs, shares).items():
-        moved[index] = shaken(values, shares[index], 1000 * seed + index)
+        moved[index] = perturbed(values, shares[index], 1000 * seed + index)
         if confined and not values.is_complex():
             moved[index] = moved[index].clamp(*value_range(values)).where(moved[index].abs() < HUGE, moved[index])
     return moved
@@ -74,7 +74,7 @@ def spread_out(given: Input) -> Tensor:
     return values - 0.5 * uniform(values.shape, 0, values) * (values if values.any() else -1)
 
 
-def other_seeds(seeds: Seeds) -> dict[int, Tensor]:
+def other_grad_outputs(grad_outputs: GradOutputs) -> dict[int, Tensor]:
     """Return grad_outputs of another sign and size, and in other proportions."""
-    wide = {n: _wide(seed) for n, seed in seeds.items()}
-    return {n: (one * -(1.5 + uniform(one.shape, n, one))).to(seeds[n].dtype) for n, one in wide.items()}
+    wide = {n: _wide(seed) for n, seed in grad_outputs.items()}
+    return {n: (one * -(1.5 + uniform(one.shape, n, one))).to(grad_outputs[n].dtype) for n, one in wide.items()}

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from torch import distributed
 
 from autograd_lint.torch_compat.dispatch import OperatorMode, outside_modes
-from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.isolation.fence import communicates, tensors_in
 
 _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
@@ -20,7 +20,7 @@ _UNIFORM = (
 _SIDE_GROUPS: "WeakKeyDictionary[Any, Any]" = WeakKeyDictionary()
 
 
-class Abandoned(Unchecked):
+class Abandoned(Inconclusive):
     """Another rank will not join this collective."""
 
 

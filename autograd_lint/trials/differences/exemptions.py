@@ -10,9 +10,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from autograd_lint.trials.data.values import HUGE, signed_noise
 from autograd_lint.trials.differences.comparison import RELATIVE, Comparison
-from autograd_lint.trials.errors import Raised, Unchecked
-from autograd_lint.trials.values import HUGE, signed_noise
+from autograd_lint.trials.errors import Inconclusive, Raised
 
 # Below this share of the gradient's size, a difference is slight: no surrogate or convention is that close.
 SIGNIFICANT = 0.02
@@ -70,8 +70,8 @@ def _is_identity(one: Comparison) -> bool:
 
 def _is_rearranged(one: Comparison) -> bool:
     """Return whether backward only reorders grad_output. An identity may scale, clip or smooth it, but not that."""
-    incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
-    return torch.allclose(one.claimed.sort().values, incoming.sort().values)
+    grad_output = one.differences.grad_output[one.differences.mapping.parts[one.part][1]]
+    return torch.allclose(one.claimed.sort().values, grad_output.sort().values)
 
 
 def _flat_places(one: Comparison) -> list[int]:
@@ -102,10 +102,10 @@ def _is_staircase(one: Comparison) -> bool:
     """Return whether forward has steps. A quantiser that takes its scale from the data is not quite flat."""
     likely = bool(_flat_places(one))
     if both := _elementwise(one):
-        incoming = one.differences.incoming[one.differences.mapping.parts[one.part][1]]
+        grad_output = one.differences.grad_output[one.differences.mapping.parts[one.part][1]]
         passed = one.claimed != 0
         few_levels = 4 * len(torch.unique(both[1])) <= len(torch.unique(both[0]))
-        likely = likely or few_levels or torch.allclose(one.claimed[passed], incoming[passed])
+        likely = likely or few_levels or torch.allclose(one.claimed[passed], grad_output[passed])
     return likely and jumps(one)
 
 
@@ -120,7 +120,7 @@ def _jumps(one: Comparison, direction: Tensor) -> bool:
     def output(length: float) -> Tensor:
         return _output(one, length * direction).nan_to_num(0, 0, 0)
 
-    with suppress(Raised, Unchecked):
+    with suppress(Raised, Inconclusive):
         start, first, last, moves = 0.0, output(0), output(1), []
         for halving in range(1, _HALVINGS):
             middle = output(start + 0.5**halving)
@@ -134,7 +134,7 @@ def _jumps(one: Comparison, direction: Tensor) -> bool:
 def _is_clipped(one: Comparison) -> bool:
     small = 2.0**-24
     with suppress(Raised):
-        return one.fits(one.gradient_for(small * one.differences.incoming_for(one.part)) / small)
+        return one.fits(one.gradient_for(small * one.differences.grad_output_for(one.part)) / small)
     return False
 
 
@@ -142,11 +142,11 @@ def _is_rounded(one: Comparison) -> bool:
     """Return whether backward is nearly right, and yet is not linear in grad_output, as every formula is."""
     if one.error_at(one.wrong[0]) > 0.25 * float(one.claimed.abs().max()):
         return False
-    incoming = one.differences.incoming_for(one.part)
-    share = incoming * (signed_noise(len(incoming), 7).abs() - 1.25)
+    grad_output = one.differences.grad_output_for(one.part)
+    share = grad_output * (signed_noise(len(grad_output), 7).abs() - 1.25)
     with suppress(Raised):
-        summed = one.gradient_for(share) + one.gradient_for(incoming - share)
-        return bool((summed - one.gradient_for(incoming)).norm() > RELATIVE * summed.norm())
+        summed = one.gradient_for(share) + one.gradient_for(grad_output - share)
+        return bool((summed - one.gradient_for(grad_output)).norm() > RELATIVE * summed.norm())
     return False
 
 
@@ -173,7 +173,7 @@ def varies_with_backward_draws(one: Comparison) -> bool:
     """Return whether other random numbers in backward move the gradient by about as much as it is off."""
     differences, spread = one.differences, 0.0
     for stream in range(1, 5):
-        redrawn = differences.mapping.with_streams(backward=stream).gradients(differences.incoming_for(one.part))
+        redrawn = differences.mapping.with_streams(backward=stream).gradients(differences.grad_output_for(one.part))
         if (gradient := redrawn[one.index]) is not None:
             change = (gradient - one.claimed).where(differences.units[one.index] > 0, 0)
             spread = max(spread, float(change.abs().max()))
@@ -187,18 +187,20 @@ def is_right_on_average(one: Comparison) -> bool:
     """
     differences, index = one.differences, one.index
     at, units = differences.mapping.point[index], differences.units[index]
-    step, weights = differences.steps[0], differences.incoming_for(one.part)
-    with suppress(Raised, Unchecked):
+    step, weights = differences.steps[0], differences.grad_output_for(one.part)
+    with suppress(Raised, Inconclusive):
         for direction in (units * at.sign(), differences.direction(index, 0)):
             errors = []
             for stream in range(1, _STREAMS + 1):
                 mapping = differences.mapping.with_streams(forward=stream)
                 ahead, behind = (mapping.values(index, sign * step * direction) for sign in (1, -1))
                 usable = (ahead.abs() < HUGE) & (behind.abs() < HUGE)
-                incoming = (weights.abs() * (ahead + behind) / 2).where(usable, 0)
-                if (gradient := mapping.gradients(incoming)[index]) is None:
+                grad_output = (weights.abs() * (ahead + behind) / 2).where(usable, 0)
+                if (gradient := mapping.gradients(grad_output)[index]) is None:
                     return False
-                errors.append(float(gradient @ direction - incoming @ (ahead - behind).where(usable, 0) / (2 * step)))
+                errors.append(
+                    float(gradient @ direction - grad_output @ (ahead - behind).where(usable, 0) / (2 * step))
+                )
             if not all(map(math.isfinite, errors)):
                 return False
             if abs(statistics.fmean(errors)) >= _BIAS * statistics.stdev(errors) / _STREAMS**0.5:

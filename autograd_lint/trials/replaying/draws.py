@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from autograd_lint.torch_compat.dispatch import OperatorMode
+from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.isolation.fence import named_arguments, results_in
-from autograd_lint.trials.values import is_ordinary
 
 REDRAWN_ADVICE = (
     "keep `torch.get_rng_state()`, and the device's, before forward draws; set it in backward, "
@@ -40,7 +40,7 @@ def draws(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return all(switch is None or switch for switch in switches)
 
 
-class SameDraws(OperatorMode):
+class SameDrawsMode(OperatorMode):
     """A dispatch mode that gives a second replay the first one's random numbers, whatever the memory layout."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class SameDraws(OperatorMode):
         self._drawn: list[Tensor] = []
         self._again: Iterator[Tensor] | None = None
 
-    def during(self, method: str) -> "SameDraws":
+    def during(self, method: str) -> "SameDrawsMode":
         return self
 
     def repeat(self) -> None:

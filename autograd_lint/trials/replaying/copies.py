@@ -11,10 +11,10 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.trials.case import Input, dtype_name
+from autograd_lint.trials.data.strides import Strides, dense, laid_out, overlaps
+from autograd_lint.trials.data.values import disguised, dispatches, is_ordinary, is_packed, same_values
 from autograd_lint.trials.errors import Unsupported
 from autograd_lint.trials.snapshots import Snapshot
-from autograd_lint.trials.strides import Strides, dense, laid_out, overlaps
-from autograd_lint.trials.values import disguised, dispatches, is_ordinary, is_packed, same_values
 
 
 class Copy:

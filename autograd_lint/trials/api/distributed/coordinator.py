@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.autograd import Function
 
 from autograd_lint.torch_compat.dispatch import active_modes, outside_modes
-from autograd_lint.trials.allocations import Filling, Line, Roomy
-from autograd_lint.trials.api.ranks import Abandoned, Ending, Ranks
-from autograd_lint.trials.errors import Unchecked
+from autograd_lint.trials.api.distributed.ranks import Abandoned, Ending, Ranks
+from autograd_lint.trials.data.results import distance, norm, tolerance
+from autograd_lint.trials.data.strides import ROOM, Strides, unexpanded
+from autograd_lint.trials.data.values import is_ordinary, on_host, own_values, same_values
+from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.replay import Forward, Replay, Replayer, Variation
-from autograd_lint.trials.results import distance, norm, tolerance
-from autograd_lint.trials.strides import ROOM, Strides, unexpanded
-from autograd_lint.trials.values import is_ordinary, on_host, own_values, same_values
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, PadAllocationsMode, SourceLine
+from autograd_lint.trials.replaying.replayer import Forward, Replay, Replayer, Variation
 
 # A tensor that both sides have: the call, what it is there, and its number.
 Key = tuple[int, str, int]
@@ -29,13 +29,13 @@ Key = tuple[int, str, int]
 _LIVE_CALLS = 2
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """One rank's share of a forward, or of a backward."""
 
     call: int
     # For forward, the inputs; for backward, the incoming gradients. Each with its strides.
     tensors: dict[int, tuple[Tensor, Strides]]
-    poison: tuple[float, Line | None]
+    poison: tuple[float, SourceLine | None]
     # None in a backward.
     trains: dict[int, bool] | None = None
     uses_reference: bool = False
@@ -46,38 +46,38 @@ class Answer(NamedTuple):
 
     results: dict[int, Tensor]
     differentiable: set[int]
-    allocations: dict[Line, str]
+    allocations: dict[SourceLine, str]
     # Tensors of this call and the last whose bytes have changed since they were sent.
     overwritten: dict[Key, Tensor]
 
 
-class Worker:
+class RankReplayer:
     """Runs one rank's share of each replay. Every rank has one, the first too."""
 
     def __init__(self, ranks: Ranks, replayer: Replayer) -> None:
         self._ranks, self._replayer = ranks, replayer
         self._calls: dict[int, tuple[ExitStack, Replay, Forward]] = {}
         self._shared: dict[Key, tuple[Tensor, Tensor]] = {}
-        self._filling = Filling(0)
+        self._filling = FillEmptyMode(0)
 
-    def obey(self, order: Order) -> list[Ending]:
+    def handle(self, request: Request) -> list[Ending]:
         with outside_modes(), torch.enable_grad():
-            return self._ranks.step(partial(self._answer, order))[0]
+            return self._ranks.step(partial(self._answer, request))[0]
 
     def forget(self, before: float = float("inf")) -> None:
         for call in [call for call in self._calls if call < before]:
             self._calls.pop(call)[0].close()
         self._shared = {key: pair for key, pair in self._shared.items() if key[0] >= before}
 
-    def _answer(self, order: Order) -> Answer:
-        self._filling.value, self._filling.only_at = order.poison
-        results = self._backward(order) if order.trains is None else self._forward(order, order.trains)
+    def _answer(self, request: Request) -> Answer:
+        self._filling.value, self._filling.only_at = request.poison
+        results = self._backward(request) if request.trains is None else self._forward(request, request.trains)
         overwritten = {}
         for key, (memory, sent) in self._shared.items():
             if is_ordinary(memory) and not same_values(memory.cpu(), sent):
                 overwritten[key] = on_host(memory)
                 self._shared[key] = memory, overwritten[key]
-        self._share(order.call, "gradient" if order.trains is None else "output", results)
+        self._share(request.call, "gradient" if request.trains is None else "output", results)
         differentiable = {number for number, result in results.items() if result.requires_grad}
         return Answer({n: on_host(one) for n, one in results.items()}, differentiable, self._filling.lines, overwritten)
 
@@ -86,43 +86,43 @@ class Worker:
             if is_ordinary(tensor):
                 self._shared[call, role, number] = own_values(tensor), on_host(tensor)
 
-    def _forward(self, order: Order, trains: dict[int, bool]) -> dict[int, Tensor]:
-        self.forget(order.call + 1 - _LIVE_CALLS)
+    def _forward(self, request: Request, trains: dict[int, bool]) -> dict[int, Tensor]:
+        self.forget(request.call + 1 - _LIVE_CALLS)
         inputs = self._replayer.inputs
         wider = [
-            values.real.dtype for n, (values, _) in order.tensors.items() if values.dtype != inputs[n].values.dtype
+            values.real.dtype for n, (values, _) in request.tensors.items() if values.dtype != inputs[n].values.dtype
         ]
         variation = Variation(
-            values={number: values for number, (values, _) in order.tensors.items()},
+            values={number: values for number, (values, _) in request.tensors.items()},
             precision=next(iter(wider), None),
-            strides={number: strides for number, (_, strides) in order.tensors.items()},
+            strides={number: strides for number, (_, strides) in request.tensors.items()},
             trains=trains,
             room=ROOM,
-            function=self._replayer.case.reference if order.uses_reference else None,
+            function=self._replayer.case.reference if request.uses_reference else None,
         )
         with ExitStack() as stack:
-            around = (self._ranks.during, Roomy(ROOM).during, self._filling.during)
+            around = (self._ranks.during, PadAllocationsMode(ROOM).during, self._filling.during)
             replay = stack.enter_context(self._replayer.replay(*around))
             copies = replay.copies(variation)
-            self._share(order.call, "input", {number: copy.passed for number, copy in enumerate(copies)})
+            self._share(request.call, "input", {number: copy.passed for number, copy in enumerate(copies)})
             histories = [copy.passed.grad_fn for copy in copies]
             forward = replay.forward(variation, copies)
-            self._calls[order.call] = stack.pop_all(), replay, forward
+            self._calls[request.call] = stack.pop_all(), replay, forward
         for number, (copy, history) in enumerate(zip(copies, histories, strict=True)):
             if copy.passed.grad_fn is not history:  # The edit is declared.
-                self._shared.pop((order.call, "input", number), None)
+                self._shared.pop((request.call, "input", number), None)
         return dict(enumerate(forward.outputs))
 
-    def _backward(self, order: Order) -> dict[int, Tensor]:
-        _, replay, forward = self._calls[order.call]
-        strides = {number: strides for number, (_, strides) in order.tensors.items()}
-        forward = forward._replace(variation=replace(forward.variation, incoming_strides=strides))
-        incoming = replay.incoming(forward, {number: values for number, (values, _) in order.tensors.items()})
-        self._share(order.call, "incoming", incoming)
-        return replay.backward(forward, incoming, keep=True)
+    def _backward(self, request: Request) -> dict[int, Tensor]:
+        _, replay, forward = self._calls[request.call]
+        strides = {number: strides for number, (_, strides) in request.tensors.items()}
+        forward = forward._replace(variation=replace(forward.variation, grad_output_strides=strides))
+        grads = replay.prepare(forward, {number: values for number, (values, _) in request.tensors.items()})
+        self._share(request.call, "incoming", grads)
+        return replay.backward(forward, grads, keep=True)
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """The ranks that hold one tensor of the combined Function, and its number there."""
 
     # One rank, or all if it is replicated.
@@ -130,13 +130,15 @@ class Place(NamedTuple):
     number: int
 
 
-class Whole:
+class Coordinator:
     """Splits each replay of the combined Function among the ranks, and gathers their results.
 
     It lives on the first rank.
     """
 
-    def __init__(self, ranks: Ranks, worker: Worker, places: list[Place], names: list[str], one_output: bool) -> None:
+    def __init__(
+        self, ranks: Ranks, worker: RankReplayer, places: list[Placement], names: list[str], one_output: bool
+    ) -> None:
         self._ranks, self._worker, self._places, self._names = ranks, worker, places, names
         self._one_output = one_output
         self._calls = 0
@@ -146,8 +148,8 @@ class Whole:
 
     def function(self, *, uses_reference: bool) -> Callable[..., Any]:
         def call(*tensors: Tensor) -> Any:
-            outputs: list[Place] = []
-            results = _Spread.apply(self, uses_reference, outputs, *tensors)
+            outputs: list[Placement] = []
+            results = _AllRanks.apply(self, uses_reference, outputs, *tensors)
             if self._one_output:
                 return results[0] if len(results) == 1 else results
             by_rank = {
@@ -158,54 +160,56 @@ class Whole:
 
         return call
 
-    def forward(self, ctx: Any, uses_reference: bool, outputs: list[Place], tensors: Sequence[Tensor]) -> list[Tensor]:
+    def forward(
+        self, ctx: Any, uses_reference: bool, outputs: list[Placement], tensors: Sequence[Tensor]
+    ) -> list[Tensor]:
         self._calls += 1
         ctx.call, ctx.outputs = self._calls, outputs
         self._mirrors = {key: one for key, one in self._mirrors.items() if key[1][0] > ctx.call - _LIVE_CALLS}
-        orders = [
-            order._replace(
+        requests = [
+            request._replace(
                 trains=self._shares(self._places, ctx.needs_input_grad[3:], rank), uses_reference=uses_reference
             )
-            for rank, order in enumerate(self._orders(ctx.call, "input", self._places, tensors))
+            for rank, request in enumerate(self._requests(ctx.call, "input", self._places, tensors))
         ]
-        answers = self._command(orders, "forward")
+        answers = self._command(requests, "forward")
         everyone = range(self._ranks.size)
         for ranks in [everyone] if self._one_output else [[rank] for rank in everyone]:
-            outputs += [Place(ranks, number) for number in answers[ranks[0]].results]
+            outputs += [Placement(ranks, number) for number in answers[ranks[0]].results]
         results = [self._gathered(answers, ctx.call, "output", place, "the output") for place in outputs]
         constant = [place.number not in answers[place.ranks[0]].differentiable for place in outputs]
         ctx.mark_non_differentiable(*(one for one, is_constant in zip(results, constant, strict=True) if is_constant))
         return [result for result in results if result is not None]
 
-    def backward(self, ctx: Any, incoming: Sequence[Tensor]) -> list[Tensor | None]:
-        answers = self._command(self._orders(ctx.call, "incoming", ctx.outputs, incoming), "backward")
+    def backward(self, ctx: Any, grads: Sequence[Tensor]) -> list[Tensor | None]:
+        answers = self._command(self._requests(ctx.call, "incoming", ctx.outputs, grads), "backward")
         return [
             self._gathered(answers, ctx.call, "gradient", place, f"the gradient for `{name}`")
             for place, name in zip(self._places, self._names, strict=True)
         ]
 
     @staticmethod
-    def _shares(places: Sequence[Place], values: Sequence[Any], rank: int) -> dict[int, Any]:
+    def _shares(places: Sequence[Placement], values: Sequence[Any], rank: int) -> dict[int, Any]:
         return {place.number: value for place, value in zip(places, values, strict=True) if rank in place.ranks}
 
-    def _orders(self, call: int, role: str, places: Sequence[Place], tensors: Sequence[Tensor]) -> list[Order]:
-        fillings = [mode for mode in active_modes() if isinstance(mode, Filling)]
+    def _requests(self, call: int, role: str, places: Sequence[Placement], tensors: Sequence[Tensor]) -> list[Request]:
+        fillings = [mode for mode in active_modes() if isinstance(mode, FillEmptyMode)]
         poison = (fillings[-1].value, fillings[-1].only_at) if fillings else (0.0, None)
-        orders = []
+        requests = []
         for rank in range(self._ranks.size):
             own = self._shares(places, tensors, rank)
             self._mirrors |= {(rank, (call, role, number)): own_values(tensor) for number, tensor in own.items()}
-            orders.append(Order(call, {n: (on_host(tensor), tensor.stride()) for n, tensor in own.items()}, poison))
-        return orders
+            requests.append(Request(call, {n: (on_host(tensor), tensor.stride()) for n, tensor in own.items()}, poison))
+        return requests
 
-    def _command(self, orders: list[Order], method: str) -> list[Answer]:
-        self._ranks.exchange(orders)
-        endings = self._worker.obey(orders[0])
+    def _command(self, requests: list[Request], method: str) -> list[Answer]:
+        self._ranks.exchange(requests)
+        endings = self._worker.handle(requests[0])
         raise_first_error(endings)
         answers: list[Answer] = [ending.value for ending in endings]
         for rank, answer in enumerate(answers):
             for mode in active_modes():
-                if isinstance(mode, Filling):
+                if isinstance(mode, FillEmptyMode):
                     mode.lines |= answer.allocations
             for key, values in answer.overwritten.items():
                 if (mirror := self._mirrors.get((rank, key))) is not None and mirror.shape == values.shape:
@@ -213,7 +217,7 @@ class Whole:
                         unexpanded(mirror.data, mirror.stride()).copy_(unexpanded(values, mirror.stride()))
         return answers
 
-    def _gathered(self, answers: list[Answer], call: int, role: str, place: Place, described: str) -> Tensor | None:
+    def _gathered(self, answers: list[Answer], call: int, role: str, place: Placement, described: str) -> Tensor | None:
         first, *others = (answers[rank].results.get(place.number) for rank in place.ranks)
         if first is not None:
             self._mirrors[place.ranks[0], (call, role, place.number)] = own_values(first)
@@ -241,15 +245,17 @@ def raise_first_error(endings: Sequence[Ending]) -> None:
     for rank, kind, text in sorted(errors, key=lambda error: error[1] == Abandoned.__name__):
         if kind.endswith("Raised"):
             raise RankFailed(f"on rank {rank}, {text}")
-        raise Unchecked(text if kind == Abandoned.__name__ else f"on rank {rank}, {text}")
+        raise Inconclusive(text if kind == Abandoned.__name__ else f"on rank {rank}, {text}")
 
 
-class _Spread(Function):
+class _AllRanks(Function):
     @staticmethod
-    def forward(ctx: Any, whole: Whole, uses_reference: bool, outputs: list[Place], *tensors: Tensor) -> Any:
-        ctx.whole = whole
-        return tuple(whole.forward(ctx, uses_reference, outputs, tensors))
+    def forward(
+        ctx: Any, coordinator: Coordinator, uses_reference: bool, outputs: list[Placement], *tensors: Tensor
+    ) -> Any:
+        ctx.coordinator = coordinator
+        return tuple(coordinator.forward(ctx, uses_reference, outputs, tensors))
 
     @staticmethod
-    def backward(ctx: Any, *incoming: Tensor) -> Any:
-        return None, None, None, *ctx.whole.backward(ctx, incoming)
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return None, None, None, *ctx.coordinator.backward(ctx, grads)

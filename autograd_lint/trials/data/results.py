@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
-from autograd_lint.trials.values import CHUNK, HUGE, as_bits, converted, epsilon, same_values
+from autograd_lint.trials.data.values import CHUNK, HUGE, as_bits, converted, epsilon, same_values
 
 _EXCERPT = 2048
 
 
-class Slot(NamedTuple):
+class ResultKey(NamedTuple):
     """One result of a call: an output, or the gradient for an input."""
 
     kind: Literal["output", "gradient"]
@@ -27,19 +27,19 @@ class Slot(NamedTuple):
 
 
 # The tensors stay on their device. A gradient that is None is left out.
-Result = dict[Slot, Tensor]
+Results = dict[ResultKey, Tensor]
 # The incoming gradient of each output that gets one.
-Seeds = Mapping[int, Tensor]
+GradOutputs = Mapping[int, Tensor]
 
 
-class Gap(NamedTuple):
+class Deviation(NamedTuple):
     """How far two tensors differ: in their worst element, and on average."""
 
     largest: float
     mean: float
 
 
-NO_GAP, ENDLESS = Gap(0.0, 0.0), Gap(math.inf, math.inf)
+NO_DEVIATION, ENDLESS = Deviation(0.0, 0.0), Deviation(math.inf, math.inf)
 
 
 def numbers(tensor: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def excerpt(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1)[:: (tensor.numel() // _EXCERPT) | 1]
 
 
-def pair(found: Result, expected: Result, slot: Slot) -> tuple[Tensor, Tensor]:
+def pair(found: Results, expected: Results, slot: ResultKey) -> tuple[Tensor, Tensor]:
     """Return one result of two replays, with zeros for a gradient that is None."""
     one, other = found.get(slot), expected.get(slot)
     return (
@@ -80,12 +80,12 @@ def tolerance(dtype: torch.dtype) -> float:
     return max(2e-3, 2 * epsilon(dtype)) if epsilon(dtype) else 0.0
 
 
-def gap(found: Tensor, expected: Tensor, share: float = 0.0) -> Gap:
+def deviation(found: Tensor, expected: Tensor, share: float = 0.0) -> Deviation:
     """Return how far elements differ, beyond this share of their own size and of a typical one's."""
     if found.shape != expected.shape:
         return ENDLESS
     if same_values(found, expected) or not expected.numel():
-        return NO_GAP
+        return NO_DEVIATION
     typical = typical_size(expected) if share else 0.0
     largest, total, count = 0.0, 0.0, 0
     for one, other in pieces(found, expected):
@@ -95,7 +95,7 @@ def gap(found: Tensor, expected: Tensor, share: float = 0.0) -> Gap:
             return ENDLESS
         excess = ((one - other).abs() - share * (other.abs() + typical)).where(usable, 0).clamp_(min=0)
         largest, total, count = max(largest, float(excess.max())), total + float(excess.sum()), count + len(excess)
-    return Gap(largest, total / count)
+    return Deviation(largest, total / count)
 
 
 def typical_size(tensor: Tensor) -> float:

@@ -6,7 +6,7 @@ import torch
 from trials.support import complaint, function, randn, trained
 
 from autograd_lint.trials.api import variants
-from autograd_lint.trials.api.given import Given
+from autograd_lint.trials.api.given import GivenCall
 
 
 def test_a_derived_call_whose_replays_disagree_is_no_pass():
@@ -18,7 +18,7 @@ def test_a_derived_call_whose_replays_disagree_is_no_pass():
 
 
 def test_other_dimensions_make_room_for_a_long_row():
-    given = Given.of("verify", torch.sin, trained(randn(4, 64, 32)))
+    given = GivenCall.of("verify", torch.sin, trained(randn(4, 64, 32)))
     shapes = [variants.arguments_of(given, variant)[0].shape for variant in variants.sizes(given)]
     assert (4, 3, 1025) in shapes
 

@@ -16,7 +16,7 @@ def of_input(name: str, position: int, unseen: bool) -> Fault:
     return Fault("AGL404", text, advice, "forward", position, subject=name, is_hazard=True)
 
 
-def of_incoming(described: str, unseen: bool) -> Fault:
+def of_grad_output(described: str, unseen: bool) -> Fault:
     advice = "other nodes share it, as after a residual addition: write into a new tensor, such as its `empty_like`"
     return Fault("AGL405", f"backward overwrites {described}{_how(unseen)}", advice, subject=described, is_hazard=True)
 

@@ -1,0 +1,1 @@
+"""Turning what a replay showed into a fault's text and lines."""
