@@ -4,15 +4,16 @@ import pytest
 import torch
 from trials.support import function, memory, randn, trained, tried
 
-from autograd_lint.trials import bench, devices, smaller
 from autograd_lint.trials.checks import derivative
+from autograd_lint.trials.data import devices
+from autograd_lint.trials.replaying import baseline, smaller
 
 X = trained(randn(2000, 8))
 
 
 @pytest.fixture(autouse=True)
 def _small_calls_count_as_large(monkeypatch):
-    for module in (bench, smaller):
+    for module in (baseline, smaller):
         monkeypatch.setattr(module, "LARGE", 4096)
     monkeypatch.setattr(derivative, "_AFFORDABLE", 0)
 
