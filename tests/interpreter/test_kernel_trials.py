@@ -56,6 +56,13 @@ def test_a_store_past_the_end_is_reported_and_not_carried_out():
     assert pool.tolist() == [0, 1, 1, 1, 1, 1, 0, 0]
 
 
+@pytest.mark.parametrize("n", [2048, 2047])
+def test_long_blocks_are_loaded_right(n):
+    x, y = randn(n), torch.zeros(n)
+    assert not watched(lambda: copy[(2,)](x, y, n, 0, 1024))
+    assert torch.equal(x, y)
+
+
 def test_a_view_may_reach_into_its_storage():
     assert not watched(lambda: copy[(2,)](torch.ones(6), torch.zeros(8)[:6], 6, 1, 4))
 

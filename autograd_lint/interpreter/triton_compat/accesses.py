@@ -1,5 +1,6 @@
 """Show each load, store and atomic of a running kernel to the launch's monitor."""
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +10,10 @@ import triton.language as tl
 
 from autograd_lint.interpreter.monitor import LaunchMonitor
 from autograd_lint.interpreter.trace import AccessKind
-from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, builder, ir, overriding
+from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, builder, ir, numpy_dtype, overriding
 from autograd_lint.interpreter.triton_compat.wide_offsets import UNWRAPPED
+
+_LONG_RUN = 1024
 
 
 @contextmanager
@@ -41,7 +44,9 @@ class _Hooks:
     def create_masked_load(self, pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
         is_volatile = kwargs["is_volatile"] if "is_volatile" in kwargs else args[-1]
         kind = AccessKind.ATOMIC if is_volatile else AccessKind.LOAD
-        loaded = Builder.create_masked_load(builder, pointers, self._allowed(kind, pointers, mask), *args, **kwargs)
+        allowed = self._allowed(kind, pointers, mask)
+        if (loaded := _copied_whole(pointers, allowed)) is None:
+            loaded = Builder.create_masked_load(builder, pointers, allowed, *args, **kwargs)
         if is_volatile:
             self._monitor.synchronise(pointers.data, loaded.data)
         loaded.data = self._monitor.as_seen(loaded.data)
@@ -83,6 +88,19 @@ class _Hooks:
 
     def create_cat(self, one: Any, other: Any) -> Any:
         return _from_either(Builder.create_cat(builder, one, other), one, other)
+
+
+def _copied_whole(pointers: Any, mask: Any) -> Any:
+    """Load a long run of neighbouring elements in one copy, or return None. Triton loads lane by lane."""
+    addresses, element = pointers.data, pointers.get_element_ty()
+    if addresses.size < _LONG_RUN or not mask.data.all():
+        return None
+    dtype = numpy_dtype(element)
+    if (np.diff(addresses.ravel()) != dtype.itemsize).any():
+        return None
+    data = np.empty(addresses.shape, dtype)
+    ctypes.memmove(data.ctypes.data, int(addresses.flat[0]), data.nbytes)
+    return Handle(data, element)
 
 
 def _from_either(result: Any, one: Any, other: Any) -> Any:
