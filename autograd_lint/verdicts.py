@@ -39,14 +39,20 @@ class Verdict:
     hazards: tuple[str, ...] = ()
     # Whether the replays were interrupted or could not run, so that a gate has not seen what it was to see.
     is_cut_short: bool = False
+    # Whether it rests on replays under Triton's interpreter, and so on no GPU.
+    is_interpreted: bool = False
 
     def __str__(self) -> str:
-        return f"{self.status.value}{' ' if self.status is Status.VERIFIED else ': '}{self.detail}"
+        return self._line(self.detail)
+
+    def _line(self, detail: str) -> str:
+        separator = " " if self.status is Status.VERIFIED else ": "
+        return f"{self.status.value}{separator}{detail}{' [interpreted]' if self.is_interpreted else ''}"
 
     @property
     def brief(self) -> str:
         """The verdict for a reader who is shown its findings too."""
-        return f"{self.status.value}: {self.findings_in_short}" if self.status is Status.WRONG else str(self)
+        return self._line(self.findings_in_short if self.status is Status.WRONG else self.detail)
 
     @property
     def findings_in_short(self) -> str:
@@ -81,6 +87,7 @@ def weakest(verdicts: Sequence[Verdict]) -> Verdict:
         wrong_values=tuple(dict.fromkeys(code for verdict in verdicts for code in verdict.wrong_values)),
         hazards=tuple(dict.fromkeys(code for verdict in verdicts for code in verdict.hazards)),
         is_cut_short=any(verdict.is_cut_short for verdict in verdicts),
+        is_interpreted=any(verdict.is_interpreted for verdict in verdicts),
     )
 
 

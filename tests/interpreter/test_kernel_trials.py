@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 import torch
-from trials.support import complaint, function, randn, trained
+from trials.support import complaint, function, randn, trained, verdict
 
 import autograd_lint
 
@@ -243,6 +243,22 @@ def test_the_store_behind_a_gradient_that_torch_finishes():
 
     ((code, _, lines),) = findings(lambda x: x.flip(0), backward, trained(randn(4)))
     assert code == "AGL601" and lines[0].startswith("tl.store(Y")
+
+
+def test_the_store_that_overwrites_grad_output():
+    def backward(grad, x):
+        copy[(1,)](2 * grad.contiguous(), grad, 4, 0, 4)
+        return grad
+
+    code, _, lines = findings(lambda x: 2 * x, backward, trained(randn(4)))[0]
+    assert code == "AGL405" and lines[0].startswith("copy[") and lines[1].startswith("tl.store(Y")
+
+
+def test_only_the_verdict_on_a_kernel_says_interpreted():
+    assert verdict(lambda x: launched(copy, (1,), x, 4, 0, 4), lambda g, x: g, trained(randn(4))).endswith(
+        "[interpreted]"
+    )
+    assert "interpreted" not in verdict(torch.clone, lambda g, x: g, trained(randn(4)))
 
 
 def test_an_unwritten_element_and_the_nearest_store():

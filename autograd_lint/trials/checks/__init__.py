@@ -63,6 +63,8 @@ class Trial(NamedTuple):
     is_local: bool = False
     # Whether it compiles the function, which is too slow to repeat for many sizes.
     compiles: bool = False
+    # Whether it applies exactly where the call launches an interpreted kernel.
+    interprets: bool = False
 
     def run(self, baseline: Baseline) -> Fault | None:
         """Run the check, on a smaller call if that settles it, and note its faults for the trials that follow."""
@@ -99,6 +101,7 @@ TRIALS = (
         "AGL609",
         kernel_memory.try_bounds,
         "the bounds of a kernel's loads and stores",
+        interprets=True,
         depends_on_data=True,
         is_cheap=True,
         causes_nan=True,
@@ -109,6 +112,7 @@ TRIALS = (
         "AGL610",
         kernel_memory.try_races,
         "the order of a kernel's programs",
+        interprets=True,
         stands_alone=True,
         is_local=True,
         depends_on_data=True,

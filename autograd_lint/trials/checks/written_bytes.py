@@ -12,8 +12,10 @@ from autograd_lint.torch_compat.internals import version
 from autograd_lint.trials.data.values import is_ordinary, own_values, same_values
 from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replaying.baseline import Baseline
+from autograd_lint.trials.replaying.kernels import KernelWatch
 from autograd_lint.trials.replaying.replayer import PLAIN, ModeFactory
 from autograd_lint.trials.reporting import overwrites
+from autograd_lint.trials.reporting.kernel_lines import stores_to
 from autograd_lint.trials.reporting.write_finder import WriteFinder
 
 
@@ -51,6 +53,11 @@ def _try(baseline: Baseline, scene: _Scene) -> Fault | None:
 
 def _lines_that_write(baseline: Baseline, scene: _Scene, fault: Fault) -> tuple[Location, ...]:
     watched: list[_Watched] = []
+    if baseline.replayer.kernels.is_interpreted:
+        kernels = KernelWatch(logs=True)
+        overwritten = [one for one in scene(baseline, [], [kernels.during]) if one.fault(False).key == fault.key]
+        if overwritten and (stores := stores_to(kernels, overwritten[0].memory)):
+            return stores
     finder = WriteFinder(lambda: any(one.fault(False).key == fault.key and one.is_overwritten for one in watched))
     scene(baseline, watched, [finder.during])
     return finder.spots

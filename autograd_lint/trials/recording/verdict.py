@@ -28,6 +28,7 @@ def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdi
         for one in best.values()
     )
     common = Verdict(Status.NOT_CHECKED, "", derivative=_derivative(tried, faults), is_cut_short=is_cut_short)
+    common = replace(common, is_interpreted=_is_interpreted(trials, best))
     if faults:
         return _wrong(common, faults)
     if not history.calls:
@@ -53,6 +54,13 @@ def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdi
         complete = all(gap.ending is Ending.IMPOSSIBLE for gap in gaps)
         return replace(common, status=Status.PARTLY_CHECKED, detail=detail, complete=complete)
     return replace(common, status=Status.VERIFIED, detail=_counts(tried, passed), complete=True)
+
+
+def _is_interpreted(trials: FunctionTrials, best: _Outcomes) -> bool:
+    """Under plain TRITON_INTERPRET=1, a Function is interpreted only if it launches a kernel."""
+    outcomes = [one[trial.name] for one in best.values() for trial in TRIALS if trial.interprets and trial.name in one]
+    has_kernels = any(outcome.ending is not Ending.INAPPLICABLE for outcome in outcomes)
+    return has_kernels or any(record.file.environment.is_interpreted for record in trials.history.records)
 
 
 def _wrong(common: Verdict, faults: Sequence[Fault]) -> Verdict:

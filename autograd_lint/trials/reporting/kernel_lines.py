@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lint.findings import Location
-from autograd_lint.interpreter.diagnoses import program_of
+from autograd_lint.interpreter.diagnoses import launched_at, program_of
 from autograd_lint.interpreter.history import AccessHistory
 from autograd_lint.interpreter.trace import AccessKind, MemoryAccess
 from autograd_lint.tensors.structure import flatten
@@ -55,6 +55,16 @@ def located(baseline: Baseline, fault: Fault) -> Fault:
     text, spots = _story(history, result, place)
     advice = _LOST_UPDATE_ADVICE if _overwritten(history.of(_address(result, place))) else fault.help
     return replace(fault, text=f"{fault.text}; {text}", help=advice, spots=(*fault.spots, *spots))
+
+
+def stores_to(watch: KernelWatch, tensor: Tensor) -> tuple[Location, ...]:
+    """Return the launch that wrote to a tensor's storage, which is where to pass another tensor, and its stores."""
+    history = AccessHistory(list(watch.traces.values()))
+    if not _has_addresses(tensor) or not history.is_written(_start(tensor)):
+        return ()
+    writers = history.writers(_start(tensor))[:_MOST_LINES]
+    stores = (Location(*one.where, f"written here, as `{one.argument.name}`") for one in writers)
+    return (launched_at(writers[0]), *stores)
 
 
 def unwritten(
