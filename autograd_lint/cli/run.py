@@ -63,7 +63,9 @@ def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     verdicts = verdict_file(_for_this_rank(options.verdicts)) if options.verdicts else None
     if report and verdicts and report.path == verdicts.path and not report.is_stream:
         raise FileExistsError("--report and --verdicts need a file each")
-    switches = {name: getattr(options, name) for name in ("verify", "libraries", "eager", "interpret", "steps")}
+    switches = {
+        name: getattr(options, name) for name in ("verify", "explore", "libraries", "eager", "interpret", "steps")
+    }
     return Plan(chosen, Voice.PRINTS, report=report, **switches), verdicts
 
 

@@ -17,6 +17,7 @@ def parse_run(argv: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namesp
         parser.error(f"{options.script}: no such file")
     if options.steps is not None and options.steps < 1:
         parser.error(f"--steps takes a number from 1, not {options.steps}")
+    options.verify |= options.explore
     return parser, options, argv[split:]
 
 
@@ -29,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--verify", action="store_true", help="when the program is over, put each Function through the trials")
+    add("--explore", action="store_true", help="the same, and search for other calls that show a fault")
     add("--steps", metavar="N", type=int, help="end the program after N backward passes, and run no more of its code")
     add("--eager", action="store_true", help="run compiled code eagerly, so that its Functions are seen")
     add("--interpret", action="store_true", help="run a program for CUDA on the CPU, with Triton's interpreter")

@@ -10,6 +10,7 @@ _SWITCHES = {
     "--autograd-lint": "watch every custom autograd Function, and list the findings with their tests",
     "--autograd-lint-fail": "the same, and a test that draws a warning fails",
     "--autograd-lint-verify": "the same, and put each Function through the trials after the last test",
+    "--autograd-lint-explore": "the same as -verify, and search for other calls that show a fault",
     "--autograd-lint-libraries": "the same, and also warn of silent hazards in installed libraries",
     "--autograd-lint-eager": "the same, and run compiled code eagerly, so that its Functions are seen",
     "--autograd-lint-interpret": "the same, and run tests for CUDA on the CPU, with Triton's interpreter",
@@ -41,6 +42,7 @@ def _percent(text: str) -> float:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.option.autograd_lint_verify |= config.option.autograd_lint_explore
     has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, _VERDICTS))
     if has_value or any(map(config.getoption, _SWITCHES)):
         from autograd_lint.pytest_plugin.session import PytestSession

@@ -96,10 +96,12 @@ def _ran(calls: int, function: FunctionStats) -> str:
 
 
 def _runs_of(function: Declared, seen: list[FunctionStats]) -> list[FunctionStats]:
-    """A Function is known by its backward's place and, since subclasses share that, by its name."""
+    """A Function is known by its backward's place and, since subclasses share that, by its name and file."""
     path = os.path.realpath(function.backward_path)
     runs = [run for run in seen if run.line in function.backward_lines and os.path.realpath(run.path) == path]
-    if named := [run for run in runs if run.name == function.name]:
+    own = ("", os.path.realpath(function.path))
+    here = [run for run in runs if (run.subclass_path and os.path.realpath(run.subclass_path)) in own]
+    if named := [run for run in here if run.name == function.name]:
         return named
     # A base class runs through its subclasses. A factory's classes and operators go by other names.
     return [] if function.inherits else runs

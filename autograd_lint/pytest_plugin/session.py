@@ -30,7 +30,7 @@ __tracebackhide__ = True
 
 _PREFIX = "--autograd-lint-"
 _OUTSIDE = "outside any test"
-_PLAN_OPTIONS = ("verify", "libraries", "eager", "interpret")
+_PLAN_OPTIONS = ("verify", "explore", "libraries", "eager", "interpret")
 _TESTS_SHOWN = 5
 
 

@@ -64,6 +64,7 @@ class CallCounter:
         fresh = FunctionStats(
             function.name, source_of(code.co_filename), code.co_firstlineno, self._scope(watch, function)
         )
+        fresh.subclass_path = function.subclass_path and source_of(function.subclass_path)
         return watch.functions.setdefault(function.identity, fresh)
 
     def _scope(self, watch: Watch, function: FunctionInfo) -> CheckScope:

@@ -53,8 +53,8 @@ class FunctionStats:
     verdict: Verdict | None = None
     # How many of its calls are those of an `autograd_lint.verify` that returned True.
     verify_passes: int = 0
-    # The files that define the classes which ran under this name. Subclasses share their backward.
-    class_paths: list[str] = field(default_factory=list)
+    # The file of its class, if that inherits its methods.
+    subclass_path: str = ""
 
     @property
     def is_unseen(self) -> bool:
@@ -177,5 +177,4 @@ def combined(parts: list[FunctionStats]) -> FunctionStats:
         inlined=any(part.inlined for part in parts),
         verdict=weakest(verdicts) if verdicts else None,
         verify_passes=sum(part.verify_passes for part in parts),
-        class_paths=sorted({path for part in parts for path in part.class_paths}),
     )

@@ -27,20 +27,21 @@ _installation: "Installation | None" = None
 _enabled: ExitStack | None = None
 
 
-def debug(verify: bool = False, *, libraries: bool = False) -> "_GeneratorContextManager[Watch]":
+def debug(verify: bool = False, *, explore: bool = False, libraries: bool = False) -> "_GeneratorContextManager[Watch]":
     """Watch every custom Function within the block, on all threads. The findings are listed in `watch.findings`.
 
     `verify` also records the calls, and puts them through the trials, in a worker process, when the block ends.
+    `explore` implies `verify`, and also searches for other calls that show a fault.
     `libraries` also warns of silent hazards in installed libraries.
     """
     if callable(verify):
         raise TypeError("as a decorator, debug needs its parentheses: write `@autograd_lint.debug()`")
-    return _debugging(verify, libraries)
+    return _debugging(verify, explore, libraries)
 
 
 @contextmanager
-def _debugging(verify: bool, libraries: bool) -> Iterator[Watch]:
-    with watching(Watch(verify=verify, libraries=libraries)) as watch:
+def _debugging(verify: bool, explore: bool, libraries: bool) -> Iterator[Watch]:
+    with watching(Watch(verify=verify, explore=explore, libraries=libraries)) as watch:
         try:
             yield watch
         except Exception as error:
@@ -49,15 +50,15 @@ def _debugging(verify: bool, libraries: bool) -> Iterator[Watch]:
             raise
 
 
-def enable(verify: bool = False, *, libraries: bool = False) -> Watch:
+def enable(verify: bool = False, *, explore: bool = False, libraries: bool = False) -> Watch:
     """Like `debug()`, until `disable()` or the program's exit. A second call replaces the first."""
     global _enabled
     with _lock, ExitStack() as stack:
         disable()
-        watch = stack.enter_context(watching(Watch(verify=verify, libraries=libraries)))
+        watch = stack.enter_context(watching(Watch(verify=verify, explore=explore, libraries=libraries)))
         stack.enter_context(diagnosing_uncaught(diagnose))
         _enabled = stack.pop_all()
-        if verify:
+        if watch.verify:
             atexit.register(_disable_at_exit, os.getpid())
     return watch
 

@@ -35,9 +35,11 @@ _OPTION_FORMATS = {Voice.RAISES: "{}=True", Voice.PRINTS: "--{}", Voice.SILENT: 
 class Watch:
     """What `debug()` and `enable()` return. Only `findings` and `verdicts()` are public."""
 
-    def __init__(self, *, verify: bool = False, libraries: bool = False, voice: Voice = Voice.RAISES) -> None:
+    def __init__(
+        self, *, verify: bool = False, explore: bool = False, libraries: bool = False, voice: Voice = Voice.RAISES
+    ) -> None:
         self.findings: list[Finding] = []
-        self.verify = verify
+        self.verify, self.explore = verify or explore, explore
         self.libraries = libraries
         self.voice = voice
         self.print: Callable[[str], None] = say

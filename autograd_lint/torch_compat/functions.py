@@ -21,7 +21,7 @@ marked_dirty = attrgetter("dirty_tensors")
 marked_non_differentiable = attrgetter("non_differentiable")
 
 
-class Origin(str, Enum):
+class Origin(Enum):
     """The maker of a Function's class: the user, torch.library or torch.func."""
 
     # The user wrote it.

@@ -5,6 +5,7 @@ float64. It must be imported before any backward, and cannot be unloaded, so its
 """
 
 import ctypes
+import os
 import types
 
 import torch
@@ -41,3 +42,7 @@ _operators.impl("uniform_", _uniform, "PrivateUse1")
 def counter(name):
     """Read or set its `.value`."""
     return (ctypes.c_int if name == "no_double" else ctypes.c_long).in_dll(_library, f"sim_{name}")
+
+
+# The worker process has a device of its own.
+counter("no_double").value = "SIM_NO_DOUBLE" in os.environ

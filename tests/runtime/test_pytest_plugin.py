@@ -348,3 +348,24 @@ def test_a_process_that_a_test_starts_counts(session):
         "    (child := multiprocessing.get_context('fork').Process(target=work)).start()\n    child.join()\n"
     )
     assert rows(session(test, "--autograd-lint-coverage")[1])["Shift"] == ["ran", "never"]
+
+
+def test_coverage_counts_only_what_was_seen(tmp_path):
+    files = {
+        "base.py": "import torch\nclass Base(torch.autograd.Function):\n"
+        "    forward = staticmethod(lambda ctx, x: -x)\n"
+        "    @staticmethod\n    def backward(ctx, grad):\n        return -grad\n",
+        "used.py": "from base import Base\nclass Op(Base):\n    pass\n",
+        "unused.py": "from base import Base\nclass Op(Base):\n    pass\n",
+        "broken.py": "import torch\nclass Old(torch.autograd.Function):\n    print 'old'\n",
+        "test_ops.py": "import torch, autograd_lint, used\n"
+        "def test():\n    autograd_lint.verify(used.Op, torch.randn(3, requires_grad=True))\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    flags = ["--autograd-lint-verify", "--autograd-lint-fail-under=1", "--autograd-lint-verdicts=verdicts.json"]
+    result = python("-m", "pytest", *flags, cwd=tmp_path)
+    statuses = {Path(one["path"]).stem: one["status"] for one in json.loads((tmp_path / "verdicts.json").read_text())}
+    assert statuses == {"base": "verified", "used": "verified", "unused": "not checked"}
+    assert result.returncode == 1
+    assert "fail-under: a file could not be read" in result.stdout

@@ -1,12 +1,13 @@
-"""The trials on an accelerator, where they run in the program's process and must stay inside the kernel's domain."""
+"""The trials on an accelerator, where they must stay inside the kernel's domain."""
 
-import ctypes
+import os
 
 import pytest
 import torch
 from trials.support import complaint, function, memory, randn, trained, verdict, watched
 
-from autograd_lint.trials.data.strides import EXPANDED, REARRANGED, laid_out, span
+from autograd_lint.trials.recording import sampling
+from autograd_lint.trials.strides import EXPANDED, REARRANGED, laid_out, span
 
 
 def inputs(device):
@@ -29,8 +30,9 @@ def test_faults_are_found(device):
     assert "non-contiguous incoming" in verdict(torch.neg, lambda g, x: -memory(g), inputs(device)[0])
 
 
-def test_a_device_without_float64(sim):
+def test_a_device_without_float64(sim, monkeypatch):
     sim.counter("no_double").value = 1
+    monkeypatch.setenv("SIM_NO_DOUBLE", "1")
     assert verdict(*product(), *inputs("sim")).startswith("verified")
     assert verdict(*product(2), *inputs("sim")).startswith("wrong")
 
@@ -42,17 +44,15 @@ def test_a_device_without_float64(sim):
 def test_no_step_leaves_the_range_of_an_input(sim, backward, dtype):
     x, index = trained((randn(5, 4).abs() + 0.01).to("sim", dtype)), torch.tensor([3, 0, 2]).to("sim")
     low, high = float(x.detach().min()), float(x.detach().max())
-    # Out of reach of the replay's undoing.
-    seen = (ctypes.c_int * 2)()
 
     def forward(x, y):
-        seen[0] += 1
-        seen[1] += not low <= float(x.min()) <= float(x.max()) <= high or y.tolist() != [3, 0, 2]
+        if not low <= float(x.min()) <= float(x.max()) <= high or y.tolist() != [3, 0, 2]:
+            os.abort()
         return x.log()
 
-    verdict(forward, lambda g, x, y: (backward(g, x), None), x, index)
-    assert seen[0] > 20
-    assert seen[1] == 0
+    found = verdict(forward, lambda g, x, y: (backward(g, x), None), x, index)
+    assert "crashed" not in found
+    assert not found.startswith("not checked")
 
 
 def test_a_scalar_has_room_for_a_step(sim):
@@ -64,21 +64,26 @@ def test_a_scalar_has_room_for_a_step(sim):
 def test_running_out_of_memory_is_not_checked_and_the_others_go_on(sim):
     small, large = inputs("sim")[0], trained(randn(256, 256).to("sim"))
 
+    program_id = os.getpid()
+
+    def run_out(x):
+        raise torch.cuda.OutOfMemoryError("out of memory")
+
     class Large(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: -x)
+        forward = staticmethod(lambda ctx, x: -x if os.getpid() == program_id else run_out(x))
         backward = staticmethod(lambda ctx, grad: -grad)
 
     def program():
         Large.apply(large)
         function(torch.neg, lambda g, x: -g).apply(small)
-        sim.counter("limit").value = sim.counter("bytes").value + 100_000
 
     first, second = watched(program).verdicts()
     assert first == "Large: not checked: a replay ran out of memory"
     assert second.startswith("Op: verified")
 
 
-def test_records_are_in_host_memory_and_later_calls_read_nothing(sim):
+def test_calls_that_are_not_recorded_read_nothing(sim, monkeypatch):
+    monkeypatch.setattr(sampling, "REPEATS", 0)
     op, (x, y) = function(*product()), inputs("sim")
 
     def program():

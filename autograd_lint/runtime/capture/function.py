@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from types import CodeType, FunctionType
@@ -47,7 +48,16 @@ class FunctionInfo:
         self.filler = self.setup if self.has_setup or self.is_operator else self.forward
         # Equal for classes with the same code, and for those at the same place.
         self.key = (name, self.forward.path, self.forward.code, self.backward.code)
-        self.identity = (name, os.path.normpath(self.forward.path), self.forward.code.co_firstlineno)
+        # Subclasses of one name in several files may share all their methods.
+        written = functions.original_class(cls)[0]
+        module = None if self.is_operator or "forward" in vars(written) else sys.modules.get(written.__module__)
+        self.subclass_path = os.path.normpath(path) if (path := getattr(module, "__file__", None)) else ""
+        self.identity = (
+            name,
+            os.path.normpath(self.forward.path),
+            self.forward.code.co_firstlineno,
+            self.subclass_path,
+        )
         self.in_library = is_library(self.forward.path) and is_library(self.backward.path)
         # The names of the operator's positional arguments, where there is no forward to take them from.
         self.operator_arguments: tuple[str, ...] = ()

@@ -32,6 +32,7 @@ class Plan:
     selection: Selection
     voice: Voice
     verify: bool = False
+    explore: bool = False
     libraries: bool = False
     eager: bool = False
     interpret: bool = False
@@ -53,7 +54,7 @@ class Job:
 
     def __init__(self, plan: Plan, *, reports: bool = True) -> None:
         self.plan = plan
-        self.watch = Watch(verify=plan.verify, libraries=plan.libraries, voice=plan.voice)
+        self.watch = Watch(verify=plan.verify, explore=plan.explore, libraries=plan.libraries, voice=plan.voice)
         self.watch.records_folder = plan.results.path
         self.watch.on_finding = self._found
         self.watch.on_progress = self._post
