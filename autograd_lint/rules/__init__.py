@@ -77,7 +77,7 @@ _CATALOGUE = (
     Rule("AGL411", "view-output-mutated", "error", "R"),
     Rule("AGL412", "result-discarded", "warning", "SV"),
     Rule("AGL413", "kernel-outside-function", "warning", "R"),
-    Rule("AGL414", "grad-set-on-non-leaf", "warning", "R"),
+    Rule("AGL414", "grad-set-on-non-leaf", "warning", "RV"),
     Rule("AGL501", "tensor-like-input", "warning", "R"),
     Rule("AGL502", "gradcheck-input", "warning", "R"),
     Rule("AGL503", "subclass-cuts-graph", "warning", "SR"),

@@ -53,7 +53,7 @@ class FunctionStats:
     verdict: Verdict | None = None
     # How many of its calls are those of an `autograd_lint.verify` that returned True.
     verify_passes: int = 0
-    # The file of its class, if that inherits its methods.
+    # The file of its class, if that inherits its backward.
     subclass_path: str = ""
 
     @property

@@ -16,7 +16,7 @@ from autograd_lint.torch_compat.dispatch import has_vmap_rule, operator_of
 from autograd_lint.trials.data.holders import open_holder
 from autograd_lint.trials.data.strides import Strides, dense, essential, misalignment
 from autograd_lint.trials.data.values import is_ordinary, plain
-from autograd_lint.trials.isolation.conditions import Conditions
+from autograd_lint.trials.isolation.ambient_state import AmbientState
 
 _ARGUMENTS_SHOWN = 12
 
@@ -71,7 +71,7 @@ class RecordedResults:
     outputs: dict[int, Tensor] = field(default_factory=dict)
     # None until backward has run.
     grad_outputs: dict[int, Tensor] | None = None
-    backward_conditions: Conditions | None = None
+    backward_ambient: AmbientState | None = None
     gradients: dict[int, Tensor] = field(default_factory=dict)
 
 
@@ -82,7 +82,7 @@ class Case:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     names: Sequence[str]
-    conditions: Conditions
+    ambient: AmbientState
     # The ids of the tensors that autograd knows as inputs. None: all of them.
     direct: frozenset[int] | None = None
     recorded_results: RecordedResults | None = None
@@ -122,7 +122,7 @@ class Case:
     @property
     def on_accelerator(self) -> bool:
         # The tensors of a group pass through the host.
-        devices = self.conditions.devices if self.ranks else self.devices
+        devices = self.ambient.devices if self.ranks else self.devices
         return any(device.type not in ("cpu", "meta") for device in devices)
 
     @cached_property
@@ -148,7 +148,7 @@ class Case:
         return list(found.values())
 
     def describe(self) -> str:
-        return describe_call(self.names, self.arguments, self.conditions)
+        return describe_call(self.names, self.arguments, self.ambient)
 
 
 def attribute_path(path: str) -> str:
@@ -165,12 +165,12 @@ def rules_of(owner: Any) -> frozenset[str]:
     return frozenset({"jvp", "vmap"})
 
 
-def describe_call(names: Sequence[str], arguments: Sequence[Any], conditions: Conditions) -> str:
+def describe_call(names: Sequence[str], arguments: Sequence[Any], ambient: AmbientState) -> str:
     """Describe a call by its dtypes, shapes and options, as in `x=float16[3, 5], bias=None, causal=True`."""
     words = [f"{name}={_described(value)}" for name, value in zip(names, arguments, strict=True)]
     if len(words) > _ARGUMENTS_SHOWN:
         words[_ARGUMENTS_SHOWN:] = ["..."]
-    return ", ".join([*words, *(f"autocast to {dtype_name(dtype)}" for dtype in set(conditions.autocast.values()))])
+    return ", ".join([*words, *(f"autocast to {dtype_name(dtype)}" for dtype in set(ambient.autocast.values()))])
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -355,8 +355,8 @@ def test_coverage_counts_only_what_was_seen(tmp_path):
         "base.py": "import torch\nclass Base(torch.autograd.Function):\n"
         "    forward = staticmethod(lambda ctx, x: -x)\n"
         "    @staticmethod\n    def backward(ctx, grad):\n        return -grad\n",
-        "used.py": "from base import Base\nclass Op(Base):\n    pass\n",
-        "unused.py": "from base import Base\nclass Op(Base):\n    pass\n",
+        "used.py": "from base import Base\nclass Op(Base):\n    @staticmethod\n    def forward(ctx, x): return -x\n",
+        "unused.py": "from base import Base\nclass Op(Base):\n    @staticmethod\n    def forward(ctx, x): return -x\n",
         "broken.py": "import torch\nclass Old(torch.autograd.Function):\n    print 'old'\n",
         "test_ops.py": "import torch, autograd_lint, used\n"
         "def test():\n    autograd_lint.verify(used.Op, torch.randn(3, requires_grad=True))\n",

@@ -11,7 +11,7 @@ import autograd_lint
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.api.report import CallReport, conclude
 from autograd_lint.trials.checks import TRIALS
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.outcomes import run_trials
 from autograd_lint.trials.replaying.replayer import Replayer
 
@@ -66,9 +66,9 @@ def complaint(fn, *inputs, **options):
 def tried(fn, *inputs, trials=TRIALS, **options):
     """Run the trials in this process, which is quick, and return the text that `verify` would raise."""
     given, outcomes = GivenCall.of("verify", fn, inputs).traced(), {}
-    case, enclosure = given.case(**options), Enclosure()
-    with enclosure.entered(case.conditions.devices):
-        run_trials(Replayer(case, enclosure), trials, set(), outcomes.__setitem__)
+    case, isolator = given.case(**options), Isolator()
+    with isolator.entered(case.ambient.devices):
+        run_trials(Replayer(case, isolator), trials, set(), outcomes.__setitem__)
     report = CallReport.of(outcomes)
     try:
         conclude(given, report.faults, report.gaps)

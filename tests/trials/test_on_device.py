@@ -6,8 +6,8 @@ import pytest
 import torch
 from trials.support import complaint, function, memory, randn, trained, verdict, watched
 
+from autograd_lint.trials.data.strides import EXPANDED, REARRANGED, laid_out, span
 from autograd_lint.trials.recording import sampling
-from autograd_lint.trials.strides import EXPANDED, REARRANGED, laid_out, span
 
 
 def inputs(device):

@@ -48,9 +48,9 @@ class FunctionInfo:
         self.filler = self.setup if self.has_setup or self.is_operator else self.forward
         # Equal for classes with the same code, and for those at the same place.
         self.key = (name, self.forward.path, self.forward.code, self.backward.code)
-        # Subclasses of one name in several files may share all their methods.
+        # Subclasses of one name in several files may share their backward.
         written = functions.original_class(cls)[0]
-        module = None if self.is_operator or "forward" in vars(written) else sys.modules.get(written.__module__)
+        module = None if self.is_operator or "backward" in vars(written) else sys.modules.get(written.__module__)
         self.subclass_path = os.path.normpath(path) if (path := getattr(module, "__file__", None)) else ""
         self.identity = (
             name,

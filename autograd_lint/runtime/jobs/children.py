@@ -35,7 +35,7 @@ class Follower(Protocol):
 
 @contextmanager
 def following_children(follower: Follower, arrive: Callable[[], None]) -> Iterator[None]:
-    """`arrive` is pickled, and runs in a new interpreter before that imports the program. It must enter this again."""
+    """Watch children too. A new interpreter calls `arrive`, which must enter this again, before the program."""
     with (
         replaced("multiprocessing.spawn", "get_preparation_data", partial(_preparation, arrive)),
         replaced("multiprocessing.process", "BaseProcess._bootstrap", partial(_bootstrap, follower)),

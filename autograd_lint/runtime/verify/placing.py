@@ -9,6 +9,7 @@ from typing import Any
 from autograd_lint.evidence import locations, source
 from autograd_lint.evidence.diagnosis import finding
 from autograd_lint.evidence.method import MethodCode
+from autograd_lint.evidence.paths import is_library
 from autograd_lint.findings import Finding, Location
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.trials.faults import Fault
@@ -89,6 +90,8 @@ def finding_of(fault: Fault, function: FunctionSource, call: CallOrigin) -> Find
     places += locations.definition(method) if fault.method == "vmap" else locations.returns(method, "returned here")[:2]
     if fault.involves_saving:
         places += call.saved
+    # A user's Function that launches a library's kernel is the user's to change.
+    places.sort(key=lambda place: is_library(place.path))
     if fault.text.startswith(f"{fault.method} ") and method.title.endswith(f".{fault.method}"):
         message = method.title + fault.text.removeprefix(fault.method)
     else:

@@ -22,7 +22,7 @@ from autograd_lint.torch_compat.modes import is_forward_mode_on
 from autograd_lint.trials.case import attribute_path
 from autograd_lint.trials.data.holders import open_holder
 from autograd_lint.trials.data.values import is_ordinary
-from autograd_lint.trials.isolation.fence import tensors_in
+from autograd_lint.trials.isolation.side_effects import tensors_in
 from autograd_lint.trials.replaying.graph import functions_in, nodes_behind
 from autograd_lint.trials.replaying.replayer import PLAIN, Replayer
 
@@ -63,7 +63,7 @@ def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
     older = set(nodes_behind(first.outputs)) & set(nodes_behind(second.outputs))
     nodes = nodes_behind(first.outputs, ends=older)
     named = list(_named_tensors(replayer.case.function, "", _DEPTH))
-    known = [*replayer.enclosure.used.values(), *(tensor for _, tensor in named)]
+    known = [*replayer.isolator.used.values(), *(tensor for _, tensor in named)]
     found = []
     for node in filter(older.__contains__, nodes):
         made = [node.variable] if hasattr(node, "variable") else [one for one in known if one.grad_fn is node]
@@ -72,7 +72,7 @@ def find_captured(replayer: Replayer) -> tuple[dict[str, Tensor], list[type]]:
         found += made
     # These are not in the graph, so they are trained only if the Function's backward sees to it.
     found += [
-        tensor for key, tensor in replayer.enclosure.used.items() if key in uses.inside_function and tensor.is_leaf
+        tensor for key, tensor in replayer.isolator.used.items() if key in uses.inside_function and tensor.is_leaf
     ]
     found += [one for _, one in named if id(one) in uses.anywhere and not one.requires_grad and is_ordinary(one)]
     given = {id(one.original) for one in replayer.inputs}

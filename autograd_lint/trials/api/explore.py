@@ -57,7 +57,7 @@ class Explorer:
             for fault in report.faults:
                 if fault.key not in found and not self._is_unwarranted(variant, fault):
                     found[fault.key] = self._smallest(variant, fault)
-            call = describe_call(self._given.names, self._arguments(variant), self._given.case().conditions)
+            call = describe_call(self._given.names, self._arguments(variant), self._given.case().ambient)
             if report.loss and not has_lost:
                 has_lost = True
                 gaps.append(f"in the call with {call}, {report.loss}: if that call is illegal, raise an error")

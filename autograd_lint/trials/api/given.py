@@ -19,8 +19,8 @@ from autograd_lint.trials.api.captured import find_captured
 from autograd_lint.trials.case import Case, rules_of
 from autograd_lint.trials.data.holders import open_holder
 from autograd_lint.trials.errors import ForwardRaised, Inconclusive
-from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.ambient_state import AmbientState
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.replaying.replayer import Replayer
 from autograd_lint.trials.replaying.warmup import warm_up
 
@@ -51,10 +51,10 @@ class GivenCall(NamedTuple):
 
     def traced(self) -> "GivenCall":
         """Run the call in this process, to find all that it trains. An exception of its forward passes unchanged."""
-        case, enclosure = self.case(), Enclosure()
+        case, isolator = self.case(), Isolator()
         try:
-            with suppress(Inconclusive), suspended(), enclosure.entered(case.conditions.devices):
-                replayer = Replayer(case, enclosure)
+            with suppress(Inconclusive), suspended(), isolator.entered(case.ambient.devices):
+                replayer = Replayer(case, isolator)
                 # Its backward runs too, so that later replays find its caches filled.
                 warm_up(replayer)
                 captured, functions = find_captured(replayer)
@@ -108,7 +108,7 @@ class GivenCall(NamedTuple):
             self.function,
             self.arguments,
             self.names,
-            Conditions([*devices, *(tensor.device for tensor in self.captured.values())]),
+            AmbientState([*devices, *(tensor.device for tensor in self.captured.values())]),
             grad_output_names=self._grad_output_names(),
             rules=rules_of(self.owner or self.function),
             reference=reference,

@@ -18,7 +18,7 @@ from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.differences.judge import judge
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inapplicable, Inconclusive, headline
 from autograd_lint.trials.faults import Fault, raising
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.copies import Copy
 from autograd_lint.trials.replaying.replayer import PLAIN, Replayer, Variation
@@ -79,10 +79,10 @@ def gradcheck(
 
 
 def _check(given: GivenCall, keywords: dict[str, Any]) -> None:
-    enclosure = Enclosure(may_communicate=True)
+    isolator = Isolator(may_communicate=True)
     try:
-        with enclosure.entered(given.case().conditions.devices):
-            baseline = _baseline(given, enclosure)
+        with isolator.entered(given.case().ambient.devices):
+            baseline = _baseline(given, isolator)
             try:
                 fault = _by_torchs_rules(baseline, keywords) if keywords else _by_our_rules(baseline)
             except BackwardRaised as failure:
@@ -102,11 +102,11 @@ def _check(given: GivenCall, keywords: dict[str, Any]) -> None:
     raise cause
 
 
-def _baseline(given: GivenCall, enclosure: Enclosure) -> Baseline:
+def _baseline(given: GivenCall, isolator: Isolator) -> Baseline:
     """Make the baseline. The first call is in the original dtypes, so that a cache that it fills gets those."""
     with suppress(ForwardRaised):
-        return Baseline(Replayer(given.case(), enclosure))
-    replayer = Replayer(given.case(), enclosure)
+        return Baseline(Replayer(given.case(), isolator))
+    replayer = Replayer(given.case(), isolator)
     replayer.allows_modes = False
     try:
         return Baseline(replayer)
@@ -114,7 +114,7 @@ def _baseline(given: GivenCall, enclosure: Enclosure) -> Baseline:
         # It may have no kernel for those dtypes, or close over a float64 tensor.
         with suppress(ForwardRaised, Inconclusive), replayer.replay() as replay:
             arguments = replay.arguments([_as_leaf(copy) for copy in replay.copies(Variation(precision=torch.float64))])
-            return Baseline(Replayer(given._replace(arguments=tuple(arguments)).case(), enclosure))
+            return Baseline(Replayer(given._replace(arguments=tuple(arguments)).case(), isolator))
         raise
 
 
@@ -187,7 +187,7 @@ def _by_torchs_rules(baseline: Baseline, keywords: dict[str, Any]) -> Fault | No
 
 def _run_torchs_gradcheck(baseline: Baseline, keywords: dict[str, Any]) -> None:
     variation = Variation(precision=baseline.precise.dtype if baseline.precise else None)
-    with baseline.replayer.replay(fenced=False) as replay:
+    with baseline.replayer.replay(under_modes=False) as replay:
         copies = replay.copies(variation)
 
         def flat(*leaves: Tensor) -> tuple[Tensor, ...]:

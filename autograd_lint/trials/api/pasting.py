@@ -11,7 +11,7 @@ from torch import Tensor
 from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.data.values import is_ordinary
-from autograd_lint.trials.isolation.conditions import RandomState
+from autograd_lint.trials.isolation.ambient_state import RandomState
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype)
 # A tensor of more elements is written out only if random ones do not show the fault.
@@ -43,7 +43,7 @@ def recipes(given: GivenCall, arguments: Sequence[Any]) -> Iterator[Recipe]:
         if given.keywords:
             entries = (f"{name!r}: {text}" for name, text in zip(given.keywords, texts[count:], strict=True))
             call.append(f"kwargs = {{{', '.join(entries)}}}")
-        state = RandomState(given.case().conditions.devices)
+        state = RandomState(given.case().ambient.devices)
         try:
             exec("\n".join(lines).replace("torch.manual_seed", "torch.default_generator.manual_seed"), namespace)
         finally:

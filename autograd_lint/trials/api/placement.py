@@ -16,7 +16,7 @@ from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, Outcome, attempt, run_trials
 from autograd_lint.trials.recording.store import RecordStore
 from autograd_lint.trials.replaying.replayer import Replayer
@@ -84,9 +84,9 @@ class CallJudge:
 
 
 def _fingerprint_here(case: Case) -> Fingerprint | None:
-    enclosure = Enclosure()
-    with suppress(Raised, Inconclusive), enclosure.entered(case.conditions.devices):
-        return fingerprint(Replayer(case, enclosure))
+    isolator = Isolator()
+    with suppress(Raised, Inconclusive), isolator.entered(case.ambient.devices):
+        return fingerprint(Replayer(case, isolator))
     return None
 
 
@@ -97,7 +97,7 @@ def _in_this_process(case: Case, trials: Sequence[Trial]) -> dict[str, Outcome]:
         if outcome is not None:
             outcomes[trial] = outcome
 
-    enclosure = Enclosure()
-    with enclosure.entered(case.conditions.devices):
-        outcome = attempt(partial(run_trials, Replayer(case, enclosure), trials, set(), tell))
+    isolator = Isolator()
+    with isolator.entered(case.ambient.devices):
+        outcome = attempt(partial(run_trials, Replayer(case, isolator), trials, set(), tell))
     return outcomes if outcome is PASSED else {BASELINE: outcome}

@@ -44,7 +44,7 @@ def try_compile(baseline: Baseline) -> Fault | None:
         "`torch.library.custom_op` or `torch.compiler.disable`"
     )
     try:
-        with compiling_allowed(), _interpreter_untraced(), baseline.replayer.replay(fenced=False) as replay:
+        with compiling_allowed(), _interpreter_untraced(), baseline.replayer.replay(under_modes=False) as replay:
             result = replay.result(Variation(function=compiled), baseline.grad_outputs)
     except Raised as failure:
         text = f"{failure.method} raises only under torch.compile: {headline(_first_cause(failure))}"
@@ -86,7 +86,7 @@ def try_opcheck(baseline: Baseline) -> Fault | None:
             torch.library.opcheck(operator, arguments, keywords, test_utils=test)  # noqa: B023
 
         try:
-            with compiling_allowed(), baseline.replayer.replay(fenced=False) as replay:
+            with compiling_allowed(), baseline.replayer.replay(under_modes=False) as replay:
                 replay.forward(Variation(function=check))
         except ForwardRaised as failure:
             said = headline(_first_cause(failure))

@@ -93,7 +93,7 @@ def _may_be_strided(baseline: Baseline, given: Input) -> bool:
         return False
     if given.belongs_to_module or given.is_held_too or given.is_captured or given.values.numel() < 2:
         return False
-    if is_inexact(given.values) or baseline.replayer.enclosure.is_isolated:
+    if is_inexact(given.values) or baseline.replayer.isolator.is_isolated:
         return True
     # A kernel that misreads offsets finds a negative length, and can end this process.
     values = as_bits(given.values)
@@ -111,7 +111,7 @@ def _with_input_strides(
 def _differing(baseline: Baseline, base: Variation, varied: Variation, grad_outputs: GradOutputs) -> ResultKey | None:
     replayer = baseline.replayer
     # It is slow for a long chain of torch's own operators, and a process of our own can do without.
-    is_spared = replayer.enclosure.is_isolated and replayer.operators > OPERATORS_IN_A_REPLAY
+    is_spared = replayer.isolator.is_isolated and replayer.operators > OPERATORS_IN_A_REPLAY
     around: list[ModeFactory] = [] if is_spared else [PadAllocationsMode(ROOM).during]
     if baseline.warmup.forward_draws or baseline.warmup.backward_draws or baseline.draws_privately:
         same = SameDrawsMode()

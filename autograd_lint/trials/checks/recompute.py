@@ -13,7 +13,7 @@ from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.data.results import excerpt
 from autograd_lint.trials.data.values import is_ordinary, on_host, same_values
 from autograd_lint.trials.faults import Fault, running_lines
-from autograd_lint.trials.isolation.fence import results_in, tensors_in, written_by
+from autograd_lint.trials.isolation.side_effects import results_in, tensors_in, written_by
 from autograd_lint.trials.replaying.allocations import SourceLine
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.draws import REDRAWN_ADVICE, draws
@@ -95,7 +95,7 @@ def _redrawn(firsts: list[_Step], repeat: _Step) -> Fault | None:
 def _recast(baseline: Baseline, firsts: list[_Step], repeat: _Step) -> Fault | None:
     # The same line of the same block, below the two methods' own: other formulas may choose their precision.
     dtypes = {first.dtype for first in firsts if first.lines[1:][-1:] == repeat.lines[1:][-1:]}
-    lowered = dtypes & set(baseline.case.conditions.autocast.values())
+    lowered = dtypes & set(baseline.case.ambient.autocast.values())
     if not lowered or repeat.dtype is None or repeat.dtype in dtypes:
         return None
     text = (

@@ -1,1 +1,1 @@
-"""Keeping a replay apart from the program, and each replay from the one before."""
+"""Starting every replay of a call from the same state, and leaving the caller's tensors as they were."""

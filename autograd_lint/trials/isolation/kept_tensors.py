@@ -1,4 +1,4 @@
-"""Tensors of the program's that a replay may write to, with the values to put back."""
+"""Tensors outside a call's arguments that a replay may write to, with the values to put back."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,6 +14,8 @@ _REACHABLE_BYTES = 2**27
 
 
 class KeptTensors:
+    """The values that some tensors had before any replay wrote to them."""
+
     def __init__(self) -> None:
         self._undo: dict[tuple[object, ...], Callable[[], bool]] = {}
 
@@ -45,5 +47,5 @@ class KeptTensors:
 
     @property
     def undoers(self) -> list[Callable[[], bool]]:
-        """Each says whether there was anything to undo. The latest comes first, since two may overlap."""
+        """Functions that each restore one tensor and say whether it had changed, the latest first, as two may overlap."""
         return list(reversed(self._undo.values()))

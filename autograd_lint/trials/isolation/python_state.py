@@ -49,7 +49,7 @@ class PythonState:
                 waiting += self._visit(value)
 
     def _visit(self, value: Any) -> Iterable[object]:
-        """Remember one object's state. Gives the objects that it leads to."""
+        """Remember one object's state, and return the objects that it leads to."""
         cls = type(value)
         if is_tensor(value):
             self.tensors.append(value)
@@ -134,7 +134,7 @@ class PythonState:
         self.undoers.append(undo)
 
     def _keep_tensor(self, tensor: Tensor) -> None:
-        """Its `.grad`, and which memory it has, since `.data = ...` passes no operator."""
+        """Remember a tensor's `.grad`, and which memory it has, since `.data = ...` passes no operator."""
         if tensor.is_leaf:
             self._keep(lambda: {"grad": tensor.grad}, partial(setattr, tensor), partial(delattr, tensor))
         if type(tensor) not in PLAIN or tensor.is_inference() or not is_ordinary(tensor):

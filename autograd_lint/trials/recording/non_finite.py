@@ -28,7 +28,7 @@ def totals(values: Sequence[Any]) -> Totals:
 
 
 def not_finite(found: Totals) -> dict[int, str]:
-    """NaN or Inf, by position."""
+    """Return "NaN" or "Inf" for each position whose sum is not finite."""
     numbers = {position: complex(total.item()) for position, total in (found or {}).items()}
     return {n: "NaN" if cmath.isnan(number) else "Inf" for n, number in numbers.items() if not cmath.isfinite(number)}
 

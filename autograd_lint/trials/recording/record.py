@@ -17,7 +17,7 @@ from autograd_lint.trials.data.holders import open_holder
 from autograd_lint.trials.data.results import excerpt
 from autograd_lint.trials.data.values import as_bits, is_ordinary, on_host, own_values
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.isolation.conditions import Conditions
+from autograd_lint.trials.isolation.ambient_state import AmbientState
 from autograd_lint.trials.reporting import overwrites
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import append_results, write_case
@@ -56,7 +56,7 @@ class RecordWriter:
             invocation.function,
             arguments,
             invocation.names,
-            Conditions(devices),
+            AmbientState(devices),
             direct=frozenset(id(argument) for argument in seen if is_tensor(argument)),
             recorded_results=RecordedResults(),
             rules=invocation.rules,
@@ -70,9 +70,9 @@ class RecordWriter:
             path.unlink(missing_ok=True)
             raise
         self.file = RecordFile(path, environment, sources, case.describe())
-        self._devices, self._grad_output_names = case.conditions.devices, invocation.grad_output_names
+        self._devices, self._grad_output_names = case.ambient.devices, invocation.grad_output_names
         # A collective may still be filling a buffer, so there only a replay can show who wrote to it.
-        self._sees_writes = not case.conditions.is_distributed
+        self._sees_writes = not case.ambient.is_distributed
         # By id: the number, name and position of each input.
         self._inputs = {id(one.original): (n, one.name, one.position) for n, one in enumerate(case.inputs)}
         self._seen = [(id(one), one.shape) if is_tensor(one) and not one.is_nested else None for one in seen]
@@ -106,7 +106,7 @@ class RecordWriter:
         if self._has_backward:
             return
         self._has_backward = True
-        self._append(_EXCERPT_BYTES, backward_conditions=Conditions(self._devices))
+        self._append(_EXCERPT_BYTES, backward_ambient=AmbientState(self._devices))
         given = [(entry, one) for entry, one in enumerate(incoming[: len(self._output_numbers)]) if is_tensor(one)]
         if all(is_ordinary(gradient) for _, gradient in given):
             numbered = [(self._output_numbers[entry], own_values(gradient)) for entry, gradient in given]

@@ -11,7 +11,7 @@ from autograd_lint.torch_compat.dispatch import OperatorMode, memory_of
 from autograd_lint.trials.data.strides import span, unexpanded
 from autograd_lint.trials.data.values import as_bits, is_ordinary
 from autograd_lint.trials.faults import running_lines
-from autograd_lint.trials.isolation.fence import tensors_in
+from autograd_lint.trials.isolation.side_effects import tensors_in
 
 _aten = torch.ops.aten
 _UNWRITTEN = {

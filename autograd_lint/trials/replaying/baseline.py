@@ -75,8 +75,8 @@ class Baseline:
         self.grad_outputs, self.plain = self.warmup.grad_outputs, self.warmup.result
         self._tensors += [tensor for slot, tensor in self.plain.items() if slot.kind == "output"]
         # Both are of the last thorough replay, which was the survey's.
-        self.changes_state = replayer.enclosure.changes_state
-        self.draws_privately = replayer.enclosure.draws_privately
+        self.changes_state = replayer.isolator.changes_state
+        self.draws_privately = replayer.isolator.draws_privately
         if self.warmup.allocations:
             replayer.standing.append(FillEmptyMode(0).during)
         # The codes of the faults that have been found in this Function so far.
@@ -305,7 +305,7 @@ class Baseline:
 
     def _widened(self, precision: torch.dtype) -> Widened | None:
         dtypes = [given.original.dtype for given in self.inputs]
-        if all(widened(dtype, precision) == dtype for dtype in dtypes) and not self.case.conditions.autocast:
+        if all(widened(dtype, precision) == dtype for dtype in dtypes) and not self.case.ambient.autocast:
             return None
         try:
             self.require_memory(precision.itemsize / self.coarsest.itemsize)

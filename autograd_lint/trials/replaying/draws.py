@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autograd_lint.torch_compat.dispatch import OperatorMode
 from autograd_lint.trials.data.values import is_ordinary
-from autograd_lint.trials.isolation.fence import named_arguments, results_in
+from autograd_lint.trials.isolation.side_effects import named_arguments, results_in
 
 REDRAWN_ADVICE = (
     "keep `torch.get_rng_state()`, and the device's, before forward draws; set it in backward, "

@@ -29,9 +29,9 @@ from autograd_lint.trials.errors import (
     Raised,
     is_out_of_memory,
 )
-from autograd_lint.trials.isolation.conditions import Conditions, RandomState
-from autograd_lint.trials.isolation.enclosure import Enclosure
-from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence
+from autograd_lint.trials.isolation.ambient_state import AmbientState, RandomState
+from autograd_lint.trials.isolation.isolator import Isolator
+from autograd_lint.trials.isolation.side_effects import COMMUNICATES, SideEffectMode
 from autograd_lint.trials.replaying.copies import Copy, arranged, copy_of
 from autograd_lint.trials.replaying.draws import switch_stream
 from autograd_lint.trials.replaying.kernels import KernelWatch
@@ -82,8 +82,8 @@ class Forward(NamedTuple):
 class Replayer:
     """Runs the replays of one case, and remembers what the first ones showed about how it must be run."""
 
-    def __init__(self, case: Case, enclosure: Enclosure, limit: int | None = None) -> None:
-        self.case, self.enclosure, self.inputs = case, enclosure, case.inputs
+    def __init__(self, case: Case, isolator: Isolator, limit: int | None = None) -> None:
+        self.case, self.isolator, self.inputs = case, isolator, case.inputs
         self.count = 0
         # How many operators of torch's a forward and backward run, once that is known.
         self.operators = 0
@@ -111,32 +111,32 @@ class Replayer:
 
     def for_case(self, case: Case) -> "Replayer":
         """Return a replayer for another call of the same function, whose replays are reported as this one's are."""
-        other = Replayer(case, self.enclosure, self._limit)
+        other = Replayer(case, self.isolator, self._limit)
         other.on_replay, other.allows_modes = self.on_replay, self.allows_modes
         return other
 
     @contextmanager
-    def replay(self, *modes: ModeFactory, thorough: bool = False, fenced: bool = True) -> Iterator["Replay"]:
+    def replay(self, *modes: ModeFactory, thorough: bool = False, under_modes: bool = True) -> Iterator["Replay"]:
         """Begin a replay, and undo its effects afterwards.
 
-        A `thorough` one finds out all that it changes, which is slow. One that is not `fenced` runs under no mode.
+        A `thorough` one finds out all that it changes, which is slow. One that is not `under_modes` runs under no mode.
         """
         if self._limit is not None and self.count >= self._limit:
             raise Inconclusive(f"it takes more than {self._limit} replays")
         cost = 1 + self.operators // OPERATORS_IN_A_REPLAY
         self.count += 1
         self.on_replay(cost)
-        fenced &= self.allows_modes
-        around = [*self.standing, *modes] if fenced else []
-        fenced &= thorough
+        under_modes &= self.allows_modes
+        around = [*self.standing, *modes] if under_modes else []
+        under_modes &= thorough
         lent = [(one, one.data, one.grad if one.is_leaf else None, one.requires_grad) for one in self.borrowed.values()]
         try:
-            yield Replay(self, around, self.enclosure.fence() if fenced else None)
+            yield Replay(self, around, self.isolator.side_effect_mode() if under_modes else None)
         finally:
             for tensor, data, gradient, trains in lent:
                 tensor.grad, tensor.data = None, data
                 tensor.requires_grad_(trains).grad = gradient
-            self.enclosure.restore(thoroughly=thorough)
+            self.isolator.restore(thoroughly=thorough)
 
     def result(self, variation: Variation, grad_outputs: GradOutputs | None, *modes: ModeFactory) -> Results:
         """Run one forward, and one backward unless `grad_outputs` is None, and return copies of their results."""
@@ -147,7 +147,7 @@ class Replayer:
         """Borrow each input that the function was seen to reach by closure too. Return whether any is new."""
         known = len(self.borrowed)
         for index, given in enumerate(self.inputs):
-            real = self.enclosure.used.get(id(given.original))
+            real = self.isolator.used.get(id(given.original))
             if real is not None and given.is_direct and given.trains and real.is_leaf:  # noqa: SIM102
                 if (real.shape, real.dtype) == (given.original.shape, given.original.dtype):
                     self.borrowed[index] = real
@@ -157,17 +157,17 @@ class Replayer:
 class Replay:
     """One replay, in which there may be several forwards and backwards."""
 
-    def __init__(self, replayer: Replayer, modes: Sequence[ModeFactory], fence: Fence | None) -> None:
+    def __init__(self, replayer: Replayer, modes: Sequence[ModeFactory], side_effects: SideEffectMode | None) -> None:
         self._replayer, self._case, self._modes = replayer, replayer.case, modes
-        self._fence = fence
+        self._side_effects = side_effects
         # The floating-point types that operators have produced, if the replay is thorough.
-        self.dtypes = fence.dtypes if fence else set()
+        self.dtypes = side_effects.dtypes if side_effects else set()
         # Of the last backward, likewise: whether it drew random numbers, and ran operators with gradients on.
         self.backward_drew = self.backward_recorded = False
 
     @property
     def operators(self) -> int:
-        return self._fence.operators if self._fence else 0
+        return self._side_effects.operators if self._side_effects else 0
 
     def result(self, variation: Variation, grad_outputs: GradOutputs | None) -> Results:
         forward = self.forward(variation)
@@ -198,12 +198,12 @@ class Replay:
     def _may_convert(self, real: Tensor) -> bool:
         """Return whether a tensor's dtype may change. That replaces its AccumulateGrad node, where DDP has hooks."""
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        return real.is_leaf and (self._replayer.enclosure.is_isolated or not is_distributed)
+        return real.is_leaf and (self._replayer.isolator.is_isolated or not is_distributed)
 
     def own(self, tensors: Iterable[Tensor]) -> None:
         """Let the user's code write to tensors that were made for it."""
-        if self._fence is not None:
-            self._fence.own(tensors)
+        if self._side_effects is not None:
+            self._side_effects.own(tensors)
 
     def arguments(self, passed: Sequence[Tensor]) -> list[Any]:
         """Return the case's arguments, with these tensors for its inputs."""
@@ -214,17 +214,17 @@ class Replay:
         copies = self.copies(variation) if copies is None else copies
         arguments = self.arguments([copy.passed for copy in copies])
         arguments = [one * variation.float_factor if type(one) is float else one for one in arguments]
-        conditions = self._case.conditions
+        ambient = self._case.ambient
         if reseed:
-            conditions.random.restore()
+            ambient.random.restore()
         if variation.forward_stream:
             switch_stream(self._case.devices, variation.forward_stream)
-        with self.users_code(ForwardRaised, conditions, autocast=variation.precision is None):
+        with self.users_code(ForwardRaised, ambient, autocast=variation.precision is None):
             returned = self._case.call(variation.function or self._case.function, arguments)
         leaves, structure = flatten(returned, open_holder)
         named = [pair for pair in zip(leaves, structure.paths("output"), strict=True) if is_tensor(pair[0])]
         outputs, names = [output for output, _ in named], [name for _, name in named]
-        return Forward(variation, copies, outputs, names, RandomState(conditions.devices))
+        return Forward(variation, copies, outputs, names, RandomState(ambient.devices))
 
     def prepare(self, forward: Forward, grad_outputs: GradOutputs) -> dict[int, Tensor]:
         """Return fresh copies of these gradients, in the dtypes and layouts in which backward is to get them."""
@@ -246,10 +246,10 @@ class Replay:
         wanted = [index for index, copy in enumerate(copies) if copy.leaf.requires_grad]
         if not grads or not wanted:
             return {}
-        seen = recorded_results.backward_conditions if recorded_results else None
+        seen = recorded_results.backward_ambient if recorded_results else None
         random = seen.random if seen else forward.random
         if forward.variation.repeats_draws:
-            random = self._case.conditions.random
+            random = self._case.ambient.random
         random.restore()
         if forward.variation.backward_stream:
             switch_stream(self._case.devices, forward.variation.backward_stream)
@@ -257,17 +257,17 @@ class Replay:
         outputs, grad_outputs = [forward.outputs[number] for number in grads], list(grads.values())
         found: Sequence[Tensor | None] = [None] * len(wanted)
         autocast = seen is not None and forward.variation.precision is None
-        if self._fence is not None:
-            self._fence.records_graph = False
-        with self.users_code(BackwardRaised, seen or self._case.conditions, autocast=autocast):
+        if self._side_effects is not None:
+            self._side_effects.records_graph = False
+        with self.users_code(BackwardRaised, seen or self._case.ambient, autocast=autocast):
             if replayer.accumulates:
                 torch.autograd.backward(outputs, grad_outputs, retain_graph=keep)
             else:
                 leaves = [copies[index].leaf for index in wanted]
                 found = torch.autograd.grad(outputs, leaves, grad_outputs, retain_graph=keep, allow_unused=True)
-        if self._fence is not None:
+        if self._side_effects is not None:
             self.backward_drew = not RandomState(random.devices).equals(random)
-            self.backward_recorded = self._fence.records_graph
+            self.backward_recorded = self._side_effects.records_graph
         gradients = {}
         for index, returned in zip(wanted, found, strict=True):
             filled, reached_leaf = _take_grad(copies[index])
@@ -283,20 +283,20 @@ class Replay:
         return gradients
 
     @contextmanager
-    def users_code(self, failure: type[Raised], conditions: Conditions, *, autocast: bool) -> Iterator[None]:
+    def users_code(self, failure: type[Raised], ambient: AmbientState, *, autocast: bool) -> Iterator[None]:
         try:
             with ExitStack() as stack:
-                stack.enter_context(conditions.imposed(autocast=autocast))
+                stack.enter_context(ambient.imposed(autocast=autocast))
                 stack.enter_context(self._replayer.kernels.during(failure.method))
                 for make_mode in self._modes:
                     stack.enter_context(make_mode(failure.method))
                 # The last mode is the first to see an operator.
-                if self._fence is not None or self._modes:
+                if self._side_effects is not None or self._modes:
                     stack.enter_context(eager_only())
                 if not self._replayer.allows_modes and "torch._dynamo" in sys.modules:
                     stack.enter_context(compiling_allowed())
-                if self._fence is not None:
-                    stack.enter_context(self._fence)
+                if self._side_effects is not None:
+                    stack.enter_context(self._side_effects)
                 yield
             synchronize(self._case.devices)
         except Inconclusive:
@@ -304,15 +304,15 @@ class Replay:
         except (Exception, SystemExit) as error:
             if is_out_of_memory(error):
                 raise
-            if _came_from_distributed(error) and not self._replayer.enclosure.may_communicate:
-                self._replayer.enclosure.refuse(COMMUNICATES)
+            if _came_from_distributed(error) and not self._replayer.isolator.may_communicate:
+                self._replayer.isolator.refuse(COMMUNICATES)
             if reason := why_not_interpretable(error):
                 raise Impossible(reason) from error
             raised = failure()
             raised.is_fatal = not is_alive(self._case.devices)
             raise raised from error
         finally:
-            self._replayer.enclosure.raise_refusal()
+            self._replayer.isolator.raise_refusal()
 
 
 def outputs_of(forward: Forward) -> Results:

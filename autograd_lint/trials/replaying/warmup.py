@@ -76,7 +76,7 @@ def _with_fewer_outputs(replayer: Replayer, failed: WarmupResult) -> WarmupResul
 
 def _as_whole_pass(replayer: Replayer) -> WarmupResult | None:
     """Try a whole backward pass, as a reentrant checkpoint needs. It runs parameters' hooks, so it needs isolation."""
-    if (replayer.enclosure.used or replayer.borrowed) and not replayer.enclosure.is_isolated:
+    if (replayer.isolator.used or replayer.borrowed) and not replayer.isolator.is_isolated:
         return None
     replayer.accumulates = True
     found = _attempt(replayer)
@@ -104,7 +104,7 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> WarmupResult:
                 failure = raised
             writes = not all(is_ordinary(buffer) and same_values(buffer, before) for buffer, before in buffers)
         replayer.operators = replay.operators
-        draws = not forward.random.equals(replayer.case.conditions.random)
+        draws = not forward.random.equals(replayer.case.ambient.random)
         return WarmupResult(
             forward.names,
             grad_outputs,

@@ -16,7 +16,7 @@ import torch
 
 from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.torch_compat import operators
-from autograd_lint.trials.isolation.fence import COMMUNICATES
+from autograd_lint.trials.isolation.side_effects import COMMUNICATES
 from autograd_lint.trials.serialization.missing import Missing
 
 Reduction = tuple[Any, ...]

@@ -16,7 +16,7 @@ from autograd_lint.trials.data.devices import is_alive
 from autograd_lint.trials.data.results import ResultKey, deviation, excerpt, tolerance
 from autograd_lint.trials.data.values import epsilon, on_host
 from autograd_lint.trials.errors import Inconclusive, Raised
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, NotReproduced, Outcome, attempt, run_trials
 from autograd_lint.trials.replaying.replayer import Replayer
 from autograd_lint.trials.replaying.warmup import warm_up
@@ -57,9 +57,9 @@ class Request(NamedTuple):
 @contextmanager
 def replayer_of(case: Case, on_replay: Callable[[int], None]) -> Iterator[Replayer]:
     """Return a replayer that starts each replay from the state that the record holds."""
-    enclosure = Enclosure()
-    with enclosure.entered(case.conditions.devices), enclosure.isolated(roots_of(case)):
-        replayer = Replayer(case, enclosure, _MOST_REPLAYS)
+    isolator = Isolator()
+    with isolator.entered(case.ambient.devices), isolator.isolated(roots_of(case)):
+        replayer = Replayer(case, isolator, _MOST_REPLAYS)
         replayer.on_replay = on_replay
         yield replayer
 

@@ -26,8 +26,8 @@ from autograd_lint.trials.data.strides import Strides, laid_out
 from autograd_lint.trials.data.values import on_host, same_values
 from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.isolation.conditions import Conditions
-from autograd_lint.trials.isolation.enclosure import Enclosure
+from autograd_lint.trials.isolation.ambient_state import AmbientState
+from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.outcomes import Ending, Outcome, attempt, labelled, run_trials
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.replayer import Replayer
@@ -87,9 +87,9 @@ class Group:
         derived: bool,
     ) -> CallReport:
         case = given._replace(arguments=tuple(arguments)).case(reference=reference, is_derived=derived)
-        enclosure = Enclosure(may_communicate=True)
-        with suspended(), enclosure.entered(case.conditions.devices):
-            replayer = Replayer(case, enclosure)
+        isolator = Isolator(may_communicate=True)
+        with suspended(), isolator.entered(case.ambient.devices):
+            replayer = Replayer(case, isolator)
             replayer.standing.append(self._ranks.during)
             local = [trial for trial in trials if trial.is_local]
             endings, _ = self._ranks.step(partial(self._begin, replayer, local))
@@ -148,7 +148,7 @@ class Group:
             coordinator.function(uses_reference=False),
             tuple(tensors),
             names,
-            Conditions(local.conditions.devices),
+            AmbientState(local.ambient.devices),
             reference=coordinator.function(uses_reference=True) if local.reference else None,
             # A rank whose input alone is frozen would not join the others' backward.
             fellows={position: place.number for position, place in enumerate(places)},
@@ -164,7 +164,7 @@ class Group:
             if outcome is not None:
                 outcomes[trial] = outcome
 
-        run_trials(Replayer(case, Enclosure(may_communicate=True)), trials, set(), note)
+        run_trials(Replayer(case, Isolator(may_communicate=True)), trials, set(), note)
         for share in shares:
             outcomes |= {trial: one for trial, one in share.outcomes.items() if one.ending is not Ending.PASSED}
         report = CallReport.of(outcomes)

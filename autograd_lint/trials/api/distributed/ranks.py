@@ -8,7 +8,7 @@ from torch import distributed
 
 from autograd_lint.torch_compat.dispatch import OperatorMode, outside_modes
 from autograd_lint.trials.errors import Inconclusive
-from autograd_lint.trials.isolation.fence import communicates, tensors_in
+from autograd_lint.trials.isolation.side_effects import communicates, tensors_in
 
 _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
 # All ranks must give these tensors of one size.

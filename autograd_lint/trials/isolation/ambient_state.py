@@ -14,7 +14,7 @@ from autograd_lint.torch_compat.backends import default_device
 
 
 class RandomState:
-    """The state, when this is made, of the generators of Python, numpy, the CPU and these devices."""
+    """A copy of the state of the random generators of Python, numpy, the CPU and some devices."""
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
         self.devices = set(devices)
@@ -47,12 +47,12 @@ class RandomState:
 
 
 def autocast_state(devices: Iterable[torch.device]) -> dict[str, torch.dtype]:
-    """The dtype for each type of device on which autocast is on."""
+    """Return the dtype for each type of device on which autocast is on."""
     dtypes = {kind: autocast_dtype(kind) for kind in {"cpu", *(device.type for device in devices)}}
     return {kind: dtype for kind, dtype in dtypes.items() if dtype is not None}
 
 
-class Conditions:
+class AmbientState:
     """The random state, autocast, default dtype and devices that the present thread has when this is made."""
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
@@ -73,7 +73,7 @@ class Conditions:
 
     @contextmanager
     def imposed(self, *, autocast: bool) -> Iterator[None]:
-        """All but the random state, which a replay may choose."""
+        """Set this state within the block, apart from the random state, which each replay chooses."""
         wanted = self.autocast if autocast else {}
         with ExitStack() as stack:
             for kind in {*wanted, *autocast_state(self.devices)}:

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from autograd_lint.torch_compat.dispatch import eager_only
 from autograd_lint.trials.errors import Refused
-from autograd_lint.trials.isolation.conditions import RandomState
-from autograd_lint.trials.isolation.fence import COMMUNICATES, Fence, communicates
+from autograd_lint.trials.isolation.ambient_state import RandomState
 from autograd_lint.trials.isolation.kept_tensors import KeptTensors
 from autograd_lint.trials.isolation.python_state import PythonState
+from autograd_lint.trials.isolation.side_effects import COMMUNICATES, SideEffectMode, communicates
 from autograd_lint.trials.sandbox.audit import reporting_refusals
 
 
-class Enclosure:
+class Isolator:
     """Puts back the random state and the tensors that replays write to. In the worker, it resets Python state too."""
 
     def __init__(self, *, may_communicate: bool = False) -> None:
@@ -52,8 +52,8 @@ class Enclosure:
         with reporting_refusals(self.refuse), torch.autograd.set_multithreading_enabled(False), eager_only():
             yield
 
-    def fence(self) -> Fence:
-        return Fence(self._note_use, self._tensors.keep, self._note_foreign)
+    def side_effect_mode(self) -> SideEffectMode:
+        return SideEffectMode(self._note_use, self._tensors.keep, self._note_foreign)
 
     def refuse(self, reason: str) -> NoReturn:
         self._refusal = reason

@@ -1,4 +1,4 @@
-"""See every operator of a replay, and stop or note each one that the program would feel."""
+"""A dispatch mode that sees every operator of a replay, and notes those that reach outside it."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -15,7 +15,7 @@ _RUNNING_STATISTICS = ("running_mean", "running_var")
 
 
 def tensors_in(*values: object) -> list[Tensor]:
-    """An operator's arguments and results nest no deeper than this."""
+    """Return the tensors among an operator's arguments, which are at most one list deep."""
     flat = (item for value in values for item in (value if isinstance(value, list | tuple) else (value,)))
     return [item for item in flat if isinstance(item, Tensor)]
 
@@ -49,15 +49,13 @@ def written_by(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]
     return tensors_in(*(arguments[name] for name in names))
 
 
-class Fence(OperatorMode):
-    """A replay owns the copies that were made for it, and what it allocates. All other tensors are the program's."""
+class SideEffectMode(OperatorMode):
+    """Notes each use of a tensor that is not the replay's own, which are its copies and what it allocates."""
 
     def __init__(
         self, on_use: Callable[[Tensor], None], on_write: Callable[[Tensor], None], on_foreign: Callable[[Any], None]
     ) -> None:
-        """It tells of a trainable tensor of the program's, of a write to any of its tensors, and of an operator
-        that is not torch's own, or is a collective.
-        """
+        """The callbacks hear of an outside tensor that is trained or written to, and of an operator not of torch."""
         super().__init__()
         # The floating-point types that operators have produced.
         self.dtypes: set[torch.dtype] = set()
