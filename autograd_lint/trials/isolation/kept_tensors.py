@@ -47,5 +47,5 @@ class KeptTensors:
 
     @property
     def undoers(self) -> list[Callable[[], bool]]:
-        """Functions that each restore one tensor and say whether it had changed, the latest first, as two may overlap."""
+        """Functions that each restore a tensor and say whether it had changed, the latest first, as two may overlap."""
         return list(reversed(self._undo.values()))
