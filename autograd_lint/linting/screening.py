@@ -6,7 +6,7 @@ from autograd_lint import static
 from autograd_lint.digests import digest_of
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import may_hold_autograd
-from autograd_lint.static.source.aliases import Grounds
+from autograd_lint.static.source.aliases import AliasDependencies
 
 _ENTRY = "screening"
 # A run on a few files, such as a hook's, gains nothing, and would displace the entry of the whole project.
@@ -24,7 +24,7 @@ class Screening:
         self._has_news = False
         if self._cache and (stored := self._cache.load(_ENTRY, os.getcwd())):
             self._shows = stored["shows"]
-            if project.aliases.still_hold(Grounds(*stored["grounds"])):
+            if project.aliases.are_current(AliasDependencies(*stored["grounds"])):
                 self._imports = stored["imports"]
 
     def passes(self, path: str, data: bytes) -> bool:
@@ -43,6 +43,6 @@ class Screening:
             stored = {
                 "shows": {digest: self._shows[digest] for digest in self._seen},
                 "imports": {digest: self._imports[digest] for digest in self._seen & self._imports.keys()},
-                "grounds": self._project.aliases.grounds(),
+                "grounds": self._project.aliases.dependencies(),
             }
             self._cache.store(_ENTRY, os.getcwd(), stored)

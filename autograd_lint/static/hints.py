@@ -15,9 +15,9 @@ from autograd_lint.static.source.symbols import Member, Resolver
 
 
 def hints(resolver: Resolver) -> list[Hint]:
-    located, module = locate(resolver), resolver.root.module
-    rows = [(definition, row) for definition in located.definitions for row in _results(definition, resolver)]
-    for scope in located.callers:
+    targets, module = locate(resolver), resolver.root.module
+    rows = [(definition, row) for definition in targets.definitions for row in _results(definition, resolver)]
+    for scope in targets.callers:
         rows += _apply_calls(scope, resolver)
     # Subclasses can share a backward. The class that comes first, which is the base, names its entries.
     found: dict[ast.expr, Hint] = {}

@@ -9,7 +9,7 @@ from fixture_files import FIXTURES
 from autograd_lint import static
 from autograd_lint.static.flow import launchers
 from autograd_lint.static.source import locate
-from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.modules import SourceFile
 
 READABLE = [fixture for fixture in FIXTURES if fixture.code not in ("AGL001", "AGL002")]
 CODES = sorted({fixture.code for fixture in READABLE if fixture.expected})
@@ -70,8 +70,8 @@ def test_a_fault_is_found_inside_a_short_helper_too(code):
 def test_without_any_shortcut_the_findings_are_the_same(code, monkeypatch):
     monkeypatch.setattr(launchers, "_REASONS", [lambda *arguments: True])
     monkeypatch.setattr(static.Project, "_may_concern", lambda *arguments: True)
-    monkeypatch.setattr(Module, "may_export_autograd", lambda *arguments: True)
-    monkeypatch.setattr(Module, "may_bind", lambda *arguments: True)
+    monkeypatch.setattr(SourceFile, "may_export_autograd", lambda *arguments: True)
+    monkeypatch.setattr(SourceFile, "may_bind", lambda *arguments: True)
     monkeypatch.setattr(locate, "_may_bind_one", lambda *arguments: True)
     for fixture in (fixture for fixture in READABLE if fixture.code == code):
         found = Counter(

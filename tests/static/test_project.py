@@ -8,7 +8,7 @@ import pytest
 from autograd_lint import static
 from autograd_lint.rules import DEFAULT_CODES
 from autograd_lint.static.source import loader
-from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.modules import SourceFile
 from autograd_lint.static.source.scopes import Scope
 
 SCALE = """
@@ -147,7 +147,7 @@ def test_calls_that_show_the_same_fault_draw_one_finding(tmp_path):
 
 def test_a_name_is_found_alike_by_search_and_by_index(tmp_path):
     text = "".join(f"@wrap(f{n - 1})\ndef f{n}(): return (\n    g{n})\nk{n} = 1; f{n}()\n" for n in range(150))
-    module = Module(tmp_path / "a.py", text)
+    module = SourceFile(tmp_path / "a.py", text)
     root = Scope(module.parse(), module, None)
     for n in range(149):
         assert sorted(node.lineno for _, node in root.uses(f"f{n}")) == [4 * n + 4, 4 * n + 5]

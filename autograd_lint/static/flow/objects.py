@@ -16,7 +16,7 @@ from autograd_lint.static.flow.values import (
 from autograd_lint.static.source.definitions import derives_from
 from autograd_lint.static.source.queries import count_fields, is_dataclass
 from autograd_lint.static.source.scopes import Scope
-from autograd_lint.static.source.symbols import Record
+from autograd_lint.static.source.symbols import NamedTupleClass
 
 
 def gives_array(name: str, call: Arguments) -> bool:
@@ -27,15 +27,15 @@ def gives_array(name: str, call: Arguments) -> bool:
     return bool(arrays) and not others and name.removeprefix("numpy.") in torch_names.OPERATIONS
 
 
-def record(m: Machine, cls: Record | Scope, call: Arguments) -> Value | None:
+def record(m: Machine, cls: NamedTupleClass | Scope, call: Arguments) -> Value | None:
     """An instance of a named tuple or a dataclass."""
-    fields = cls.fields if isinstance(cls, Record) else count_fields(cls)
-    if isinstance(cls, Record) or derives_from(m.resolver, cls, {"typing.NamedTuple"}):
+    fields = cls.fields if isinstance(cls, NamedTupleClass) else count_fields(cls)
+    if isinstance(cls, NamedTupleClass) or derives_from(m.resolver, cls, {"typing.NamedTuple"}):
         given = call.given or []
         rest = [m.unknown(call.node, *call.operands) for _ in range(fields - len(given))]
         if rest:
             m.escape(Seq("tuple", tuple(call.operands)))
         return Seq("tuple", (*given, *rest), m.site(call.node))
-    if is_dataclass(cls) and m.resolver.lineage(cls) == [cls]:
+    if is_dataclass(cls) and m.resolver.mro(cls) == [cls]:
         return replace(unknown_call(m, Ref(cls), "", call), kind=Kind.OTHER, nullable=False)
     return None

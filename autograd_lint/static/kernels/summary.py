@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from autograd_lint.static.kernels.flags import Flag
 from autograd_lint.static.kernels.indices import Bound, Index
-from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.modules import SourceFile
 
 
 class Line(NamedTuple):
-    module: Module
+    module: SourceFile
     number: int
 
 

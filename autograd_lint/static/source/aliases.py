@@ -45,7 +45,7 @@ class _Exports:
         return origins
 
 
-class Grounds(NamedTuple):
+class AliasDependencies(NamedTuple):
     """What was learnt of the file system: each folder's import roots, where names led, and the files that were read."""
 
     roots: dict[str, list[str]]
@@ -53,7 +53,7 @@ class Grounds(NamedTuple):
     digests: dict[str, str]
 
 
-class Aliases:
+class ApplyAliases:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._files: dict[tuple[str, bytes], str] = {}
@@ -65,17 +65,17 @@ class Aliases:
         # Most files are both asked about and imported, so their statements are kept, by the digest of the text.
         self._statements: dict[str, list[tuple[bytes, bytes]]] = {}
 
-    def grounds(self) -> Grounds:
+    def dependencies(self) -> AliasDependencies:
         """All that the answers so far rest on, beside the text of the file that each is about."""
         files = [(folder, os.fsdecode(name), file) for (folder, name), file in self._files.items()]
-        return Grounds(self._roots, files, self._digests)
+        return AliasDependencies(self._roots, files, self._digests)
 
-    def still_hold(self, grounds: Grounds) -> bool:
+    def are_current(self, dependencies: AliasDependencies) -> bool:
         """If they do, they are part of its own from now on."""
         return (
-            all(self._roots_of(folder) == roots for folder, roots in grounds.roots.items())
-            and all(self._at(folder, os.fsencode(name)) == file for folder, name, file in grounds.files)
-            and all(self._digest(file) == digest for file, digest in grounds.digests.items())
+            all(self._roots_of(folder) == roots for folder, roots in dependencies.roots.items())
+            and all(self._at(folder, os.fsencode(name)) == file for folder, name, file in dependencies.files)
+            and all(self._digest(file) == digest for file, digest in dependencies.digests.items())
         )
 
     def _digest(self, file: str) -> str:

@@ -10,12 +10,12 @@ from autograd_lint.static.source.symbols import Resolver, external_name
 
 
 @dataclass(frozen=True)
-class Fake:
+class FakeRegistration:
     function: Scope
     operator: Scope
 
 
-def fakes(resolver: Resolver) -> Iterator[Fake]:
+def fakes(resolver: Resolver) -> Iterator[FakeRegistration]:
     """`op.register_fake` and `torch.library.register_fake(op)`, as decorators or called with the function."""
     if not resolver.root.mentions("register_fake"):
         return
@@ -35,7 +35,7 @@ def fakes(resolver: Resolver) -> Iterator[Fake]:
             and (operator := operator_named(resolver, scope, arguments[0]))
         ):
             assert isinstance(function, Scope)
-            yield Fake(function, operator)
+            yield FakeRegistration(function, operator)
 
 
 def pack_hooks(resolver: Resolver) -> Iterator[Scope]:

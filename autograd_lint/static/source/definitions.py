@@ -5,8 +5,16 @@ from dataclasses import dataclass, field
 
 from autograd_lint.static.source.decorators import Decorator, decorators_of
 from autograd_lint.static.source.scopes import Scope, name_of
-from autograd_lint.static.source.stand_ins import function_for_lambda, function_for_schema
-from autograd_lint.static.source.symbols import External, Literal, Member, Partial, Resolver, Symbol, external_name
+from autograd_lint.static.source.symbols import (
+    ConstantSymbol,
+    External,
+    Member,
+    Partial,
+    Resolver,
+    Symbol,
+    external_name,
+)
+from autograd_lint.static.source.synthetic import function_for_lambda, function_for_schema
 
 FUNCTION_BASES = {
     "torch.autograd.Function",
@@ -20,7 +28,7 @@ METHODS = ("forward", "setup_context", "backward", "vjp", "jvp", "apply")
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class MethodDefinition:
     name: str
     # None where it exists but cannot be read, or a decorator changes what goes in or out.
     scope: Scope | None
@@ -38,7 +46,7 @@ class Definition:
     # The class, or the scope that calls register_autograd.
     scope: Scope
     node: ast.stmt | ast.expr
-    methods: dict[str, Method]
+    methods: dict[str, MethodDefinition]
     # Whether every base is known, so that a method that was not found does not exist.
     complete: bool = True
     library: bool = False
@@ -48,7 +56,7 @@ class Definition:
     nested: bool = False
 
     @property
-    def backward(self) -> Method | None:
+    def backward(self) -> MethodDefinition | None:
         return self.methods.get("backward") or self.methods.get("vjp")
 
     @property
@@ -89,7 +97,7 @@ class Definition:
 
 
 def derives_from(resolver: Resolver, cls: Symbol | None, bases: set[str]) -> bool:
-    return isinstance(cls, Scope) and cls.is_class and any(external_name(b) in bases for b in resolver.lineage(cls))
+    return isinstance(cls, Scope) and cls.is_class and any(external_name(b) in bases for b in resolver.mro(cls))
 
 
 def is_function_class(resolver: Resolver, symbol: Symbol | None) -> bool:
@@ -105,15 +113,15 @@ def follow_member(resolver: Resolver, symbol: Symbol | None) -> Symbol | None:
 
 def class_definition(resolver: Resolver, cls: Scope) -> Definition:
     assert isinstance(cls.node, ast.ClassDef)
-    lineage = resolver.lineage(cls)
-    decorators = [d for owner in lineage if isinstance(owner, Scope) for d in decorators_of(resolver, owner)]
-    generated = any(isinstance(base, Scope) and "__init_subclass__" in base.bindings for base in lineage)
+    mro = resolver.mro(cls)
+    decorators = [d for owner in mro if isinstance(owner, Scope) for d in decorators_of(resolver, owner)]
+    generated = any(isinstance(base, Scope) and "__init_subclass__" in base.bindings for base in mro)
     rewritten = generated or any(decorator.may_rewrite_class for decorator in decorators)
     methods = {}
     for name in METHODS:
         if found := resolver.member(cls, name):
             methods[name] = _method(resolver, name, None if rewritten else found[1], found[0])
-    known = all(isinstance(base, Scope) or external_name(base) in FUNCTION_BASES | _INERT_BASES for base in lineage)
+    known = all(isinstance(base, Scope) or external_name(base) in FUNCTION_BASES | _INERT_BASES for base in mro)
     return Definition(
         cls.name,
         cls,
@@ -136,10 +144,10 @@ def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Defi
     given = dict(zip(("op", "backward"), arguments, strict=False)) | {k.arg: k.value for k in call.keywords if k.arg}
     if "op" not in given or "backward" not in given:
         return None
-    methods: dict[str, Method] = {
+    methods: dict[str, MethodDefinition] = {
         name: _method(resolver, name, symbol, None)
         for name in ("backward", "setup_context")
-        if name in given and (symbol := function_named(resolver, scope, given[name])) != Literal(None)
+        if name in given and (symbol := function_named(resolver, scope, given[name])) != ConstantSymbol(None)
     }
     return _operator_definition(resolver, scope, call, given["op"], methods, all(k.arg for k in call.keywords))
 
@@ -148,17 +156,19 @@ def decorated_definition(resolver: Resolver, backward: Scope) -> Definition | No
     """For `@op.register_autograd` on the backward."""
     match backward.decorators:
         case [ast.Attribute(value=operator, attr="register_autograd") as node] if backward.parent:
-            methods = {"backward": Method("backward", backward)}
+            methods = {"backward": MethodDefinition("backward", backward)}
             return _operator_definition(resolver, backward.parent, node, operator, methods, True)
     return None
 
 
 def _operator_definition(
-    resolver: Resolver, scope: Scope, node: ast.expr, op: ast.expr, methods: dict[str, Method], complete: bool
+    resolver: Resolver, scope: Scope, node: ast.expr, op: ast.expr, methods: dict[str, MethodDefinition], complete: bool
 ) -> Definition:
     operator = operator_named(resolver, scope, op)
     name = operator.name if operator else ast.unparse(op).strip("'")
-    return Definition(name, scope, node, {**methods, "forward": Method("forward", operator)}, complete, library=True)
+    return Definition(
+        name, scope, node, {**methods, "forward": MethodDefinition("forward", operator)}, complete, library=True
+    )
 
 
 def function_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Symbol | None:
@@ -174,7 +184,7 @@ def operator_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | 
     symbol = resolver.expression(scope, node, deep=True)
     if isinstance(symbol, External) and symbol.name.startswith("torch.ops."):
         namespace, _, name = symbol.name.removeprefix("torch.ops.").removesuffix(".default").partition(".")
-        symbol = Literal(f"{namespace}::{name}")
+        symbol = ConstantSymbol(f"{namespace}::{name}")
     candidates = [symbol] if isinstance(symbol, Scope) else [c for s in scope.enclosing() for c in s.children]
     for candidate in candidates:
         if len(candidate.decorators) == 1 and isinstance(call := candidate.decorators[0], ast.Call) and call.args:
@@ -184,7 +194,7 @@ def operator_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | 
             if maker in _OPERATOR_DECORATORS and named:
                 schemas = [_text(resolver, outer, k.value) for k in call.keywords if k.arg == "schema"]
                 return function_for_schema(outer, candidate.line, candidate.name, schemas[0]) if schemas else candidate
-    return _defined_operator(resolver, str(symbol.value)) if isinstance(symbol, Literal) else None
+    return _defined_operator(resolver, str(symbol.value)) if isinstance(symbol, ConstantSymbol) else None
 
 
 def _defined_operator(resolver: Resolver, qualified: str) -> Scope | None:
@@ -199,22 +209,22 @@ def _defined_operator(resolver: Resolver, qualified: str) -> Scope | None:
 
 def _text(resolver: Resolver, scope: Scope, node: ast.expr) -> str:
     symbol = resolver.expression(scope, node)
-    return symbol.value if isinstance(symbol, Literal) and isinstance(symbol.value, str) else ""
+    return symbol.value if isinstance(symbol, ConstantSymbol) and isinstance(symbol.value, str) else ""
 
 
-def _method(resolver: Resolver, name: str, symbol: Symbol | None, owner: Scope | None) -> Method:
+def _method(resolver: Resolver, name: str, symbol: Symbol | None, owner: Scope | None) -> MethodDefinition:
     if isinstance(symbol, Member) and (found := resolver.member(symbol.owner, symbol.name)):
         symbol = found[1]
     if not isinstance(symbol, Scope) or not isinstance(symbol.node, ast.FunctionDef):
-        return Method(name, None, owner)
+        return MethodDefinition(name, None, owner)
     decorators = decorators_of(resolver, symbol)
     # Decorators from other libraries cannot be read. Those that people put on these methods pass everything through.
     readable = all(decorator.passes_through is not False for decorator in decorators)
-    return Method(name, symbol if readable else None, owner, decorators)
+    return MethodDefinition(name, symbol if readable else None, owner, decorators)
 
 
 def _flag(resolver: Resolver, cls: Scope, name: str) -> bool | None:
     found = resolver.member(cls, name)
     if found is None:
         return False
-    return bool(found[1].value) if isinstance(found[1], Literal) else None
+    return bool(found[1].value) if isinstance(found[1], ConstantSymbol) else None

@@ -12,7 +12,7 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Protocol
 
-from autograd_lint.static.source.modules import MOST_CHARACTERS, Module, UnreadableError
+from autograd_lint.static.source.modules import MOST_CHARACTERS, SourceFile, UnreadableError
 from autograd_lint.static.source.scopes import Scope
 
 NEVER_READ = {"torch", "autograd_lint", "triton", "numpy", *sys.stdlib_module_names}
@@ -36,8 +36,8 @@ class Loader:
         self._search, self.can_search_project = search, search is not None
         self._unsaved = {os.path.realpath(path): text for path, text in (unsaved or {}).items()}
         self._lookups: dict[str, str] = {}
-        self._modules: dict[str, Module | None] = {}
-        self._scopes: dict[Module, Scope | None] = {}
+        self._modules: dict[str, SourceFile | None] = {}
+        self._scopes: dict[SourceFile, Scope | None] = {}
         self._located: dict[str, Path | None] = {}
         self._modes: dict[str, int] = {}
         self._listings: dict[Path, list[str]] = {}
@@ -63,19 +63,19 @@ class Loader:
             self.read(Path(path))
         return self._lookups[lookup]
 
-    def read(self, path: Path) -> Module | None:
+    def read(self, path: Path) -> SourceFile | None:
         module = self._module(path)
         self._lookups[str(path)] = module.digest if module else ""
         return module
 
-    def _module(self, path: Path) -> Module | None:
+    def _module(self, path: Path) -> SourceFile | None:
         name = str(path)
         if name not in self._modules:
             try:
                 text = self._unsaved_text(path)
                 if text is None:
                     text = "" if self.is_folder(name) else decode_source(path.read_bytes())
-                self._modules[name] = Module(path, text)
+                self._modules[name] = SourceFile(path, text)
             except (OSError, SyntaxError, ValueError, LookupError):
                 self._modules[name] = None
         return self._modules[name]
@@ -121,24 +121,24 @@ class Loader:
         self._lookups[f"{folder}\0*"] = " ".join(self._listings[folder])
         return [folder / name for name in self._listings[folder] if self.is_file(os.path.join(folder, name))]
 
-    def search_project(self, path: Path, word: str) -> list[Module] | None:
+    def search_project(self, path: Path, word: str) -> list[SourceFile] | None:
         """Return the other files in the project of `path` that hold the word, or None if that cannot be told."""
         if self._search is None:
             return None
         self._lookups[f"{path}\0**"] = self._search.fingerprint(path)
         sources = self._search.sources_with(path, word)
-        return None if sources is None else [Module(file, text) for file, text in sources.items()]
+        return None if sources is None else [SourceFile(file, text) for file, text in sources.items()]
 
     def under_check(self, path: Path, text: str) -> Scope:
         """The text may be unsaved, so it stands for the file only if the file has the same text."""
         while len(self._scopes) > _TREES_KEPT:
             if oldest := self._scopes.pop(next(iter(self._scopes))):
                 oldest.release()
-        module, on_disk = Module(path, text), self._module(path)
+        module, on_disk = SourceFile(path, text), self._module(path)
         scope = self.scope(on_disk) if on_disk and on_disk.text == module.text else None
         return scope or Scope(module.parse(), module, None)
 
-    def scope(self, module: Module) -> Scope | None:
+    def scope(self, module: SourceFile) -> Scope | None:
         try:
             scope = self._scopes.pop(module) if module in self._scopes else Scope(module.parse(), module, None)
         except UnreadableError:

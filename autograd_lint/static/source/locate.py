@@ -5,7 +5,13 @@ import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from autograd_lint.static.source.callbacks import Fake, fakes, hook_registrars, pack_hooks, post_accumulate_hooks
+from autograd_lint.static.source.callbacks import (
+    FakeRegistration,
+    fakes,
+    hook_registrars,
+    pack_hooks,
+    post_accumulate_hooks,
+)
 from autograd_lint.static.source.definitions import (
     Definition,
     class_definition,
@@ -30,13 +36,13 @@ _SETS_ATTRIBUTE = re.compile(
 
 
 @dataclass
-class Located:
+class AnalysisTargets:
     definitions: list[Definition] = field(default_factory=list)
     # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
     callers: dict[Scope, list[ast.stmt]] = field(default_factory=dict)
     modules_with_backward: list[Scope] = field(default_factory=list)
     wrapper_subclasses: list[Scope] = field(default_factory=list)
-    fakes: list[Fake] = field(default_factory=list)
+    fakes: list[FakeRegistration] = field(default_factory=list)
     pack_hooks: list[Scope] = field(default_factory=list)
     post_accumulate_hooks: list[Scope] = field(default_factory=list)
 
@@ -44,32 +50,32 @@ class Located:
         return any(vars(self).values())
 
 
-def locate(resolver: Resolver) -> Located:
-    located = Located(fakes=list(fakes(resolver)), pack_hooks=list(pack_hooks(resolver)))
-    located.post_accumulate_hooks = list(post_accumulate_hooks(resolver))
+def locate(resolver: Resolver) -> AnalysisTargets:
+    targets = AnalysisTargets(fakes=list(fakes(resolver)), pack_hooks=list(pack_hooks(resolver)))
+    targets.post_accumulate_hooks = list(post_accumulate_hooks(resolver))
     scopes = list(resolver.root.descendants())
     words = {"apply", "forward"}
     for scope in scopes:
         if is_function_class(resolver, scope):
-            located.definitions.append(class_definition(resolver, scope))
+            targets.definitions.append(class_definition(resolver, scope))
         elif scope.is_class and "backward" in scope.bindings and derives_from(resolver, scope, MODULE_BASES):
-            located.modules_with_backward.append(scope)
+            targets.modules_with_backward.append(scope)
         elif scope.is_class and "__torch_dispatch__" in scope.bindings and subclass_constructor(resolver, scope):
-            located.wrapper_subclasses.append(scope)
-        words |= _telling_names(resolver, scope)
+            targets.wrapper_subclasses.append(scope)
+        words |= _relevant_names(resolver, scope)
     mentions = lines_with(resolver.root.text, words)
     read_whole = _non_leaf_readers(resolver.root) | hook_registrars(resolver)
     for scope, call in sorted(resolver.root.calls("register_autograd"), key=lambda found: found[1].lineno):
         if definition := library_definition(resolver, scope, call):
-            located.definitions.append(definition)
+            targets.definitions.append(definition)
     for scope in scopes:
         if decorated := decorated_definition(resolver, scope):
-            located.definitions.append(decorated)
+            targets.definitions.append(decorated)
         if not scope.is_class and (
             excerpt := scope.node.body if scope in read_whole else _excerpt(resolver, scope, mentions)
         ):
-            located.callers[scope] = excerpt
-    return located
+            targets.callers[scope] = excerpt
+    return targets
 
 
 def _non_leaf_readers(root: Scope) -> set[Scope]:
@@ -117,7 +123,7 @@ def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
     return False
 
 
-def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
+def _relevant_names(resolver: Resolver, scope: Scope) -> set[str]:
     """Names bound here whose mention may be a use of a Function or of a tensor subclass."""
     names: set[str] = set()
     if scope.is_function and not _may_bind_one(scope.text):
@@ -129,12 +135,12 @@ def _telling_names(resolver: Resolver, scope: Scope) -> set[str]:
                 names.add("(")
             elif isinstance(value, Import | Scope):
                 symbol = value if isinstance(value, Scope) else resolver.name(scope, name, binding.line + 1)
-                if isinstance(symbol, Package) or _is_telling(resolver, symbol):
+                if isinstance(symbol, Package) or _is_relevant(resolver, symbol):
                     names.add(name)
             elif (
                 value
                 and ("." in name or not scope.is_function)
-                and _is_telling(resolver, resolver.expression(scope, value))
+                and _is_relevant(resolver, resolver.expression(scope, value))
             ):
                 names.add(name.rpartition(".")[2])
     return names
@@ -144,7 +150,7 @@ def _may_bind_one(text: str) -> bool:
     return "import " in text or "class " in text or bool(_SETS_ATTRIBUTE.search(text))
 
 
-def _is_telling(resolver: Resolver, symbol: Symbol | None) -> bool:
+def _is_relevant(resolver: Resolver, symbol: Symbol | None) -> bool:
     is_class = is_function_class(resolver, symbol) or subclass_constructor(resolver, symbol) is not None
     return is_class or _is_function_part(resolver, symbol)
 
@@ -176,7 +182,7 @@ def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.
                 if _is_function_part(resolver, resolve_in_method(resolver, scope, node, this)):
                     return scope.node.body
             case ast.Assign(value=ast.Name() as chosen) | ast.IfExp(body=ast.Name() as chosen):
-                if _is_telling(resolver, resolver.expression(scope, chosen)):
+                if _is_relevant(resolver, resolver.expression(scope, chosen)):
                     return scope.node.body
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=function)):
                 if _may_give_tuple(resolver, resolve_in_method(resolver, scope, function, this)):

@@ -26,7 +26,7 @@ def is_backward_reused(resolver: Resolver, definition: Definition) -> bool:
         if len(resolver.root.reads_of(method.scope.name)) > 1:
             return True
         holders.append(method.scope)
-    if any(owner is None or definition.scope in resolver.lineage(owner) for owner in _reused_in_file(resolver)):
+    if any(owner is None or definition.scope in resolver.mro(owner) for owner in _reused_in_file(resolver)):
         return True
     if not definition.library:
         # A decorator of the project's may keep the class in a registry.
@@ -100,7 +100,7 @@ def is_overridden(resolver: Resolver, definition: Definition) -> bool:
     """Whether a subclass in a file beside its own replaces one of its methods."""
     roots = [] if definition.library else resolver.neighbours_with(definition.scope)
     classes = (scope for root in roots for scope in root.descendants() if scope.is_class)
-    return any(definition.scope in resolver.lineage(cls) and cls.bindings.keys() & METHODS for cls in classes)
+    return any(definition.scope in resolver.mro(cls) and cls.bindings.keys() & METHODS for cls in classes)
 
 
 def _reused_in_file(resolver: Resolver) -> Iterator[Scope | None]:

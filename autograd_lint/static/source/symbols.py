@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autograd_lint.static.source.loader import NEVER_READ, Loader
-from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.modules import SourceFile
 from autograd_lint.static.source.scopes import Binding, Import, Scope, name_of
 
 _WRAPPERS = {"builtins.staticmethod", "builtins.classmethod"}
@@ -47,7 +47,7 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Literal:
+class ConstantSymbol:
     value: Any
 
 
@@ -61,13 +61,13 @@ class Partial:
 
 
 @dataclass(frozen=True)
-class Record:
+class NamedTupleClass:
     """A class made by `namedtuple`."""
 
     fields: int
 
 
-Symbol = Scope | External | Package | Member | Instance | Literal | Partial | Record
+Symbol = Scope | External | Package | Member | Instance | ConstantSymbol | Partial | NamedTupleClass
 _FOLDED: dict[type, Callable[[Any, Any], Any]] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _LARGEST_FOLDED = 512
 
@@ -76,14 +76,14 @@ def external_name(symbol: Symbol | None) -> str:
     return symbol.name if isinstance(symbol, External) else ""
 
 
-def _folded(left: Symbol | None, sign: ast.operator, right: Symbol | None) -> Literal | None:
+def _folded(left: Symbol | None, sign: ast.operator, right: Symbol | None) -> ConstantSymbol | None:
     """Small counts, and tuples of None."""
-    operands = [symbol.value for symbol in (left, right) if isinstance(symbol, Literal)]
+    operands = [symbol.value for symbol in (left, right) if isinstance(symbol, ConstantSymbol)]
     sizes = [len(value) if isinstance(value, tuple) else value for value in operands if isinstance(value, int | tuple)]
     if len(sizes) < 2 or max(map(abs, sizes)) > _LARGEST_FOLDED:
         return None
     try:
-        return Literal(_FOLDED[type(sign)](*operands))
+        return ConstantSymbol(_FOLDED[type(sign)](*operands))
     except TypeError:
         return None
 
@@ -122,7 +122,7 @@ class Resolver:
         self.root = root
         self._roots: dict[Path, Scope | None] = {root.module.path: root}
         self._values: dict[tuple[Binding, bool], Symbol | None] = {}
-        self._lineages: dict[Scope, list[Symbol | None]] = {}
+        self._mros: dict[Scope, list[Symbol | None]] = {}
         self._seen_from_inside: dict[tuple[Scope, str, bool], Symbol | None] = {}
         self._starred: dict[tuple[Scope, str, bool], Symbol | None] = {}
 
@@ -139,13 +139,13 @@ class Resolver:
             case ast.Attribute():
                 return self.attribute(self.expression(scope, node.value, deep=deep), node.attr, deep=deep)
             case ast.Constant():
-                return Literal(node.value)
+                return ConstantSymbol(node.value)
             case ast.Tuple() if all(isinstance(item, ast.Constant) and item.value is None for item in node.elts):
-                return Literal((None,) * len(node.elts))
+                return ConstantSymbol((None,) * len(node.elts))
             case ast.BinOp() if type(node.op) in _FOLDED and (right := self.expression(scope, node.right, deep=deep)):
                 return (
                     _folded(self.expression(scope, node.left, deep=deep), node.op, right)
-                    if isinstance(right, Literal)
+                    if isinstance(right, ConstantSymbol)
                     else None
                 )
             case ast.Call():
@@ -166,9 +166,9 @@ class Resolver:
         if name == "collections.namedtuple":
             match call.args[1:]:
                 case [ast.Constant(value=str() as fields)]:
-                    return Record(len(fields.replace(",", " ").split()))
+                    return NamedTupleClass(len(fields.replace(",", " ").split()))
                 case [ast.List(elts=items) | ast.Tuple(elts=items)] if all(isinstance(i, ast.Constant) for i in items):
-                    return Record(len(items))
+                    return NamedTupleClass(len(items))
         if name.endswith(".Parameter") and _may_freeze(call):
             return None
         return callee and Instance(callee)
@@ -211,8 +211,8 @@ class Resolver:
 
     def member(self, cls: Scope, name: str, *, after: Scope | None = None) -> tuple[Scope, Symbol | None] | None:
         """The class in the lineage that defines `name`, with its value; None if no known class does."""
-        lineage = self.lineage(cls)
-        for owner in lineage[lineage.index(after) + 1 if after in lineage else 0 :]:
+        mro = self.mro(cls)
+        for owner in mro[mro.index(after) + 1 if after in mro else 0 :]:
             if isinstance(owner, Scope):
                 if owner.parent and f"{owner.name}.{name}" in owner.parent.bindings:
                     return owner, None
@@ -220,18 +220,18 @@ class Resolver:
                     return owner, self._only(owner, name, bindings, True)
         return None
 
-    def lineage(self, cls: Scope) -> list[Symbol | None]:
+    def mro(self, cls: Scope) -> list[Symbol | None]:
         """The class and its bases, in the order of attribute look-up."""
-        if cls not in self._lineages and isinstance(cls.node, ast.ClassDef) and cls.parent:
-            self._lineages[cls] = [cls]
+        if cls not in self._mros and isinstance(cls.node, ast.ClassDef) and cls.parent:
+            self._mros[cls] = [cls]
             found: list[Symbol | None] = [cls]
             # Its name says nothing, so a base is read wherever the class may be a Function.
             deep = cls.root is not self.root or any(name in cls.bindings for name in ("backward", "setup_context"))
             for node in cls.node.bases:
                 base = self.expression(cls.parent, node.value if isinstance(node, ast.Subscript) else node, deep=deep)
-                found += self.lineage(base) if isinstance(base, Scope) and base.is_class else [base]
-            self._lineages[cls] = list(dict.fromkeys(reversed(found)))[::-1]
-        return self._lineages.get(cls, [cls])
+                found += self.mro(base) if isinstance(base, Scope) and base.is_class else [base]
+            self._mros[cls] = list(dict.fromkeys(reversed(found)))[::-1]
+        return self._mros.get(cls, [cls])
 
     def neighbours_with(self, cls: Scope) -> list[Scope]:
         """The other files in the folder of a class that may name it."""
@@ -281,18 +281,18 @@ class Resolver:
 
     def _only(self, scope: Scope, name: str, bindings: list[Binding], deep: bool) -> Symbol | None:
         """The one thing that the bindings can leave, apart from fallbacks such as `except ImportError: x = None`."""
-        if len(bindings) == 1 and not isinstance(value := self.bound(scope, bindings[0], deep=deep), Literal):
+        if len(bindings) == 1 and not isinstance(value := self.bound(scope, bindings[0], deep=deep), ConstantSymbol):
             return value
         last = max((index for index, binding in enumerate(bindings) if not binding.conditional), default=0)
         # A function may be called between two assignments of its own, or of the function around it.
         live = bindings if scope.is_function else bindings[last:]
         values = {self.bound(scope, binding, deep=deep) for binding in live}
         if len(values) > 1:
-            values -= {Literal(None), External("builtins.object")}
+            values -= {ConstantSymbol(None), External("builtins.object")}
             if all(map(external_name, values)) and len({external_name(v).rpartition(".")[2] for v in values}) == 1:
                 return max(values, key=external_name)
         value = values.pop() if len(values) == 1 else None
-        if isinstance(value, Literal) and (len(bindings) > 1 or _is_set_elsewhere(scope, name)):
+        if isinstance(value, ConstantSymbol) and (len(bindings) > 1 or _is_set_elsewhere(scope, name)):
             return None
         return value
 
@@ -328,7 +328,7 @@ class Resolver:
             return Package(inner) if inner else None
         return found
 
-    def _root_of(self, module: Module) -> Scope | None:
+    def _root_of(self, module: SourceFile) -> Scope | None:
         if module.path not in self._roots:
             self._roots[module.path] = self._loader.scope(module)
         return self._roots[module.path]
@@ -353,7 +353,7 @@ class Resolver:
         """What the methods assign to `self.name`, if they agree; else the class's attribute."""
         values = {
             self.bound(method, binding, deep=deep)
-            for owner in self.lineage(cls)
+            for owner in self.mro(cls)
             if isinstance(owner, Scope) and name in owner.text
             for method in owner.children
             if method.parameters
@@ -363,4 +363,6 @@ class Resolver:
             return Member(cls, name)
         value = values.pop() if len(values) == 1 else None
         flags = (node for _, node in cls.uses("requires_grad", "requires_grad_") if isinstance(node, ast.Attribute))
-        return None if isinstance(value, Literal) or any(name_of(flag.value) == name for flag in flags) else value
+        return (
+            None if isinstance(value, ConstantSymbol) or any(name_of(flag.value) == name for flag in flags) else value
+        )

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import libcst as cst
 from libcst.metadata import CodePosition, CodeRange, MetadataWrapper, PositionProvider
 
-from autograd_lint.static.source.modules import Module
+from autograd_lint.static.source.modules import SourceFile
 from autograd_lint.static.source.scopes import Excerpt, Scope
 
 MOST_LINES = 5_000
@@ -34,7 +34,7 @@ class _Positions(MetadataWrapper):
 class Unit:
     """Whole lines of a file, parsed on their own: libcst is ten times slower than ast."""
 
-    def __init__(self, module: Module, statements: list[ast.stmt], header: range = range(0)) -> None:
+    def __init__(self, module: SourceFile, statements: list[ast.stmt], header: range = range(0)) -> None:
         """`header` holds the lines of a `def` that goes before the statements."""
         spans = (range(_first_line(statement), (statement.end_lineno or 0) + 1) for statement in statements)
         numbers = sorted({*header, *chain.from_iterable(spans)})
@@ -96,7 +96,7 @@ def _parse(text: str) -> tuple[cst.Module, dict[int, list[int]]]:
         return cst.parse_module(_KEYWORD_BEFORE_BRACKET.sub(r"\g<0> ", text)), added
 
 
-def _stand_ins(module: Module, statements: list[ast.stmt], lines: dict[int, str]) -> Iterator[tuple[ast.expr, str]]:
+def _stand_ins(module: SourceFile, statements: list[ast.stmt], lines: dict[int, str]) -> Iterator[tuple[ast.expr, str]]:
     """Code for settled tests, and for tables of numbers, which would take libcst seconds."""
     for test, holds in module.settled.values():
         if test.lineno in lines:

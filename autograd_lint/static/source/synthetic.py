@@ -3,7 +3,7 @@
 import ast
 import re
 
-from autograd_lint.static.source.modules import Module, UnreadableError
+from autograd_lint.static.source.modules import SourceFile, UnreadableError
 from autograd_lint.static.source.scopes import Scope
 
 _SCHEMA = re.compile(r"[^(]*\((.*)\)\s*->\s*(.*)", re.DOTALL)
@@ -58,7 +58,7 @@ def _annotation(kind: str) -> str:
 
 
 def _function(scope: Scope, line: int, text: str) -> Scope | None:
-    module = Module(scope.module.path, "\n" * (line - 1) + text)
+    module = SourceFile(scope.module.path, "\n" * (line - 1) + text)
     module.original = scope.module
     try:
         (node,) = module.parse().body
