@@ -4,12 +4,12 @@ from textwrap import dedent, indent
 
 import pytest
 
-from autograd_lint.static.kernels.coverage import gap_in
+from autograd_lint.static.kernels.conditions import ArgumentTest as Is
+from autograd_lint.static.kernels.conditions import KernelConstant, LaunchArgument, negate
 from autograd_lint.static.kernels.decorators import is_kernel
-from autograd_lint.static.kernels.flags import Fixed, Given, negate
-from autograd_lint.static.kernels.flags import Test as Is
 from autograd_lint.static.kernels.reader import summarise
 from autograd_lint.static.kernels.summary import parameters_in
+from autograd_lint.static.kernels.unwritten import unwritten_part
 from autograd_lint.static.source.loader import Loader
 from autograd_lint.static.source.symbols import Resolver
 
@@ -25,7 +25,7 @@ def put(pointer, value, ON: tl.constexpr = True):
 def row_of(pointer, stride):
     return pointer + tl.program_id(0) * stride, 0
 """
-ON = Is("true", Given("ON"))
+ON = Is("true", LaunchArgument("ON"))
 
 
 def read(path, source):
@@ -74,7 +74,7 @@ def test_a_write_is_traced_to_its_parameter(kernel, body, kind):
         ("put(Y, 0, ON)", ON),
         ("p = Y if ON else X\ntl.store(p, 0)", ON),
         ("if ON:\n    p = X\nelse:\n    p = Y + n\ntl.store(p, 0)", negate(ON)),
-        ("if Y is not None:\n    tl.store(Y, 0)", Is("equal", Given("Y"), Fixed(None), holds=False)),
+        ("if Y is not None:\n    tl.store(Y, 0)", Is("equal", LaunchArgument("Y"), KernelConstant(None), holds=False)),
     ],
 )
 def test_a_write_knows_its_flags(kernel, body, when):
@@ -83,7 +83,7 @@ def test_a_write_knows_its_flags(kernel, body, when):
 
 def test_a_heuristic_stands_for_the_test_that_it_makes(kernel):
     summary = kernel("if ON:\n    tl.store(Y, 0)", "@triton.heuristics({'ON': lambda a: a['X'] is None})")
-    assert summary.through("Y")[0].when == Is("equal", Given("X"), Fixed(None))
+    assert summary.through("Y")[0].when == Is("equal", LaunchArgument("X"), KernelConstant(None))
 
 
 def test_a_helper_that_is_switched_off_writes_nothing(kernel):
@@ -110,7 +110,7 @@ def test_a_helper_in_another_file_is_read_anew_by_each_project(kernel, tmp_path)
     ],
 )
 def test_a_pointer_that_is_lost_from_sight_is_said_to_be(kernel, body):
-    assert "Y" in kernel(body).obscured
+    assert "Y" in kernel(body).escaped
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_a_local_that_only_a_flag_sets(kernel, body, is_unbound):
     ],
 )
 def test_what_a_kernel_may_leave_unwritten(kernel, body, kind):
-    gap = gap_in(kernel(body), "Y")
+    gap = unwritten_part(kernel(body), "Y")
     assert (gap and gap.kind) == kind
 
 
@@ -186,4 +186,4 @@ def test_what_a_kernel_may_leave_unwritten(kernel, body, kind):
 )
 def test_a_tuner_may_clear_a_buffer(kernel, tuner, may_have_hook):
     above = "from somewhere import imported\ndef plain():\n    return [triton.Config({})]\n"
-    assert (gap_in(kernel("tl.atomic_add(Y, 1)", tuner, above), "Y") is None) == may_have_hook
+    assert (unwritten_part(kernel("tl.atomic_add(Y, 1)", tuner, above), "Y") is None) == may_have_hook

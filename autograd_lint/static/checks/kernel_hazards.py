@@ -6,9 +6,9 @@ from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.events import Called, Launched, Trace
 from autograd_lint.static.flow.values import UNBOUND, Opaque, are_equal
-from autograd_lint.static.kernels.flags import all_of
+from autograd_lint.static.kernels.conditions import all_of
 from autograd_lint.static.kernels.hazards import MissingMask, missing_masks, repeated_updates
-from autograd_lint.static.kernels.summary import Access, Kernel
+from autograd_lint.static.kernels.summary import Access, KernelSummary
 from autograd_lint.static.model.model import Model
 from autograd_lint.static.source.scopes import Scope
 from autograd_lint.static.syntax.nodes import Site
@@ -91,7 +91,7 @@ def narrow_offsets(model: Model) -> Iterator[Problem]:
                 yield Problem("AGL905", site, message, advice, [(narrow[0].line, "the offset is used here")])
 
 
-def _kernels_launched(model: Model, trace: Trace) -> Iterator[tuple[Site, Kernel]]:
+def _kernels_launched(model: Model, trace: Trace) -> Iterator[tuple[Site, KernelSummary]]:
     yield from ((launch.site, launch.kernel) for launch in trace.of(Launched))
     survey = model.codebase.survey
     for call in trace.of(Called):

@@ -8,8 +8,8 @@ from autograd_lint.static.checks.registry import of_function, of_model
 from autograd_lint.static.flow.events import Launched, Trace, Viewed
 from autograd_lint.static.flow.sequences import whole_number
 from autograd_lint.static.flow.values import UNBOUND, Const, Opaque, Seq, Value, options, sources_of
-from autograd_lint.static.kernels.coverage import programs_in
-from autograd_lint.static.kernels.summary import Step, parameters_in
+from autograd_lint.static.kernels.summary import Marker, parameters_in
+from autograd_lint.static.kernels.unwritten import programs_in
 from autograd_lint.static.model.function import Function
 from autograd_lint.static.model.model import Model
 from autograd_lint.static.source.decorators import may_copy_arguments
@@ -137,7 +137,7 @@ def _reads_matrix(model: Model, read: KernelLoad) -> bool:
     """
     launch, access = read.launch, read.access
     views = [tensor for _, tensor in model.storages(launch.arguments[access.pointer], launch.when)]
-    if Step.LANE not in access.offset or any(map(_is_usually_dense, views)):
+    if Marker.LANE not in access.offset or any(map(_is_usually_dense, views)):
         return False
     counts = (value for value in launch.arguments.values() if isinstance(value, Opaque) and value.made_by == "numel")
     sizes = (launch.arguments.get(name, UNBOUND) for name in parameters_in(access.offset) - launch.kernel.tile_sizes)

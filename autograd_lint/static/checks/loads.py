@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from autograd_lint.static.flow.conditions import Cond
 from autograd_lint.static.flow.events import Launched, Trace, Used
 from autograd_lint.static.flow.values import Opaque, Value, entries_of
-from autograd_lint.static.kernels.flags import all_of
+from autograd_lint.static.kernels.conditions import all_of
 from autograd_lint.static.kernels.summary import Access
 from autograd_lint.static.model.model import Model
 

@@ -22,9 +22,9 @@ from autograd_lint.static.flow.values import (
     options,
     sources_of,
 )
-from autograd_lint.static.kernels.coverage import Gap, gap_in, programs_in
-from autograd_lint.static.kernels.flags import varying_sources
-from autograd_lint.static.kernels.summary import Access, Program, parameters_in
+from autograd_lint.static.kernels.conditions import varying_sources
+from autograd_lint.static.kernels.summary import Access, ProgramId, parameters_in
+from autograd_lint.static.kernels.unwritten import UnwrittenPart, programs_in, unwritten_part
 from autograd_lint.static.model import Model
 
 _ACCUMULATING = {"arithmetic", ".add_", ".sub_", ".addcmul_", ".index_add_", ".scatter_add_"}
@@ -89,21 +89,25 @@ def _unwritten_tail(launch: Launched, axis: int, size: Opaque) -> Opaque | None:
         match kernel.through(pointer):
             case [Access(kind="store", in_loop=False, steps_by_one=True) as store] if isinstance(buffer, Opaque):
                 is_only_write = buffer in launch.blank and (buffer.history or []).count(WRITTEN) == 1
-                if is_only_write and any(frozenset([Program(axis), block]) in store.terms for block in blocks):
+                if is_only_write and any(frozenset([ProgramId(axis), block]) in store.terms for block in blocks):
                     return None if whole_number(size.operands[1]) == 1 else buffer
     return None
 
 
-def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Opaque, Cond, Gap]]:
+def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Opaque, Cond, UnwrittenPart]]:
     for pointer, argument in launch.arguments.items():
         for when, buffer in model.paths.alternatives(argument, launch.when):
-            if isinstance(buffer, Opaque) and buffer in launch.blank and (gap := gap_in(launch.kernel, pointer)):
+            if (
+                isinstance(buffer, Opaque)
+                and buffer in launch.blank
+                and (gap := unwritten_part(launch.kernel, pointer))
+            ):
                 others = (value for name, value in launch.arguments.items() if name != pointer)
                 if not any(leaf is buffer for value in others for leaf in leaves(value)):
                     yield buffer, model.conds.both(when, model.holds_when(launch, gap.when)), gap
 
 
-def _fate(model: Model, launch: Launched, buffer: Opaque, when: Cond, gap: Gap) -> str:
+def _fate(model: Model, launch: Launched, buffer: Opaque, when: Cond, gap: UnwrittenPart) -> str:
     """How its first content gets into a result; empty unless that is sure."""
     steps = buffer.history or []
     if gap.kind == "read":
@@ -159,7 +163,7 @@ def _has_elements(buffer: Opaque) -> bool:
     return not all(isinstance(size, Const) and size.value in (0, 1) for size in _sizes(buffer)[-1:])
 
 
-def _has_idle_parts(launch: Launched, buffer: Opaque, gap: Gap) -> bool:
+def _has_idle_parts(launch: Launched, buffer: Opaque, gap: UnwrittenPart) -> bool:
     """Whether each program has a part of the buffer, and the grid was not sized by what the kernel tests."""
     test = varying_sources(gap.access.exits[0].when)
     bounds = [launch.arguments.get(name) for name in parameters_in(test)]

@@ -4,83 +4,91 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from autograd_lint.static.kernels.conditions import (
+    FALSE,
+    TRUE,
+    KernelCondition,
+    all_of,
+    any_of,
+    negate,
+    varying_sources,
+)
 from autograd_lint.static.kernels.expressions import binary, evaluate
-from autograd_lint.static.kernels.flags import FALSE, TRUE, Flag, all_of, any_of, negate, varying_sources
-from autograd_lint.static.kernels.summary import Exit, Step
-from autograd_lint.static.kernels.values import UNKNOWN, Value, added, as_flag, computed, either
-from autograd_lint.static.kernels.walk import Walk
+from autograd_lint.static.kernels.state import KernelState
+from autograd_lint.static.kernels.summary import EarlyReturn, Marker
+from autograd_lint.static.kernels.values import UNKNOWN, KernelValue, added, as_condition, computed, either
 
-_TURNS = Value(frozenset([Step.TURN]))
-
-
-def execute(walk: Walk, block: list[ast.stmt]) -> None:
-    outer, walk.blocks = walk.block, walk.blocks + 1
-    walk.block = walk.blocks
-    _statements(walk, block)
-    walk.block = outer
+_ITERATIONS = KernelValue(frozenset([Marker.ITERATION]))
 
 
-def _statements(walk: Walk, block: list[ast.stmt]) -> None:
+def execute(state: KernelState, block: list[ast.stmt]) -> None:
+    outer, state.blocks = state.block, state.blocks + 1
+    state.block = state.blocks
+    _statements(state, block)
+    state.block = outer
+
+
+def _statements(state: KernelState, block: list[ast.stmt]) -> None:
     for statement in block:
-        if walk.guard and walk.guard[-1] is FALSE:
+        if state.guard and state.guard[-1] is FALSE:
             return
         match statement:
             case ast.Assign():
-                value = evaluate(walk, statement.value)
+                value = evaluate(state, statement.value)
                 for target in statement.targets:
-                    _assign(walk, target, value)
+                    _assign(state, target, value)
             case ast.Expr():
-                evaluate(walk, statement.value)
+                evaluate(state, statement.value)
             case ast.If():
-                _branch(walk, statement)
+                _branch(state, statement)
             case ast.AugAssign():
-                left, right = evaluate(walk, statement.target), evaluate(walk, statement.value)
-                _assign(walk, statement.target, binary(left, statement.op, right))
+                left, right = evaluate(state, statement.target), evaluate(state, statement.value)
+                _assign(state, statement.target, binary(left, statement.op, right))
             case ast.AnnAssign(value=ast.expr() as given):
-                _assign(walk, statement.target, evaluate(walk, given))
+                _assign(state, statement.target, evaluate(state, given))
             case ast.For() | ast.While():
-                _loop(walk, statement)
+                _loop(state, statement)
             case ast.Return():
-                _return(walk, statement)
+                _return(state, statement)
             case ast.With():
-                execute(walk, statement.body)
+                execute(state, statement.body)
 
 
-def _assign(walk: Walk, target: ast.expr, value: Value) -> None:
+def _assign(state: KernelState, target: ast.expr, value: KernelValue) -> None:
     if isinstance(target, ast.Name):
-        walk.frame.variables[target.id] = value
+        state.frame.variables[target.id] = value
     elif isinstance(target, ast.Tuple | ast.List):
         known = value.items if value.items and len(value.items) == len(target.elts) else None
         for index, part in enumerate(target.elts):
-            _assign(walk, part, known[index] if known else Value(value.sources))
+            _assign(state, part, known[index] if known else KernelValue(value.sources))
     else:
-        walk.obscure([value])
+        state.escape([value])
 
 
-def _return(walk: Walk, node: ast.Return) -> None:
-    when = all_of(walk.guard)
+def _return(state: KernelState, node: ast.Return) -> None:
+    when = all_of(state.guard)
     if node.value:
-        walk.frame.results.append((when, evaluate(walk, node.value)))
-    elif not walk.callers and varying_sources(when):
-        walk.exits = (*walk.exits, Exit(walk.line(node), when))
-    walk.guard = (*walk.guard, FALSE)
+        state.frame.results.append((when, evaluate(state, node.value)))
+    elif not state.callers and varying_sources(when):
+        state.exits = (*state.exits, EarlyReturn(state.line(node), when))
+    state.guard = (*state.guard, FALSE)
 
 
-def _branch(walk: Walk, node: ast.If, *, chained: bool = False) -> None:
-    test, frame = evaluate(walk, node.test), walk.frame
-    flag, outer, before = as_flag(test), walk.guard, frame.variables
-    walk.guard, frame.variables = (*outer, flag), dict(before)
-    execute(walk, node.body)
-    first_goes_on, first = walk.guard[len(outer) :], frame.variables
-    walk.guard, frame.variables = (*outer, negate(flag)), before
+def _branch(state: KernelState, node: ast.If, *, chained: bool = False) -> None:
+    test, frame = evaluate(state, node.test), state.frame
+    flag, outer, before = as_condition(test), state.guard, frame.variables
+    state.guard, frame.variables = (*outer, flag), dict(before)
+    execute(state, node.body)
+    first_goes_on, first = state.guard[len(outer) :], frame.variables
+    state.guard, frame.variables = (*outer, negate(flag)), before
     match node.orelse:
         case [ast.If() as further] if further.col_offset == node.col_offset and flag is not TRUE:
-            _branch(walk, further, chained=True)
+            _branch(state, further, chained=True)
         case _:
-            execute(walk, node.orelse)
-    second_goes_on, second = walk.guard[len(outer) :], frame.variables
+            execute(state, node.orelse)
+    second_goes_on, second = state.guard[len(outer) :], frame.variables
     unchanged = len(first_goes_on) == len(second_goes_on) == 1
-    walk.guard = outer if unchanged else (*outer, any_of((all_of(first_goes_on), all_of(second_goes_on))))
+    state.guard = outer if unchanged else (*outer, any_of((all_of(first_goes_on), all_of(second_goes_on))))
     if first_goes_on[-1] is FALSE or second_goes_on[-1] is FALSE:
         frame.variables = second if first_goes_on[-1] is FALSE else first
         return
@@ -89,35 +97,35 @@ def _branch(walk: Walk, node: ast.If, *, chained: bool = False) -> None:
     for name, value in first.items():
         other = second.get(name)
         if other is None:
-            second[name] = _set_only(walk, value, flag, node) if may_skip else value
+            second[name] = _set_only(state, value, flag, node) if may_skip else value
         elif other is not value:
             second[name] = either(test, value, other)
     if may_skip and node.orelse:
         for name in second.keys() - first.keys():
-            second[name] = _set_only(walk, second[name], negate(flag), node)
+            second[name] = _set_only(state, second[name], negate(flag), node)
 
 
-def _set_only(walk: Walk, value: Value, flag: Flag, node: ast.If) -> Value:
-    missing, line = value.unbound or (FALSE, walk.line(node))
+def _set_only(state: KernelState, value: KernelValue, flag: KernelCondition, node: ast.If) -> KernelValue:
+    missing, line = value.unbound or (FALSE, state.line(node))
     return replace(value, unbound=(any_of((negate(flag), missing)), line))
 
 
-def _loop(walk: Walk, node: ast.For | ast.While) -> None:
-    variables, guard = walk.frame.variables, walk.guard
+def _loop(state: KernelState, node: ast.For | ast.While) -> None:
+    variables, guard = state.frame.variables, state.guard
     markers = {name: object() for name in _assigned_in(node.body) if name in variables}
     for name, marker in markers.items():
         before = variables[name]
-        variables[name] = replace(added(before, Value(frozenset([marker]))), unbound=before.unbound)
-    bounds = evaluate(walk, node.iter if isinstance(node, ast.For) else node.test)
-    turn = computed((bounds, _TURNS))
+        variables[name] = replace(added(before, KernelValue(frozenset([marker]))), unbound=before.unbound)
+    bounds = evaluate(state, node.iter if isinstance(node, ast.For) else node.test)
+    iteration = computed((bounds, _ITERATIONS))
     if isinstance(node, ast.For):
-        _assign(walk, node.target, turn)
-    walk.loops += 1
-    execute(walk, node.body)
-    walk.loops -= 1
-    walk.guard = guard
+        _assign(state, node.target, iteration)
+    state.loops += 1
+    execute(state, node.body)
+    state.loops -= 1
+    state.guard = guard
     for name, marker in markers.items():
-        walk.carried[marker] = walk.frame.variables.get(name, UNKNOWN).sources | turn.sources
+        state.carried[marker] = state.frame.variables.get(name, UNKNOWN).sources | iteration.sources
 
 
 def _assigned_in(block: list[ast.stmt]) -> Iterator[str]:

@@ -6,44 +6,44 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from autograd_lint.static.kernels.flags import Flag
+from autograd_lint.static.kernels.conditions import KernelCondition
 from autograd_lint.static.kernels.indices import Bound, Index
 from autograd_lint.static.source.modules import SourceFile
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     module: SourceFile
     number: int
 
 
-class Loaded(NamedTuple):
+class LoadedFrom(NamedTuple):
     """What is in the memory behind a parameter."""
 
     pointer: str
 
 
-class Program(NamedTuple):
+class ProgramId(NamedTuple):
     """`tl.program_id(axis)`."""
 
     axis: object
 
 
-class Step(Enum):
+class Marker(Enum):
     LANE = "the position within a block"
-    TURN = "the turn of a loop"
+    ITERATION = "the turn of a loop"
     HELPER = "whatever a kernel that was not read gives"
     # It marks `pid // n` as something other than `pid * n`.
-    UNEVEN = "arithmetic other than sums and products"
+    NONLINEAR = "arithmetic other than sums and products"
 
 
 # What a value was computed from: the name of a parameter, or one of the above.
 Sources = frozenset[Hashable]
-AccessKind = Literal["load", "store", "add"]
+KernelAccessKind = Literal["load", "store", "add"]
 
 
 def varies(sources: Sources) -> bool:
     """Whether a value can differ within one launch."""
-    return any(not isinstance(source, str) and source is not Step.UNEVEN for source in sources)
+    return any(not isinstance(source, str) and source is not Marker.NONLINEAR for source in sources)
 
 
 def parameters_in(sources: Sources) -> set[str]:
@@ -51,23 +51,23 @@ def parameters_in(sources: Sources) -> set[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Exit:
+class EarlyReturn:
     """A `return` that only some programs take."""
 
-    line: Line
-    when: Flag
+    line: SourceLine
+    when: KernelCondition
 
 
 @dataclass(slots=True, eq=False)
 class Access:
     """An "add" is any atomic that combines the new value with the old."""
 
-    kind: AccessKind
+    kind: KernelAccessKind
     pointer: str
-    line: Line
+    line: SourceLine
     # The tests around it.
-    when: Flag
-    mask: Flag
+    when: KernelCondition
+    mask: KernelCondition
     # What is added to the pointer, as a whole and term by term. The parameters in it are its strides and sizes.
     offset: Sources
     terms: frozenset[Sources]
@@ -75,7 +75,7 @@ class Access:
     stored: Sources
     in_loop: bool
     # Those that come before it.
-    exits: tuple[Exit, ...]
+    exits: tuple[EarlyReturn, ...]
     # What is added to the pointer, and what its mask compares. The bounds are None if it has no mask.
     position: Index
     bounds: tuple[Bound, ...] | None
@@ -92,20 +92,20 @@ class Access:
     @property
     def steps_by_one(self) -> bool:
         """Whether neighbouring lanes are taken to be neighbours in memory."""
-        return frozenset([Step.LANE]) in self.terms
+        return frozenset([Marker.LANE]) in self.terms
 
 
 @dataclass(frozen=True, slots=True)
 class UnboundLocal:
     name: str
-    read: Line
-    bound: Line
+    read: SourceLine
+    bound: SourceLine
     # Where it is read and has no value.
-    when: Flag
+    when: KernelCondition
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSummary:
     name: str
     parameters: list[str]
     # The constants that parameters have if a launch leaves them out.
@@ -114,7 +114,7 @@ class Kernel:
     accesses: list[Access]
     unbound: list[UnboundLocal]
     # Parameters that went where they cannot be followed. If one is a pointer, anything may be done through it.
-    obscured: frozenset[str]
+    escaped: frozenset[str]
     # Parameters that size a block, and so divide up the work.
     tile_sizes: frozenset[str]
     # The parameters that each one under `triton.heuristics` is computed from.
@@ -135,14 +135,14 @@ class Kernel:
 
     def uses(self, name: str) -> bool:
         """Whether the parameter's value, or the memory behind it, can matter."""
-        return name in self.obscured or name in self._by_pointer or self.is_changed_by(name)
+        return name in self.escaped or name in self._by_pointer or self.is_changed_by(name)
 
     def is_changed_by(self, name: str) -> bool:
         """Whether the argument changes what is computed, and not just where it goes or how the work is divided."""
         if name in self.tile_sizes or name in self.written:
             return False
         flags = (flag for flag, sources in self.derived.items() if name in sources and flag not in self.tile_sizes)
-        return not self.influences.isdisjoint((name, Loaded(name), *flags))
+        return not self.influences.isdisjoint((name, LoadedFrom(name), *flags))
 
     def through(self, pointer: str) -> list[Access]:
         return self._by_pointer.get(pointer, [])

@@ -3,39 +3,39 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from autograd_lint.static.kernels.flags import (
+from autograd_lint.static.kernels.conditions import (
     FALSE,
     TRUE,
-    Fixed,
-    Flag,
-    Given,
+    ArgumentTest,
+    KernelCondition,
+    KernelConstant,
+    LaunchArgument,
     Operand,
-    Test,
-    Unreadable,
-    Varies,
+    UnknownTest,
+    VaryingTest,
     all_of,
     any_of,
     negate,
 )
 from autograd_lint.static.kernels.indices import Bound, Index
-from autograd_lint.static.kernels.summary import Line, Sources, Step, varies
+from autograd_lint.static.kernels.summary import Marker, SourceLine, Sources, varies
 
 NO_SOURCES: Sources = frozenset()
 _MOST_POINTERS = 8
 
 
 @dataclass(slots=True, eq=False)
-class Value:
+class KernelValue:
     sources: Sources = NO_SOURCES
     # For a sum, the sources of each term.
     terms: frozenset[Sources] | None = None
     # The parameters that it may point into. A parameter shows that it is a pointer only by being used as one.
-    pointers: tuple[tuple[Flag, str], ...] = ()
+    pointers: tuple[tuple[KernelCondition, str], ...] = ()
     # Where a launch can tell just what it is.
-    exact: Operand | Flag | None = None
-    items: "tuple[Value, ...] | None" = None
+    exact: Operand | KernelCondition | None = None
+    items: "tuple[KernelValue, ...] | None" = None
     # For a variable that only some branches set: where it has no value, and a line that sets it.
-    unbound: tuple[Flag, Line] | None = None
+    unbound: tuple[KernelCondition, SourceLine] | None = None
     known_index: Index | None = None
     # For a mask: the comparisons that must all hold.
     bounds: tuple[Bound, ...] = ()
@@ -43,7 +43,7 @@ class Value:
     @property
     def index(self) -> Index:
         if self.known_index is None:
-            self.known_index = Index.unknown(by_lane=Step.LANE in self.sources or Step.HELPER in self.sources)
+            self.known_index = Index.unknown(by_lane=Marker.LANE in self.sources or Marker.HELPER in self.sources)
         return self.known_index
 
     @property
@@ -51,38 +51,38 @@ class Value:
         return self.terms or frozenset([self.sources])
 
 
-UNKNOWN = Value()
+UNKNOWN = KernelValue()
 # What a function under `triton.heuristics` is given: the kernel's arguments by name.
-ARGUMENTS = Value()
+ARGUMENTS = KernelValue()
 
 
-def computed(operands: Iterable[Value]) -> Value:
+def computed(operands: Iterable[KernelValue]) -> KernelValue:
     sources = NO_SOURCES
     for operand in operands:
         sources = sources | operand.sources if sources else operand.sources
-    return Value(sources)
+    return KernelValue(sources)
 
 
-def added(left: Value, right: Value, sign: int = 1) -> Value:
+def added(left: KernelValue, right: KernelValue, sign: int = 1) -> KernelValue:
     pointers, index = left.pointers or right.pointers, left.index.plus(right.index, sign)
-    return Value(left.sources | right.sources, left.addends | right.addends, pointers, known_index=index)
+    return KernelValue(left.sources | right.sources, left.addends | right.addends, pointers, known_index=index)
 
 
-def as_flag(value: Value) -> Flag:
+def as_condition(value: KernelValue) -> KernelCondition:
     match value.exact:
-        case Given() as given:
-            return Test("true", given)
-        case Fixed(constant):
+        case LaunchArgument() as given:
+            return ArgumentTest("true", given)
+        case KernelConstant(constant):
             return TRUE if constant else FALSE
         case None:
-            return Varies(value.sources) if varies(value.sources) else Unreadable(value)
+            return VaryingTest(value.sources) if varies(value.sources) else UnknownTest(value)
         case flag:
             return flag
 
 
-def either(test: Value, first: Value, second: Value) -> Value:
+def either(test: KernelValue, first: KernelValue, second: KernelValue) -> KernelValue:
     """The first where the test holds, else the second."""
-    flag = as_flag(test)
+    flag = as_condition(test)
     if first is second or flag is TRUE:
         return first
     if flag is FALSE:
@@ -102,5 +102,5 @@ def either(test: Value, first: Value, second: Value) -> Value:
     return result
 
 
-def _only(flag: Flag, value: Value) -> list[tuple[Flag, str]]:
+def _only(flag: KernelCondition, value: KernelValue) -> list[tuple[KernelCondition, str]]:
     return [(all_of((flag, when)), pointer) for when, pointer in value.pointers]

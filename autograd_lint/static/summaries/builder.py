@@ -5,11 +5,11 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from autograd_lint.rules import torch_names
-from autograd_lint.static.kernels.coverage import gap_in
 from autograd_lint.static.kernels.decorators import dotted_name, is_kernel
 from autograd_lint.static.kernels.hazards import missing_masks, repeated_updates
 from autograd_lint.static.kernels.reader import summarise
-from autograd_lint.static.kernels.summary import Kernel
+from autograd_lint.static.kernels.summary import KernelSummary
+from autograd_lint.static.kernels.unwritten import unwritten_part
 from autograd_lint.static.source.scopes import FunctionNode, Scope
 from autograd_lint.static.source.symbols import Member, Resolver
 from autograd_lint.static.summaries.effects import KERNEL_WRAPPERS, Absent, Aliases, Option, Prospects, defaults_of
@@ -24,11 +24,11 @@ class Survey:
 
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
-        self._kernels: dict[Scope, Kernel] = {}
+        self._kernels: dict[Scope, KernelSummary] = {}
         self._prospects: dict[Scope, Prospects] = {}
         self._depth = 0
 
-    def kernel(self, scope: Scope) -> Kernel:
+    def kernel(self, scope: Scope) -> KernelSummary:
         if scope not in self._kernels:
             self._kernels[scope] = summarise(self.resolver, scope)
         return self._kernels[scope]
@@ -302,7 +302,7 @@ class _Glance:
                     items[index] |= {Absent(_present(passed(alias.tested)), callee, alias.tested)}
         return _Held(items.pop(None, _NOTHING), _merged(arguments.values()).sources, items, callee)
 
-    def _kernels(self, node: ast.expr) -> list[Kernel]:
+    def _kernels(self, node: ast.expr) -> list[KernelSummary]:
         """Those that may stand before the grid."""
         match node:
             case ast.Call(args=[inner]) if dotted_name(self._scope, node.func) in KERNEL_WRAPPERS:
@@ -324,7 +324,7 @@ class _Glance:
         self._found.kernels.add(scope)
         return [self._survey.kernel(scope)]
 
-    def _launch(self, kernel: Kernel, arguments: dict[str, _Held]) -> None:
+    def _launch(self, kernel: KernelSummary, arguments: dict[str, _Held]) -> None:
         found = self._found
         found.launches = True
         found.is_suspect_in_backward |= bool(kernel.unbound)
@@ -337,7 +337,7 @@ class _Glance:
             if argument is _UNKNOWN:
                 continue
             accesses, fresh = kernel.through(name), argument.aliases - found.edited
-            gap = gap_in(kernel, name) if fresh else None
+            gap = unwritten_part(kernel, name) if fresh else None
             if gap and gap.kind != "flag":
                 self._leave_unfilled(fresh)
             elif gap and all(isinstance(alias, ast.Call) for alias in fresh):
@@ -347,7 +347,7 @@ class _Glance:
             if name in kernel.written:
                 found.edited |= argument.aliases
                 found.overwritten |= argument.aliases
-            elif name not in kernel.obscured and all(access.is_one_element for access in accesses):
+            elif name not in kernel.escaped and all(access.is_one_element for access in accesses):
                 found.barely_read |= argument.aliases
             if kernel.is_changed_by(name):
                 for source in argument.aliases - self._replaced if accesses else argument.sources:

@@ -8,31 +8,31 @@ _MOST_TESTS = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
+class LaunchArgument:
     """What the launch passes for a parameter."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
-class Fixed:
+class KernelConstant:
     value: object
 
 
-Operand = Given | Fixed
+Operand = LaunchArgument | KernelConstant
 Relation = Literal["true", "equal", "less"]
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
+class ArgumentTest:
     relation: Relation
     left: Operand
-    right: Operand = Fixed(None)
+    right: Operand = KernelConstant(None)
     holds: bool = True
 
 
 @dataclass(frozen=True, slots=True)
-class Unreadable:
+class UnknownTest:
     """The same for a whole launch, but not a plain test of its arguments."""
 
     key: Hashable
@@ -40,39 +40,39 @@ class Unreadable:
 
 
 @dataclass(frozen=True, slots=True)
-class Varies:
+class VaryingTest:
     """It depends on the program, the lane or the data, so one launch may go both ways."""
 
     sources: frozenset[Hashable]
 
 
 @dataclass(frozen=True, slots=True)
-class All:
-    parts: "tuple[Flag, ...]"
+class AllOf:
+    parts: "tuple[KernelCondition, ...]"
 
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
-    parts: "tuple[Flag, ...]"
+    parts: "tuple[KernelCondition, ...]"
 
 
-Flag = Test | Unreadable | Varies | All | AnyOf
-TRUE, FALSE = All(()), AnyOf(())
+KernelCondition = ArgumentTest | UnknownTest | VaryingTest | AllOf | AnyOf
+TRUE, FALSE = AllOf(()), AnyOf(())
 
 
-def all_of(flags: Iterable[Flag]) -> Flag:
-    parts: list[Flag] = []
+def all_of(flags: Iterable[KernelCondition]) -> KernelCondition:
+    parts: list[KernelCondition] = []
     for flag in flags:
         if flag is FALSE:
             return FALSE
-        parts += flag.parts if isinstance(flag, All) else [flag]
+        parts += flag.parts if isinstance(flag, AllOf) else [flag]
     if len(parts) < 2:
         return parts[0] if parts else TRUE
-    return All(tuple(parts))
+    return AllOf(tuple(parts))
 
 
-def any_of(flags: Iterable[Flag]) -> Flag:
-    parts: list[Flag] = []
+def any_of(flags: Iterable[KernelCondition]) -> KernelCondition:
+    parts: list[KernelCondition] = []
     for flag in flags:
         if flag is TRUE:
             return TRUE
@@ -82,44 +82,44 @@ def any_of(flags: Iterable[Flag]) -> Flag:
     return AnyOf(tuple(parts))
 
 
-def negate(flag: Flag) -> Flag:
+def negate(flag: KernelCondition) -> KernelCondition:
     match flag:
-        case All():
+        case AllOf():
             return any_of(map(negate, flag.parts))
         case AnyOf():
             return all_of(map(negate, flag.parts))
-        case Test():
-            return Test(flag.relation, flag.left, flag.right, not flag.holds)
-        case Unreadable():
-            return Unreadable(flag.key, not flag.holds)
+        case ArgumentTest():
+            return ArgumentTest(flag.relation, flag.left, flag.right, not flag.holds)
+        case UnknownTest():
+            return UnknownTest(flag.key, not flag.holds)
     return flag
 
 
-def tests_in(flag: Flag) -> Iterator[Test | Unreadable | Varies]:
-    if isinstance(flag, All | AnyOf):
+def tests_in(flag: KernelCondition) -> Iterator[ArgumentTest | UnknownTest | VaryingTest]:
+    if isinstance(flag, AllOf | AnyOf):
         for part in flag.parts:
             yield from tests_in(part)
     else:
         yield flag
 
 
-def varying_sources(flag: Flag) -> frozenset[Hashable]:
+def varying_sources(flag: KernelCondition) -> frozenset[Hashable]:
     """What decides, within one launch, whether it holds."""
-    return frozenset(source for test in tests_in(flag) if isinstance(test, Varies) for source in test.sources)
+    return frozenset(source for test in tests_in(flag) if isinstance(test, VaryingTest) for source in test.sources)
 
 
-def can_hold(flag: Flag, tests_left: int = _MOST_TESTS) -> bool:
+def can_hold(flag: KernelCondition, tests_left: int = _MOST_TESTS) -> bool:
     """Whether some launch meets it, if all tests are unrelated. One with too many tests counts as never met."""
-    first = next((test for test in tests_in(flag) if not isinstance(test, Varies)), None)
+    first = next((test for test in tests_in(flag) if not isinstance(test, VaryingTest)), None)
     if first is None or not tests_left:
         return first is None and flag is not FALSE
     outcomes = ((first, negate(first)), (negate(first), first))
     return any(can_hold(_assuming(flag, true, false), tests_left - 1) for true, false in outcomes)
 
 
-def _assuming(flag: Flag, true: Flag, false: Flag) -> Flag:
-    if isinstance(flag, All | AnyOf):
-        combine = all_of if isinstance(flag, All) else any_of
+def _assuming(flag: KernelCondition, true: KernelCondition, false: KernelCondition) -> KernelCondition:
+    if isinstance(flag, AllOf | AnyOf):
+        combine = all_of if isinstance(flag, AllOf) else any_of
         return combine(_assuming(part, true, false) for part in flag.parts)
     if flag == true:
         return TRUE

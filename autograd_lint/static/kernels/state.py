@@ -5,62 +5,78 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from autograd_lint.static.kernels.flags import FALSE, TRUE, Flag, all_of
+from autograd_lint.static.kernels.conditions import FALSE, TRUE, KernelCondition, all_of
 from autograd_lint.static.kernels.indices import Index
-from autograd_lint.static.kernels.summary import Access, AccessKind, Exit, Line, Loaded, Sources, Step, UnboundLocal
-from autograd_lint.static.kernels.values import NO_SOURCES, UNKNOWN, Value, as_flag, computed
+from autograd_lint.static.kernels.summary import (
+    Access,
+    EarlyReturn,
+    KernelAccessKind,
+    LoadedFrom,
+    Marker,
+    SourceLine,
+    Sources,
+    UnboundLocal,
+)
+from autograd_lint.static.kernels.values import NO_SOURCES, UNKNOWN, KernelValue, as_condition, computed
 from autograd_lint.static.source.scopes import Scope, name_of
 from autograd_lint.static.source.symbols import Resolver
 
 
 @dataclass
-class Frame:
+class KernelFrame:
     scope: Scope
-    variables: dict[str, Value]
+    variables: dict[str, KernelValue]
     # What it returns, and where.
-    results: list[tuple[Flag, Value]] = field(default_factory=list)
+    results: list[tuple[KernelCondition, KernelValue]] = field(default_factory=list)
 
 
-class Walk(ABC):
-    def __init__(self, resolver: Resolver, frame: Frame) -> None:
+class KernelState(ABC):
+    def __init__(self, resolver: Resolver, frame: KernelFrame) -> None:
         self.resolver, self.frame = resolver, frame
-        self.callers: list[Frame] = []
+        self.callers: list[KernelFrame] = []
         # The tests that hold at the current statement.
-        self.guard: tuple[Flag, ...] = ()
+        self.guard: tuple[KernelCondition, ...] = ()
         self.loops = 0
         # The number of the current block of statements, and the highest so far.
         self.block = self.blocks = 0
         self.reads_other_files = False
-        self.exits: tuple[Exit, ...] = ()
+        self.exits: tuple[EarlyReturn, ...] = ()
         self.accesses: list[Access] = []
         self.unbound: list[UnboundLocal] = []
-        self.obscured: set[Hashable] = set()
+        self.escaped: set[Hashable] = set()
         self.tile_sizes: set[Hashable] = set()
         # A loop is read once. A marker stands for what earlier turns put into a variable, and this says what that is.
         self.carried: dict[Hashable, Sources] = {}
 
     @abstractmethod
-    def evaluate(self, node: ast.expr) -> Value: ...
+    def evaluate(self, node: ast.expr) -> KernelValue: ...
 
     @abstractmethod
     def execute(self, block: list[ast.stmt]) -> None: ...
 
-    def line(self, node: ast.expr | ast.stmt) -> Line:
-        return Line(self.frame.scope.module, node.lineno)
+    def line(self, node: ast.expr | ast.stmt) -> SourceLine:
+        return SourceLine(self.frame.scope.module, node.lineno)
 
-    def obscure(self, operands: list[Value]) -> Value:
+    def escape(self, operands: list[KernelValue]) -> KernelValue:
         """They go to code that cannot be read."""
         result = computed(operands)
-        self.obscured |= result.sources
-        contents = {Loaded(name) for operand in operands for _, name in operand.pointers}
-        return Value(result.sources | contents | {Step.HELPER})
+        self.escaped |= result.sources
+        contents = {LoadedFrom(name) for operand in operands for _, name in operand.pointers}
+        return KernelValue(result.sources | contents | {Marker.HELPER})
 
-    def access(self, kind: AccessKind, node: ast.Call, address: Value, stored: Value, mask: Value | None) -> Value:
+    def access(
+        self,
+        kind: KernelAccessKind,
+        node: ast.Call,
+        address: KernelValue,
+        stored: KernelValue,
+        mask: KernelValue | None,
+    ) -> KernelValue:
         """Gives what was in memory."""
         if not address.pointers:
-            return self.obscure([address, stored])
+            return self.escape([address, stored])
         names = {name for _, name in address.pointers}
-        offset, lanes = address.sources - names, as_flag(mask) if mask else TRUE
+        offset, lanes = address.sources - names, as_condition(mask) if mask else TRUE
         deciding = offset | (mask or UNKNOWN).sources
         written = NO_SOURCES if kind == "load" else stored.sources | deciding
         for chosen, name in address.pointers:
@@ -72,4 +88,4 @@ class Walk(ABC):
                 self.accesses.append(
                     Access(kind, name, line, when, lanes, offset, terms, written, in_loop, self.exits, *details)
                 )
-        return Value(deciding.union(stored.sources, map(Loaded, names)))
+        return KernelValue(deciding.union(stored.sources, map(LoadedFrom, names)))
