@@ -93,8 +93,8 @@ def narrow_offsets(model: Model) -> Iterator[Problem]:
 
 def _kernels_launched(model: Model, trace: Trace) -> Iterator[tuple[Site, KernelSummary]]:
     yield from ((launch.site, launch.kernel) for launch in trace.of(Launched))
-    survey = model.codebase.survey
+    summaries = model.codebase.summaries
     for call in trace.of(Called):
         if isinstance(call.callee, Scope):
-            for scope in sorted(survey.prospects(call.callee).kernels, key=lambda kernel: (kernel.name, kernel.line)):
-                yield call.site, survey.kernel(scope)
+            for scope in sorted(summaries.effects(call.callee).kernels, key=lambda kernel: (kernel.name, kernel.line)):
+                yield call.site, summaries.kernel(scope)

@@ -8,9 +8,9 @@ import libcst as cst
 from autograd_lint.static.flow.conditions import Effort
 from autograd_lint.static.source.scopes import Excerpt, Scope
 from autograd_lint.static.source.symbols import Resolver
-from autograd_lint.static.summaries.builder import Survey
+from autograd_lint.static.summaries.builder import SummaryCache
 from autograd_lint.static.syntax.nodes import Site
-from autograd_lint.static.syntax.slices import Unit, parse_function
+from autograd_lint.static.syntax.slices import ParsedSlice, parse_function
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,18 @@ class Codebase:
     """The name resolver, the summaries and the step budget that all evaluations for one file share."""
 
     resolver: Resolver
-    survey: Survey
+    summaries: SummaryCache
     effort: Effort
     # Of these functions, only the given statements are evaluated.
     excerpts: Mapping[Scope, Excerpt] = field(default_factory=dict)
 
     @classmethod
     def of(cls, resolver: Resolver, effort: int = 1) -> "Codebase":
-        return cls(resolver, Survey(resolver), Effort(effort))
+        return cls(resolver, SummaryCache(resolver), Effort(effort))
 
-    def function(self, scope: Scope) -> tuple[Unit, cst.FunctionDef]:
+    def function(self, scope: Scope) -> tuple[ParsedSlice, cst.FunctionDef]:
         return parse_function(scope, self.excerpts.get(scope))
 
     def site_of(self, scope: Scope) -> Site:
-        unit, function = self.function(scope)
-        return Site(function, unit)
+        parsed, function = self.function(scope)
+        return Site(function, parsed)

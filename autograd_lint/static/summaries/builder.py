@@ -12,20 +12,27 @@ from autograd_lint.static.kernels.summary import KernelSummary
 from autograd_lint.static.kernels.unwritten import unwritten_part
 from autograd_lint.static.source.scopes import FunctionNode, Scope
 from autograd_lint.static.source.symbols import Member, Resolver
-from autograd_lint.static.summaries.effects import KERNEL_WRAPPERS, Absent, Aliases, Option, Prospects, defaults_of
+from autograd_lint.static.summaries.effects import (
+    KERNEL_WRAPPERS,
+    AliasSet,
+    EffectSummary,
+    LauncherOption,
+    MaybeNone,
+    defaults_of,
+)
 
-_NOTHING: Aliases = frozenset()
+_NOTHING: AliasSet = frozenset()
 _MOST_DEPTH = 8
 _MOST_PARAMETERS = 100
 
 
-class Survey:
+class SummaryCache:
     """Reads each kernel and helper once for the file under check."""
 
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self._kernels: dict[Scope, KernelSummary] = {}
-        self._prospects: dict[Scope, Prospects] = {}
+        self._effects: dict[Scope, EffectSummary] = {}
         self._depth = 0
 
     def kernel(self, scope: Scope) -> KernelSummary:
@@ -33,50 +40,50 @@ class Survey:
             self._kernels[scope] = summarise(self.resolver, scope)
         return self._kernels[scope]
 
-    def prospects(self, scope: Scope) -> Prospects:
-        if scope not in self._prospects:
+    def effects(self, scope: Scope) -> EffectSummary:
+        if scope not in self._effects:
             if self._depth == _MOST_DEPTH or not scope.is_function:
-                return Prospects()
-            self._prospects[scope] = found = Prospects()
+                return EffectSummary()
+            self._effects[scope] = found = EffectSummary()
             self._depth += 1
             try:
-                _Glance(self, scope, found).block(scope.node.body)
+                _SummaryBuilder(self, scope, found).block(scope.node.body)
             finally:
                 self._depth -= 1
-        return self._prospects[scope]
+        return self._effects[scope]
 
 
-class _Held(NamedTuple):
+class _Provenance(NamedTuple):
     # What it may be, or be a view of; and the parameters that it was computed from.
-    aliases: Aliases = _NOTHING
-    sources: Aliases = _NOTHING
-    items: dict[int | None, Aliases] | None = None
+    aliases: AliasSet = _NOTHING
+    sources: AliasSet = _NOTHING
+    items: dict[int | None, AliasSet] | None = None
     # The helper that returned the items.
     helper: Scope | None = None
 
 
-_UNKNOWN = _Held()
+_UNKNOWN = _Provenance()
 
 
-def _merged(values: Iterable[_Held]) -> _Held:
+def _merged(values: Iterable[_Provenance]) -> _Provenance:
     aliases = sources = _NOTHING
     for value in values:
         if value is not _UNKNOWN:
             aliases, sources = aliases | value.aliases, sources | value.sources
-    return _Held(aliases, sources) if aliases or sources else _UNKNOWN
+    return _Provenance(aliases, sources) if aliases or sources else _UNKNOWN
 
 
-def _present(aliases: Aliases) -> Aliases:
-    return frozenset([alias for alias in aliases if not isinstance(alias, Absent)])
+def _present(aliases: AliasSet) -> AliasSet:
+    return frozenset([alias for alias in aliases if not isinstance(alias, MaybeNone)])
 
 
-class _Glance:
-    def __init__(self, survey: Survey, scope: Scope, found: Prospects) -> None:
+class _SummaryBuilder:
+    def __init__(self, summaries: SummaryCache, scope: Scope, found: EffectSummary) -> None:
         assert isinstance(scope.node, FunctionNode)
-        self._survey, self._scope, self._found = survey, scope, found
+        self._summaries, self._scope, self._found = summaries, scope, found
         given = scope.node.args
         names = [*scope.parameters, *(p.arg for p in (given.vararg, *given.kwonlyargs) if p)]
-        self._variables = {name: _Held(frozenset([name]), frozenset([name])) for name in names}
+        self._variables = {name: _Provenance(frozenset([name]), frozenset([name])) for name in names}
         # Those that get another value, as an option does that only saves computing it.
         self._replaced: set[str] = set()
         # Those that it has made contiguous, or asked whether they are.
@@ -107,7 +114,7 @@ class _Glance:
                     value = self._used(statement.target)
                     self._found.edited |= value.aliases
                     self._assign(
-                        statement.target, _merged([value, _Held(sources=self._value(statement.value).sources)])
+                        statement.target, _merged([value, _Provenance(sources=self._value(statement.value).sources)])
                     )
                 case ast.With():
                     self.block(statement.body)
@@ -124,9 +131,9 @@ class _Glance:
         for name, value in after.items():
             if (other := self._variables.get(name, _UNKNOWN)) is not value:
                 both = _merged([value, other])
-                self._variables[name] = _Held(self._under_tests(both.aliases), both.sources)
+                self._variables[name] = _Provenance(self._under_tests(both.aliases), both.sources)
 
-    def _asked(self, test: ast.expr) -> _Held:
+    def _asked(self, test: ast.expr) -> _Provenance:
         """The variables whose truth or value a test is about."""
         match test:
             case ast.Name():
@@ -140,7 +147,7 @@ class _Glance:
                 return self._asked(owner) if getattr(test, "attr", "") not in torch_names.METADATA else _UNKNOWN
         return _UNKNOWN
 
-    def _assign(self, target: ast.expr, value: _Held) -> None:
+    def _assign(self, target: ast.expr, value: _Provenance) -> None:
         if isinstance(target, ast.Name):
             if target.id in self._variables and target.id not in value.sources:
                 self._replaced.add(target.id)
@@ -151,39 +158,43 @@ class _Glance:
                 self._found.miscounted.add(value.helper)
             for index, part in enumerate(target.elts):
                 aliases = value.items.get(index, _NOTHING) if value.items else _present(value.aliases)
-                self._assign(part, _Held(aliases, value.sources))
+                self._assign(part, _Provenance(aliases, value.sources))
         elif isinstance(target, ast.Subscript):
             self._found.edited |= self._used(target.value).aliases
 
-    def _under_tests(self, aliases: Aliases) -> Aliases:
+    def _under_tests(self, aliases: AliasSet) -> AliasSet:
         tested = _present(self._tested.aliases)
-        return frozenset([a._replace(tested=a.tested | tested) if isinstance(a, Absent) else a for a in aliases])
+        return frozenset([a._replace(tested=a.tested | tested) if isinstance(a, MaybeNone) else a for a in aliases])
 
-    def _used(self, node: ast.expr) -> _Held:
+    def _used(self, node: ast.expr) -> _Provenance:
         """In a way that None does not support."""
         value = self._value(node)
         if not value.aliases:
             return value
         self._dereference(value.aliases)
-        return _Held(_present(value.aliases), value.sources)
+        return _Provenance(_present(value.aliases), value.sources)
 
-    def _dereference(self, aliases: Aliases) -> None:
+    def _dereference(self, aliases: AliasSet) -> None:
         for alias in aliases - self._tested.aliases:
-            if not isinstance(alias, Absent):
+            if not isinstance(alias, MaybeNone):
                 self._found.dereferenced.add(alias)
             elif alias.launcher and alias.tested.isdisjoint(self._tested.aliases - {"ctx"}):
                 self._found.needed |= alias.tested
                 self._found.needed_by[alias.launcher] |= alias.tested_there
-                self._found.is_suspect |= not alias.tested
+                self._found.may_hold_fault |= not alias.tested
 
-    def _value(self, node: ast.expr) -> _Held:
+    def _value(self, node: ast.expr) -> _Provenance:
         match node:
             case ast.Name():
                 return self._variables.get(node.id, _UNKNOWN)
             case ast.Call():
                 return self._call(node)
             case ast.Constant():
-                return _Held(frozenset([Absent(_present(self._tested.aliases))])) if node.value is None else _UNKNOWN
+                return (
+                    _Provenance(frozenset([MaybeNone(_present(self._tested.aliases))]))
+                    if node.value is None
+                    else _UNKNOWN
+                )
             case ast.Attribute():
                 owner = self._used(node.value)
                 return _UNKNOWN if node.attr in torch_names.METADATA else owner
@@ -193,20 +204,20 @@ class _Glance:
                 items = [self._value(item) for item in node.elts]
                 return _merged(items)._replace(items={index: item.aliases for index, item in enumerate(items)})
             case ast.BinOp():
-                return _Held(sources=self._used(node.left).sources | self._used(node.right).sources)
+                return _Provenance(sources=self._used(node.left).sources | self._used(node.right).sources)
             case ast.IfExp():
                 outer, test = self._tested, self._asked(node.test)
                 self._tested = _merged([outer, test])
-                value = _merged([self._value(node.body), self._value(node.orelse), _Held(sources=test.sources)])
+                value = _merged([self._value(node.body), self._value(node.orelse), _Provenance(sources=test.sources)])
                 self._tested = outer
                 return value
             case ast.ListComp() | ast.GeneratorExp():
                 return self._value(node.generators[0].iter)
             case ast.Compare() | ast.UnaryOp() | ast.BoolOp():
-                return _Held(sources=self._asked(node).sources)
+                return _Provenance(sources=self._asked(node).sources)
         return _UNKNOWN
 
-    def _call(self, node: ast.Call) -> _Held:
+    def _call(self, node: ast.Call) -> _Provenance:
         function = node.func
         given = [self._value(argument) for argument in node.args]
         named = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
@@ -217,7 +228,7 @@ class _Glance:
         if isinstance(function, ast.Subscript):
             for kernel in self._kernels(function.value):
                 self._launch(kernel, dict(zip(kernel.parameters, placed, strict=False)) | named)
-                self._found.is_suspect |= self._rounds_down(function.slice)
+                self._found.may_hold_fault |= self._rounds_down(function.slice)
             return _UNKNOWN
         if operands is not _UNKNOWN and (callee := self._function(function)):
             arguments = dict(zip(_names_taken(callee), placed, strict=False)) | named
@@ -227,12 +238,12 @@ class _Glance:
             # Other code may fill an uninitialised tensor.
             self._found.edited.update(alias for alias in operands.aliases if isinstance(alias, ast.Call))
         if not isinstance(function, ast.Attribute):
-            return _Held(sources=operands.sources)
+            return _Provenance(sources=operands.sources)
         name, owner = function.attr, self._used(function.value)
         if name in ("contiguous", "is_contiguous"):
             self._dense |= owner.aliases
         if name in torch_names.UNINITIALISED:
-            return _Held(frozenset([node]))
+            return _Provenance(frozenset([node]))
         if name in torch_names.METADATA or name in torch_names.SHAPED_LIKE:
             return _UNKNOWN
         subject = given[0] if given and owner is _UNKNOWN else owner
@@ -241,7 +252,7 @@ class _Glance:
             self._found.edited |= named.get(torch_names.COLLECTIVES[name], subject).aliases
         self._found.edited |= (subject if is_edit else named.get("out", _UNKNOWN)).aliases
         is_view = is_edit or name in torch_names.VIEWS or name == "from_tensor"
-        return _Held(_present(subject.aliases) if is_view else _NOTHING, owner.sources | operands.sources)
+        return _Provenance(_present(subject.aliases) if is_view else _NOTHING, owner.sources | operands.sources)
 
     def _rounds_down(self, grid: ast.expr, depth: int = 3) -> bool:
         """Whether a size of the grid may be `n // block`."""
@@ -261,46 +272,46 @@ class _Glance:
             root = root.value
         if not isinstance(root, ast.Name) or root.id in self._variables:
             return None
-        resolver = self._survey.resolver
+        resolver = self._summaries.resolver
         symbol = resolver.expression(self._scope, node, deep=True)
         if isinstance(symbol, Member) and (found := resolver.member(symbol.owner, symbol.name)):
             symbol = found[1]
         return symbol if isinstance(symbol, Scope) and symbol.is_function else None
 
-    def _helper(self, callee: Scope, arguments: dict[str, _Held]) -> _Held:
-        found, inner = self._found, self._survey.prospects(callee)
+    def _helper(self, callee: Scope, arguments: dict[str, _Provenance]) -> _Provenance:
+        found, inner = self._found, self._summaries.effects(callee)
         if inner is found:
             return _UNKNOWN
         left_out = {name: default for name, default in defaults_of(callee).items() if name not in arguments}
 
-        def passed(names: Collection[Hashable]) -> Aliases:
+        def passed(names: Collection[Hashable]) -> AliasSet:
             return _merged(value for name, value in arguments.items() if name in names).aliases if names else _NOTHING
 
         found.launches |= inner.launches
         found.kernels |= inner.kernels
         found.read_strided |= passed(inner.read_strided) - self._dense
-        found.is_suspect |= inner.is_suspect or bool(inner.miscounted)
-        found.is_suspect_in_backward |= inner.is_suspect_in_backward
+        found.may_hold_fault |= inner.may_hold_fault or bool(inner.miscounted)
+        found.may_hold_fault_in_backward |= inner.may_hold_fault_in_backward
         self._leave_unfilled(passed(inner.unfilled))
         found.edited |= passed(inner.edited)
         found.overwritten |= passed(inner.overwritten)
-        found.barely_read |= passed(inner.barely_read)
+        found.read_as_scalar |= passed(inner.read_as_scalar)
         found.needed |= passed(inner.needed)
         self._dereference(passed(inner.dereferenced))
         for name in arguments.keys() & inner.changes.keys():
             for source in arguments[name].sources:
                 found.changes[source] |= inner.changes[name]
             for alias in arguments[name].aliases:
-                found.becomes[alias] |= {Option(callee, name), *inner.becomes.get(name, ())}
-        found.omitted |= inner.omitted | {Option(callee, name) for name in left_out if name in inner.changes}
+                found.becomes[alias] |= {LauncherOption(callee, name), *inner.becomes.get(name, ())}
+        found.omitted |= inner.omitted | {LauncherOption(callee, name) for name in left_out if name in inner.changes}
         nones = {name for name, node in left_out.items() if isinstance(node, ast.Constant) and node.value is None}
-        items: dict[int | None, Aliases] = {}
+        items: dict[int | None, AliasSet] = {}
         for index, aliases in inner.results.items():
             items[index] = passed(aliases)
             for alias in aliases:
-                if isinstance(alias, Absent) and inner.launches and (passed(alias.tested) or nones & alias.tested):
-                    items[index] |= {Absent(_present(passed(alias.tested)), callee, alias.tested)}
-        return _Held(items.pop(None, _NOTHING), _merged(arguments.values()).sources, items, callee)
+                if isinstance(alias, MaybeNone) and inner.launches and (passed(alias.tested) or nones & alias.tested):
+                    items[index] |= {MaybeNone(_present(passed(alias.tested)), callee, alias.tested)}
+        return _Provenance(items.pop(None, _NOTHING), _merged(arguments.values()).sources, items, callee)
 
     def _kernels(self, node: ast.expr) -> list[KernelSummary]:
         """Those that may stand before the grid."""
@@ -311,7 +322,7 @@ class _Glance:
                 return self._kernels(node.body) + self._kernels(node.orelse)
             case ast.Name(id=name) if name in self._scope.parameters:
                 # Only the evaluator can tell which kernel it is given.
-                self._found.launches = self._found.is_suspect = True
+                self._found.launches = self._found.may_hold_fault = True
             case ast.Name(id=name) if name in self._variables:
                 held, values = self._variables.pop(name), [b.value for b in self._scope.bindings.get(name, [])]
                 others = [v for v in values if isinstance(v, ast.expr) and name not in _names_in(v)]
@@ -322,13 +333,13 @@ class _Glance:
         if not scope or not is_kernel(scope):
             return []
         self._found.kernels.add(scope)
-        return [self._survey.kernel(scope)]
+        return [self._summaries.kernel(scope)]
 
-    def _launch(self, kernel: KernelSummary, arguments: dict[str, _Held]) -> None:
+    def _launch(self, kernel: KernelSummary, arguments: dict[str, _Provenance]) -> None:
         found = self._found
         found.launches = True
-        found.is_suspect_in_backward |= bool(kernel.unbound)
-        found.is_suspect |= any(missing_masks(kernel)) or any(
+        found.may_hold_fault_in_backward |= bool(kernel.unbound)
+        found.may_hold_fault |= any(missing_masks(kernel)) or any(
             not arguments.get(write.pointer, _UNKNOWN).aliases.isdisjoint(arguments.get(read, _UNKNOWN).aliases)
             or read == write.pointer
             for write, read in repeated_updates(kernel)
@@ -341,21 +352,21 @@ class _Glance:
             if gap and gap.kind != "flag":
                 self._leave_unfilled(fresh)
             elif gap and all(isinstance(alias, ast.Call) for alias in fresh):
-                found.is_suspect_in_backward = True
+                found.may_hold_fault_in_backward = True
             if any(access.kind == "load" and not access.is_one_element for access in accesses):
                 found.read_strided |= argument.aliases - self._dense
             if name in kernel.written:
                 found.edited |= argument.aliases
                 found.overwritten |= argument.aliases
             elif name not in kernel.escaped and all(access.is_one_element for access in accesses):
-                found.barely_read |= argument.aliases
+                found.read_as_scalar |= argument.aliases
             if kernel.is_changed_by(name):
                 for source in argument.aliases - self._replaced if accesses else argument.sources:
                     found.changes[source].add(kernel.name)
 
-    def _leave_unfilled(self, aliases: Aliases) -> None:
+    def _leave_unfilled(self, aliases: AliasSet) -> None:
         self._found.unfilled |= aliases - self._found.edited
-        self._found.is_suspect |= any(isinstance(alias, ast.Call) for alias in aliases - self._found.edited)
+        self._found.may_hold_fault |= any(isinstance(alias, ast.Call) for alias in aliases - self._found.edited)
 
 
 def _names_taken(function: Scope) -> list[str]:

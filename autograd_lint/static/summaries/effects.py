@@ -14,25 +14,25 @@ from autograd_lint.static.source.scopes import FunctionNode, Scope
 # These give the kernel that they are given.
 KERNEL_WRAPPERS = {"torch.library.wrap_triton", "torch._library.capture_triton", "torch._library.triton.wrap_triton"}
 # What a variable may hold: the name of a parameter, an Absent, or the `ast.Call` that made an uninitialised tensor.
-Aliases = frozenset[Hashable]
+AliasSet = frozenset[Hashable]
 
 
-class Absent(NamedTuple):
+class MaybeNone(NamedTuple):
     """None, for some values of the parameters that were tested."""
 
-    tested: Aliases = frozenset()
+    tested: AliasSet = frozenset()
     # The launcher that returned it, and which of that one's parameters were tested.
     launcher: Scope | None = None
-    tested_there: Aliases = frozenset()
+    tested_there: AliasSet = frozenset()
 
 
-class Option(NamedTuple):
+class LauncherOption(NamedTuple):
     launcher: Scope
     name: str
 
 
 @dataclass
-class Prospects:
+class EffectSummary:
     """The sets hold names of the helper's parameters."""
 
     launches: bool = False
@@ -42,7 +42,7 @@ class Prospects:
     edited: set[Hashable] = field(default_factory=set)
     overwritten: set[Hashable] = field(default_factory=set)
     # A kernel reads one element of it, or none.
-    barely_read: set[Hashable] = field(default_factory=set)
+    read_as_scalar: set[Hashable] = field(default_factory=set)
     # A kernel may leave part of it as it was.
     unfilled: set[Hashable] = field(default_factory=set)
     # A kernel reads it with the layout that it came with.
@@ -54,15 +54,15 @@ class Prospects:
     # The helpers whose results it unpacks to another length than their longest.
     miscounted: set[Scope] = field(default_factory=set)
     # It may hold a fault whatever it is given: in any method, or in backward.
-    is_suspect: bool = False
-    is_suspect_in_backward: bool = False
+    may_hold_fault: bool = False
+    may_hold_fault_in_backward: bool = False
     # For each parameter, the kernels whose results it changes, and the options of other launchers that it becomes.
     changes: dict[Hashable, set[str]] = field(default_factory=lambda: defaultdict(set))
-    becomes: dict[Hashable, set[Option]] = field(default_factory=lambda: defaultdict(set))
+    becomes: dict[Hashable, set[LauncherOption]] = field(default_factory=lambda: defaultdict(set))
     # Options that change a result, and that a call in it leaves at their default.
-    omitted: set[Option] = field(default_factory=set)
+    omitted: set[LauncherOption] = field(default_factory=set)
     # What each item of its result may be. A result that is no tuple has the index None.
-    results: dict[int | None, Aliases] = field(default_factory=dict)
+    results: dict[int | None, AliasSet] = field(default_factory=dict)
 
 
 def defaults_of(scope: Scope) -> dict[str, ast.expr]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from autograd_lint.static.syntax.slices import Position, Unit
+from autograd_lint.static.syntax.slices import ParsedSlice, Position
 
 _PRINTER = cst.Module([])
 _LONGEST_QUOTE = 60
@@ -15,12 +15,12 @@ _LONGEST_QUOTE = 60
 @dataclass(slots=True, eq=False)
 class Site:
     node: cst.CSTNode
-    unit: Unit
+    parsed: ParsedSlice
     # The call through which the evaluator came to this code.
     caller: "Site | None" = None
 
     def at(self, node: cst.CSTNode) -> "Site":
-        return Site(node, self.unit, self.caller)
+        return Site(node, self.parsed, self.caller)
 
     def chain(self) -> "Iterator[Site]":
         yield self
@@ -29,11 +29,11 @@ class Site:
 
     @property
     def start(self) -> Position:
-        return self.unit.span(self.node)[0]
+        return self.parsed.span(self.node)[0]
 
     @property
     def end(self) -> Position:
-        return self.unit.span(self.node)[1]
+        return self.parsed.span(self.node)[1]
 
     @property
     def text(self) -> str:

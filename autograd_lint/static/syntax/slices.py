@@ -31,7 +31,7 @@ class _Positions(MetadataWrapper):
         return self.module
 
 
-class Unit:
+class ParsedSlice:
     """Whole lines of a file, parsed on their own: libcst is ten times slower than ast."""
 
     def __init__(self, module: SourceFile, statements: list[ast.stmt], header: range = range(0)) -> None:
@@ -39,7 +39,7 @@ class Unit:
         spans = (range(_first_line(statement), (statement.end_lineno or 0) + 1) for statement in statements)
         numbers = sorted({*header, *chain.from_iterable(spans)})
         lines = {number: module.lines[number - 1] for number in numbers}
-        for node, code in sorted(_stand_ins(module, statements, lines), key=lambda pair: -pair[0].col_offset):
+        for node, code in sorted(_replacements(module, statements, lines), key=lambda pair: -pair[0].col_offset):
             _overwrite(lines, node, code)
         numbers = list(lines)
         if len(numbers) > MOST_LINES:
@@ -96,7 +96,9 @@ def _parse(text: str) -> tuple[cst.Module, dict[int, list[int]]]:
         return cst.parse_module(_KEYWORD_BEFORE_BRACKET.sub(r"\g<0> ", text)), added
 
 
-def _stand_ins(module: SourceFile, statements: list[ast.stmt], lines: dict[int, str]) -> Iterator[tuple[ast.expr, str]]:
+def _replacements(
+    module: SourceFile, statements: list[ast.stmt], lines: dict[int, str]
+) -> Iterator[tuple[ast.expr, str]]:
     """Code for settled tests, and for tables of numbers, which would take libcst seconds."""
     for test, holds in module.settled.values():
         if test.lineno in lines:
@@ -154,10 +156,10 @@ def _may_be_deeper(node: ast.AST, levels: int) -> bool:
 
 
 # A definition that several files lead to is parsed once, for as long as the loader keeps its file.
-_WHOLE_FUNCTIONS = WeakKeyDictionary[Scope, tuple[Unit, cst.FunctionDef]]()
+_WHOLE_FUNCTIONS = WeakKeyDictionary[Scope, tuple[ParsedSlice, cst.FunctionDef]]()
 
 
-def parse_function(scope: Scope, excerpt: Excerpt | None = None) -> tuple[Unit, cst.FunctionDef]:
+def parse_function(scope: Scope, excerpt: Excerpt | None = None) -> tuple[ParsedSlice, cst.FunctionDef]:
     """Parse a function with libcst. With an `excerpt`, its body holds only those statements."""
     if excerpt and excerpt != scope.node.body:
         return _parsed(scope, excerpt, _first_line(scope.node.body[0]))
@@ -166,12 +168,12 @@ def parse_function(scope: Scope, excerpt: Excerpt | None = None) -> tuple[Unit, 
     return _WHOLE_FUNCTIONS[scope]
 
 
-def _parsed(scope: Scope, body: Excerpt, header_end: int) -> tuple[Unit, cst.FunctionDef]:
-    unit = Unit(scope.module, body, range(scope.line, header_end))
-    return unit, cst.ensure_type(unit.body[0], cst.FunctionDef)
+def _parsed(scope: Scope, body: Excerpt, header_end: int) -> tuple[ParsedSlice, cst.FunctionDef]:
+    parsed = ParsedSlice(scope.module, body, range(scope.line, header_end))
+    return parsed, cst.ensure_type(parsed.body[0], cst.FunctionDef)
 
 
-def parse_module_code(root: Scope) -> Iterator[tuple[int, Unit]]:
+def parse_module_code(root: Scope) -> Iterator[tuple[int, ParsedSlice]]:
     """Parse each top-level statement that is no definition or import, and yield it with its first line."""
     groups: list[list[ast.stmt]] = []
     for statement in root.node.body:
@@ -182,4 +184,4 @@ def parse_module_code(root: Scope) -> Iterator[tuple[int, Unit]]:
     passive = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
     for group in groups:
         if not all(isinstance(statement, passive) for statement in group):
-            yield group[0].lineno, Unit(root.module, group)
+            yield group[0].lineno, ParsedSlice(root.module, group)
