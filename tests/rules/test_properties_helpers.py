@@ -7,7 +7,7 @@ import pytest
 from fixture_files import FIXTURES
 
 from autograd_lint import static
-from autograd_lint.static.flow import launchers
+from autograd_lint.static.flow import inlining_policy
 from autograd_lint.static.source import locate
 from autograd_lint.static.source.modules import SourceFile
 
@@ -68,7 +68,7 @@ def test_a_fault_is_found_inside_a_short_helper_too(code):
 
 @pytest.mark.parametrize("code", CODES)
 def test_without_any_shortcut_the_findings_are_the_same(code, monkeypatch):
-    monkeypatch.setattr(launchers, "_REASONS", [lambda *arguments: True])
+    monkeypatch.setattr(inlining_policy, "_REASONS", [lambda *arguments: True])
     monkeypatch.setattr(static.Project, "_may_concern", lambda *arguments: True)
     monkeypatch.setattr(SourceFile, "may_export_autograd", lambda *arguments: True)
     monkeypatch.setattr(SourceFile, "may_bind", lambda *arguments: True)

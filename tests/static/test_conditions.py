@@ -6,7 +6,7 @@ from generated import seeded
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograd_lint.static.flow.conditions import NEVER, Atom, Conditions, Effort
+from autograd_lint.static.flow.conditions import NEVER, Atom, Budget, DecisionDiagram
 
 ROWS = set(product((False, True), repeat=4))
 formulas = st.recursive(
@@ -40,7 +40,7 @@ def rows_of(conds, cond):
 @seeded
 @given(formulas, formulas)
 def test_conditions_are_exact_and_canonical(first, second):
-    conds = Conditions(Effort())
+    conds = DecisionDiagram(Budget())
     (a, a_rows), (b, b_rows) = build(conds, first), build(conds, second)
     assert rows_of(conds, a) == a_rows
     assert (a == b) == (a_rows == b_rows)
@@ -50,7 +50,7 @@ def test_conditions_are_exact_and_canonical(first, second):
 @seeded
 @given(formulas)
 def test_forgetting_an_atom_admits_both_of_its_values(formula):
-    conds = Conditions(Effort())
+    conds = DecisionDiagram(Budget())
     cond, rows = build(conds, formula)
     without_first = conds.forget(cond, lambda number: conds.atoms[number].input == 0)
     assert rows_of(conds, without_first) == {(first, *row[1:]) for row in rows for first in (False, True)}

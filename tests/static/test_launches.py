@@ -6,7 +6,7 @@ import pytest
 
 from autograd_lint import static
 from autograd_lint.rules import DEFAULT_CODES
-from autograd_lint.static.flow import launchers
+from autograd_lint.static.flow import inlining_policy
 
 KERNELS = """
 import functools
@@ -218,7 +218,7 @@ def test_a_launch_is_seen_through(lint, source, code):
 
 @pytest.mark.parametrize(("source", "code"), CASES)
 def test_following_every_helper_finds_no_more(lint, source, code, monkeypatch):
-    monkeypatch.setattr(launchers, "_REASONS", [lambda m, call: True])
+    monkeypatch.setattr(inlining_policy, "_REASONS", [lambda state, call: True])
     assert [finding.code for finding in lint(source)] == ([code] if code else []), source
 
 

@@ -7,7 +7,16 @@ from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, Launched, UnboundRead, Used
-from autograd_lint.static.flow.values import Const, Opaque, Parameter, Value, entries_of, is_none, options, site_of
+from autograd_lint.static.flow.values import (
+    AbstractValue,
+    Const,
+    Parameter,
+    Symbolic,
+    entries_of,
+    is_none,
+    options,
+    site_of,
+)
 from autograd_lint.static.model import Model
 from autograd_lint.static.model.caller import may_be_no_tensor
 
@@ -65,15 +74,15 @@ def _forward_kernel_rejects_none(model: Model) -> Cond:
         model.conds.all((launch.when, model.none_when(argument), model.holds_when(launch, access.when)))
         for launch in model.forward.of(Launched)
         for pointer, argument in launch.arguments.items()
-        if isinstance(argument, Opaque) and argument.parameter and model.allows_none(argument.parameter)
+        if isinstance(argument, Symbolic) and argument.parameter and model.allows_none(argument.parameter)
         for access in launch.kernel.through(pointer)[:1]
     )
 
 
-def _absent_when(model: Model, value: Value, method: str) -> tuple[Cond, str]:
+def _absent_when(model: Model, value: AbstractValue, method: str) -> tuple[Cond, str]:
     if is_none(value):
         return ALWAYS, "it is None on some paths"
-    if not isinstance(value, Opaque) or not value.parameter or value.parameter.index is None:
+    if not isinstance(value, Symbolic) or not value.parameter or value.parameter.index is None:
         return NEVER, ""
     if value.parameter.role == "input" and model.allows_none(value.parameter):
         return model.none_when(value), f"apply may be given None for `{value.parameter.name}`"
@@ -101,7 +110,7 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
     """forward fails at once on a None that it does not support. That is a fault only if it sets out to support it."""
     if method in ("backward", "jvp"):
         return True
-    parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Opaque) and o.parameter]
+    parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Symbolic) and o.parameter]
     tested = (model.facts.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
     return _is_passed_none(model, event) or (any(tested) and not event.site.caller)
 

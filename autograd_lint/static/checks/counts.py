@@ -10,7 +10,7 @@ from autograd_lint.static.checks.registry import of_call, of_function, of_model
 from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.flow.conditions import Atom
-from autograd_lint.static.flow.values import Kind, Opaque, Value, entries_of, is_none, options, site_of
+from autograd_lint.static.flow.values import AbstractValue, Symbolic, ValueKind, entries_of, is_none, options, site_of
 from autograd_lint.static.model import Model, Result
 from autograd_lint.static.model.function import Function
 from autograd_lint.text import listing, plural
@@ -26,7 +26,7 @@ def _counted(model: Model) -> Iterator[tuple[Result, int]]:
         return
     nested = {result.event for result in model.results if _is_nested(model, result)}
     for result in model.results_for_torch:
-        is_object = isinstance(result.value, Opaque) and result.value.kind is Kind.OTHER
+        is_object = isinstance(result.value, Symbolic) and result.value.kind is ValueKind.OTHER
         if result.count is not None and result.event.explicit and result.event not in nested and not is_object:
             yield result, result.count
 
@@ -47,7 +47,7 @@ def too_few(function: Function) -> Iterator[Problem]:
     for result, count in _counted(model):
         if model.least <= count < len(model.inputs) and function.signature and not model.definition.library:
             # It is right if the remaining parameters are left out, unless their defaults cannot lead here.
-            defaulted = function.model_for([Opaque() for _ in range(count)])
+            defaulted = function.model_for([Symbolic() for _ in range(count)])
             if not any(other.event.site.node is result.event.site.node for other in defaulted.results):
                 yield _too_few(model, result, count + 1)
 
@@ -127,7 +127,7 @@ def too_many(model: Model) -> Iterator[Problem]:
             yield from _surplus(model, result, most, result.entries.head[most:])
 
 
-def _surplus(model: Model, result: Result, most: int, surplus: list[Value]) -> Iterator[Problem]:
+def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValue]) -> Iterator[Problem]:
     title, site = model.title("backward"), result.event.site
     for index, entry in enumerate(surplus, most):
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_model
-from autograd_lint.static.flow.events import Called, Launched, Trace
-from autograd_lint.static.flow.values import UNBOUND, Opaque, are_equal
+from autograd_lint.static.flow.events import Called, Launched, MethodTrace
+from autograd_lint.static.flow.values import UNBOUND, Symbolic, are_equal
 from autograd_lint.static.kernels.conditions import all_of
 from autograd_lint.static.kernels.hazards import MissingMask, missing_masks, repeated_updates
 from autograd_lint.static.kernels.summary import Access, KernelSummary
@@ -37,7 +37,7 @@ def unmasked_access(model: Model) -> Iterator[Problem]:
 def _may_overrun(model: Model, launch: Launched, missing: MissingMask) -> bool:
     """Whether the limit is a tensor's size that the block need not divide, and the tensor has no padding."""
     limit, tensor = (launch.arguments.get(name) for name in (missing.limit, missing.access.pointer))
-    if not isinstance(limit, Opaque) or not limit.is_size or tensor is None or model.facts.takes_remainder:
+    if not isinstance(limit, Symbolic) or not limit.is_size or tensor is None or model.facts.takes_remainder:
         return False
     if any(are_equal(limit, launch.arguments.get(name, UNBOUND)) for name in launch.kernel.tile_sizes):
         return False
@@ -58,7 +58,9 @@ def update_repeated_by_autotuner(model: Model) -> Iterator[Problem]:
             kernel = launch.kernel
             for write, read in repeated_updates(kernel):
                 tensor = launch.arguments.get(write.pointer)
-                is_same = read == write.pointer or (isinstance(tensor, Opaque) and tensor is launch.arguments.get(read))
+                is_same = read == write.pointer or (
+                    isinstance(tensor, Symbolic) and tensor is launch.arguments.get(read)
+                )
                 if kernel.name in reported or not is_same or not _is_reached(model, launch, write):
                     continue
                 if not all(_is_reached(model, launch, first) for first in kernel.through(read)[:1]):
@@ -69,7 +71,7 @@ def update_repeated_by_autotuner(model: Model) -> Iterator[Problem]:
                     "in place; every benchmark run of the autotuner updates it again"
                 )
                 advice = f'give `triton.autotune` the argument `restore_value=["{write.pointer}"]`'
-                if isinstance(tensor, Opaque) and tensor.made_by in ("zeros", "zeros_like", "new_zeros"):
+                if isinstance(tensor, Symbolic) and tensor.made_by in ("zeros", "zeros_like", "new_zeros"):
                     advice = advice.replace("restore_value", "reset_to_zero")
                 yield Problem("AGL611", launch.site, message, advice, [(write.line, "it is updated here")])
 
@@ -91,7 +93,7 @@ def narrow_offsets(model: Model) -> Iterator[Problem]:
                 yield Problem("AGL905", site, message, advice, [(narrow[0].line, "the offset is used here")])
 
 
-def _kernels_launched(model: Model, trace: Trace) -> Iterator[tuple[Site, KernelSummary]]:
+def _kernels_launched(model: Model, trace: MethodTrace) -> Iterator[tuple[Site, KernelSummary]]:
     yield from ((launch.site, launch.kernel) for launch in trace.of(Launched))
     summaries = model.codebase.summaries
     for call in trace.of(Called):

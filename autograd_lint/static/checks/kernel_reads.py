@@ -7,7 +7,7 @@ from autograd_lint.static.checks.problems import Problem
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.conditions import Cond
 from autograd_lint.static.flow.events import Launched
-from autograd_lint.static.flow.values import Opaque, options
+from autograd_lint.static.flow.values import Symbolic, options
 from autograd_lint.static.kernels.summary import Access
 from autograd_lint.static.model import Model
 
@@ -20,7 +20,7 @@ def one_element_of_gradient(model: Model) -> Iterator[Problem]:
     for read in reads:
         others = model.conds.any(r.when for r in reads if r.tensor is read.tensor and not r.access.is_one_element)
         argument = read.launch.arguments[read.access.pointer]
-        is_part = any(isinstance(o, Opaque) and o.base is not None and not o.made_by for _, o in options(argument))
+        is_part = any(isinstance(o, Symbolic) and o.base is not None and not o.made_by for _, o in options(argument))
         if (
             not read.access.is_one_element
             or is_part
@@ -43,7 +43,7 @@ def one_element_of_gradient(model: Model) -> Iterator[Problem]:
                 return
 
 
-def _spread_store(model: Model, output: Opaque, when: Cond) -> Access | None:
+def _spread_store(model: Model, output: Symbolic, when: Cond) -> Access | None:
     """A store of forward that writes different elements of this very tensor."""
     for launch in model.forward.of(Launched):
         for access in launch.kernel.accesses:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from autograd_lint.static.checks.loads import KernelLoad, kernel_loads, outputs_at, outputs_for, questions_about
 from autograd_lint.static.checks.problems import Problem, Related
 from autograd_lint.static.checks.registry import of_function, of_model
-from autograd_lint.static.flow.events import Launched, Trace, Viewed
+from autograd_lint.static.flow.events import Launched, MethodTrace, Viewed
 from autograd_lint.static.flow.sequences import whole_number
-from autograd_lint.static.flow.values import UNBOUND, Const, Opaque, Seq, Value, options, sources_of
+from autograd_lint.static.flow.values import UNBOUND, AbstractValue, Const, Seq, Symbolic, options, sources_of
 from autograd_lint.static.kernels.summary import Marker, parameters_in
 from autograd_lint.static.kernels.unwritten import programs_in
 from autograd_lint.static.model.function import Function
@@ -20,7 +20,7 @@ _MENTIONS_LAYOUT = ("contiguous", "is_contiguous", "stride")
 
 @of_model("AGL407")
 def gradient_strides(model: Model) -> Iterator[Problem]:
-    reported: set[Opaque] = set()
+    reported: set[Symbolic] = set()
     for read in kernel_loads(model, model.backward, model.gradients):
         if read.tensor in reported or not read.keeps_layout or read.access.is_one_element:
             continue
@@ -68,13 +68,13 @@ def _merges_dimensions(model: Model, view: Viewed) -> bool:
     return not outputs or not all(map(_is_at_most_a_matrix, outputs))
 
 
-def _is_product_of_sizes(size: Value) -> bool:
-    if not isinstance(size, Opaque) or not size.is_size or size.made_by != "mul":
+def _is_product_of_sizes(size: AbstractValue) -> bool:
+    if not isinstance(size, Symbolic) or not size.is_size or size.made_by != "mul":
         return False
     return not any(isinstance(part, Const) for part in size.operands)
 
 
-def _is_at_most_a_matrix(tensor: Opaque) -> bool:
+def _is_at_most_a_matrix(tensor: Symbolic) -> bool:
     if tensor.made_by in ("mm", "addmm", "mv", "outer", "t"):
         return True
     if tensor.made_by in ("empty", "zeros", "ones"):
@@ -93,7 +93,7 @@ def input_strides(function: Function) -> Iterator[Problem]:
     """All the inputs of one Function are mended in one place, so the first finding lists the others."""
     if not function.signature or _caller_may_ensure_layout(function):
         return
-    model, found = function.model, dict[Opaque, tuple[str, KernelLoad, str]]()
+    model, found = function.model, dict[Symbolic, tuple[str, KernelLoad, str]]()
     inputs = [value for index, value in enumerate(model.inputs) if model.gets_gradient(index)]
     for method, trace in (("forward", model.forward), ("backward", model.backward)):
         for read in kernel_loads(model, trace, inputs):
@@ -139,18 +139,18 @@ def _reads_matrix(model: Model, read: KernelLoad) -> bool:
     views = [tensor for _, tensor in model.storages(launch.arguments[access.pointer], launch.when)]
     if Marker.LANE not in access.offset or any(map(_is_usually_dense, views)):
         return False
-    counts = (value for value in launch.arguments.values() if isinstance(value, Opaque) and value.made_by == "numel")
+    counts = (value for value in launch.arguments.values() if isinstance(value, Symbolic) and value.made_by == "numel")
     sizes = (launch.arguments.get(name, UNBOUND) for name in parameters_in(access.offset) - launch.kernel.tile_sizes)
     has_rows = any(whole_number(size) != 1 for size in sizes) and programs_in(access.offset)
     return bool(has_rows) or any(count.operands[0] is read.tensor for count in counts)
 
 
-def _is_usually_dense(view: Opaque) -> bool:
+def _is_usually_dense(view: Symbolic) -> bool:
     is_flat = view.made_by in ("view", "reshape") and [whole_number(size) for size in view.operands[1:]] == [-1]
     return is_flat or view.made_by in ("contiguous", "flatten", "ravel")
 
 
-def _forward_may_refuse(model: Model, tensor: Opaque) -> bool:
+def _forward_may_refuse(model: Model, tensor: Symbolic) -> bool:
     """Whether forward looks at the layout, other than in a launcher that makes a copy for itself."""
     asked = questions_about(model, model.forward, tensor, (".is_contiguous", ".stride", ".view"))
     copiers = {use.site.caller for use in questions_about(model, model.forward, tensor, (".contiguous",))} - {None}
@@ -163,10 +163,10 @@ def _may_have_many(model: Model, read: KernelLoad) -> bool:
     return not outputs or not all(o.made_by in ("sum", "mean") and len(o.operands) == 1 for o in outputs)
 
 
-def _assumed_layout(model: Model, trace: Trace, read: KernelLoad) -> str:
+def _assumed_layout(model: Model, trace: MethodTrace, read: KernelLoad) -> str:
     """Describe what the kernel assumes, or return nothing if it may be told the layout or the method tests it."""
     numbers = [read.launch.arguments.get(name) for name in sorted(parameters_in(read.access.offset))]
-    strides = [o for value in numbers if value for _, o in options(value) if _is_stride(o) and isinstance(o, Opaque)]
+    strides = [o for value in numbers if value for _, o in options(value) if _is_stride(o) and isinstance(o, Symbolic)]
     own = [s for s in strides if any(t is read.tensor for _, t in model.storages(s.operands[0], read.when))]
     launches = trace.of(Launched)
     handed_on = {
@@ -174,7 +174,7 @@ def _assumed_layout(model: Model, trace: Trace, read: KernelLoad) -> str:
         for launch in launches
         for value in launch.arguments.values()
         for _, o in options(value)
-        if isinstance(o, Opaque) and o.site and _is_stride(o)
+        if isinstance(o, Symbolic) and o.site and _is_stride(o)
     }
     tests = [use for use in questions_about(model, trace, read.tensor, _ABOUT_LAYOUT) if use.within not in handed_on]
     if own:
@@ -192,15 +192,15 @@ def _assumed_layout(model: Model, trace: Trace, read: KernelLoad) -> str:
     return "" if tests else "takes it to be contiguous"
 
 
-def _may_be_stride_of(number: Value, tensor: Opaque) -> bool:
+def _may_be_stride_of(number: AbstractValue, tensor: Symbolic) -> bool:
     """The sizes of an input count among the sources of a number, and those of a gradient do not."""
-    others = (o for _, o in options(number) if not _is_stride(o) and not (isinstance(o, Opaque) and o.is_size))
+    others = (o for _, o in options(number) if not _is_stride(o) and not (isinstance(o, Symbolic) and o.is_size))
     return tensor.parameter in sources_of(*others)
 
 
-def _is_stride(value: Value) -> bool:
-    return isinstance(value, Opaque) and value.made_by == "stride" and len(value.operands) == 2
+def _is_stride(value: AbstractValue) -> bool:
+    return isinstance(value, Symbolic) and value.made_by == "stride" and len(value.operands) == 2
 
 
-def _is_last_stride(stride: Opaque) -> bool:
+def _is_last_stride(stride: Symbolic) -> bool:
     return isinstance(stride.operands[1], Const) and stride.operands[1].value == -1

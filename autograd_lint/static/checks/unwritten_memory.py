@@ -13,10 +13,10 @@ from autograd_lint.static.flow.values import (
     ESCAPED,
     UNBOUND,
     WRITTEN,
+    AbstractValue,
     Const,
-    Opaque,
     Seq,
-    Value,
+    Symbolic,
     are_equal,
     leaves,
     options,
@@ -31,7 +31,7 @@ _ACCUMULATING = {"arithmetic", ".add_", ".sub_", ".addcmul_", ".index_add_", ".s
 _REDUCING = {".sum", ".mean"}
 
 
-def _problem(model: Model, method: str, buffer: Opaque, fate: str, related: Related) -> Iterator[Problem]:
+def _problem(model: Model, method: str, buffer: Symbolic, fate: str, related: Related) -> Iterator[Problem]:
     if buffer.site:
         message = f"{model.title(method)} makes an uninitialised tensor with `{buffer.made_by}`, and {fate}"
         advice = f"make it with `{buffer.made_by.replace('empty', 'zeros')}`"
@@ -43,7 +43,7 @@ def added_to(model: Model) -> Iterator[Problem]:
     for method, trace in model.traces:
         for edit in trace.of(Edited):
             buffer = edit.value
-            if isinstance(buffer, Opaque) and buffer.history and model.paths.plausible(edit.when):
+            if isinstance(buffer, Symbolic) and buffer.history and model.paths.plausible(edit.when):
                 # Any other write may come first at run time, as in the first turn of a loop.
                 steps = buffer.history
                 writes = [steps[index - 1] for index, step in enumerate(steps) if step == WRITTEN and index]
@@ -71,7 +71,7 @@ def grid_rounds_down(model: Model) -> Iterator[Problem]:
     for method, trace in model.traces if not model.facts.takes_remainder else ():
         for launch in trace.of(Launched):
             for axis, size in enumerate(launch.grid.head if isinstance(launch.grid, Seq) else []):
-                if not isinstance(size, Opaque) or not size.site or not model.paths.plausible(launch.when):
+                if not isinstance(size, Symbolic) or not size.site or not model.paths.plausible(launch.when):
                     continue
                 if found := _unwritten_tail(launch, axis, size):
                     fate = f"launches a kernel on `{size.site.text}` blocks, which leaves a partial one unwritten"
@@ -79,7 +79,7 @@ def grid_rounds_down(model: Model) -> Iterator[Problem]:
                         yield replace(problem, help="round the grid up with `triton.cdiv`, and mask the last block")
 
 
-def _unwritten_tail(launch: Launched, axis: int, size: Opaque) -> Opaque | None:
+def _unwritten_tail(launch: Launched, axis: int, size: Symbolic) -> Symbolic | None:
     """Return a buffer of which each program writes one block, if the grid is the number of whole blocks in a tensor."""
     if size.made_by != "floor_divide" or getattr(size.operands[0], "made_by", "") not in ("numel", "nelement"):
         return None
@@ -87,18 +87,18 @@ def _unwritten_tail(launch: Launched, axis: int, size: Opaque) -> Opaque | None:
     blocks = [name for name in kernel.tile_sizes if are_equal(launch.arguments.get(name, UNBOUND), size.operands[1])]
     for pointer, buffer in launch.arguments.items():
         match kernel.through(pointer):
-            case [Access(kind="store", in_loop=False, steps_by_one=True) as store] if isinstance(buffer, Opaque):
+            case [Access(kind="store", in_loop=False, steps_by_one=True) as store] if isinstance(buffer, Symbolic):
                 is_only_write = buffer in launch.blank and (buffer.history or []).count(WRITTEN) == 1
                 if is_only_write and any(frozenset([ProgramId(axis), block]) in store.terms for block in blocks):
                     return None if whole_number(size.operands[1]) == 1 else buffer
     return None
 
 
-def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Opaque, Cond, UnwrittenPart]]:
+def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Symbolic, Cond, UnwrittenPart]]:
     for pointer, argument in launch.arguments.items():
         for when, buffer in model.paths.alternatives(argument, launch.when):
             if (
-                isinstance(buffer, Opaque)
+                isinstance(buffer, Symbolic)
                 and buffer in launch.blank
                 and (gap := unwritten_part(launch.kernel, pointer))
             ):
@@ -107,7 +107,7 @@ def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Opaque, Cond, Unwrit
                     yield buffer, model.conds.both(when, model.holds_when(launch, gap.when)), gap
 
 
-def _fate(model: Model, launch: Launched, buffer: Opaque, when: Cond, gap: UnwrittenPart) -> str:
+def _fate(model: Model, launch: Launched, buffer: Symbolic, when: Cond, gap: UnwrittenPart) -> str:
     """How its first content gets into a result; empty unless that is sure."""
     steps = buffer.history or []
     if gap.kind == "read":
@@ -132,38 +132,38 @@ def _fate(model: Model, launch: Launched, buffer: Opaque, when: Cond, gap: Unwri
     )
 
 
-def _is_result(model: Model, buffer: Opaque) -> bool:
+def _is_result(model: Model, buffer: Symbolic) -> bool:
     return any(leaf is buffer for value in (model.outputs, *(r.value for r in model.results)) for leaf in leaves(value))
 
 
-def _needed_as_gradient(model: Model, buffer: Opaque, when: Cond) -> Cond:
+def _needed_as_gradient(model: Model, buffer: Symbolic, when: Cond) -> Cond:
     needed = NEVER
     for result in model.results:
         for index, entry in enumerate(result.head[: len(model.inputs)]):
             for cond, option in model.paths.alternatives(entry, model.conds.both(when, result.when)):
-                if isinstance(option, Opaque) and _is_all_of(option, buffer):
+                if isinstance(option, Symbolic) and _is_all_of(option, buffer):
                     needed = model.conds.either(needed, model.conds.both(cond, model.needs_grad_when(index)))
     return needed
 
 
-def _is_all_of(value: Value, buffer: Opaque) -> bool:
-    if value is buffer or not isinstance(value, Opaque):
+def _is_all_of(value: AbstractValue, buffer: Symbolic) -> bool:
+    if value is buffer or not isinstance(value, Symbolic):
         return value is buffer
     keeps_all = value.made_by in torch_names.CASTS | torch_names.CAST_LIKE | {"to", "view", "reshape", "sum"}
     return keeps_all and any(_is_all_of(option, buffer) for _, option in options(value.operands[0]))
 
 
-def _sizes(buffer: Opaque) -> list[Value]:
+def _sizes(buffer: Symbolic) -> list[AbstractValue]:
     return [
         leaf for operand in buffer.operands for leaf in (operand.members if isinstance(operand, Seq) else [operand])
     ]
 
 
-def _has_elements(buffer: Opaque) -> bool:
+def _has_elements(buffer: Symbolic) -> bool:
     return not all(isinstance(size, Const) and size.value in (0, 1) for size in _sizes(buffer)[-1:])
 
 
-def _has_idle_parts(launch: Launched, buffer: Opaque, gap: UnwrittenPart) -> bool:
+def _has_idle_parts(launch: Launched, buffer: Symbolic, gap: UnwrittenPart) -> bool:
     """Whether each program has a part of the buffer, and the grid was not sized by what the kernel tests."""
     test = varying_sources(gap.access.exits[0].when)
     bounds = [launch.arguments.get(name) for name in parameters_in(test)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from autograd_lint.static.flow.conditions import Effort
+from autograd_lint.static.flow.conditions import Budget
 from autograd_lint.static.source.scopes import Excerpt, Scope
 from autograd_lint.static.source.symbols import Resolver
 from autograd_lint.static.summaries.builder import SummaryCache
@@ -19,13 +19,13 @@ class Codebase:
 
     resolver: Resolver
     summaries: SummaryCache
-    effort: Effort
+    budget: Budget
     # Of these functions, only the given statements are evaluated.
     excerpts: Mapping[Scope, Excerpt] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, resolver: Resolver, effort: int = 1) -> "Codebase":
-        return cls(resolver, SummaryCache(resolver), Effort(effort))
+    def of(cls, resolver: Resolver, budget: int = 1) -> "Codebase":
+        return cls(resolver, SummaryCache(resolver), Budget(budget))
 
     def function(self, scope: Scope) -> tuple[ParsedSlice, cst.FunctionDef]:
         return parse_function(scope, self.excerpts.get(scope))

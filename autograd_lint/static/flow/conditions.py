@@ -32,7 +32,7 @@ class Atom:
 
 
 @dataclass
-class Effort:
+class Budget:
     """For all the conditions of one analysis."""
 
     # A multiple of the usual numbers of steps.
@@ -46,11 +46,11 @@ class _OutOfStepsError(Exception):
     pass
 
 
-class Conditions:
+class DecisionDiagram:
     """A condition and its negation differ in the lowest bit."""
 
-    def __init__(self, effort: Effort) -> None:
-        self._effort = effort
+    def __init__(self, budget: Budget) -> None:
+        self._effort = budget
         self.atoms: dict[int, Atom] = {}
         # How often an operation has run out of steps.
         self.guesses = 0
@@ -75,7 +75,7 @@ class Conditions:
         return self._named[key]
 
     @property
-    def is_crowded(self) -> bool:
+    def is_low_on_steps(self) -> bool:
         return self._steps > _STEPS_WHEN_CROWDED * self._effort.times
 
     @contextmanager
@@ -93,7 +93,7 @@ class Conditions:
     def fresh(self) -> Cond:
         return self.atom(object(), Atom("hidden"))
 
-    def stand_in(self) -> Cond:
+    def approximate(self) -> Cond:
         """For a condition that would cost too many steps."""
         self._effort.shortfalls += 1
         return self.fresh()

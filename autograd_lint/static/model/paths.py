@@ -8,26 +8,28 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Atom, Cond
-from autograd_lint.static.flow.machine import Machine
-from autograd_lint.static.flow.values import Value, is_tensor, options
+from autograd_lint.static.flow.state import AbstractState
+from autograd_lint.static.flow.values import AbstractValue, is_tensor, options
 
 
 class Paths:
-    def __init__(self, m: Machine, assumed: Cond) -> None:
-        self.conds = m.conds
-        self._assumed, self._doubtful = assumed, m.doubtful
-        self._checks = [(check, self.conds.support(check)) for check in m.deferred_checks]
+    def __init__(self, state: AbstractState, assumed: Cond) -> None:
+        self.conds = state.conds
+        self._assumed, self._unlikely = assumed, state.unlikely
+        self._checks = [(check, self.conds.support(check)) for check in state.deferred_checks]
         self._checks_about: dict[frozenset[int], Cond] = {}
         self._tensors = {
-            index for index, value in enumerate(m.inputs) if is_tensor(value) or value in m.facts.tensor_evidence
+            index
+            for index, value in enumerate(state.inputs)
+            if is_tensor(value) or value in state.facts.tensor_evidence
         }
 
     @cached_property
     def _plausible(self) -> Cond:
         """NEVER if it is too hard to tell."""
         guesses, plausible = self.conds.guesses, self._assumed
-        for doubtful in self._doubtful:
-            plausible = self.conds.without(plausible, doubtful)
+        for unlikely in self._unlikely:
+            plausible = self.conds.without(plausible, unlikely)
             if self.conds.guesses != guesses:
                 return NEVER
         return plausible
@@ -70,7 +72,7 @@ class Paths:
         exception = cond, self.conds.negate(consequence)
         return self.excluded(*exception) or (bool(self._plausible) and self._meets(exception, self._plausible) is False)
 
-    def alternatives(self, value: Value, when: Cond) -> Iterator[tuple[Cond, Value]]:
+    def alternatives(self, value: AbstractValue, when: Cond) -> Iterator[tuple[Cond, AbstractValue]]:
         """The options that the value can have under `when`, each with its whole condition."""
         for cond, option in options(value):
             if not self.excluded(cond, when):

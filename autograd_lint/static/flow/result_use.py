@@ -10,7 +10,7 @@ from autograd_lint.static.source.scopes import Scope
 _SHORT = 8
 
 
-class Interest(IntEnum):
+class ResultUse(IntEnum):
     NONE = 0
     # The result is kept in one piece, so it matters whether that is a tuple.
     WHOLE = 1
@@ -36,17 +36,17 @@ def calls_in_result(node: cst.BaseExpression) -> list[cst.Call]:
     return [call for part in parts for call in calls_in_result(part)]
 
 
-def interest_in_variable(scope: Scope, name: str) -> Interest:
+def use_of_variable(scope: Scope, name: str) -> ResultUse:
     """By how the function's `return` statements mention it."""
     if returns_variable(scope, name):
-        return Interest.FULL
-    return Interest.WHOLE if name in scope.returned_names else Interest.NONE
+        return ResultUse.FULL
+    return ResultUse.WHOLE if name in scope.returned_names else ResultUse.NONE
 
 
-def deserves(helper: Scope, interest: Interest) -> bool:
+def should_inline_for_result(helper: Scope, result_use: ResultUse) -> bool:
     """For the shape of its result. `launchers` has the reasons that lie in what a helper does."""
-    if interest is Interest.FULL:
+    if result_use is ResultUse.FULL:
         return True
     if not helper.returns:
         return ends_by_raising(helper)
-    return interest is Interest.WHOLE and (len(helper.statements) <= _SHORT or returns_collection(helper))
+    return result_use is ResultUse.WHOLE and (len(helper.statements) <= _SHORT or returns_collection(helper))

@@ -9,9 +9,19 @@ from functools import lru_cache
 import libcst as cst
 
 from autograd_lint.static.flow.events import OptionGiven, OptionOmitted
-from autograd_lint.static.flow.machine import Machine
 from autograd_lint.static.flow.predicates import input_index
-from autograd_lint.static.flow.values import NON_TENSOR_KINDS, Const, Kind, Opaque, Ref, Seq, Value, leaves, options
+from autograd_lint.static.flow.state import AbstractState
+from autograd_lint.static.flow.values import (
+    NON_TENSOR_KINDS,
+    AbstractValue,
+    Const,
+    Ref,
+    Seq,
+    Symbolic,
+    ValueKind,
+    leaves,
+    options,
+)
 from autograd_lint.static.source.decorators import may_copy_arguments
 from autograd_lint.static.source.scopes import Scope
 from autograd_lint.static.summaries.effects import EffectSummary, LauncherOption, defaults_of
@@ -25,45 +35,49 @@ _FORWARD, _BACKWARD = re.compile(r"forward|fwd|fw\b"), re.compile(r"backward|bwd
 class _Call:
     helper: Scope
     effects: EffectSummary
-    arguments: dict[str, Value]
+    arguments: dict[str, AbstractValue]
     # What could not be placed on a parameter. It is not empty if there may be any such.
-    unplaced: list[Value]
+    unplaced: list[AbstractValue]
 
-    def passed(self, names: Collection[Hashable]) -> list[Value]:
+    def passed(self, names: Collection[Hashable]) -> list[AbstractValue]:
         return [value for name, value in self.arguments.items() if name in names] + self.unplaced if names else []
 
 
-def is_telling(m: Machine, helper: Scope, given: Value, keywords: dict[str, Value], node: cst.Call) -> bool:
+def should_inline(
+    state: AbstractState, helper: Scope, given: AbstractValue, keywords: dict[str, AbstractValue], node: cst.Call
+) -> bool:
     """`keywords` has the key "**" where a `**` hides some."""
     head = given.head if isinstance(given, Seq) else []
     is_placed = isinstance(given, Seq) and len(given.items) == len(head) <= len(helper.parameters)
-    unplaced: list[Value] = [] if is_placed and "**" not in keywords else [_beyond(given, len(helper.parameters))]
+    unplaced: list[AbstractValue] = (
+        [] if is_placed and "**" not in keywords else [_beyond(given, len(helper.parameters))]
+    )
     arguments = dict(zip(helper.parameters, head, strict=False)) | keywords
-    call = _Call(helper, m.summaries.effects(helper), arguments, unplaced)
+    call = _Call(helper, state.summaries.effects(helper), arguments, unplaced)
     if _is_short_and_given_data(call):
         return True
-    if m.for_call:
+    if state.for_call:
         # Of all these faults, only a None can be one call's own.
-        return _may_give_none(m, call)
-    if m.phase == "forward":
-        _note_given_options(m, call, node)
-    elif m.phase == "backward" and _may_lose_option(m, call, node):
+        return _may_give_none(state, call)
+    if state.phase == "forward":
+        _note_given_options(state, call, node)
+    elif state.phase == "backward" and _may_lose_option(state, call, node):
         return True
-    return any(reason(m, call) for reason in _REASONS)
+    return any(reason(state, call) for reason in _REASONS)
 
 
 @contextmanager
-def set_apart(m: Machine) -> Iterator[None]:
+def isolated(state: AbstractState) -> Iterator[None]:
     """A launcher serves many Functions. What it allows for or asserts, and its size, say nothing of this one."""
-    tested, start = dict(m.facts.none_tested), m.pc
-    with m.conds.own_budget():
+    tested, start = dict(state.facts.none_tested), state.pc
+    with state.conds.own_budget():
         yield
-    m.facts.none_tested = tested
-    if m.pc:
-        m.pc = start
+    state.facts.none_tested = tested
+    if state.pc:
+        state.pc = start
 
 
-def _beyond(given: Value, count: int) -> Value:
+def _beyond(given: AbstractValue, count: int) -> AbstractValue:
     return Seq("tuple", given.items[min(count, len(given.head)) :]) if isinstance(given, Seq) else given
 
 
@@ -75,90 +89,90 @@ def _is_short_and_given_data(call: _Call) -> bool:
     return not all(isinstance(leaf, Ref) for leaf in given)
 
 
-def _may_hold_fault(m: Machine, call: _Call) -> bool:
-    return call.effects.may_hold_fault or (call.effects.may_hold_fault_in_backward and m.phase == "backward")
+def _may_hold_fault(state: AbstractState, call: _Call) -> bool:
+    return call.effects.may_hold_fault or (call.effects.may_hold_fault_in_backward and state.phase == "backward")
 
 
-def _may_be_miscounted(m: Machine, call: _Call) -> bool:
-    return bool(call.effects.miscounted) or call.helper in m.summaries.effects(m.frame.scope).miscounted
+def _may_be_miscounted(state: AbstractState, call: _Call) -> bool:
+    return bool(call.effects.miscounted) or call.helper in state.summaries.effects(state.frame.scope).miscounted
 
 
-def _may_edit_shared(m: Machine, call: _Call) -> bool:
+def _may_edit_shared(state: AbstractState, call: _Call) -> bool:
     """In long Python code, what looks like an edit is mostly one of a list or a number."""
     names = call.effects.edited if len(call.helper.statements) <= _MODERATE else call.effects.overwritten
-    return _are_shared(m, call.passed(names))
+    return _are_shared(state, call.passed(names))
 
 
-def _may_give_edited_view(m: Machine, call: _Call) -> bool:
+def _may_give_edited_view(state: AbstractState, call: _Call) -> bool:
     """What it returns may be a view of its argument, and its caller edits something that it was given."""
     if call.effects.launches or len(call.helper.statements) > _MODERATE:
         return False
-    if not any(isinstance(alias, str) for alias in m.summaries.effects(m.frame.scope).edited):
+    if not any(isinstance(alias, str) for alias in state.summaries.effects(state.frame.scope).edited):
         return False
-    return _are_shared(m, call.passed(frozenset().union(*call.effects.results.values())))
+    return _are_shared(state, call.passed(frozenset().union(*call.effects.results.values())))
 
 
-def _are_shared(m: Machine, values: list[Value]) -> bool:
+def _are_shared(state: AbstractState, values: list[AbstractValue]) -> bool:
     """Whether code outside this method holds any of them."""
     tensors = (tensor for tensor in _storages(values) if tensor.kind not in NON_TENSOR_KINDS)
-    return any(tensor.parameter or (tensor.phase == "forward" and m.phase != "forward") for tensor in tensors)
+    return any(tensor.parameter or (tensor.phase == "forward" and state.phase != "forward") for tensor in tensors)
 
 
-def _may_leave_unfilled(m: Machine, call: _Call) -> bool:
+def _may_leave_unfilled(state: AbstractState, call: _Call) -> bool:
     return any(tensor.history == [] for tensor in _storages(call.passed(call.effects.unfilled)))
 
 
-def _may_give_none(m: Machine, call: _Call) -> bool:
+def _may_give_none(state: AbstractState, call: _Call) -> bool:
     """One that is then used as a tensor."""
-    needed = call.effects.needed | m.summaries.effects(m.frame.scope).needed_by.get(call.helper, set())
-    if not needed <= call.arguments.keys() and call.helper in m.summaries.effects(m.frame.scope).needed_by:
+    needed = call.effects.needed | state.summaries.effects(state.frame.scope).needed_by.get(call.helper, set())
+    if not needed <= call.arguments.keys() and call.helper in state.summaries.effects(state.frame.scope).needed_by:
         return True
-    return any(_may_be_off(m, option) for value in call.passed(needed) for _, option in options(value))
+    return any(_may_be_off(state, option) for value in call.passed(needed) for _, option in options(value))
 
 
-def _may_be_off(m: Machine, value: Value) -> bool:
-    if not isinstance(value, Opaque):
+def _may_be_off(state: AbstractState, value: AbstractValue) -> bool:
+    if not isinstance(value, Symbolic):
         return isinstance(value, Const) and not value.value
     parameter = value.parameter
     if parameter is None:
         return value.truth is not None
-    return parameter.optional or parameter in m.facts.none_tested or value.kind is not Kind.TENSOR
+    return parameter.optional or parameter in state.facts.none_tested or value.kind is not ValueKind.TENSOR
 
 
-def _may_ignore_gradient(m: Machine, call: _Call) -> bool:
+def _may_ignore_gradient(state: AbstractState, call: _Call) -> bool:
     """Or all of it but one element, which makes it matter how many forward's launcher writes."""
-    if m.phase == "forward" and call.effects.launches and m.backward:
-        return not m.summaries.effects(m.backward).read_as_scalar.isdisjoint(m.backward.parameters[1:])
+    if state.phase == "forward" and call.effects.launches and state.backward:
+        return not state.summaries.effects(state.backward).read_as_scalar.isdisjoint(state.backward.parameters[1:])
     return any(map(_is_gradient, _storages(call.passed(call.effects.read_as_scalar))))
 
 
-def _may_assume_layout(m: Machine, call: _Call) -> bool:
+def _may_assume_layout(state: AbstractState, call: _Call) -> bool:
     """A short helper may be what makes sure of the layout."""
-    if m.phase != "backward" or not m.summaries.effects(m.frames[0].scope).launches:
+    if state.phase != "backward" or not state.summaries.effects(state.frames[0].scope).launches:
         return False
     if not call.effects.launches and len(call.helper.statements) > _SHORT:
         return False
     if not any(map(_is_gradient, _storages([*call.arguments.values(), *call.unplaced], past_copies=False))):
         return False
     return not any(
-        may_copy_arguments(m.resolver, scope) for scope in (call.helper, *(frame.scope for frame in m.frames))
+        may_copy_arguments(state.resolver, scope) for scope in (call.helper, *(frame.scope for frame in state.frames))
     )
 
 
-def _may_assume_layout_of_input(m: Machine, call: _Call) -> bool:
+def _may_assume_layout_of_input(state: AbstractState, call: _Call) -> bool:
     """If backward's kernels read what was saved, it matters too what forward's launcher checks or copies."""
-    if not call.effects.launches or any(may_copy_arguments(m.resolver, frame.scope) for frame in m.frames):
+    if not call.effects.launches or any(may_copy_arguments(state.resolver, frame.scope) for frame in state.frames):
         return False
     read: Collection[Hashable] = call.effects.read_strided
     if (
-        m.phase == "forward"
-        and m.backward
-        and m.summaries.effects(m.backward).read_strided & {*m.backward.parameters[:1]}
+        state.phase == "forward"
+        and state.backward
+        and state.summaries.effects(state.backward).read_strided & {*state.backward.parameters[:1]}
     ):
         read = call.arguments.keys()
     tensors = _storages(call.passed(read), past_copies=False)
     return any(input_index(tensor) is not None for tensor in tensors) and not may_copy_arguments(
-        m.resolver, call.helper
+        state.resolver, call.helper
     )
 
 
@@ -175,52 +189,59 @@ _REASONS = (
 )
 
 
-def _is_gradient(value: Opaque) -> bool:
+def _is_gradient(value: Symbolic) -> bool:
     return value.parameter is not None and value.parameter.role == "gradient"
 
 
-def _storages(values: list[Value], *, past_copies: bool = True) -> Iterator[Opaque]:
+def _storages(values: list[AbstractValue], *, past_copies: bool = True) -> Iterator[Symbolic]:
     for leaf in (leaf for value in values for leaf in leaves(value)):
-        if isinstance(leaf, Opaque):
+        if isinstance(leaf, Symbolic):
             yield leaf
             if leaf.base is not None and (past_copies or leaf.made_by != "contiguous"):
                 yield from _storages([leaf.base], past_copies=past_copies)
 
 
-def _note_given_options(m: Machine, call: _Call, node: cst.Call) -> None:
+def _note_given_options(state: AbstractState, call: _Call, node: cst.Call) -> None:
     for name in filter(call.effects.changes.__contains__, call.arguments):
         reached = [LauncherOption(call.helper, name), *sorted(call.effects.becomes.get(name, ()), key=_by_name)]
         for _, value in options(call.arguments[name]):
-            if isinstance(value, Opaque) and value.parameter:
-                m.options_given += [OptionGiven(m.site(node), m.pc, option, value) for option in reached]
+            if isinstance(value, Symbolic) and value.parameter:
+                state.options_given += [OptionGiven(state.site(node), state.pc, option, value) for option in reached]
 
 
-def _may_lose_option(m: Machine, call: _Call, node: cst.Call) -> bool:
+def _may_lose_option(state: AbstractState, call: _Call, node: cst.Call) -> bool:
     changes, is_lost = call.effects.changes, False
     for name in defaults_of(call.helper):
         option = LauncherOption(call.helper, name)
-        if name in changes and name not in call.arguments and not call.unplaced and (given := _counterpart(m, option)):
+        if (
+            name in changes
+            and name not in call.arguments
+            and not call.unplaced
+            and (given := _counterpart(state, option))
+        ):
             passed = tuple(call.arguments.values())
-            m.options_omitted.append(OptionOmitted(m.site(node), m.pc, option, given, frozenset(changes[name]), passed))
-            m.emit(m.options_omitted[-1])
+            state.options_omitted.append(
+                OptionOmitted(state.site(node), state.pc, option, given, frozenset(changes[name]), passed)
+            )
+            state.emit(state.options_omitted[-1])
             is_lost = True
     # Within a call that omits an option, the way to its kernels is followed.
-    entered = {frame.caller.node for frame in m.frames if frame.caller}
-    sought = {kernel for event in m.options_omitted if event.site.node in entered for kernel in event.kernels}
+    entered = {frame.caller.node for frame in state.frames if frame.caller}
+    sought = {kernel for event in state.options_omitted if event.site.node in entered for kernel in event.kernels}
     is_on_way = any(not sought.isdisjoint(kernels) for kernels in changes.values())
-    return is_lost or is_on_way or any(_counterpart(m, option) for option in call.effects.omitted)
+    return is_lost or is_on_way or any(_counterpart(state, option) for option in call.effects.omitted)
 
 
-def _counterpart(m: Machine, option: LauncherOption) -> OptionGiven | None:
+def _counterpart(state: AbstractState, option: LauncherOption) -> OptionGiven | None:
     """Where forward gives the option to the same launcher, or to the one whose work this one differentiates."""
     launcher = option.launcher
-    same_name = [given for given in m.options_given if given.option.name == option.name]
-    renamed = [g for g in m.options_given if g.input_name == option.name and g.option.name not in launcher.bindings]
+    same_name = [given for given in state.options_given if given.option.name == option.name]
+    renamed = [g for g in state.options_given if g.input_name == option.name and g.option.name not in launcher.bindings]
     for given in same_name + renamed:
         if _stem(given.option.launcher.name) == _stem(launcher.name):
             return given
     if not _BACKWARD.search(launcher.name) or any(
-        _stem(g.option.launcher.name) == _stem(launcher.name) for g in m.options_given
+        _stem(g.option.launcher.name) == _stem(launcher.name) for g in state.options_given
     ):
         return None
     # Between launchers of unlike names, only what is optional on both sides is taken for the same option.
