@@ -28,7 +28,7 @@ def unbound(model: Model) -> Iterator[Problem]:
         for event in trace.of(UnboundRead):
             if event.name in reported or event.site.caller:
                 continue
-            if model.paths.credible(model.conds.both(event.when, event.missing), trace.completes):
+            if model.paths.reachable(model.conds.both(event.when, event.missing), trace.completes):
                 reported.add(event.name)
                 bindings = [e.site for e in trace.of(Assigned) if e.name == event.name and not e.site.caller]
                 related = [(site, "it is set only here") for site in bindings[:1]]
@@ -59,7 +59,7 @@ def none_dereference(model: Model) -> Iterator[Problem]:
             # So may any test within a helper, for a None that it has from its own default or made itself.
             is_helpers_own = origin is not None and origin.caller is not None and origin.caller is event.site.caller
             is_special = is_helpers_own or _is_passed_none(model, event)
-            happens = model.paths.inevitable if is_special else model.paths.credible
+            happens = model.paths.forced_by_needs_grad if is_special else model.paths.reachable
             if model.for_call and not is_special:
                 # The caller may pass None under just the test that keeps it from here.
                 happens = model.paths.follows_from_absence

@@ -34,7 +34,7 @@ def _counted(model: Model) -> Iterator[tuple[Result, int]]:
 def _is_certain(model: Model, result: Result, wrong: list[Result]) -> bool:
     """Where one `return` can give several lengths, some may belong to paths that cannot be taken."""
     bad = model.conds.any(other.when for other in wrong if other.event is result.event)
-    return model.paths.settles(bad, result.event.when)
+    return model.paths.certain_or_reachable(bad, result.event.when)
 
 
 @of_function("AGL101")
@@ -122,7 +122,7 @@ def too_many(model: Model) -> Iterator[Problem]:
     long = [result for result in model.results_for_torch if result.entries and result.entries.least > most]
     for result in long:
         # For one call, a test on the way may be what keeps it from here.
-        reached = not model.for_call or model.paths.credible(result.when, model.backward.completes)
+        reached = not model.for_call or model.paths.reachable(result.when, model.backward.completes)
         if reached and result.entries and spread_entry(model, result) is None and _is_certain(model, result, long):
             yield from _surplus(model, result, most, result.entries.head[most:])
 
@@ -133,7 +133,7 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValu
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))
         left_out = model.inputs[index : index + 1]
         raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
-        if model.paths.credible(model.conds.without(model.conds.any(present), raised_before), result.when):
+        if model.paths.reachable(model.conds.without(model.conds.any(present), raised_before), result.when):
             words = wording.too_many_gradients(title, quoted_entry(result, index), index, _given(model, most))
             yield Problem.of(words, site, [(model.node_of("forward"), "the inputs")], slot_table(model, result, most))
             return

@@ -47,7 +47,7 @@ def _may_overrun(model: Model, launch: Launched, missing: MissingMask) -> bool:
 
 def _is_reached(model: Model, launch: Launched, access: Access) -> bool:
     reached = model.conds.both(launch.when, model.holds_when(launch, all_of((access.when, access.mask))))
-    return model.paths.credible(reached, launch.when)
+    return model.paths.reachable(reached, launch.when)
 
 
 @of_model("AGL611")

@@ -29,7 +29,7 @@ def one_element_of_gradient(model: Model) -> Iterator[Problem]:
             continue
         for when, output in outputs_for(model, read):
             store = _spread_store(model, output, when)
-            if store and model.paths.credible(model.conds.without(when, others), read.launch.when):
+            if store and model.paths.reachable(model.conds.without(when, others), read.launch.when):
                 message = (
                     f"{model.title('backward')} gives the incoming gradient `{read.name}` to a kernel that reads only "
                     "its first element, although the output can have many"
@@ -61,7 +61,7 @@ def unbound_in_kernel(model: Model) -> Iterator[Problem]:
     for launch in model.backward.of(Launched):
         for local in launch.kernel.unbound:
             when = model.conds.both(launch.when, model.holds_when(launch, local.when))
-            if launch.kernel.name not in reported and model.paths.credible(when, launch.when):
+            if launch.kernel.name not in reported and model.paths.reachable(when, launch.when):
                 reported.add(launch.kernel.name)
                 message = (
                     f"{model.title('backward')} launches `{launch.kernel.name}` with flags under which it uses "

@@ -26,7 +26,7 @@ def gradient_strides(model: Model) -> Iterator[Problem]:
             continue
         if not _may_have_many(model, read) or not (assumption := _assumed_layout(model, model.backward, read)):
             continue
-        if not model.paths.credible(read.when, read.launch.when):
+        if not model.paths.reachable(read.when, read.launch.when):
             continue
         reported.add(read.tensor)
         message = (
@@ -47,7 +47,7 @@ def gradient_viewed(model: Model) -> Iterator[Problem]:
     views = [
         view.site
         for view in model.backward.of(Viewed)
-        if view.tensor in unasked and _merges_dimensions(model, view) and model.paths.plausible(view.when)
+        if view.tensor in unasked and _merges_dimensions(model, view) and model.paths.feasible(view.when)
     ]
     if views:
         message = (
@@ -102,7 +102,7 @@ def input_strides(function: Function) -> Iterator[Problem]:
             if method == "backward" and _forward_may_refuse(model, read.tensor):
                 continue
             assumption = _assumed_layout(model, trace, read)
-            if assumption and model.paths.credible(read.when, read.launch.when):
+            if assumption and model.paths.reachable(read.when, read.launch.when):
                 found[read.tensor] = method, read, assumption
     for method, read, assumption in list(found.values())[:1]:
         message = (

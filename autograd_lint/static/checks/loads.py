@@ -33,7 +33,7 @@ def kernel_loads(model: Model, trace: MethodTrace, tensors: Collection[AbstractV
             for when, tensor, keeps_layout in viewed_in(model, argument, launch.when, tensors):
                 for access in launch.kernel.through(pointer):
                     here = model.conds.both(when, model.holds_when(launch, all_of((access.when, access.mask))))
-                    if access.kind == "load" and model.paths.plausible(here):
+                    if access.kind == "load" and model.paths.feasible(here):
                         yield KernelLoad(launch, access, tensor, here, keeps_layout and not launch.may_get_copies)
 
 

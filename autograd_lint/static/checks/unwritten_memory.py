@@ -43,7 +43,7 @@ def added_to(model: Model) -> Iterator[Problem]:
     for method, trace in model.traces:
         for edit in trace.of(Edited):
             buffer = edit.value
-            if isinstance(buffer, Symbolic) and buffer.history and model.paths.plausible(edit.when):
+            if isinstance(buffer, Symbolic) and buffer.history and model.paths.feasible(edit.when):
                 # Any other write may come first at run time, as in the first turn of a loop.
                 steps = buffer.history
                 writes = [steps[index - 1] for index, step in enumerate(steps) if step == WRITTEN and index]
@@ -71,7 +71,7 @@ def grid_rounds_down(model: Model) -> Iterator[Problem]:
     for method, trace in model.traces if not model.facts.takes_remainder else ():
         for launch in trace.of(Launched):
             for axis, size in enumerate(launch.grid.head if isinstance(launch.grid, Seq) else []):
-                if not isinstance(size, Symbolic) or not size.site or not model.paths.plausible(launch.when):
+                if not isinstance(size, Symbolic) or not size.site or not model.paths.feasible(launch.when):
                     continue
                 if found := _unwritten_tail(launch, axis, size):
                     fate = f"launches a kernel on `{size.site.text}` blocks, which leaves a partial one unwritten"
@@ -113,17 +113,17 @@ def _fate(model: Model, launch: Launched, buffer: Symbolic, when: Cond, gap: Unw
     if gap.kind == "read":
         # It may be a placeholder for an argument that this launch has no use for.
         is_used = gap.access.pointer not in launch.kernel.written or len(steps) > 1 or _is_result(model, buffer)
-        is_sure = is_used and _has_elements(buffer) and model.paths.inevitable(when, launch.when)
+        is_sure = is_used and _has_elements(buffer) and model.paths.forced_by_needs_grad(when, launch.when)
         verb = "adds to it" if gap.access.kind == "add" else "reads it"
         return f"a kernel then {verb}" if is_sure else ""
     if steps.count(WRITTEN) != 1 or ESCAPED in steps:
         return ""
     as_gradient = _needed_as_gradient(model, buffer, when)
     if gap.kind == "flag":
-        is_sure = model.paths.credible(as_gradient, launch.when) and _has_elements(buffer)
+        is_sure = model.paths.reachable(as_gradient, launch.when) and _has_elements(buffer)
         return "returns it as a gradient under flags with which the kernel never writes it" if is_sure else ""
-    is_used_whole = model.paths.plausible(as_gradient) or (steps[1:] and steps[1] in _REDUCING)
-    if not is_used_whole or not model.paths.credible(when, launch.when):
+    is_used_whole = model.paths.feasible(as_gradient) or (steps[1:] and steps[1] in _REDUCING)
+    if not is_used_whole or not model.paths.reachable(when, launch.when):
         return ""
     if gap.kind == "sparse":
         return "a kernel then writes only one element of each row"

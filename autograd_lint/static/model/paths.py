@@ -25,19 +25,19 @@ class Paths:
         }
 
     @cached_property
-    def _plausible(self) -> Cond:
+    def _feasible(self) -> Cond:
         """NEVER if it is too hard to tell."""
-        guesses, plausible = self.conds.guesses, self._assumed
+        guesses, feasible = self.conds.guesses, self._assumed
         for unlikely in self._unlikely:
-            plausible = self.conds.without(plausible, unlikely)
+            feasible = self.conds.without(feasible, unlikely)
             if self.conds.guesses != guesses:
                 return NEVER
-        return plausible
+        return feasible
 
     @property
     def are_too_hard(self) -> bool:
         """Then nothing that happens on some paths only is credible."""
-        return not self._plausible
+        return not self._feasible
 
     def _checked(self, cond: Cond, related: Cond = ALWAYS) -> Cond:
         """Apply the deferred argument checks, each as far as it speaks of the atoms in these conditions."""
@@ -65,12 +65,12 @@ class Paths:
         """Where the question is too hard, neither this nor `possible` holds."""
         return self._meets(conds, self._assumed) is False
 
-    def plausible(self, *conds: Cond) -> bool:
-        return self.possible(*conds) and bool(self._meets(conds, self._plausible))
+    def feasible(self, *conds: Cond) -> bool:
+        return self.possible(*conds) and bool(self._meets(conds, self._feasible))
 
     def implies(self, cond: Cond, consequence: Cond) -> bool:
         exception = cond, self.conds.negate(consequence)
-        return self.excluded(*exception) or (bool(self._plausible) and self._meets(exception, self._plausible) is False)
+        return self.excluded(*exception) or (bool(self._feasible) and self._meets(exception, self._feasible) is False)
 
     def alternatives(self, value: AbstractValue, when: Cond) -> Iterator[tuple[Cond, AbstractValue]]:
         """The options that the value can have under `when`, each with its whole condition."""
@@ -81,7 +81,7 @@ class Paths:
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
         """Whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
         conds, guesses = self.conds, self.conds.guesses
-        among = conds.both(self._checked(conds.either(among, bad), bad), self._plausible)
+        among = conds.both(self._checked(conds.either(among, bad), bad), self._feasible)
 
         def hidden(number: int) -> bool:
             return not is_free(number, conds.atoms[number])
@@ -90,40 +90,40 @@ class Paths:
         unavoidable = reached and conds.without(reached, conds.forget(conds.without(among, bad), hidden))
         return unavoidable != NEVER and conds.guesses == guesses
 
-    def inevitable(self, bad: Cond, among: Cond) -> bool:
+    def forced_by_needs_grad(self, bad: Cond, among: Cond) -> bool:
         """Whether it takes no more than some choice of the inputs that need a gradient."""
         return self.forced(bad, among, lambda _, atom: atom.kind == "needs")
 
     def follows_from_absence(self, bad: Cond, among: Cond) -> bool:
         """Whether it takes no more than a choice of which inputs are None, and which need a gradient."""
-        return self.credible(bad, among) and self.forced(bad, among, lambda _, atom: atom.kind in ("needs", "none"))
+        return self.reachable(bad, among) and self.forced(bad, among, lambda _, atom: atom.kind in ("needs", "none"))
 
     def together(self, first: Cond, second: Cond) -> bool:
         """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""
         if first == second:
-            return self.credible(first, first)
-        if not self.plausible(first, second):
+            return self.reachable(first, first)
+        if not self.feasible(first, second):
             return False
         if self.implies(first, second) or self.implies(second, first):
             return True
         both, either = self.conds.both(first, second), self.conds.either(first, second)
         return self.forced(both, either, lambda _, atom: atom.kind in ("needs", "none", "hidden"))
 
-    def settles(self, bad: Cond, among: Cond) -> bool:
+    def certain_or_reachable(self, bad: Cond, among: Cond) -> bool:
         """Whether every path `among` those is bad, or a caller can surely choose one that is."""
-        return self.excluded(among, self.conds.negate(bad)) or self.credible(bad, among)
+        return self.excluded(among, self.conds.negate(bad)) or self.reachable(bad, among)
 
-    def credible(self, bad: Cond, among: Cond) -> bool:
+    def reachable(self, bad: Cond, among: Cond) -> bool:
         """Whether one choice that a caller surely has is enough to lead to `bad`.
 
         The choices are: which inputs need a gradient, what one input is, and the outcome of one test.
         """
         if bad == among:
             return bool(bad) and not self.implies(bad, NEVER)
-        if not self.plausible(bad):
+        if not self.feasible(bad):
             return False
         guesses = self.conds.guesses
-        if self.inevitable(bad, among):
+        if self.forced_by_needs_grad(bad, among):
             return True
         for number in sorted(self.conds.support(bad)):
             if self.conds.guesses != guesses:
