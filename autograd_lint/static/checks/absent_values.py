@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autograd_lint.rules import wording
-from autograd_lint.static.checks.problems import Problem
+from autograd_lint.static.checks.node_findings import NodeFinding
 from autograd_lint.static.checks.registry import of_call, of_model
 from autograd_lint.static.flow.conditions import ALWAYS, NEVER, Cond
 from autograd_lint.static.flow.events import Assigned, CtxCalled, Launched, UnboundRead, Used
@@ -22,7 +22,7 @@ from autograd_lint.static.model.caller import may_be_no_tensor
 
 
 @of_model("AGL109")
-def unbound(model: Model) -> Iterator[Problem]:
+def unbound(model: Model) -> Iterator[NodeFinding]:
     for name, trace in (("backward", model.backward), ("jvp", model.jvp)):
         reported = set()
         for event in trace.of(UnboundRead):
@@ -32,12 +32,12 @@ def unbound(model: Model) -> Iterator[Problem]:
                 reported.add(event.name)
                 bindings = [e.site for e in trace.of(Assigned) if e.name == event.name and not e.site.caller]
                 related = [(site, "it is set only here") for site in bindings[:1]]
-                yield Problem.of(wording.unbound(model.title(name), event.name), event.site, related)
+                yield NodeFinding.of(wording.unbound(model.title(name), event.name), event.site, related)
 
 
 @of_model("AGL110")
 @of_call("AGL110")
-def none_dereference(model: Model) -> Iterator[Problem]:
+def none_dereference(model: Model) -> Iterator[NodeFinding]:
     conds = model.conds
     switch = next((e for e in model.events(CtxCalled) if e.method == "set_materialize_grads"), None)
     # Where an earlier use has already raised, a later one is never reached.
@@ -65,7 +65,7 @@ def none_dereference(model: Model) -> Iterator[Problem]:
                 happens = model.paths.follows_from_absence
             if _is_reportable(model, event, name) and happens(bad, trace.completes):
                 related = [(origin, "None comes from here") if origin else (model.node_of("forward"), "the inputs")]
-                yield Problem.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
+                yield NodeFinding.of(wording.none_used(model.title(name), event.site.text, cause), event.site, related)
 
 
 def _forward_kernel_rejects_none(model: Model) -> Cond:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autograd_lint.findings import Severity
 from autograd_lint.rules import wording
 from autograd_lint.static.checks.entries import quoted_entry, slot_table
-from autograd_lint.static.checks.problems import Problem
+from autograd_lint.static.checks.node_findings import NodeFinding
 from autograd_lint.static.checks.registry import of_call, of_function, of_model
 from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
@@ -38,7 +38,7 @@ def _is_certain(model: Model, result: Result, wrong: list[Result]) -> bool:
 
 
 @of_function("AGL101")
-def too_few(function: Function) -> Iterator[Problem]:
+def too_few(function: Function) -> Iterator[NodeFinding]:
     model = function.model
     short = [result for result, count in _counted(model) if count < model.least]
     for result in short:
@@ -53,7 +53,7 @@ def too_few(function: Function) -> Iterator[Problem]:
 
 
 @of_function("AGL101")
-def too_few_for_any_rest(function: Function) -> Iterator[Problem]:
+def too_few_for_any_rest(function: Function) -> Iterator[NodeFinding]:
     """With `*args`: the result grows with their number, and is as much too short for two as for three."""
     model = function.model
     growing = any(r.entries and not r.entries.closed and r.entries.least < model.least for r in model.results)
@@ -71,11 +71,11 @@ def too_few_for_any_rest(function: Function) -> Iterator[Problem]:
             message = f"{model.title('backward')} returns {fewer} too few, whatever the number of `*args`"
             advice = f"return entries for {listing(function.signature.names)}, and then one for each further argument"
             related = [(model.node_of("forward"), "the inputs")]
-            yield Problem("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
+            yield NodeFinding("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
 
 
 @of_call("AGL101")
-def too_few_for_call(model: Model) -> Iterator[Problem]:
+def too_few_for_call(model: Model) -> Iterator[NodeFinding]:
     if any(collection_label(model, result.value) for result in model.results_of(model.forward)):
         # This call may get a list from forward, and then backward never runs. AGL402 reports that.
         return
@@ -95,7 +95,7 @@ def _given(model: Model, count: int, *, at_least: bool = False) -> str:
     return wording.arguments_given(count, operator=model.definition.library, at_least=at_least)
 
 
-def _too_few(model: Model, result: Result, needed: int) -> Problem:
+def _too_few(model: Model, result: Result, needed: int) -> NodeFinding:
     title, count, given = (
         model.title("backward"),
         result.count or 0,
@@ -104,18 +104,18 @@ def _too_few(model: Model, result: Result, needed: int) -> Problem:
     if is_none(result.value) and (origin := site_of(result.value)) and origin.caller:
         message, related = f"{title} can return a lone None, but {given}", [(origin, "it can end here with None")]
         advice = "make the function that it calls return the gradients on every path"
-        return Problem("AGL101", result.event.site, message, advice, related)
+        return NodeFinding("AGL101", result.event.site, message, advice, related)
     missing = [] if looks_shifted(model, result) else [model.input_name(index) for index in range(count, needed)]
     words, fix = wording.too_few_gradients(title, count, given, missing), padding(model, result, needed)
     if fix:
         words = words._replace(help=f"add `None` for {listing(missing)}")
     forward = (model.node_of("forward"), f"forward takes {listing(missing)}" if missing else "the inputs")
-    return Problem.of(words, result.event.site, [forward], slot_table(model, result, needed), fix)
+    return NodeFinding.of(words, result.event.site, [forward], slot_table(model, result, needed), fix)
 
 
 @of_model("AGL102")
 @of_call("AGL102")
-def too_many(model: Model) -> Iterator[Problem]:
+def too_many(model: Model) -> Iterator[NodeFinding]:
     most = model.most
     if most is None or (model.definition.library and model.has_tensor_lists is None):
         return
@@ -127,7 +127,7 @@ def too_many(model: Model) -> Iterator[Problem]:
             yield from _surplus(model, result, most, result.entries.head[most:])
 
 
-def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValue]) -> Iterator[Problem]:
+def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValue]) -> Iterator[NodeFinding]:
     title, site = model.title("backward"), result.event.site
     for index, entry in enumerate(surplus, most):
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))
@@ -135,27 +135,29 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValu
         raised_before = model.conds.any(map(model.dereferenced_as_none, left_out))
         if model.paths.reachable(model.conds.without(model.conds.any(present), raised_before), result.when):
             words = wording.too_many_gradients(title, quoted_entry(result, index), index, _given(model, most))
-            yield Problem.of(words, site, [(model.node_of("forward"), "the inputs")], slot_table(model, result, most))
+            yield NodeFinding.of(
+                words, site, [(model.node_of("forward"), "the inputs")], slot_table(model, result, most)
+            )
             return
     if model.definition.library and surplus and all(map(is_none, surplus)):
         severity: Severity = "error" if model.has_tensor_lists else "warning"
         words = wording.surplus_nones(title, len(surplus), _given(model, most), severity)
-        yield Problem.of(words, site, table=slot_table(model, result, most))
+        yield NodeFinding.of(words, site, table=slot_table(model, result, most))
 
 
 @of_model("AGL101", "AGL102")
-def jvp_count(model: Model) -> Iterator[Problem]:
+def jvp_count(model: Model) -> Iterator[NodeFinding]:
     forms = [entries_of(output) for _, output in options(model.outputs)]
     counts = {entries.least if entries and entries.closed else None for entries in forms}
     outputs = counts.pop() if len(counts) == 1 and not model.definition.nested else None
     for result in model.results_of(model.jvp):
         count, always = result.count, result.event.explicit and result.value is result.event.value
         if outputs and count is not None and count != outputs and always and not _is_nested(model, result):
-            yield Problem.of(wording.tangent_count(model.title("jvp"), count, outputs), result.event.site)
+            yield NodeFinding.of(wording.tangent_count(model.title("jvp"), count, outputs), result.event.site)
 
 
 @of_model("AGL901", "AGL902")
-def strict_counts(model: Model) -> Iterator[Problem]:
+def strict_counts(model: Model) -> Iterator[NodeFinding]:
     most = model.most
     if most is None or model.definition.library:
         return
@@ -165,8 +167,8 @@ def strict_counts(model: Model) -> Iterator[Problem]:
             missing = listing([model.input_name(index) for index in range(count, most)])
             message = f"{title} returns no entry for {missing}, so it fails once a caller passes that"
             table, fix = slot_table(model, result, most), padding(model, result, most)
-            yield Problem("AGL901", site, message, f"add an entry for {missing}", table=table, fix=fix)
+            yield NodeFinding("AGL901", site, message, f"add an entry for {missing}", table=table, fix=fix)
         elif result.entries and count > most > 0 and all(map(is_none, result.entries.head[most:])):
             message = f"{title} returns {plural(count - most, 'surplus None')}, which can hide a shifted gradient"
             table = slot_table(model, result, most)
-            yield Problem("AGL902", site, message, f"return exactly {plural(most, 'value')}", table=table)
+            yield NodeFinding("AGL902", site, message, f"return exactly {plural(most, 'value')}", table=table)

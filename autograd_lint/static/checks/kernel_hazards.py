@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autograd_lint.static.checks.problems import Problem
+from autograd_lint.static.checks.node_findings import NodeFinding
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.events import Called, Launched, MethodTrace
 from autograd_lint.static.flow.values import UNBOUND, Symbolic, are_equal
@@ -15,7 +15,7 @@ from autograd_lint.static.syntax.nodes import Site
 
 
 @of_model("AGL609")
-def unmasked_access(model: Model) -> Iterator[Problem]:
+def unmasked_access(model: Model) -> Iterator[NodeFinding]:
     reported = set()
     for method, trace in model.traces:
         for launch in trace.of(Launched):
@@ -31,7 +31,7 @@ def unmasked_access(model: Model) -> Iterator[Problem]:
                         f"without the mask on `{missing.limit}` that it has for `{missing.masked.pointer}`"
                     )
                     related = [(access.line, "no mask here"), (missing.masked.line, "the same lanes are masked here")]
-                    yield Problem("AGL609", launch.site, message, "give it the same mask", related)
+                    yield NodeFinding("AGL609", launch.site, message, "give it the same mask", related)
 
 
 def _may_overrun(model: Model, launch: Launched, missing: MissingMask) -> bool:
@@ -51,7 +51,7 @@ def _is_reached(model: Model, launch: Launched, access: Access) -> bool:
 
 
 @of_model("AGL611")
-def update_repeated_by_autotuner(model: Model) -> Iterator[Problem]:
+def update_repeated_by_autotuner(model: Model) -> Iterator[NodeFinding]:
     reported = set()
     for method, trace in model.traces:
         for launch in trace.of(Launched):
@@ -73,11 +73,11 @@ def update_repeated_by_autotuner(model: Model) -> Iterator[Problem]:
                 advice = f'give `triton.autotune` the argument `restore_value=["{write.pointer}"]`'
                 if isinstance(tensor, Symbolic) and tensor.made_by in ("zeros", "zeros_like", "new_zeros"):
                     advice = advice.replace("restore_value", "reset_to_zero")
-                yield Problem("AGL611", launch.site, message, advice, [(write.line, "it is updated here")])
+                yield NodeFinding("AGL611", launch.site, message, advice, [(write.line, "it is updated here")])
 
 
 @of_model("AGL905")
-def narrow_offsets(model: Model) -> Iterator[Problem]:
+def narrow_offsets(model: Model) -> Iterator[NodeFinding]:
     """This needs no argument of a launch, so it also covers the launchers that were not inlined."""
     reported = set()
     for method, trace in model.traces:
@@ -90,7 +90,7 @@ def narrow_offsets(model: Model) -> Iterator[Problem]:
                     f"`{narrow[0].pointer}` in 32 bits; it overflows past 2**31 elements"
                 )
                 advice = "widen the program's number before it is multiplied: `tl.program_id(0).to(tl.int64)`"
-                yield Problem("AGL905", site, message, advice, [(narrow[0].line, "the offset is used here")])
+                yield NodeFinding("AGL905", site, message, advice, [(narrow[0].line, "the offset is used here")])
 
 
 def _kernels_launched(model: Model, trace: MethodTrace) -> Iterator[tuple[Site, KernelSummary]]:

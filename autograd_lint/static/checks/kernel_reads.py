@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autograd_lint.static.checks.loads import kernel_loads, outputs_for, questions_about
-from autograd_lint.static.checks.problems import Problem
+from autograd_lint.static.checks.node_findings import NodeFinding
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.conditions import Cond
 from autograd_lint.static.flow.events import Launched
@@ -15,7 +15,7 @@ _ABOUT_SIZE = (".ndim", ".dim", ".shape", ".size", ".numel", ".nelement", ".ndim
 
 
 @of_model("AGL406")
-def one_element_of_gradient(model: Model) -> Iterator[Problem]:
+def one_element_of_gradient(model: Model) -> Iterator[NodeFinding]:
     reads = list(kernel_loads(model, model.backward, model.gradients))
     for read in reads:
         others = model.conds.any(r.when for r in reads if r.tensor is read.tensor and not r.access.is_one_element)
@@ -39,7 +39,7 @@ def one_element_of_gradient(model: Model) -> Iterator[Problem]:
                     (read.access.line, f"`{read.launch.kernel.name}` reads one element here"),
                     (store.line, "the output's elements are written here"),
                 ]
-                yield Problem("AGL406", read.launch.site, message, advice, related)
+                yield NodeFinding("AGL406", read.launch.site, message, advice, related)
                 return
 
 
@@ -56,7 +56,7 @@ def _spread_store(model: Model, output: Symbolic, when: Cond) -> Access | None:
 
 
 @of_model("AGL109")
-def unbound_in_kernel(model: Model) -> Iterator[Problem]:
+def unbound_in_kernel(model: Model) -> Iterator[NodeFinding]:
     reported = set()
     for launch in model.backward.of(Launched):
         for local in launch.kernel.unbound:
@@ -72,4 +72,4 @@ def unbound_in_kernel(model: Model) -> Iterator[Problem]:
                     (local.read, f"`{local.name}` is used here"),
                     (local.bound, "it is set only under this test"),
                 ]
-                yield Problem("AGL109", launch.site, message, advice, related)
+                yield NodeFinding("AGL109", launch.site, message, advice, related)

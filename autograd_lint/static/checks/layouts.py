@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autograd_lint.static.checks.loads import KernelLoad, kernel_loads, outputs_at, outputs_for, questions_about
-from autograd_lint.static.checks.problems import Problem, Related
+from autograd_lint.static.checks.node_findings import NodeFinding, Related
 from autograd_lint.static.checks.registry import of_function, of_model
 from autograd_lint.static.flow.events import Launched, MethodTrace, Viewed
 from autograd_lint.static.flow.sequences import whole_number
@@ -19,7 +19,7 @@ _MENTIONS_LAYOUT = ("contiguous", "is_contiguous", "stride")
 
 
 @of_model("AGL407")
-def gradient_strides(model: Model) -> Iterator[Problem]:
+def gradient_strides(model: Model) -> Iterator[NodeFinding]:
     reported: set[Symbolic] = set()
     for read in kernel_loads(model, model.backward, model.gradients):
         if read.tensor in reported or not read.keeps_layout or read.access.is_one_element:
@@ -35,11 +35,11 @@ def gradient_strides(model: Model) -> Iterator[Problem]:
         )
         advice = "call `.contiguous()` on it first, or give the kernel all its strides"
         place = (read.access.line, f"`{read.launch.kernel.name}` reads through `{read.access.pointer}` here")
-        yield Problem("AGL407", read.launch.site, message, advice, [place])
+        yield NodeFinding("AGL407", read.launch.site, message, advice, [place])
 
 
 @of_model("AGL407")
-def gradient_viewed(model: Model) -> Iterator[Problem]:
+def gradient_viewed(model: Model) -> Iterator[NodeFinding]:
     backward = model.method("backward")
     if not backward or not backward.scope or may_copy_arguments(model.resolver, backward.scope):
         return
@@ -55,7 +55,7 @@ def gradient_viewed(model: Model) -> Iterator[Problem]:
             "raises if the caller has transposed or permuted the output"
         )
         related = [(site, "the same here") for site in views[1:]]
-        yield Problem("AGL407", views[0], message, "use `reshape` in place of `view`", related)
+        yield NodeFinding("AGL407", views[0], message, "use `reshape` in place of `view`", related)
 
 
 def _merges_dimensions(model: Model, view: Viewed) -> bool:
@@ -89,7 +89,7 @@ def _is_at_most_a_matrix(tensor: Symbolic) -> bool:
 
 
 @of_function("AGL603")
-def input_strides(function: Function) -> Iterator[Problem]:
+def input_strides(function: Function) -> Iterator[NodeFinding]:
     """All the inputs of one Function are mended in one place, so the first finding lists the others."""
     if not function.signature or _caller_may_ensure_layout(function):
         return
@@ -117,7 +117,7 @@ def input_strides(function: Function) -> Iterator[Problem]:
             )
             for _, other, _ in found.values()
         ]
-        yield Problem("AGL603", read.launch.site, message, advice, related)
+        yield NodeFinding("AGL603", read.launch.site, message, advice, related)
 
 
 def _caller_may_ensure_layout(function: Function) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autograd_lint.rules import torch_names
-from autograd_lint.static.checks.problems import Problem, Related
+from autograd_lint.static.checks.node_findings import NodeFinding, Related
 from autograd_lint.static.checks.registry import of_model
 from autograd_lint.static.flow.conditions import NEVER, Cond
 from autograd_lint.static.flow.events import Edited, Launched
@@ -31,15 +31,15 @@ _ACCUMULATING = {"arithmetic", ".add_", ".sub_", ".addcmul_", ".index_add_", ".s
 _REDUCING = {".sum", ".mean"}
 
 
-def _problem(model: Model, method: str, buffer: Symbolic, fate: str, related: Related) -> Iterator[Problem]:
+def _finding(model: Model, method: str, buffer: Symbolic, fate: str, related: Related) -> Iterator[NodeFinding]:
     if buffer.site:
         message = f"{model.title(method)} makes an uninitialised tensor with `{buffer.made_by}`, and {fate}"
         advice = f"make it with `{buffer.made_by.replace('empty', 'zeros')}`"
-        yield Problem("AGL602", buffer.site, message, advice, related)
+        yield NodeFinding("AGL602", buffer.site, message, advice, related)
 
 
 @of_model("AGL602")
-def added_to(model: Model) -> Iterator[Problem]:
+def added_to(model: Model) -> Iterator[NodeFinding]:
     for method, trace in model.traces:
         for edit in trace.of(Edited):
             buffer = edit.value
@@ -48,11 +48,11 @@ def added_to(model: Model) -> Iterator[Problem]:
                 steps = buffer.history
                 writes = [steps[index - 1] for index, step in enumerate(steps) if step == WRITTEN and index]
                 if steps[1:2] == [WRITTEN] and _ACCUMULATING.issuperset(writes):
-                    yield from _problem(model, method, buffer, "then adds to it", [(edit.site, "added to here")])
+                    yield from _finding(model, method, buffer, "then adds to it", [(edit.site, "added to here")])
 
 
 @of_model("AGL602")
-def left_by_kernel(model: Model) -> Iterator[Problem]:
+def left_by_kernel(model: Model) -> Iterator[NodeFinding]:
     for method, trace in model.traces:
         for launch in trace.of(Launched):
             for buffer, when, gap in _gaps(model, launch):
@@ -62,11 +62,11 @@ def left_by_kernel(model: Model) -> Iterator[Problem]:
                         (gap.access.line, f"`{launch.kernel.name}` reaches it here"),
                         (launch.site, "the launch"),
                     ]
-                    yield from _problem(model, method, buffer, fate, related)
+                    yield from _finding(model, method, buffer, fate, related)
 
 
 @of_model("AGL602")
-def grid_rounds_down(model: Model) -> Iterator[Problem]:
+def grid_rounds_down(model: Model) -> Iterator[NodeFinding]:
     """Any `%` in the Function may be the test that the block size divides the length."""
     for method, trace in model.traces if not model.facts.takes_remainder else ():
         for launch in trace.of(Launched):
@@ -75,8 +75,8 @@ def grid_rounds_down(model: Model) -> Iterator[Problem]:
                     continue
                 if found := _unwritten_tail(launch, axis, size):
                     fate = f"launches a kernel on `{size.site.text}` blocks, which leaves a partial one unwritten"
-                    for problem in _problem(model, method, found, fate, [(launch.site, "the launch")]):
-                        yield replace(problem, help="round the grid up with `triton.cdiv`, and mask the last block")
+                    for finding in _finding(model, method, found, fate, [(launch.site, "the launch")]):
+                        yield replace(finding, help="round the grid up with `triton.cdiv`, and mask the last block")
 
 
 def _unwritten_tail(launch: Launched, axis: int, size: Symbolic) -> Symbolic | None:

@@ -15,68 +15,68 @@ from autograd_lint.static.syntax.nodes import Site
 Related = Sequence[tuple[Site | SourceLine | None, str]]
 Table = tuple[tuple[str, ...], ...]
 # Positions are slow to work out, so a fix is made only for a problem that is reported.
-Fix = Callable[[], Sequence[Edit]]
+DeferredFix = Callable[[], Sequence[Edit]]
 
 
 @dataclass(frozen=True)
-class Problem:
+class NodeFinding:
     code: str
     site: Site
     message: str
     help: str
     related: Related = ()
     table: Table = ()
-    fix: Fix | None = None
+    fix: DeferredFix | None = None
     severity: Severity | None = None
 
     @classmethod
     def of(
-        cls, words: Wording, site: Site, related: Related = (), table: Table = (), fix: Fix | None = None
-    ) -> "Problem":
+        cls, words: Wording, site: Site, related: Related = (), table: Table = (), fix: DeferredFix | None = None
+    ) -> "NodeFinding":
         """For a fault that the debug mode reports too."""
         return cls(words.code, site, words.message, words.help, related, table, fix, words.severity)
 
-    def for_call(self, call: Site) -> "Problem":
+    def for_call(self, call: Site) -> "NodeFinding":
         return replace(self, related=[(call, "apply is called here"), *self.related])
 
-    def moved_to(self, call: Site) -> "Problem":
+    def moved_to(self, call: Site) -> "NodeFinding":
         return replace(
             self, site=call, related=[(self.site, "the code that fails for this call"), *self.related], fix=None
         )
 
 
-class Placer:
+class Locator:
     def __init__(self, path: str, module: SourceFile) -> None:
         self._path, self._module = path, module
 
     def is_own(self, site: Site) -> bool:
         return site.parsed.module.original is self._module
 
-    def finding(self, problem: Problem, fallback: tuple[int, int]) -> Finding:
+    def finding(self, found: NodeFinding, fallback: tuple[int, int]) -> Finding:
         """A fault in another file is reported at the call that leads there, or else at `fallback`."""
-        own = next(filter(self.is_own, problem.site.chain()), None)
-        related = list(problem.related)
-        if own is not problem.site:
-            related.insert(0, (problem.site, "the code in question"))
+        own = next(filter(self.is_own, found.site.chain()), None)
+        related = list(found.related)
+        if own is not found.site:
+            related.insert(0, (found.site, "the code in question"))
         elif own.caller:
             related.append((own.caller, "reached through this call"))
         (line, column), end = _span(own) if own else (fallback, None)
         places = dict.fromkeys(self._place(site, message) for site, message in related if site)
-        rule = RULES[problem.code]
-        fixable = problem.fix is not None and problem.site.parsed.module is self._module and not problem.site.caller
+        rule = RULES[found.code]
+        fixable = found.fix is not None and found.site.parsed.module is self._module and not found.site.caller
         return Finding(
             rule.code,
             rule.name,
-            problem.severity or rule.severity,
+            found.severity or rule.severity,
             self._path,
             line,
             column,
-            problem.message,
+            found.message,
             tuple(place for place in places if (place.path, place.line) != (self._path, line)),
-            problem.help,
+            found.help,
             end,
-            problem.table,
-            tuple(problem.fix()) if fixable and problem.fix else (),
+            found.table,
+            tuple(found.fix()) if fixable and found.fix else (),
         )
 
     def _place(self, site: Site | SourceLine, message: str) -> Location:
