@@ -6,14 +6,14 @@ from typing import Literal
 
 from autograd_lint import static
 from autograd_lint.cli.terminal import Progress
-from autograd_lint.cli.workers import Job, run_all
+from autograd_lint.cli.workers import LintJob, run_all
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import unreadable
 from autograd_lint.linting.discovery import Target
 from autograd_lint.linting.documents import read_source
 from autograd_lint.linting.repairs import MOST_ROUNDS, repair
-from autograd_lint.linting.reports import Report
-from autograd_lint.linting.screening import Screening
+from autograd_lint.linting.reports import FileReport
+from autograd_lint.linting.screening import CachedPrefilter
 from autograd_lint.linting.workspace import open_project
 from autograd_lint.static.source.modules import UnreadableError
 
@@ -25,9 +25,9 @@ _MOST_BYTES_WAITING = 1_000_000
 
 def check_all(
     targets: list[Target], standard_input: bytes, mode: Mode, cache: Cache | None, progress: Progress
-) -> list[Report]:
+) -> list[FileReport]:
     """A report for each file that may hold autograd code."""
-    reports: dict[Target, Report] = {}
+    reports: dict[Target, FileReport] = {}
     fixed: Counter[Target] = Counter()
     for _ in range(MOST_ROUNDS):
         project, written = open_project(), False
@@ -46,10 +46,10 @@ def check_all(
 
 def _check(
     project: static.Project, targets: list[Target], standard_input: bytes, cache: Cache | None, progress: Progress
-) -> dict[Target, Report]:
-    reports: dict[Target, Report] = {}
-    jobs: dict[Target, Job] = {}
-    screening = Screening(project, cache, len(targets))
+) -> dict[Target, FileReport]:
+    reports: dict[Target, FileReport] = {}
+    jobs: dict[Target, LintJob] = {}
+    screening = CachedPrefilter(project, cache, len(targets))
     for seen, target in enumerate(targets):
         progress.show(seen - len(jobs), len(targets))
         try:
@@ -59,7 +59,7 @@ def _check(
             continue
         if not screening.passes(target.path, data):
             continue
-        job = Job(target.path, data, target.codes)
+        job = LintJob(target.path, data, target.codes)
         if cache and (report := cache.get(project, *job)):
             reports[target] = report
         elif len(data) > _MOST_BYTES_WAITING:
@@ -74,7 +74,7 @@ def _check(
     return {target: reports[target] for target in targets if target in reports}
 
 
-def _repair(project: static.Project, target: Target, before: Report, mode: Mode) -> Report:
+def _repair(project: static.Project, target: Target, before: FileReport, mode: Mode) -> FileReport:
     """With --diff the file stays as it is, and so do its findings."""
     from autograd_lint.cli.fixing import replace_file
 

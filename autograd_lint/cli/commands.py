@@ -11,7 +11,7 @@ from autograd_lint.cli.arguments import UsageError, parse_explain, parse_lint
 from autograd_lint.cli.batch import Mode, check_all
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.discovery import STDIN, Discovery
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand
 from autograd_lint.text import inert
@@ -90,7 +90,7 @@ def _lint(arguments: argparse.Namespace) -> int:
         else:
             terminal.write(stream, formats.RENDERERS[arguments.format](reports))
             stream = sys.stderr
-    terminal.write(stream, readable.summary(reports, len(targets), discovery.gaps, terminal.painter(stream)))
+    terminal.write(stream, readable.summary(reports, len(targets), discovery.omissions, terminal.painter(stream)))
     return _status(reports, arguments.exit_zero)
 
 
@@ -100,7 +100,7 @@ def _read_standard_input() -> bytes:
     return sys.stdin.buffer.read()
 
 
-def _status(reports: list[Report], exit_zero: bool) -> int:
+def _status(reports: list[FileReport], exit_zero: bool) -> int:
     failures = [f"{report.path} was not fixed: {report.fix_failure}" for report in reports if report.fix_failure]
     for failure in failures:
         _complain(failure)

@@ -7,34 +7,34 @@ from typing import Any
 from autograd_lint.cli.terminal import nearby
 from autograd_lint.findings import Finding
 from autograd_lint.linting.git import workspace_path
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 from autograd_lint.text import inert, inert_json
 
 
-def position(report: Report, path: str, line: int) -> str:
+def position(report: FileReport, path: str, line: int) -> str:
     """`ops.py:19`, or `demo.ipynb:cell 3:4`."""
     cell, line = report.locate(line, path)
     return f"{shown_path(report, path)}:{f'cell {cell}:' if cell else ''}{line}"
 
 
-def shown_path(report: Report, path: str) -> str:
+def shown_path(report: FileReport, path: str) -> str:
     """The checked file goes by the name that it was given. The engine names any other by its absolute path."""
     return path if path == report.path else nearby(path)
 
 
-def related_places(report: Report, finding: Finding) -> list[str]:
+def related_places(report: FileReport, finding: Finding) -> list[str]:
     return [f"{position(report, place.path, place.line)}: {place.message}" for place in finding.related]
 
 
-def _headline(report: Report, finding: Finding) -> str:
+def _headline(report: FileReport, finding: Finding) -> str:
     return f"{position(report, finding.path, finding.line)}:{finding.column}: {finding.code} {finding.message}"
 
 
-def _concise(reports: list[Report]) -> str:
+def _concise(reports: list[FileReport]) -> str:
     return "".join(inert(_headline(report, finding)) + "\n" for report in reports for finding in report.findings)
 
 
-def _json(reports: list[Report]) -> str:
+def _json(reports: list[FileReport]) -> str:
     items = []
     for report in reports:
         for finding in report.findings:
@@ -47,11 +47,11 @@ def _json(reports: list[Report]) -> str:
     return _dumped(items)
 
 
-def _github(reports: list[Report]) -> str:
+def _github(reports: list[FileReport]) -> str:
     return "".join(_annotation(report, finding) for report in reports for finding in report.findings)
 
 
-def _annotation(report: Report, finding: Finding) -> str:
+def _annotation(report: FileReport, finding: Finding) -> str:
     properties: dict[str, object] = {"title": f"{finding.code} {finding.name}", "file": workspace_path(finding.path)}
     # A line of a cell is no line of the notebook's file.
     if report.locate(finding.line)[0] is None:
@@ -74,7 +74,7 @@ def _for_github(text: str) -> str:
     return inert(text).replace("%", "%25")
 
 
-def _sarif(reports: list[Report]) -> str:
+def _sarif(reports: list[FileReport]) -> str:
     from autograd_lint.cli.sarif import log
 
     return _dumped(log(reports))
@@ -84,7 +84,7 @@ def _dumped(value: Any) -> str:
     return inert_json(json.dumps(value, indent=2)) + "\n"
 
 
-RENDERERS: dict[str, Callable[[list[Report]], str]] = {
+RENDERERS: dict[str, Callable[[list[FileReport]], str]] = {
     "concise": _concise,
     "json": _json,
     "github": _github,

@@ -5,23 +5,23 @@ from collections import Counter
 from autograd_lint.cli.formats import position, related_places
 from autograd_lint.cli.terminal import Painter
 from autograd_lint.findings import Finding
-from autograd_lint.linting.reports import Gap, Report
+from autograd_lint.linting.reports import FileReport, Omission
 from autograd_lint.text import inert, plural, table, width
 
 _INDENT = " " * 6
 _MOST_COLUMNS = 160
 _MOST_LINES = 6
-_WHOLE_FILES = (Gap.TOO_HARD, Gap.UNREADABLE, Gap.SILENCED, Gap.FOREIGN_NOTEBOOK)
+_WHOLE_FILES = (Omission.TOO_HARD, Omission.UNREADABLE, Omission.SILENCED, Omission.FOREIGN_NOTEBOOK)
 
 
-def findings(reports: list[Report], paint: Painter) -> str:
+def findings(reports: list[FileReport], paint: Painter) -> str:
     return "".join(_block(report, finding, paint) for report in reports for finding in report.findings)
 
 
-def summary(reports: list[Report], files: int, skipped: Counter[Gap], paint: Painter) -> str:
+def summary(reports: list[FileReport], files: int, skipped: Counter[Omission], paint: Painter) -> str:
     """It counts what was checked, so that checking nothing never looks like success."""
-    gaps = sum((report.gaps for report in reports), skipped)
-    files -= sum(gaps[gap] for gap in _WHOLE_FILES)
+    omissions = sum((report.omissions for report in reports), skipped)
+    files -= sum(omissions[omission] for omission in _WHOLE_FILES)
     functions = sum(report.functions for report in reports)
     holding = sum(report.functions > 0 for report in reports)
     remaining = [finding for report in reports for finding in report.findings]
@@ -30,7 +30,7 @@ def summary(reports: list[Report], files: int, skipped: Counter[Gap], paint: Pai
     fixable = sum(bool(finding.fix) for finding in remaining)
     parts = [paint(plural(severities[level], level), level) for level in ("error", "warning") if severities[level]]
     if not parts and not fixed:
-        found = functions or gaps[Gap.NOT_ANALYSED]
+        found = functions or omissions[Omission.NOT_ANALYSED]
         parts.append(paint("no findings", "good") if found else paint("no Function was found", "warning"))
     if fixed:
         parts = [paint(f"{fixed} fixed", "good"), *(parts or ["no findings left"])]
@@ -38,13 +38,17 @@ def summary(reports: list[Report], files: int, skipped: Counter[Gap], paint: Pai
         parts.append(f"{fixable} fixable")
     scope = f"{holding} of {plural(files, 'file')}" if 0 < holding < files else plural(files, "file")
     text = f"Checked {plural(functions, 'Function')} in {scope}: {', '.join(parts)}."
-    if gaps:
-        counts = [f"{plural(gaps[gap], gap.value[0])} {gap.value[1]}" for gap in Gap if gaps[gap]]
+    if omissions:
+        counts = [
+            f"{plural(omissions[omission], omission.value[0])} {omission.value[1]}"
+            for omission in Omission
+            if omissions[omission]
+        ]
         text += f" {paint('Not checked:', 'warning')} {', '.join(counts)}."
     return text + "\n"
 
 
-def _block(report: Report, finding: Finding, paint: Painter) -> str:
+def _block(report: FileReport, finding: Finding, paint: Painter) -> str:
     place = inert(f"{position(report, finding.path, finding.line)}:{finding.column}:")
     notes = [inert(place) for place in related_places(report, finding)]
     advice = inert(finding.help)
@@ -66,7 +70,7 @@ def _block(report: Report, finding: Finding, paint: Painter) -> str:
     )
 
 
-def _excerpt(report: Report, finding: Finding, paint: Painter) -> list[str]:
+def _excerpt(report: FileReport, finding: Finding, paint: Painter) -> list[str]:
     lines = report.document.lines if report.document else []
     last, end_column = finding.end or (finding.line, finding.column + 1)
     numbers = list(range(finding.line, min(last, len(lines)) + 1))

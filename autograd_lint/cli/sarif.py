@@ -12,14 +12,14 @@ from autograd_lint import __version__
 from autograd_lint.digests import digest_of
 from autograd_lint.findings import Finding
 from autograd_lint.linting.git import workspace_path
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 from autograd_lint.rules import RULES, Rule
 from autograd_lint.rules.explanation import explain, summary
 
 Json = dict[str, Any]
 
 
-def log(reports: list[Report]) -> Json:
+def log(reports: list[FileReport]) -> Json:
     codes = sorted({finding.code for report in reports for finding in report.findings})
     driver = {"name": "autograd-lint", "version": __version__, "rules": [_rule(RULES[code]) for code in codes]}
     results = [
@@ -45,7 +45,7 @@ def _rule(rule: Rule) -> Json:
     }
 
 
-def _fingerprints(report: Report) -> Iterator[Json]:
+def _fingerprints(report: FileReport) -> Iterator[Json]:
     """GitHub tells alerts apart by a hash of their line, and all of a notebook's are on line 1. So we give the hash."""
     seen = Counter[str]()
     for finding in report.findings:
@@ -58,7 +58,7 @@ def _fingerprints(report: Report) -> Iterator[Json]:
         yield {"partialFingerprints": {"primaryLocationLineHash": f"{digest}:{seen[digest]}"}}
 
 
-def _result(report: Report, finding: Finding, rule_index: int) -> Json:
+def _result(report: FileReport, finding: Finding, rule_index: int) -> Json:
     region = {"startColumn": finding.column}
     if finding.end:
         region |= {"endLine": finding.end[0], "endColumn": finding.end[1]}
@@ -83,7 +83,7 @@ def _result(report: Report, finding: Finding, rule_index: int) -> Json:
     }
 
 
-def _location(report: Report, path: str, line: int, region: Json) -> Json:
+def _location(report: FileReport, path: str, line: int, region: Json) -> Json:
     # A line of a cell is no line of the notebook's file: the message gives it.
     region = {"startLine": 1} if report.locate(line, path)[0] else {"startLine": line, **region}
     file = Path(workspace_path(path))
@@ -91,7 +91,7 @@ def _location(report: Report, path: str, line: int, region: Json) -> Json:
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
 
 
-def _in_cell(report: Report, path: str, line: int, text: str) -> str:
+def _in_cell(report: FileReport, path: str, line: int, text: str) -> str:
     cell, line = report.locate(line, path)
     return f"cell {cell}, line {line}: {text}" if cell else text
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from autograd_lint import static
 from autograd_lint.linting.cache import Cache
 from autograd_lint.linting.checking import check_bytes
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 
 # About a second's work. With less, a process spends its gain on reading the same imports as the others.
 _BYTES_FOR_A_PROCESS = 300_000
@@ -22,19 +22,19 @@ _MOST_PROCESSES = 8
 _CHUNKS_FOR_A_PROCESS = 3
 
 
-class Job(NamedTuple):
+class LintJob(NamedTuple):
     path: str
     data: bytes
     codes: frozenset[str]
 
-    def run(self, project: static.Project, cache: Cache | None) -> Report:
+    def run(self, project: static.Project, cache: Cache | None) -> FileReport:
         report = check_bytes(project, *self)
         if cache:
             cache.put(report, self.data, self.codes)
         return report
 
 
-def run_all(jobs: list[Job], project: static.Project, cache: Cache | None) -> Iterator[tuple[int, Report]]:
+def run_all(jobs: list[LintJob], project: static.Project, cache: Cache | None) -> Iterator[tuple[int, FileReport]]:
     """The index of each job with its report, in any order."""
     left = dict(enumerate(jobs))
     if (processes := _processes_for(jobs)) > 1:
@@ -49,7 +49,7 @@ def run_all(jobs: list[Job], project: static.Project, cache: Cache | None) -> It
         yield index, job.run(project, cache)
 
 
-def _processes_for(jobs: list[Job]) -> int:
+def _processes_for(jobs: list[LintJob]) -> int:
     # A spawned process would import everything again, with the linted project first on its path. Forking is safe
     # only on Linux, and only without threads.
     if sys.platform != "linux" or threading.active_count() > 1:
@@ -59,8 +59,8 @@ def _processes_for(jobs: list[Job]) -> int:
 
 
 def _in_processes(
-    jobs: list[Job], processes: int, project: static.Project, cache: Cache | None
-) -> Iterator[tuple[int, Report]]:
+    jobs: list[LintJob], processes: int, project: static.Project, cache: Cache | None
+) -> Iterator[tuple[int, FileReport]]:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import active_children, get_context
 
@@ -98,5 +98,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(job: Job) -> Report:
+def _work(job: LintJob) -> FileReport:
     return job.run(*_inherited)

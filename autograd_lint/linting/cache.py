@@ -19,12 +19,12 @@ from autograd_lint import static
 from autograd_lint.digests import digest_of
 from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.checking import open_document
-from autograd_lint.linting.reports import Gap, Report
+from autograd_lint.linting.reports import FileReport, Omission
 
 FOLDER = ".autograd_lint_cache"
 _MARKS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
 # These may come of a want of memory, or of a broken installation.
-_PASSING = (Gap.TOO_HARD, Gap.UNREADABLE)
+_PASSING = (Omission.TOO_HARD, Omission.UNREADABLE)
 
 
 class Cache:
@@ -32,7 +32,7 @@ class Cache:
         self._folder = parent / FOLDER
         self._is_marked = False
 
-    def get(self, project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> Report | None:
+    def get(self, project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> FileReport | None:
         stored = self.load(os.path.abspath(path), _key(path, data, codes))
         if stored is None or not project.is_current(stored["lookups"]):
             return None
@@ -41,8 +41,8 @@ class Cache:
             report.document = open_document(path, data)
         return report
 
-    def put(self, report: Report, data: bytes, codes: frozenset[str]) -> None:
-        if report.is_reusable and not any(report.gaps[gap] for gap in _PASSING):
+    def put(self, report: FileReport, data: bytes, codes: frozenset[str]) -> None:
+        if report.is_reusable and not any(report.omissions[omission] for omission in _PASSING):
             self.store(os.path.abspath(report.path), _key(report.path, data, codes), _stored(report))
 
     def load(self, name: str, key: object) -> Any:
@@ -101,21 +101,21 @@ def _our_code() -> str:
     return digest_of(b"".join([sys.version.encode(), *(file.read_bytes() for file in files if file.is_file())]))
 
 
-def _stored(report: Report) -> dict[str, Any]:
+def _stored(report: FileReport) -> dict[str, Any]:
     return {
         "findings": [asdict(finding) for finding in report.findings],
         "functions": report.functions,
-        "gaps": {gap.name: count for gap, count in report.gaps.items()},
+        "gaps": {omission.name: count for omission, count in report.omissions.items()},
         "lookups": report.lookups,
     }
 
 
-def _restored(path: str, stored: dict[str, Any]) -> Report:
-    return Report(
+def _restored(path: str, stored: dict[str, Any]) -> FileReport:
+    return FileReport(
         path,
         [_finding(fields) for fields in stored["findings"]],
         stored["functions"],
-        Counter({Gap[name]: count for name, count in stored["gaps"].items()}),
+        Counter({Omission[name]: count for name, count in stored["gaps"].items()}),
         lookups=stored["lookups"],
         is_reusable=True,
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from autograd_lint import static
 from autograd_lint.findings import Finding
 from autograd_lint.linting.documents import Document, decode
-from autograd_lint.linting.reports import Gap, Report
+from autograd_lint.linting.reports import FileReport, Omission
 from autograd_lint.noqa import Noqa
 from autograd_lint.rules import RULES
 from autograd_lint.settings import UNCHECKED
@@ -34,20 +34,22 @@ def _is_notebook(path: str) -> bool:
     return path.lower().endswith(".ipynb")
 
 
-def check_bytes(project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> Report:
+def check_bytes(project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> FileReport:
     try:
         return check(project, path, open_document(path, data), codes)
     except UnreadableError as error:
         return unreadable(path, error, codes)
 
 
-def unreadable(path: str, error: UnreadableError, codes: frozenset[str]) -> Report:
+def unreadable(path: str, error: UnreadableError, codes: frozenset[str]) -> FileReport:
     rule = RULES["AGL001"]
     finding = Finding(rule.code, rule.name, rule.severity, path, error.line, 1, f"cannot read the file: {error}")
-    return Report(path, [finding] if rule.code in codes else [], gaps=Counter([Gap.UNREADABLE]))
+    return FileReport(path, [finding] if rule.code in codes else [], omissions=Counter([Omission.UNREADABLE]))
 
 
-def check(project: static.Project, path: str, document: Document, codes: frozenset[str], noqa: bool = True) -> Report:
+def check(
+    project: static.Project, path: str, document: Document, codes: frozenset[str], noqa: bool = True
+) -> FileReport:
     """`noqa` is False for a caller that reads the comments itself."""
     checked = project.check(path, document.text, codes | UNCHECKED)
     comments = Noqa(document.text if noqa else "")
@@ -61,18 +63,18 @@ def check(project: static.Project, path: str, document: Document, codes: frozens
                 findings.append(replace(finding, line=finding.line + first_line - 1, end=None, related=(), fix=()))
     findings = [document.placed(finding) for finding in findings if finding.code in codes]
     findings.sort(key=lambda finding: (finding.line, finding.column))
-    report = Report(path, findings, checked.functions, Counter(), document if findings else None)
+    report = FileReport(path, findings, checked.functions, Counter(), document if findings else None)
     report.lookups, report.is_reusable = lookups, not checked.is_skipped
-    report.gaps[Gap.CELL] = document.unread_cells
+    report.omissions[Omission.CELL] = document.unread_cells
     found = {finding.code for finding in checked.findings}
     if not document.is_python:
-        report.gaps[Gap.FOREIGN_NOTEBOOK] = 1
+        report.omissions[Omission.FOREIGN_NOTEBOOK] = 1
     elif "AGL001" in found:
-        report.gaps[Gap.UNREADABLE] = 1
+        report.omissions[Omission.UNREADABLE] = 1
     elif all(comments.silences_file(code) for code in codes - UNCHECKED if "S" in RULES[code].engines):
-        report.functions, report.gaps = 0, Counter([Gap.SILENCED])
+        report.functions, report.omissions = 0, Counter([Omission.SILENCED])
     elif checked.unchecked:
-        report.gaps[Gap.NOT_ANALYSED] = len(checked.unchecked)
+        report.omissions[Omission.NOT_ANALYSED] = len(checked.unchecked)
     elif "AGL002" in found and not checked.functions:
-        report.gaps[Gap.TOO_HARD] = 1
+        report.omissions[Omission.TOO_HARD] = 1
     return report

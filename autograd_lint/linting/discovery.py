@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autograd_lint.linting import cache, git
-from autograd_lint.linting.reports import Gap
+from autograd_lint.linting.reports import Omission
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 STDIN = "-"
@@ -34,8 +34,8 @@ class Discovery:
     def __init__(self, flags: Mapping[str, str], force_exclude: bool) -> None:
         self._flags, self._force_exclude = flags, force_exclude
         self._settings: dict[str, Settings] = {}
-        self._skipped: dict[str, Gap] = {}
-        self.gaps: Counter[Gap] = Counter()
+        self._skipped: dict[str, Omission] = {}
+        self.omissions: Counter[Omission] = Counter()
 
     def targets(self, paths: list[str], stdin_name: str | None = None) -> list[Target]:
         """Each file once, in the order given, and by name within a folder."""
@@ -47,7 +47,7 @@ class Discovery:
             is_folder = given != STDIN and os.path.isdir(path)
             settings = self._settings_in(path if is_folder else os.path.dirname(path))
             if self._force_exclude and settings.excludes(path):
-                self._skipped[os.path.abspath(path)] = Gap.EXCLUDED
+                self._skipped[os.path.abspath(path)] = Omission.EXCLUDED
                 continue
             found = self._walk(path, settings) if is_folder else [Target(path, settings, given == STDIN)]
             for target in found:
@@ -55,7 +55,7 @@ class Discovery:
                 key = os.path.abspath(target.path) if len(paths) > 1 else target.path
                 if target.from_stdin or key not in targets:
                     targets[key] = target
-        self.gaps.update(gap for path, gap in self._skipped.items() if path not in targets)
+        self.omissions.update(omission for path, omission in self._skipped.items() if path not in targets)
         return list(targets.values())
 
     def _settings_in(self, folder: str) -> Settings:
@@ -90,18 +90,18 @@ class Discovery:
                     continue
                 path = entry.path.removeprefix(os.curdir + os.sep)
                 if ignored and os.path.normpath(path) in ignored:
-                    self._skip(path, Gap.IGNORED)
+                    self._skip(path, Omission.IGNORED)
                 elif settings.excludes(path):
-                    self._skip(path, Gap.EXCLUDED)
+                    self._skip(path, Omission.EXCLUDED)
                 elif is_folder:
                     inner.append((path, settings, ignored))
                 else:
                     yield Target(path, settings)
             pending += reversed(inner)
 
-    def _skip(self, path: str, gap: Gap) -> None:
+    def _skip(self, path: str, omission: Omission) -> None:
         if not any(os.path.exists(os.path.join(path, mark)) for mark in FOREIGN_MARKS):
-            self._skipped[os.path.abspath(path)] = gap
+            self._skipped[os.path.abspath(path)] = omission
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:

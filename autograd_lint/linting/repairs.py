@@ -8,14 +8,14 @@ from autograd_lint import static
 from autograd_lint.findings import Edit
 from autograd_lint.linting.checking import check, open_document
 from autograd_lint.linting.documents import Span, parse_error, span
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 
 Fix = tuple[Edit, ...]
 
 MOST_ROUNDS = 20
 
 
-def repair(project: static.Project, before: Report, codes: frozenset[str]) -> Report:
+def repair(project: static.Project, before: FileReport, codes: frozenset[str]) -> FileReport:
     """The report once no fix is left, with the change that led there. Raises ValueError if that cannot be had."""
     assert before.document is not None
     report, document, fixed = before, before.document, 0

@@ -8,7 +8,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.linting.documents import Document
 
 
-class Gap(Enum):
+class Omission(Enum):
     """What was not checked, and why. The summary counts each."""
 
     NOT_ANALYSED = "Function", "that could not be analysed in full"
@@ -22,11 +22,11 @@ class Gap(Enum):
 
 
 @dataclass
-class Report:
+class FileReport:
     path: str
     findings: list[Finding] = field(default_factory=list)
     functions: int = 0
-    gaps: Counter[Gap] = field(default_factory=Counter)
+    omissions: Counter[Omission] = field(default_factory=Counter)
     # Kept only where there are findings to show.
     document: Document | None = None
     # What the check asked of other files, with the answers.

@@ -13,7 +13,7 @@ _ENTRY = "screening"
 _FEWEST_FILES = 200
 
 
-class Screening:
+class CachedPrefilter:
     def __init__(self, project: static.Project, cache: Cache | None, files: int) -> None:
         self._project = project
         self._cache = cache if files >= _FEWEST_FILES else None

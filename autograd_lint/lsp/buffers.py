@@ -7,7 +7,7 @@ from autograd_lint import settings, static
 from autograd_lint.linting.checking import check, unreadable
 from autograd_lint.linting.documents import Document
 from autograd_lint.linting.repairs import repair
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 from autograd_lint.linting.workspace import open_project
 from autograd_lint.static.source.modules import UnreadableError
 
@@ -20,7 +20,7 @@ class Buffer:
     document: Document
     # The rules that the settings choose for it, and the report for them. None until it is checked.
     codes: frozenset[str] = frozenset()
-    report: Report | None = None
+    report: FileReport | None = None
     settings_error: str = ""
 
 
@@ -42,7 +42,7 @@ class Buffers(dict[str, Buffer]):
         if before and same_settings and before.is_reusable and project.is_current(before.lookups):
             return False
         buffer.codes, buffer.settings_error = codes, error
-        buffer.report = check(project, buffer.path, buffer.document, codes) if codes else Report(buffer.path)
+        buffer.report = check(project, buffer.path, buffer.document, codes) if codes else FileReport(buffer.path)
         if error:
             complaint = unreadable(buffer.path, UnreadableError(error), codes).findings[0]
             buffer.report.findings.insert(0, replace(complaint, message=f"cannot use the settings in {error}"))

@@ -9,7 +9,7 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.discovery import Discovery
 from autograd_lint.runtime.run_data import FunctionStats, RunData, combined
-from autograd_lint.static.inventory import Declared, declared_in
+from autograd_lint.static.inventory import DeclaredFunction, declared_in
 from autograd_lint.static.source.loader import Loader
 from autograd_lint.static.source.modules import UnreadableError
 from autograd_lint.text import inert, plural
@@ -43,7 +43,7 @@ class Coverage:
         self.total = len(counted)
         self.covered = sum(map(self._is_covered, counted))
 
-    def _declared_under(self, root: Path) -> list[Declared]:
+    def _declared_under(self, root: Path) -> list[DeclaredFunction]:
         loader, found = Loader(), []
         # No test imports a notebook.
         for target in Discovery({}, False).targets([str(root)]):
@@ -95,7 +95,7 @@ def _ran(calls: int, function: FunctionStats) -> str:
     return "compiled" if function.inlined else "never"
 
 
-def _runs_of(function: Declared, seen: list[FunctionStats]) -> list[FunctionStats]:
+def _runs_of(function: DeclaredFunction, seen: list[FunctionStats]) -> list[FunctionStats]:
     """A Function is known by its backward's place and, since subclasses share that, by its name and file."""
     path = os.path.realpath(function.backward_path)
     runs = [run for run in seen if run.line in function.backward_lines and os.path.realpath(run.path) == path]
@@ -107,6 +107,6 @@ def _runs_of(function: Declared, seen: list[FunctionStats]) -> list[FunctionStat
     return [] if function.inherits else runs
 
 
-def _row(function: Declared, runs: list[FunctionStats]) -> Row:
+def _row(function: DeclaredFunction, runs: list[FunctionStats]) -> Row:
     activity = combined(runs) if runs else FunctionStats("", "", 0)
     return Row(replace(activity, name=function.name, path=function.path, line=function.line), function.has_backward)

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from autograd_lint.static.gate import may_hold_autograd
-from autograd_lint.static.outcome import Checked, Unchecked
+from autograd_lint.static.prefilter import may_hold_autograd
+from autograd_lint.static.results import FileResult, UncheckedFunction
 
 if TYPE_CHECKING:
     from autograd_lint.static.project import Project
 
-__all__ = ["Checked", "Project", "Unchecked", "may_hold_autograd"]
+__all__ = ["FileResult", "Project", "UncheckedFunction", "may_hold_autograd"]
 
 
 def __getattr__(name: str) -> object:

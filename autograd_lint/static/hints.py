@@ -7,7 +7,7 @@ import ast
 from collections.abc import Iterator
 from itertools import count, islice, takewhile
 
-from autograd_lint.static.outcome import Hint
+from autograd_lint.static.results import Hint
 from autograd_lint.static.source.definitions import Definition, class_definition, follow_member, is_function_class
 from autograd_lint.static.source.locate import locate, resolve_in_method, self_symbol
 from autograd_lint.static.source.scopes import Scope

@@ -11,7 +11,7 @@ from autograd_lint.static.source.symbols import Resolver
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredFunction:
     name: str
     path: str
     line: int
@@ -24,13 +24,13 @@ class Declared:
     inherits: bool
 
 
-def declared_in(loader: Loader, path: str, source: str) -> list[Declared]:
+def declared_in(loader: Loader, path: str, source: str) -> list[DeclaredFunction]:
     """Raises UnreadableError."""
     resolver = Resolver(loader, loader.under_check(Path(os.path.abspath(path)), source))
     return [_declared(path, definition) for definition in locate(resolver).definitions]
 
 
-def _declared(path: str, definition: Definition) -> Declared:
+def _declared(path: str, definition: Definition) -> DeclaredFunction:
     node, backward = definition.node, definition.backward
     where, lines = path, range(node.lineno, (node.end_lineno or node.lineno) + 1)
     if backward and (scope := backward.scope):
@@ -38,4 +38,4 @@ def _declared(path: str, definition: Definition) -> Declared:
         where, lines = str(scope.module.path), range(first, scope.last_line + 1)
     has_backward = backward is not None or not definition.complete
     inherits = backward is not None and backward.owner not in (None, definition.scope)
-    return Declared(definition.name, path, node.lineno, has_backward, where, lines, inherits)
+    return DeclaredFunction(definition.name, path, node.lineno, has_backward, where, lines, inherits)

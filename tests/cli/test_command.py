@@ -234,9 +234,9 @@ def test_a_file_whose_name_starts_with_a_dash_needs_no_separator(command, flagge
     ],
     ids=range(7),
 )
-def test_what_was_not_checked_is_counted_as_such(command, name, content, flags, gap):
+def test_what_was_not_checked_is_counted_as_such(command, name, content, flags, omission):
     save("good.py", GOOD), save(name, content)
-    assert command(*flags).out == f"Checked 1 Function in 1 file: no findings. Not checked: {gap}.\n"
+    assert command(*flags).out == f"Checked 1 Function in 1 file: no findings. Not checked: {omission}.\n"
 
 
 @pytest.mark.parametrize("arguments", [["--exit-zero"], ["--help"]])

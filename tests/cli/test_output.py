@@ -10,7 +10,7 @@ from cli.samples import BAD, GOOD, commented, git, notebook, save
 from autograd_lint.cli import formats, readable
 from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.documents import Document
-from autograd_lint.linting.reports import Report
+from autograd_lint.linting.reports import FileReport
 
 SCHEMA = json.loads(gzip.decompress((Path(__file__).parent / "data/sarif-2.1.0-rtm.5.json.gz").read_bytes()))
 PLAIN = Finding("AGL101", "too-few-gradients", "error", "ops.py", 1, 1, "too few")
@@ -27,7 +27,7 @@ FULL = replace(
 
 
 def reports(finding, source="def f():\n    return (dq, None)\n"):
-    return [Report(finding.path, [finding], 1, document=Document(source))]
+    return [FileReport(finding.path, [finding], 1, document=Document(source))]
 
 
 def shown(*arguments):

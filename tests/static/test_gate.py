@@ -3,7 +3,7 @@
 import pytest
 
 from autograd_lint.static import may_hold_autograd
-from autograd_lint.static.gate import code_may_hold_autograd
+from autograd_lint.static.prefilter import code_may_hold_autograd
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from autograd_lint.tensors.containers import attribute_of
 from autograd_lint.torch_compat import internals
 
 if TYPE_CHECKING:
-    from autograd_lint.static.outline import Slot
+    from autograd_lint.static.outline import ReturnedEntry
 
 
 @after(BackwardEvent, "AGL105", "AGL112", "AGL215", "AGL408", needs=lambda backward: backward.absent)
@@ -91,7 +91,7 @@ def _is_never_computed(call: Call, slot: int) -> bool:
     return never and any(entry and not entry.is_none for entry in others)
 
 
-def _entries(call: Call, slot: int) -> "list[Slot | None]":
+def _entries(call: Call, slot: int) -> "list[ReturnedEntry | None]":
     """Return one entry of each of backward's return statements, with None where it is unknown."""
     found = [statement.slots for statement in source.returns(call.function.backward) if not statement.implicit]
     return [slots[slot] if slots and slot < len(slots) else None for slots in found]

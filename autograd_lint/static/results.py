@@ -8,7 +8,7 @@ from autograd_lint.rules import RULES
 
 
 @dataclass(frozen=True)
-class Unchecked:
+class UncheckedFunction:
     """A Function that was not checked in full."""
 
     name: str
@@ -17,11 +17,11 @@ class Unchecked:
 
 
 @dataclass(frozen=True)
-class Checked:
+class FileResult:
     findings: list[Finding] = field(default_factory=list)
     # How many were checked in full.
     functions: int = 0
-    unchecked: tuple[Unchecked, ...] = ()
+    unchecked: tuple[UncheckedFunction, ...] = ()
     # What the check asked of other files, with the answers. See `Project.is_current`.
     lookups: dict[str, str] = field(default_factory=dict)
     # The text shows no autograd code. That rests on other files in ways that `lookups` does not record.
