@@ -11,16 +11,16 @@ from autograd_lint.static.checks.repairs import looks_shifted, padding
 from autograd_lint.static.checks.slots import collection_label, spread_entry
 from autograd_lint.static.flow.conditions import Atom
 from autograd_lint.static.flow.values import AbstractValue, Symbolic, ValueKind, entries_of, is_none, options, site_of
-from autograd_lint.static.model import Model, Result
+from autograd_lint.static.model import Model, ReturnedValue
 from autograd_lint.static.model.function import Function
 from autograd_lint.text import listing, plural
 
 
-def _is_nested(model: Model, result: Result) -> bool:
+def _is_nested(model: Model, result: ReturnedValue) -> bool:
     return bool(collection_label(model, result.value)) or spread_entry(model, result) is not None
 
 
-def _counted(model: Model) -> Iterator[tuple[Result, int]]:
+def _counted(model: Model) -> Iterator[tuple[ReturnedValue, int]]:
     """Results of known length, without those that another rule explains better."""
     if model.definition.library and model.has_tensor_lists is None:
         return
@@ -31,13 +31,13 @@ def _counted(model: Model) -> Iterator[tuple[Result, int]]:
             yield result, result.count
 
 
-def _is_certain(model: Model, result: Result, wrong: list[Result]) -> bool:
+def _is_certain(model: Model, result: ReturnedValue, wrong: list[ReturnedValue]) -> bool:
     """Where one `return` can give several lengths, some may belong to paths that cannot be taken."""
     bad = model.conds.any(other.when for other in wrong if other.event is result.event)
     return model.paths.certain_or_reachable(bad, result.event.when)
 
 
-@of_function("AGL101")
+@of_function("AGL101", subclass_may_mend=True)
 def too_few(function: Function) -> Iterator[NodeFinding]:
     model = function.model
     short = [result for result, count in _counted(model) if count < model.least]
@@ -52,7 +52,7 @@ def too_few(function: Function) -> Iterator[NodeFinding]:
                 yield _too_few(model, result, count + 1)
 
 
-@of_function("AGL101")
+@of_function("AGL101", subclass_may_mend=True)
 def too_few_for_any_rest(function: Function) -> Iterator[NodeFinding]:
     """With `*args`: the result grows with their number, and is as much too short for two as for three."""
     model = function.model
@@ -74,7 +74,7 @@ def too_few_for_any_rest(function: Function) -> Iterator[NodeFinding]:
             yield NodeFinding("AGL101", result.event.site, message, advice, related, slot_table(two, result, two.least))
 
 
-@of_call("AGL101")
+@of_call("AGL101", subclass_may_mend=True)
 def too_few_for_call(model: Model) -> Iterator[NodeFinding]:
     if any(collection_label(model, result.value) for result in model.results_of(model.forward)):
         # This call may get a list from forward, and then backward never runs. AGL402 reports that.
@@ -95,7 +95,7 @@ def _given(model: Model, count: int, *, at_least: bool = False) -> str:
     return wording.arguments_given(count, operator=model.definition.library, at_least=at_least)
 
 
-def _too_few(model: Model, result: Result, needed: int) -> NodeFinding:
+def _too_few(model: Model, result: ReturnedValue, needed: int) -> NodeFinding:
     title, count, given = (
         model.title("backward"),
         result.count or 0,
@@ -113,8 +113,8 @@ def _too_few(model: Model, result: Result, needed: int) -> NodeFinding:
     return NodeFinding.of(words, result.event.site, [forward], slot_table(model, result, needed), fix)
 
 
-@of_model("AGL102")
-@of_call("AGL102")
+@of_model("AGL102", subclass_may_mend=True)
+@of_call("AGL102", subclass_may_mend=True)
 def too_many(model: Model) -> Iterator[NodeFinding]:
     most = model.most
     if most is None or (model.definition.library and model.has_tensor_lists is None):
@@ -127,7 +127,7 @@ def too_many(model: Model) -> Iterator[NodeFinding]:
             yield from _surplus(model, result, most, result.entries.head[most:])
 
 
-def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValue]) -> Iterator[NodeFinding]:
+def _surplus(model: Model, result: ReturnedValue, most: int, surplus: list[AbstractValue]) -> Iterator[NodeFinding]:
     title, site = model.title("backward"), result.event.site
     for index, entry in enumerate(surplus, most):
         present = (when for when, option in model.paths.alternatives(entry, result.when) if model.is_present(option))
@@ -145,7 +145,7 @@ def _surplus(model: Model, result: Result, most: int, surplus: list[AbstractValu
         yield NodeFinding.of(words, site, table=slot_table(model, result, most))
 
 
-@of_model("AGL101", "AGL102")
+@of_model("AGL101", "AGL102", subclass_may_mend=True)
 def jvp_count(model: Model) -> Iterator[NodeFinding]:
     forms = [entries_of(output) for _, output in options(model.outputs)]
     counts = {entries.least if entries and entries.closed else None for entries in forms}

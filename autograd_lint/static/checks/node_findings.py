@@ -28,6 +28,10 @@ class NodeFinding:
     table: Table = ()
     fix: DeferredFix | None = None
     severity: Severity | None = None
+    # These come from its `Check`, which describes them.
+    needs_backward: bool = True
+    subclass_may_mend: bool = False
+    yields_to: str = ""
 
     @classmethod
     def of(

@@ -111,7 +111,9 @@ def _hands_on_ctx(wrapper: Scope) -> bool:
     first = wrapper.parameters[:1] or ([f"{rest.arg}[0]"] if rest else [])
     first += [n for n, bound in wrapper.bindings.items() for b in bound if _is_written_as(b.value, first)]
     decorated = {name for outer in outers for name in outer.parameters}
-    calls = (node for node in wrapper.expressions() if isinstance(node, ast.Call))
+    calls = [node for node in wrapper.expressions() if isinstance(node, ast.Call)]
+    if not any(_root_name(call.func) in decorated - set(wrapper.parameters) for call in calls):
+        return False
     others = (call for call in calls if _root_name(call.func) not in (*decorated, "isinstance", "type"))
     return any(_is_written_as(a, first) for call in others for a in (*call.args, *(k.value for k in call.keywords)))
 
