@@ -1,4 +1,7 @@
-"""The flake8 plugin. flake8 loads it for every project, so the engine loads only for a file that may need it."""
+"""This module is the flake8 plugin.
+
+flake8 loads it for every project, so it loads the engine only for a file that may need it.
+"""
 
 import ast
 from argparse import Namespace
@@ -12,6 +15,8 @@ Violation = tuple[int, int, str, type["Plugin"]]
 
 
 class Plugin:
+    """flake8 makes one Plugin for each file, and gets the linter's findings from `run`."""
+
     # flake8 fills these parameters by name. Asking for `tree` makes it call the plugin once a file.
     def __init__(self, tree: ast.AST, lines: list[str], filename: str, options: Namespace) -> None:
         self._lines = lines
@@ -20,7 +25,10 @@ class Plugin:
 
     @staticmethod
     def parse_options(options: Namespace) -> None:
-        """flake8 calls no plugin for a file that it cannot read or parse, so its own codes must stand for AGL001."""
+        """Select E902 and E999 along with AGL001.
+
+        flake8 calls no plugin for a file that it cannot read or parse, so its own codes must stand for AGL001.
+        """
         selected = [*(options.select or ()), *(options.extend_select or ())]
         ignored = (*(options.ignore or ()), *(options.extend_ignore or ()))
         if options.select and any(code.startswith("AGL") for code in selected) and not "AGL001".startswith(ignored):

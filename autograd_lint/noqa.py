@@ -1,4 +1,4 @@
-"""Suppression comments, read as flake8 reads them, so that every front end is silenced by the same ones."""
+"""This module reads suppression comments as flake8 does, so that the same ones silence every front end."""
 
 import io
 import re
@@ -15,7 +15,7 @@ _FILE_COMMENT = re.compile(r"\s*# flake8[:=]\s*noqa(?:\s*:\s*(?P<codes>(?:[A-Z]+
 
 
 class Noqa:
-    """The suppression comments of one file, whatever its line ends."""
+    """Noqa holds the suppression comments of one file, whatever its line ends."""
 
     def __init__(self, source: str) -> None:
         self._text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -24,7 +24,7 @@ class Noqa:
         return self.silences_file(code) or self._comment_for(code, line) is not None
 
     def names(self, code: str, line: int) -> bool:
-        """Whether the line's comment lists the code. A bare `noqa` does not."""
+        """Return whether the line's comment lists the code. A bare `noqa` does not."""
         comment = self._comment_for(code, line)
         return comment is not None and comment["codes"] is not None
 
@@ -69,10 +69,8 @@ class Noqa:
 
     @cached_property
     def _spans(self) -> dict[int, slice]:
-        """Lines that a backslash or a multi-line string joins share a comment. Lines in brackets do not.
-
-        flake8 keeps this inside its processor, which needs a run's private options. A test holds the two together.
-        """
+        # Lines that a backslash or a multi-line string joins share a comment. Lines in brackets do not. flake8 keeps
+        # this inside its processor, which needs a run's private options. A test holds the two together.
         spans: dict[int, slice] = {}
         first = 0
         for token in self._tokens:

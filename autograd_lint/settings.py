@@ -1,4 +1,4 @@
-"""Which rules apply to which files: from pyproject.toml or setup.cfg, and from flags."""
+"""This module reads which rules apply to which files, from pyproject.toml or setup.cfg and from flags."""
 
 import os
 import re
@@ -26,13 +26,13 @@ class SettingsError(Exception):
 
 @dataclass(frozen=True)
 class _Pattern:
-    """An `fnmatch` glob. Without a slash it matches a name at any depth; with one, a path from `root`."""
+    """This is an `fnmatch` glob. Without a slash it matches a name at any depth; with one, a path from `root`."""
 
     root: str
     glob: str
 
     def covers(self, path: str) -> bool:
-        """Whether it matches the path, or a folder between the root and the path."""
+        """Return whether it matches the path, or a folder between the root and the path."""
         full = os.path.abspath(path)
         inner = full.removeprefix(self.root + os.sep)
         if inner == full and os.path.splitdrive(full)[0] == os.path.splitdrive(self.root)[0]:
@@ -51,6 +51,8 @@ class _Pattern:
 
 @dataclass(frozen=True)
 class Settings:
+    """Settings holds the selected rules and the excluded paths of one project. It never changes once it is made."""
+
     codes: frozenset[str] = DEFAULT_CODES
     exclude: tuple[_Pattern, ...] = ()
     per_file_ignores: tuple[tuple[_Pattern, frozenset[str]], ...] = ()
@@ -70,11 +72,11 @@ class Settings:
         return any(pattern.covers(path) for pattern in self.exclude)
 
     def sparing(self, folder: str) -> "Settings":
-        """Without the patterns that would exclude a folder which the user has named, and so all that is in it."""
+        """Return without the patterns that would exclude a folder which the user has named, and so all that is in it."""
         return replace(self, exclude=tuple(pattern for pattern in self.exclude if not pattern.covers(folder)))
 
     def updated(self, values: Mapping[str, object], root: str) -> "Settings":
-        """These settings with a file's values, or the flags, laid over them. Patterns are relative to `root`."""
+        """Return these settings with a file's values, or the flags, laid over them. Patterns are relative to `root`."""
         for key in values:
             if key not in KEYS:
                 raise SettingsError(f"unknown setting `{key}`{_suggest(key, KEYS)}")
@@ -101,19 +103,19 @@ class Settings:
 
 
 def expand(selectors: Iterable[str]) -> frozenset[str]:
-    """Every code that the codes, prefixes and names match, whether or not it is on by default."""
+    """Return every code that the codes, prefixes and names match, whether or not it is on by default."""
     prefixes = tuple(map(_prefix, selectors))
     return frozenset(code for code in RULES if code.startswith(prefixes))
 
 
 def switched_on(prefix: str) -> frozenset[str]:
-    """What selecting a prefix turns on: its default rules, or all of its rules where none is a default."""
+    """Return what selecting a prefix turns on: its default rules, or all of its rules where none is a default."""
     codes = frozenset(code for code in RULES if code.startswith(prefix))
     return codes & DEFAULT_CODES or codes
 
 
 def load(start: Path) -> Settings:
-    """The settings nearest above a file or folder; failing that, above the working directory; or the defaults."""
+    """Return the settings nearest above a file or folder; failing that, above the working directory; or the defaults."""
     for origin in (Path(os.path.abspath(start)), Path.cwd()):
         for folder in (origin, *origin.parents):
             if settings := read(str(folder)):
@@ -122,7 +124,7 @@ def load(start: Path) -> Settings:
 
 
 def read(folder: str) -> Settings | None:
-    """The settings that a file in this very folder gives, if one does."""
+    """Return the settings that a file in this very folder gives, if one does."""
     for name, parse in zip(FILE_NAMES, (_from_toml, _from_cfg), strict=True):
         path = os.path.join(folder, name)
         if not os.path.isfile(path):
@@ -183,7 +185,7 @@ def _refuse_misspelt(sections: Iterable[str], *right: str) -> None:
 
 
 def _items(values: Mapping[str, object], key: str) -> list[str]:
-    """A list of strings as it is, or one string split at commas and line ends."""
+    """Return a list of strings as it is, or one string split at commas and line ends."""
     value = values.get(key, [])
     if isinstance(value, str):
         # As a pattern, it would silently match nothing.
@@ -208,7 +210,7 @@ def _words(values: Mapping[str, object], key: str) -> list[str]:
 
 
 def _per_file(values: Mapping[str, object]) -> dict[str, list[str]]:
-    """A table of patterns, or flake8's form: `PATTERN:RULE,RULE PATTERN:RULE`."""
+    """Parse a table of patterns, or flake8's form `PATTERN:RULE,RULE PATTERN:RULE`."""
     table = values.get("per-file-ignores", {})
     if isinstance(table, dict):
         return {glob: _words(table, glob) for glob in table}
@@ -228,7 +230,7 @@ def _per_file(values: Mapping[str, object]) -> dict[str, list[str]]:
 
 
 def _prefix(selector: str) -> str:
-    """The code or prefix that a selector stands for."""
+    """Return the code or prefix that a selector stands for."""
     if rule := BY_NAME.get(selector.lower()):
         return rule.code
     prefix = selector.upper()

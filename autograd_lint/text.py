@@ -1,4 +1,4 @@
-"""Words and tables for messages, and users' text made harmless for terminals and CI logs."""
+"""This module formats words and tables for messages, and makes users' text harmless for terminals and CI logs."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _MOST_NAMES = 6
 
 
 def plural(count: int, noun: str) -> str:
-    """`1 entry`, `2 entries`."""
+    """Return a count with its noun: `1 entry`, `2 entries`."""
     if count == 1:
         return f"1 {noun}"
     if re.search("[^aeiou]y$", noun):
@@ -24,14 +24,14 @@ def plural(count: int, noun: str) -> str:
 
 
 def joined(words: Sequence[str]) -> str:
-    """`a, b and c`."""
+    """Join words as `a, b and c`."""
     if len(words) < 2:
         return "".join(words)
     return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
 def listing(names: Sequence[str]) -> str:
-    """The names in backquotes, joined. A long list is cut."""
+    """Return the names in backquotes, joined. A long list is cut."""
     words = [f"`{name}`" for name in names[:_MOST_NAMES]]
     if len(names) > _MOST_NAMES:
         words.append(f"{len(names) - _MOST_NAMES} more")
@@ -39,12 +39,12 @@ def listing(names: Sequence[str]) -> str:
 
 
 def with_article(noun: str) -> str:
-    """`a list`, `an int`, `an ndarray`."""
+    """Return a noun with its article: `a list`, `an int`, `an ndarray`."""
     return f"an {noun}" if noun.lower().startswith((*"aeio", "nd")) else f"a {noun}"
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """Aligned columns of inert text. A wide table goes on below, with its first column repeated."""
+    """Return aligned columns of inert text. A wide table goes on below, with its first column repeated."""
     columns = [_padded(column) for column in zip_longest(*rows, fillvalue="")]
     if not columns:
         return []
@@ -64,7 +64,7 @@ def _padded(column: Sequence[str]) -> list[str]:
 
 
 def width(text: str) -> int:
-    """Columns on screen: two for an ideograph, none for an accent."""
+    """Return the width of a text on screen, with two columns for an ideograph and none for an accent."""
     if text.isascii():
         return len(text)
     spacing = [character for character in text if not unicodedata.combining(character)]
@@ -72,19 +72,19 @@ def width(text: str) -> int:
 
 
 def inert(text: str) -> str:
-    """One line that neither a terminal nor a CI runner acts on. What they would act on is spelt as an escape."""
+    """Return one line that neither a terminal nor a CI runner acts on. What they would act on is spelt as an escape."""
     if not text.isprintable():
         text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     return _without_commands(text)
 
 
 def inert_json(text: str) -> str:
-    """The same JSON value. Its control characters are escaped already, and no line of it starts with a string."""
+    """Return the same JSON value in a form that no CI runner acts on. Its control characters are escaped already."""
     return re.sub(r"(?:(?<=##)|(?<=##vso))\[", r"\\u005b", text)
 
 
 def inert_patch_line(line: bytes) -> bytes:
-    """As `inert`, but it keeps all that is harmless byte for byte, so that the patch applies."""
+    """Escape a line of a patch as `inert` does, but keep all that is harmless byte for byte, so that the patch applies."""
     text = _PATCH_CONTROL.sub(lambda control: ascii(control[0])[1:-1], line.decode("utf-8", "surrogateescape"))
     return _without_commands(text).encode("utf-8", "surrogateescape")
 

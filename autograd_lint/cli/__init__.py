@@ -1,4 +1,7 @@
-"""The `autograd-lint` command. Each subcommand imports only what it needs, since start-up is paid on every save."""
+"""This package is the `autograd-lint` command.
+
+A subcommand imports only what it needs, since editors run it on every save.
+"""
 
 import atexit
 import gc
@@ -8,7 +11,10 @@ INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Without `argv`, the process is ours."""
+    """Run the command and return its exit status.
+
+    Without `argv`, it owns the process and tunes the garbage collector.
+    """
     arguments = sys.argv[1:] if argv is None else argv
     if arguments[:1] == ["run"]:
         from autograd_lint.cli.run import main as run

@@ -1,4 +1,4 @@
-"""The flags of the command."""
+"""This module defines the flags of the command."""
 
 import argparse
 import os
@@ -31,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
     def _print_message(self, message: str, file: Any = None) -> None:
-        """argparse hides a failure to write."""
+        # argparse hides a failure to write.
         terminal.write(file, message)
 
 
@@ -47,7 +47,7 @@ def add_selection(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
 
 
 def selection(arguments: argparse.Namespace) -> dict[str, str]:
-    """The flags that stand for settings, as `Settings.updated` takes them."""
+    """Return the flags that stand for settings, as `Settings.updated` takes them."""
     return {key: ",".join(given) for key in KEYS if (given := getattr(arguments, key, None))}
 
 
@@ -106,7 +106,7 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
 
 
 def _is_file(word: str) -> bool:
-    """A stray file named `--fix` must not switch the flag off, so what looks like one needs a suffix."""
+    # A stray file named `--fix` must not switch the flag off, so what looks like one needs a suffix.
     could_be_flag = word in (STDIN, "-h") or (word.startswith("--") and not word.endswith((".py", ".ipynb")))
     return not could_be_flag and os.path.isfile(word)
 

@@ -1,4 +1,4 @@
-"""Reading, checking and repairing the files of one run."""
+"""This module reads, checks and repairs the files of one run."""
 
 from collections import Counter
 from dataclasses import replace
@@ -26,7 +26,7 @@ _MOST_BYTES_WAITING = 1_000_000
 def check_all(
     targets: list[Target], standard_input: bytes, mode: Mode, cache: Cache | None, progress: Progress
 ) -> list[FileReport]:
-    """A report for each file that may hold autograd code."""
+    """Return a report for each file that may hold autograd code."""
     reports: dict[Target, FileReport] = {}
     fixed: Counter[Target] = Counter()
     for _ in range(MOST_ROUNDS):
@@ -75,7 +75,7 @@ def _check(
 
 
 def _repair(project: static.Project, target: Target, before: FileReport, mode: Mode) -> FileReport:
-    """With --diff the file stays as it is, and so do its findings."""
+    """Repair one file and return its new report. With --diff the file stays as it is, and so do its findings."""
     from autograd_lint.cli.fixing import replace_file
 
     try:

@@ -1,4 +1,4 @@
-"""`explain` and linting, from arguments to exit status."""
+"""This module runs `explain` and linting, from the arguments to the exit status."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""A repaired file safely put in the place of the old one, or shown as a patch."""
+"""This module replaces a file with its repaired content atomically, or shows the change as a patch."""
 
 import difflib
 import errno
@@ -30,7 +30,10 @@ def replace_file(path: str, old: bytes, new: bytes) -> None:
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """A signal that ends the process runs no `finally`, so it waits until the temporary file is gone."""
+    """Block the signals that end the process.
+
+    A signal that ends the process runs no `finally`, so it waits until the temporary file is gone.
+    """
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -61,7 +64,7 @@ def _swap(real: Path, status: os.stat_result, old: bytes, new: bytes) -> None:
 
 
 def patch(path: str, old: bytes, new: bytes) -> bytes:
-    """A unified diff in the file's own encoding and line ends, which `patch -p0` applies."""
+    """Return a unified diff in the file's own encoding and line ends, which `patch -p0` applies."""
     name = inert(nearby(path).replace(os.sep, "/")).encode("utf-8")
     if " " in path:
         name += b"\t"

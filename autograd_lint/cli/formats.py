@@ -1,4 +1,4 @@
-"""The outputs for programs: flake8's lines, JSON, GitHub's annotations and SARIF."""
+"""This module defines the outputs for programs: flake8's lines, JSON, GitHub's annotations and SARIF."""
 
 import json
 from collections.abc import Callable
@@ -12,13 +12,16 @@ from autograd_lint.text import inert, inert_json
 
 
 def position(report: FileReport, path: str, line: int) -> str:
-    """`ops.py:19`, or `demo.ipynb:cell 3:4`."""
+    """Return a position as users see it: `ops.py:19`, or `demo.ipynb:cell 3:4`."""
     cell, line = report.locate(line, path)
     return f"{shown_path(report, path)}:{f'cell {cell}:' if cell else ''}{line}"
 
 
 def shown_path(report: FileReport, path: str) -> str:
-    """The checked file goes by the name that it was given. The engine names any other by its absolute path."""
+    """Return the path to print.
+
+    The checked file goes by the name that it was given. The engine names any other by its absolute path.
+    """
     return path if path == report.path else nearby(path)
 
 

@@ -1,4 +1,4 @@
-"""The default output, for people: each finding with its source and evidence, then a summary."""
+"""This module renders the default output: each finding with its source and evidence, and then a summary."""
 
 from collections import Counter
 
@@ -19,7 +19,10 @@ def findings(reports: list[FileReport], paint: Painter) -> str:
 
 
 def summary(reports: list[FileReport], files: int, skipped: Counter[Omission], paint: Painter) -> str:
-    """It counts what was checked, so that checking nothing never looks like success."""
+    """Return the last line of the output.
+
+    It counts what was checked, so that checking nothing never looks like success.
+    """
     omissions = sum((report.omissions for report in reports), skipped)
     files -= sum(omissions[omission] for omission in _WHOLE_FILES)
     functions = sum(report.functions for report in reports)
@@ -93,7 +96,9 @@ def _excerpt(report: FileReport, finding: Finding, paint: Painter) -> list[str]:
 
 
 def _marked(line: str, start: int, end: int) -> tuple[str, int, int]:
-    """The line as shown, cut if it is long, and the offset and width on screen of the characters from start to end."""
+    """Return the line as shown, cut if it is long, and the offset and width on screen of the characters from start to
+    end.
+    """
     first = max(start - _MOST_COLUMNS // 4, 0) if len(line) > _MOST_COLUMNS else 0
     last = first + _MOST_COLUMNS
     before = "..." if first else ""

@@ -1,4 +1,4 @@
-"""Findings as a SARIF 2.1.0 log, for code scanning."""
+"""This module renders findings as a SARIF 2.1.0 log, for code scanning."""
 
 import os
 import re
@@ -46,7 +46,7 @@ def _rule(rule: Rule) -> Json:
 
 
 def _fingerprints(report: FileReport) -> Iterator[Json]:
-    """GitHub tells alerts apart by a hash of their line, and all of a notebook's are on line 1. So we give the hash."""
+    # GitHub tells alerts apart by a hash of their line, and all of a notebook's are on line 1. So we give the hash.
     seen = Counter[str]()
     for finding in report.findings:
         if not (report.document and report.locate(finding.line)[0]):
@@ -97,7 +97,7 @@ def _in_cell(report: FileReport, path: str, line: int, text: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """Viewers take `[text](target)` for a link."""
+    # Viewers take `[text](target)` for a link.
     return _without_placeholders(text).replace("](", r"\](")
 
 

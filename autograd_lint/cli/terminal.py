@@ -1,4 +1,4 @@
-"""Writing to terminals, pipes and CI logs, with colour and progress."""
+"""This module writes to terminals, pipes and CI logs, with colour and progress."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ _REDRAW_SECONDS = 0.1
 
 
 def nearby(path: str) -> str:
-    """An absolute path below the working directory, made relative to it."""
+    """Return an absolute path below the working directory, made relative to it."""
     return path.removeprefix(os.path.join(os.getcwd(), "")) if os.path.isabs(path) else path
 
 
@@ -51,7 +51,7 @@ def write(stream: TextIO | None, output: str | bytes) -> None:
 
 
 class Progress:
-    """A counter that appears on a terminal once a run has become long, and is erased at its end."""
+    """Progress is a counter that appears on a terminal once a run has become long, and is erased at its end."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream if _is_terminal(stream) else None

@@ -1,4 +1,4 @@
-"""Checking files in several processes, where there is enough autograd code for that to win by the clock."""
+"""This module checks files in several processes, where there is enough autograd code for that to save time."""
 
 import math
 import os
@@ -23,6 +23,8 @@ _CHUNKS_FOR_A_PROCESS = 3
 
 
 class LintJob(NamedTuple):
+    """A LintJob is one file to check, with its content and the rules that apply to it."""
+
     path: str
     data: bytes
     codes: frozenset[str]
@@ -35,7 +37,7 @@ class LintJob(NamedTuple):
 
 
 def run_all(jobs: list[LintJob], project: static.Project, cache: Cache | None) -> Iterator[tuple[int, FileReport]]:
-    """The index of each job with its report, in any order."""
+    """Yield the index of each job with its report, in any order."""
     left = dict(enumerate(jobs))
     if (processes := _processes_for(jobs)) > 1:
         from concurrent.futures import BrokenExecutor

@@ -1,4 +1,4 @@
-"""Reports kept between runs. An entry is used only if checking the file again could give nothing else.
+"""This module keeps reports between runs. An entry is used only if checking the file again could give nothing else.
 
 Each is a checksum followed by JSON. The checksum covers the key too, so one comparison rules out a stale entry, a
 damaged one, and one that another run is still writing. Any trouble with the folder only costs time.
@@ -28,6 +28,8 @@ _PASSING = (Omission.TOO_HARD, Omission.UNREADABLE)
 
 
 class Cache:
+    """A Cache stores one entry for each file, in a folder that may be deleted or damaged at any time without harm."""
+
     def __init__(self, parent: Path) -> None:
         self._folder = parent / FOLDER
         self._is_marked = False
@@ -46,7 +48,7 @@ class Cache:
             self.store(os.path.abspath(report.path), _key(report.path, data, codes), _stored(report))
 
     def load(self, name: str, key: object) -> Any:
-        """What was stored under the name, if that was with the same key and the same code of ours; else None."""
+        """Return what was stored under the name, if that was with the same key and the same code of ours; else None."""
         entry = self._entry(name)
         with suppress(OSError):
             if entry.is_file():
@@ -71,18 +73,21 @@ class Cache:
         self._is_marked = True
 
     def _entry(self, name: str) -> Path:
-        """One for each name, whatever the key, so that edits do not make the cache grow."""
+        """Return the file of an entry.
+
+        There is one for each name, whatever the key, so that edits do not make the cache grow.
+        """
         return self._folder / digest_of(os.fsencode(name))
 
 
 def _create(file: Path, content: bytes) -> None:
-    """Never through a link, and never over another file."""
+    """Create a file, but never through a link and never over another file."""
     with file.open("xb") as stream:
         stream.write(content)
 
 
 def _key(path: str, data: bytes, codes: frozenset[str]) -> object:
-    """Of the settings, only the codes bear on a file's report."""
+    # Of the settings, only the codes bear on a file's report.
     return [path, sorted(codes), digest_of(data)]
 
 
@@ -92,7 +97,10 @@ def _checksum(name: str, key: object, content: bytes) -> bytes:
 
 @cache
 def _our_code() -> str:
-    """A version number would miss an install from git, or an edit. The two parsers and flake8's `noqa` count too."""
+    """Return a digest of the linter's own code.
+
+    A version number would miss an install from git, or an edit. The two parsers and flake8's `noqa` count too.
+    """
     package = Path(__file__).parent.parent
     files = sorted(file for file in package.rglob("*") if file.suffix in (".py", ".txt"))
     for library, name in (("libcst", "_version.py"), ("flake8", "defaults.py")):

@@ -1,4 +1,4 @@
-"""From a file's bytes, or an editor's text, to its report."""
+"""This module checks a file's bytes, or an editor's text, and gives its report."""
 
 from collections import Counter
 from dataclasses import replace
@@ -50,7 +50,7 @@ def unreadable(path: str, error: UnreadableError, codes: frozenset[str]) -> File
 def check(
     project: static.Project, path: str, document: Document, codes: frozenset[str], noqa: bool = True
 ) -> FileReport:
-    """`noqa` is False for a caller that reads the comments itself."""
+    """Check one document and return its report. `noqa` is False for a caller that reads the comments itself."""
     checked = project.check(path, document.text, codes | UNCHECKED)
     comments = Noqa(document.text if noqa else "")
     findings = [finding for finding in checked.findings if not comments.silences(finding.code, finding.line)]

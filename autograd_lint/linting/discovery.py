@@ -1,4 +1,4 @@
-"""From the paths on the command line to the files to check, each with its settings."""
+"""This module turns the paths on the command line into the files to check, each with its settings."""
 
 import os
 from collections import Counter
@@ -21,6 +21,8 @@ FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class Target(NamedTuple):
+    """A Target is one file to check, with the settings that apply to it."""
+
     path: str
     settings: Settings
     from_stdin: bool = False
@@ -31,6 +33,8 @@ class Target(NamedTuple):
 
 
 class Discovery:
+    """A Discovery walks the named folders for Python files and notebooks, and counts the paths that it leaves out."""
+
     def __init__(self, flags: Mapping[str, str], force_exclude: bool) -> None:
         self._flags, self._force_exclude = flags, force_exclude
         self._settings: dict[str, Settings] = {}
@@ -38,7 +42,7 @@ class Discovery:
         self.omissions: Counter[Omission] = Counter()
 
     def targets(self, paths: list[str], stdin_name: str | None = None) -> list[Target]:
-        """Each file once, in the order given, and by name within a folder."""
+        """Return each file once, in the order given, and by name within a folder."""
         if missing := [path for path in paths if path != STDIN and not os.path.exists(path)]:
             raise FileNotFoundError(f"no such file or folder: {', '.join(missing)}")
         targets: dict[str, Target] = {}
@@ -105,7 +109,10 @@ class Discovery:
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:
-    """A broken link counts, so that it is reported, unless it is an Emacs lock. A pipe would block, and does not."""
+    """Return whether a folder's entry is a file to check.
+
+    A broken link counts, so that it is reported, unless it is an Emacs lock. A pipe would block, and does not.
+    """
     if not entry.name.lower().endswith(SUFFIXES) or entry.name.startswith(".#"):
         return False
     if entry.is_symlink():

@@ -1,4 +1,4 @@
-"""A file's bytes as text for the engine, and edits to that text as the file's new bytes."""
+"""This module decodes a file for the engine, and turns edits of that text back into the file's bytes."""
 
 import io
 import os
@@ -17,13 +17,15 @@ Span = tuple[tuple[int, int], tuple[int, int]]
 
 
 class Splice(NamedTuple):
+    """A Splice replaces the characters between two offsets of a text."""
+
     start: int
     end: int
     text: str
 
 
 class Document:
-    """A Python file. A notebook is a subclass."""
+    """A Document is a decoded Python file. Editing it changes no byte outside the edits. A notebook is a subclass."""
 
     is_python = True
     # Cells that may hold autograd code, and are not in `text`.
@@ -39,19 +41,19 @@ class Document:
 
     @cached_property
     def lines(self) -> list[str]:
-        """The lines of `text` as the user wrote them."""
+        """Return the lines of `text` as the user wrote them."""
         return split_lines(self.text)
 
     def locate(self, line: int) -> tuple[int | None, int]:
-        """The cell, if there are cells, and the line that the user sees."""
+        """Return the cell, if there are cells, and the line that the user sees."""
         return None, line
 
     def placed(self, finding: Finding) -> Finding:
-        """A finding of `text`, with its columns as in `lines`."""
+        """Return a finding of `text`, with its columns as in `lines`."""
         return finding
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
-        """The file with these edits, which do not overlap. Raises ValueError if any other byte would change."""
+        """Return the file with these edits, which do not overlap. Raises ValueError if any other byte would change."""
         if self.text.encode(self._encoding) != self.data:
             raise ValueError(f"{self._encoding} would spell other characters in it differently")
         return spliced(self.text, splices(self.lines, edits)).encode(self._encoding)
@@ -72,18 +74,18 @@ def decode(data: bytes) -> Document:
 
 
 def refuse_if_too_long(characters: int) -> None:
-    """The engine would refuse it too, but only once we had split it into lines, at many times its size in memory."""
+    """Raise UnreadableError for an oversized text, before splitting it into lines takes many times its size in memory."""
     if characters > MOST_CHARACTERS:
         raise UnreadableError(f"its code is longer than the limit of {MOST_CHARACTERS:,} characters")
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines as Python counts them, each with its own ending. `str.splitlines` also breaks at a form feed."""
+    """Return lines as Python counts them, each with its own ending. `str.splitlines` also breaks at a form feed."""
     return io.StringIO(text, newline="").readlines()
 
 
 def splices(lines: list[str], edits: Iterable[Edit], first_line: int = 1) -> list[Splice]:
-    """The edits by offset in the text, in order. A new line ends as the line where its edit starts does."""
+    """Return the edits by offset in the text, in order. A new line ends as the line where its edit starts does."""
     starts = [0, *accumulate(map(len, lines))]
     found = []
     for edit in sorted(edits, key=span):

@@ -1,4 +1,4 @@
-"""What git ignores, by git's own answer. Where git is missing or refuses, nothing is ignored."""
+"""This module works out what git ignores, by git's own answer. Where git is missing or refuses, nothing is ignored."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ def repository_top(folder: str) -> Path | None:
 
 
 def workspace_path(path: str) -> str:
-    """The path as GitHub resolves it: from the workspace, or else from the top of the repository."""
+    """Return the path as GitHub resolves it: from the workspace, or else from the top of the repository."""
     full = Path(os.path.abspath(path))
     for root in (os.environ.get("GITHUB_WORKSPACE"), repository_top("."), Path.cwd()):
         if root and full.is_relative_to(os.path.realpath(root)):
@@ -23,7 +23,7 @@ def workspace_path(path: str) -> str:
 
 
 def ignored_in(folder: str) -> frozenset[str]:
-    """The untracked files and folders below `folder` that git ignores, each joined to it and normalised."""
+    """Return the untracked files and folders below `folder` that git ignores, each joined to it and normalised."""
     if top := repository_top(folder):
         return _ask(folder, top)
     import tempfile

@@ -1,4 +1,4 @@
-"""IPython's own syntax, taken out of a cell. IPython is slow to import, so it is only the oracle of the tests."""
+"""This module takes IPython's own syntax out of a cell. IPython is slow to import, so only the tests use it."""
 
 import re
 
@@ -28,7 +28,10 @@ def holds_python(cell: str) -> bool:
 
 
 def prompt_widths(lines: list[str]) -> list[int]:
-    """As in IPython, one of the first two lines decides whether a cell is a pasted session."""
+    """Return the width of the pasted prompt on each line.
+
+    As in IPython, one of the first two lines decides whether a cell is a pasted session.
+    """
     first_two = [line.rstrip("\r\n") for line in lines if line.strip()][:2]
     for start, prompt in _PROMPTS:
         if any(map(start.match, first_two)):
@@ -37,7 +40,7 @@ def prompt_widths(lines: list[str]) -> list[int]:
 
 
 def as_python(cell: list[str]) -> tuple[list[str], bool]:
-    """A heading line and one line of Python for each of the cell's, and whether they parse."""
+    """Return a heading line and one line of Python for each of the cell's, and whether they parse."""
     lines = ["\n", *(line.rstrip("\r\n") + "\n" for line in cell)]
     if magic := _CELL_MAGIC.match("".join(lines)):
         lines[magic[0].count("\n")] = "\n"

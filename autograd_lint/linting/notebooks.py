@@ -1,4 +1,4 @@
-"""A Jupyter notebook as one module: its code cells in order, with IPython's own syntax taken out."""
+"""This module reads a Jupyter notebook as one module: its code cells in order, without IPython's own syntax."""
 
 import json
 import re
@@ -34,6 +34,8 @@ class _Cell(NamedTuple):
 
 
 class Notebook(Document):
+    """A Notebook presents its code cells as one text, and maps lines and edits of that text back to the cells."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__("", data)
         self._cells: list[_Cell] = []
@@ -71,7 +73,10 @@ class Notebook(Document):
         return replace(finding, column=finding.column + self._prompts[finding.line], end=end, fix=())
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
-        """Only the changed code is written anew: outputs, metadata and the layout of the JSON stay as they are."""
+        """Return the notebook with these edits.
+
+        Only the changed code is written anew: outputs, metadata and the layout of the JSON stay as they are.
+        """
         if any(edit.line in self._prompts for edit in edits):
             raise ValueError("the repair reaches into a cell with pasted prompts")
         by_number: dict[int, list[Edit]] = defaultdict(list)
@@ -127,14 +132,14 @@ class Notebook(Document):
 
 
 def _is_python(metadata: dict[str, Any]) -> bool:
-    """Kernels such as PySpark and Sage have names of their own, and say in other fields that they run Python."""
+    # Kernels such as PySpark and Sage have names of their own, and say in other fields that they run Python.
     kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
     language = details.get("name") or kernel.get("language") or "python"
     return re.search(r"(?i)python|pyspark|\.py\b", f"{language} {details}") is not None
 
 
 def _source_spans(raw: str, cells: list[dict[str, Any]]) -> dict[int, tuple[int, int]]:
-    """Where each cell's source stands in the JSON text."""
+    """Return where each cell's source stands in the JSON text."""
     spans = {}
     keys = re.finditer(r'(?<!\\)"source"\s*:\s*', raw)
     for number, cell in enumerate(cells, 1):
@@ -151,7 +156,7 @@ def _source_spans(raw: str, cells: list[dict[str, Any]]) -> dict[int, tuple[int,
 
 
 def _in_json(raw: str, changes: list[Splice], ascii_only: bool) -> list[Splice]:
-    """Changes to a source as changes to its JSON, which is one string or a list of lines."""
+    """Return changes to a source as changes to its JSON, which is one string or a list of lines."""
     strings = list(_JSON_STRING.finditer(raw))
     offsets = [
         character.start()

@@ -1,4 +1,4 @@
-"""Applying the engine's repairs to a document, in memory."""
+"""This module applies the engine's repairs to a document, in memory."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
@@ -16,7 +16,10 @@ MOST_ROUNDS = 20
 
 
 def repair(project: static.Project, before: FileReport, codes: frozenset[str]) -> FileReport:
-    """The report once no fix is left, with the change that led there. Raises ValueError if that cannot be had."""
+    """Return the report once no fix is left, with the change that led there.
+
+    Raises ValueError if that cannot be had.
+    """
     assert before.document is not None
     report, document, fixed = before, before.document, 0
     for _ in range(MOST_ROUNDS):
@@ -32,7 +35,10 @@ def repair(project: static.Project, before: FileReport, codes: frozenset[str]) -
 
 
 def compatible(fixes: Iterable[Fix]) -> list[Fix]:
-    """The fixes that touch no earlier one. The others are offered again after the next check, if they still apply."""
+    """Return the fixes that touch no earlier one.
+
+    The others are offered again after the next check, if they still apply.
+    """
     chosen: list[Fix] = []
     taken: list[Span] = []
     for fix in fixes:

@@ -1,4 +1,4 @@
-"""The outcome of linting one file."""
+"""This module defines the result of linting one file."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from autograd_lint.linting.documents import Document
 
 
 class Omission(Enum):
-    """What was not checked, and why. The summary counts each."""
+    """An Omission is a kind of thing that was not checked, with the reason. The summary counts each kind."""
 
     NOT_ANALYSED = "Function", "that could not be analysed in full"
     TOO_HARD = "file", "that could not be analysed"
@@ -23,6 +23,8 @@ class Omission(Enum):
 
 @dataclass
 class FileReport:
+    """A FileReport holds the findings of one file after `# noqa` comments, what was not checked, and any repairs made."""
+
     path: str
     findings: list[Finding] = field(default_factory=list)
     functions: int = 0
@@ -39,5 +41,5 @@ class FileReport:
     fix_failure: str = ""
 
     def locate(self, line: int, path: str | None = None) -> tuple[int | None, int]:
-        """The cell, in a notebook, and the line that the user sees, for a place in this file or in `path`."""
+        """Return the cell, in a notebook, and the line that the user sees, for a place in this file or in `path`."""
         return self.document.locate(line) if self.document and path in (None, self.path) else (None, line)

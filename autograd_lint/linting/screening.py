@@ -1,4 +1,7 @@
-"""Which files are worth a check. Most are not, and in a large project even telling so is worth remembering."""
+"""This module works out which files are worth a check.
+
+Most are not, and in a large project even telling so is worth remembering.
+"""
 
 import os
 
@@ -14,6 +17,10 @@ _FEWEST_FILES = 200
 
 
 class CachedPrefilter:
+    """A CachedPrefilter tells which files may hold autograd code, and keeps its answers between the runs of a large
+    project.
+    """
+
     def __init__(self, project: static.Project, cache: Cache | None, files: int) -> None:
         self._project = project
         self._cache = cache if files >= _FEWEST_FILES else None

@@ -1,4 +1,4 @@
-"""The whole project around a file, which is searched for other callers before a backward is repaired.
+"""This module searches the whole project around a file for other callers, before a backward is repaired.
 
 Which files make up the project does not depend on which of them are being checked, so the command, pre-commit and an
 editor all make the same repairs.
@@ -46,7 +46,9 @@ def project_root(path: Path, working_folder: Path) -> Path:
 
 
 class Workspace:
-    """A search of every Python file and notebook of a project, also those that the settings exclude from checks."""
+    """A Workspace is a search of every Python file and notebook of a project, also those that the settings exclude from
+    checks.
+    """
 
     def __init__(self, unsaved: Mapping[Path, str], working_folder: Path) -> None:
         self._unsaved = {os.path.realpath(path): text for path, text in unsaved.items()}
@@ -88,7 +90,7 @@ class Workspace:
 
 
 def _walk(root: str) -> dict[str, object] | None:
-    """Folders that git ignores hold data and builds. An ignored file beside others is often someone's script."""
+    # Folders that git ignores hold data and builds. An ignored file beside others is often someone's script.
     ignored = git.ignored_in(root) if git.repository_top(root) else frozenset()
     files: dict[str, object] = {}
     pending, seen = [root], 0

@@ -1,1 +1,1 @@
-"""The language server, `autograd-lint --lsp`. It needs pygls, which the `lsp` extra installs."""
+"""This package is the language server, `autograd-lint --lsp`. It needs pygls, which the `lsp` extra installs."""

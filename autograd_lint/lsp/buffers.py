@@ -1,4 +1,4 @@
-"""The files that are open in the editor, and their reports."""
+"""This module keeps the files that are open in the editor, and their reports."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,8 @@ from autograd_lint.static.source.modules import UnreadableError
 
 @dataclass
 class Buffer:
+    """A Buffer is one open file, with the text that the editor last sent and its report."""
+
     uri: str
     path: str
     version: int
@@ -25,13 +27,13 @@ class Buffer:
 
 
 class Buffers(dict[str, Buffer]):
-    """The open files, by URI."""
+    """Buffers maps the URI of each open file to its Buffer."""
 
     # The folder that the editor has open.
     root: str | None = None
 
     def project(self) -> static.Project:
-        """The project as it is now. An open file counts with its unsaved text."""
+        """Return the project as it is now. An open file counts with its unsaved text."""
         return open_project({Path(buffer.path): buffer.document.text for buffer in self.values()}, self.root)
 
     def refresh(self, buffer: Buffer, project: static.Project) -> bool:
@@ -49,7 +51,7 @@ class Buffers(dict[str, Buffer]):
         return not before or (before.findings, before.lookups) != (buffer.report.findings, buffer.report.lookups)
 
     def repaired(self, buffer: Buffer) -> str | None:
-        """The text with every certain repair made, if there is any."""
+        """Return the text with every certain repair made, if there is any."""
         if not (buffer.report and any(finding.fix for finding in buffer.report.findings)):
             return None
         try:
@@ -60,7 +62,10 @@ class Buffers(dict[str, Buffer]):
 
 
 def _codes_for(path: str) -> tuple[frozenset[str], str]:
-    """An editor opens whatever the user looks at, so `exclude` applies, as under `--force-exclude`."""
+    """Return the rules for a file, and any error in its settings.
+
+    An editor opens whatever the user looks at, so `exclude` applies, as under `--force-exclude`.
+    """
     try:
         chosen = settings.load(Path(path))
     except settings.SettingsError as error:

@@ -1,4 +1,4 @@
-"""The protocol's messages, and when to check what."""
+"""This module handles the protocol's messages, and decides when to check which file."""
 
 import asyncio
 import gc
@@ -19,6 +19,8 @@ _PAUSE_SECONDS = 0.005
 
 
 class Server(LanguageServer):
+    """The Server checks every open file again after each edit, and publishes the diagnostics that changed."""
+
     def __init__(self) -> None:
         # Whole texts: pygls also breaks lines at a form feed, and would misplace a partial edit after one.
         super().__init__(SOURCE, __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)

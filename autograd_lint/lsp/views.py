@@ -1,4 +1,4 @@
-"""Findings, repairs and hints in the protocol's terms."""
+"""This module converts findings, repairs and hints to the protocol's types."""
 
 import re
 
@@ -20,7 +20,10 @@ _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.Diagnos
 
 
 class View:
-    """Of one buffer. We count characters from 1; the client counts its own units from 0."""
+    """A View converts the findings of one buffer.
+
+    Ours count characters from 1, and the client's count its own units from 0.
+    """
 
     def __init__(self, buffer: Buffer, codec: PositionCodec, takes_versions: bool) -> None:
         self._buffer, self._codec, self._takes_versions = buffer, codec, takes_versions
@@ -30,7 +33,9 @@ class View:
         return [self._diagnostic(finding) for finding in self._findings]
 
     def quick_fixes(self, chosen: types.Range) -> list[types.CodeAction]:
-        """For the findings on the chosen lines: the repairs, then the comments that silence them."""
+        """Return the actions for the findings on the chosen lines: first the repairs, then the comments that silence
+        them.
+        """
         repairs, comments = [], []
         noqa = Noqa(self._buffer.document.text)
         for finding in self._findings:
@@ -50,7 +55,7 @@ class View:
         return types.CodeAction(f"{SOURCE}: make all certain repairs", kind=FIX_ALL, edit=edit)
 
     def hover(self, position: types.Position) -> types.Hover | None:
-        """The page of each rule that is reported here, or whose code is written here."""
+        """Return the page of each rule that is reported here, or whose code is written here."""
         places = [(finding.code, self._range_of(finding)) for finding in self._findings]
         line = position.line + 1
         for code in re.finditer(r"\bAGL\d{3}\b", self._line(line)):
@@ -101,7 +106,7 @@ class View:
         return types.DiagnosticRelatedInformation(types.Location(uri, types.Range(start, start)), inert(place.message))
 
     def _workspace_edit(self, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
-        """With the version of the text, a client refuses an edit that arrives after the user has typed on."""
+        # With the version of the text, a client refuses an edit that arrives after the user has typed on.
         if not self._takes_versions:
             return types.WorkspaceEdit(changes={self._buffer.uri: edits})
         document = types.OptionalVersionedTextDocumentIdentifier(self._buffer.uri, self._buffer.version)

@@ -1,4 +1,4 @@
-"""A rule's explanation, read from its page in `pages/`.
+"""This module reads a rule's explanation from its page in `pages/`.
 
 A page is Markdown. Its first line is the summary, and its sections start with `## `. A `diff` block is a whole program:
 with its `-` lines it shows the mistake, and with its `+` lines the correct form. A `python` block is a correct program.
@@ -20,7 +20,7 @@ def summary(rule: Rule) -> str:
 
 
 def facts(rule: Rule) -> str:
-    """What the catalogue says of a rule, in sentences."""
+    """Return what the catalogue says of a rule, in sentences."""
     engines = " and ".join(_ENGINES[engine] for engine in rule.engines)
     sentences = [f"{rule.severity.capitalize()}, reported by {engines}."]
     if rule.fixable:
@@ -31,7 +31,7 @@ def facts(rule: Rule) -> str:
 
 
 def explain(rule: Rule) -> str:
-    """The whole explanation, as plain text for a terminal."""
+    """Return the whole explanation, as plain text for a terminal."""
     lines = [f"{rule.code} {rule.name}", facts(rule), ""]
     in_code = False
     for line in page(rule).splitlines():

@@ -1,4 +1,4 @@
-"""Names in torch, by what they do, for both engines. A test holds each list to torch itself."""
+"""This module lists torch's names by what they do, for both engines. A test holds each list to torch itself."""
 
 from pathlib import Path
 

@@ -1,7 +1,7 @@
-"""The words for each fault that both the linter and the debug mode report.
+"""This module words each fault that both the linter and the debug mode report.
 
-`method` is a title such as `Scale.backward`, `function` a name such as `Scale`, and `kind` a type with its article.
-An engine that knows more than the other may replace the help.
+`method` is a title such as `Scale.backward`, `function` a name such as `Scale`, and `kind` a type with its article. An
+engine that knows more than the other may replace the help.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ _NESTED = "or decorate the Function with `@autograd_lint.nested`"
 
 
 class Wording(NamedTuple):
+    """A Wording is the code, message and advice of one fault, before it has a position."""
+
     code: str
     message: str
     help: str
@@ -27,7 +29,7 @@ def arguments_given(count: int, *, operator: bool = False, at_least: bool = Fals
 
 
 def capacity(least: int, most: int | None, noun: str) -> str:
-    """How many positional arguments a method takes."""
+    """Describe how many positional arguments a method takes."""
     if most is None:
         return f"at least {plural(least, noun)}"
     return plural(most, noun) if least == most else f"{least} to {plural(most, noun)}"
@@ -40,7 +42,10 @@ def slot_table(inputs: Sequence[str], entries: Sequence[str]) -> tuple[tuple[str
 
 
 def too_few_gradients(method: str, count: int, given: str, missing: Sequence[str]) -> Wording:
-    """`given` is from `arguments_given`. `missing` is empty where it cannot be told which are."""
+    """Describe a backward that returns too few gradients.
+
+    `given` is from `arguments_given`. `missing` is empty where it cannot be told which are.
+    """
     message = f"{method} returns {plural(count, 'gradient')}, but {given}"
     if not missing:
         advice = "return one entry for each argument, in their order, with `None` where there is no gradient"
@@ -70,7 +75,7 @@ def not_a_tuple(method: str, kind: str, noun: str = "gradient") -> Wording:
 
 
 def nested_gradient(method: str, entry: str, slot: str, advice: str) -> Wording:
-    """`slot` is such as "the gradient of `x`"."""
+    """Describe a sequence that stands in the place of one gradient. `slot` is such as "the gradient of `x`"."""
     return Wording("AGL104", f"{method} returns {entry} as {slot}", advice)
 
 
@@ -90,7 +95,7 @@ def non_tensor_gradient(method: str, entry: str, slot: str) -> Wording:
 
 
 def gradient_for_non_tensor(method: str, name: str, index: int, state: str) -> Wording:
-    """`state` is such as "is a number" or "can be None"."""
+    """Describe a gradient for an input that is no tensor. `state` is such as "is a number" or "can be None"."""
     message = f"{method} returns a gradient for `{name}`, which {state}"
     return Wording("AGL107", message, f"return `None` there unless `ctx.needs_input_grad[{index}]`")
 
@@ -110,7 +115,10 @@ UNMATERIALIZED = "it is None when its output is unused, since gradients are not 
 
 
 def saved_as_tensor(method: str, name: str, count: int | None, source: str = "ctx.saved_tensors") -> Wording:
-    """`name` is bound to the tuple; empty if the tuple is used where it is read."""
+    """Describe a use of the saved tuple as a tensor.
+
+    `name` is bound to the tuple; empty if the tuple is used where it is read.
+    """
     misuse = f"`{name}` as a tensor, but it is {source}," if name else f"{source} as a tensor, but it is"
     what = "a tuple" if count is None else f"a tuple of {plural(count, 'tensor')}"
     advice = "unpack it into one name for each saved tensor"
@@ -120,7 +128,7 @@ def saved_as_tensor(method: str, name: str, count: int | None, source: str = "ct
 
 
 def saved_count(method: str, demand: str, supply: str) -> Wording:
-    """Such as "unpacks 2 values" and "forward saves 3"."""
+    """Describe an unpacking that fits no save. The two parts are such as "unpacks 2 values" and "forward saves 3"."""
     advice = "unpack exactly what was saved, in the same order; a saved None keeps its place"
     return Wording("AGL202", f"{method} {demand} of the saved tensors, but {supply}", advice)
 
@@ -130,7 +138,10 @@ def tuple_called(method: str, source: str, index: str = "") -> Wording:
 
 
 def never_saved(method: str, filler: str, saving: str, *, on_some_paths: bool = False) -> Wording:
-    """`filler` is forward or setup_context, and `saving` the method of ctx that it should call."""
+    """Describe a read of tensors that were never saved.
+
+    `filler` is forward or setup_context, and `saving` the method of ctx that it should call.
+    """
     message = f"{method} reads the saved tensors, but {filler} does not call {saving}"
     if on_some_paths:
         message += " on every path that leads here"
@@ -148,7 +159,7 @@ def saved_read_too_early(method: str) -> Wording:
 
 
 def not_a_tensor(method: str, called: str, text: str, kind: str, *, holds_tensors: bool) -> Wording:
-    """`text` is the argument's source, if it is known."""
+    """Describe an argument of a method of ctx that is no tensor. `text` is the argument's source, if it is known."""
     passed = f"`{text}`, {kind}," if text else kind
     advice = "pass only tensors" if called.startswith("mark_") else "keep it as an attribute of ctx instead"
     if holds_tensors:
@@ -174,7 +185,10 @@ def saved_mutated(method: str, name: str) -> Wording:
 
 
 def attribute_unset(method: str, source: str, filler: str, nearest: str, *, on_some_paths: bool = False) -> Wording:
-    """`source` is such as `ctx.eps`, and `nearest` an attribute that may have been meant."""
+    """Describe a read of an attribute of ctx that was never set.
+
+    `source` is such as `ctx.eps`, and `nearest` an attribute that may have been meant.
+    """
     lack = "not set on every path that leads here" if on_some_paths else "never set"
     advice = f"did you mean `{nearest}`?" if nearest else f"set `{source}` in {filler}"
     return Wording("AGL210", f"{method} reads `{source}`, which is {lack}", advice)
@@ -198,7 +212,10 @@ def flag_count(method: str, demand: str, count: int) -> Wording:
 
 
 def gradient_parameters(method: str, takes: str, outputs: str) -> Wording:
-    """`takes` is from `capacity`, and `outputs` such as "returns 2 outputs"."""
+    """Describe a backward whose parameters do not fit the outputs.
+
+    `takes` is from `capacity`, and `outputs` such as "returns 2 outputs".
+    """
     advice = "take one parameter for each output of forward, also for those that are not differentiable"
     return Wording("AGL301", f"{method} takes {takes}, but forward {outputs}", advice)
 
@@ -245,7 +262,10 @@ def setup_parameters(method: str, names: Sequence[str], passed: Sequence[str], *
 
 
 def inputs_misread(method: str, problem: str, names: Sequence[str]) -> Wording:
-    """`problem` is such as "uses `x` as a tensor". `names` are forward's parameters, if their number is fixed."""
+    """Describe a setup_context that misreads its inputs.
+
+    `problem` is such as "uses `x` as a tensor". `names` are forward's parameters, if their number is fixed.
+    """
     if not names:
         return Wording("AGL303", f"{method} {problem}, but its inputs are a tuple", "unpack one value for each input")
     targets = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
@@ -280,7 +300,10 @@ def indented_method(function: str, wanted: str) -> Wording:
 
 
 def argument_count(function: str, given: str, takes: str, missing: Sequence[str]) -> Wording:
-    """`given` is such as "3 arguments", and `takes` is from `capacity`."""
+    """Describe a call of apply with the wrong number of arguments.
+
+    `given` is such as "3 arguments", and `takes` is from `capacity`.
+    """
     advice = "remove the surplus, or add it to forward and to backward's result"
     if missing:
         advice = f"pass {listing(missing)} too"
@@ -374,7 +397,7 @@ def history_cut(cls: str, *, is_wrapper: bool) -> Wording:
 
 
 def output_count(function: str, count: int, misuse: str) -> Wording:
-    """`misuse` is such as "unpacks 3 values"."""
+    """Describe a caller that misreads the outputs of apply. `misuse` is such as "unpacks 3 values"."""
     message = f"{function}.apply returns a tuple of {plural(count, 'output')}, but its caller {misuse}"
     return Wording("AGL314", message, "unpack it into one name for each output of forward")
 

@@ -1,4 +1,4 @@
-"""Source to findings. Nothing here imports torch or runs the user's code, and libcst loads only where it must."""
+"""This package finds faults in source by abstract interpretation. It never imports torch or runs the user's code."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ __all__ = ["FileResult", "Project", "UncheckedFunction", "may_hold_autograd"]
 
 
 def __getattr__(name: str) -> object:
-    """flake8 on a project without autograd code needs the gate alone."""
+    """Import Project on first use, since flake8 on a project without autograd code needs only the prefilter."""
     if name != "Project":
         raise AttributeError(name)
     from autograd_lint.static.project import Project

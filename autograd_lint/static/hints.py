@@ -1,4 +1,5 @@
-"""The input that each entry of backward's result, and each argument of apply, stands for by its position.
+"""This module works out the input that each entry of backward's result, and each argument of apply, stands for by its
+position.
 
 A hint follows from where code is written, and never from its value, so this needs no evaluation.
 """
@@ -52,7 +53,10 @@ def _results(definition: Definition, resolver: Resolver) -> Iterator[list[ast.ex
 
 
 def _written_entries(value: ast.expr | None, has_one_input: bool) -> Iterator[list[ast.expr]]:
-    """Of several inputs, what may be a whole tuple gets no hint."""
+    """Yield the entries that a returned expression spells out.
+
+    With several inputs, what may be a whole tuple has none.
+    """
     match value:
         case ast.Tuple():
             yield value.elts

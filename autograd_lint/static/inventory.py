@@ -1,4 +1,4 @@
-"""The Functions that a file defines, and where the backward of each one is."""
+"""This module finds the Functions that a file defines, and where the backward of each one is."""
 
 import os
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from autograd_lint.static.source.symbols import Resolver
 
 @dataclass(frozen=True)
 class DeclaredFunction:
+    """A DeclaredFunction is a Function that a file defines, with the lines that hold its backward."""
+
     name: str
     path: str
     line: int
@@ -25,7 +27,7 @@ class DeclaredFunction:
 
 
 def declared_in(loader: Loader, path: str, source: str) -> list[DeclaredFunction]:
-    """Raises UnreadableError."""
+    """Return the Functions that a file defines. Raises UnreadableError if it cannot be parsed."""
     resolver = Resolver(loader, loader.under_check(Path(os.path.abspath(path)), source))
     return [_declared(path, definition) for definition in locate(resolver).definitions]
 

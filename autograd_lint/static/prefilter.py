@@ -1,6 +1,6 @@
-"""The text gate: most files hold no autograd code, and are passed over without being parsed.
+"""This module is the text prefilter. Most files hold no autograd code, and are passed over without being parsed.
 
-It may let too much through. No comment or line break may make it let less through.
+The prefilter may let too much through. No comment or line break may make it let less through.
 """
 
 import re
@@ -50,7 +50,9 @@ def may_hold_autograd(data: bytes) -> bool:
 
 
 def code_may_hold_autograd(source: bytes) -> bool:
-    """Stricter, for plain Python: comments and docstrings are full of the likes of `Model.forward`."""
+    """Return whether plain Python may hold autograd code, not counting comments and docstrings, which often name
+    `Model.forward`.
+    """
     signs = _signs_in(source)
     if "sure" in signs:
         return True
@@ -86,7 +88,7 @@ def _has_weak_sign(data: bytes, signs: set[str | None]) -> bool:
 
 
 def _may_read_non_leaf_grad(data: bytes) -> bool:
-    """Whether `.grad` is read, and some expression goes on to compute with a leaf that it has just made."""
+    """Return whether `.grad` is read, and some expression goes on to compute with a leaf that it has just made."""
     if not _GRAD_READ.search(data):
         return False
     code = _NO_CODE.sub(b"", data)
@@ -94,7 +96,7 @@ def _may_read_non_leaf_grad(data: bytes) -> bool:
 
 
 def _may_use_function(data: bytes) -> bool:
-    """Modules and data frames have an `apply` too. A Function is named like a class, imported, or an alias of one."""
+    # Modules and data frames have an `apply` too. A Function is named like a class, imported, or an alias of one.
     receivers = set(_receivers(data)) - {b"", b"self"}
     if not receivers:
         return False
@@ -110,7 +112,7 @@ def _may_use_function(data: bytes) -> bool:
 
 
 def _receivers(data: bytes) -> Iterator[bytes]:
-    """What stands before each `.apply`, and the classes that stand before `.forward`, `.backward` and `()(`."""
+    """Yield what stands before each `.apply`, and the classes that stand before `.forward`, `.backward` and `()(`."""
     for use in _APPLY.finditer(data):
         before = data[max(0, use.start() - 1 - _LONGEST_NAME) : use.start() - 1]
         line = before.rpartition(b"\n")[2].strip()
@@ -128,5 +130,5 @@ def _receivers(data: bytes) -> Iterator[bytes]:
 
 
 def _last_name(text: bytes) -> bytes:
-    """With its dots. Empty after a bracket."""
+    """Return the dotted name at the end of the text, which is empty after a bracket."""
     return text[len(text.rstrip(_NAME_BYTES)) :]

@@ -1,4 +1,4 @@
-"""What the check of one file gives."""
+"""This module defines what the check of one file gives."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from autograd_lint.rules import RULES
 
 @dataclass(frozen=True)
 class UncheckedFunction:
-    """A Function that was not checked in full."""
+    """An UncheckedFunction is a Function that was not checked in full."""
 
     name: str
     line: int
@@ -18,6 +18,10 @@ class UncheckedFunction:
 
 @dataclass(frozen=True)
 class FileResult:
+    """A FileResult holds the findings of one file, how many Functions were checked, and what that rested on in other
+    files.
+    """
+
     findings: list[Finding] = field(default_factory=list)
     # How many were checked in full.
     functions: int = 0
@@ -29,7 +33,7 @@ class FileResult:
 
 
 class Hint(NamedTuple):
-    """The name of an input, to be shown before the code that stands for it."""
+    """A Hint is the name of an input, to be shown before the code that stands for it."""
 
     line: int
     column: int

@@ -1,4 +1,7 @@
-"""Small functions from the evaluator's events to problems, one file a topic. Importing a file registers its checks."""
+"""Each check is a small function from the events of an evaluation to findings.
+
+Importing a file registers its checks.
+"""
 
 from importlib import import_module
 from pkgutil import iter_modules

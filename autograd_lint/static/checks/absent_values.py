@@ -1,4 +1,4 @@
-"""Names without a value, and None where a tensor is needed: AGL109 and AGL110."""
+"""These checks cover names without a value, and None where a tensor is needed: AGL109 and AGL110."""
 
 from collections.abc import Iterator
 
@@ -100,14 +100,14 @@ def _absent_when(model: Model, value: AbstractValue, method: str) -> tuple[Cond,
 
 
 def _alone_is_differentiable(model: Model) -> bool:
-    """Whether all outputs but one are marked, so that backward runs for the sake of that one."""
+    """Return whether all outputs but one are marked, so that backward runs for the sake of that one."""
     marked = {leaf for _, leaf in model.marked("mark_non_differentiable")}
     counts = [entries.least for _, output in options(model.outputs) if (entries := entries_of(output))]
     return bool(marked) and max(counts, default=0) <= len(marked) + 1
 
 
 def _is_reportable(model: Model, event: Used, method: str) -> bool:
-    """forward fails at once on a None that it does not support. That is a fault only if it sets out to support it."""
+    # forward fails at once on a None that it does not support. That is a fault only if it sets out to support it.
     if method in ("backward", "jvp"):
         return True
     parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Symbolic) and o.parameter]
@@ -116,7 +116,7 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
 
 
 def _is_required(model: Model, parameter: Parameter) -> bool:
-    """A test for None further down may be a leftover, where the file has calls and none shows a None."""
+    # A test for None further down may be a leftover, where the file has calls and none shows a None.
     if not parameter.optional and model.calls.rows and parameter.index is not None:
         return not any(map(may_be_no_tensor, model.calls.passed(parameter.index)))
     return parameter.annotated and (model.for_call or not parameter.optional)

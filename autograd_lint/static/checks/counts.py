@@ -1,4 +1,4 @@
-"""How many gradients backward returns: AGL101, AGL102, AGL901 and AGL902."""
+"""These checks cover how many gradients backward returns: AGL101, AGL102, AGL901 and AGL902."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def _is_nested(model: Model, result: ReturnedValue) -> bool:
 
 
 def _counted(model: Model) -> Iterator[tuple[ReturnedValue, int]]:
-    """Results of known length, without those that another rule explains better."""
+    """Yield results of known length, without those that another rule explains better."""
     if model.definition.library and model.has_tensor_lists is None:
         return
     nested = {result.event for result in model.results if _is_nested(model, result)}
@@ -32,7 +32,7 @@ def _counted(model: Model) -> Iterator[tuple[ReturnedValue, int]]:
 
 
 def _is_certain(model: Model, result: ReturnedValue, wrong: list[ReturnedValue]) -> bool:
-    """Where one `return` can give several lengths, some may belong to paths that cannot be taken."""
+    # Where one `return` can give several lengths, some may belong to paths that cannot be taken.
     bad = model.conds.any(other.when for other in wrong if other.event is result.event)
     return model.paths.certain_or_reachable(bad, result.event.when)
 
@@ -54,7 +54,7 @@ def too_few(function: Function) -> Iterator[NodeFinding]:
 
 @of_function("AGL101", subclass_may_mend=True)
 def too_few_for_any_rest(function: Function) -> Iterator[NodeFinding]:
-    """With `*args`: the result grows with their number, and is as much too short for two as for three."""
+    """Report a backward for `*args` whose result is as much too short for two further arguments as for three."""
     model = function.model
     growing = any(r.entries and not r.entries.closed and r.entries.least < model.least for r in model.results)
     if not growing or not model.rest or not function.signature:

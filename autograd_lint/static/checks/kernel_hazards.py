@@ -1,4 +1,6 @@
-"""Kernels that reach outside a tensor (AGL609, AGL905), or whose updates the autotuner repeats (AGL611)."""
+"""These checks cover kernels that reach outside a tensor (AGL609, AGL905), or whose updates the autotuner repeats
+(AGL611).
+"""
 
 from collections.abc import Iterator
 
@@ -35,7 +37,7 @@ def unmasked_access(model: Model) -> Iterator[NodeFinding]:
 
 
 def _may_overrun(model: Model, launch: Launched, missing: MissingMask) -> bool:
-    """Whether the limit is a tensor's size that the block need not divide, and the tensor has no padding."""
+    """Return whether the limit is a tensor's size that the block need not divide, and the tensor has no padding."""
     limit, tensor = (launch.arguments.get(name) for name in (missing.limit, missing.access.pointer))
     if not isinstance(limit, Symbolic) or not limit.is_size or tensor is None or model.facts.takes_remainder:
         return False
@@ -78,7 +80,10 @@ def update_repeated_by_autotuner(model: Model) -> Iterator[NodeFinding]:
 
 @of_model("AGL905")
 def narrow_offsets(model: Model) -> Iterator[NodeFinding]:
-    """This needs no argument of a launch, so it also covers the launchers that were not inlined."""
+    """Report offsets in 32 bits.
+
+    This needs no argument of a launch, so it also covers launchers that were not inlined.
+    """
     reported = set()
     for method, trace in model.traces:
         for site, kernel in _kernels_launched(model, trace):

@@ -1,4 +1,4 @@
-"""What a Triton kernel assumes of the size of grad_output and of its own flags: AGL109 and AGL406."""
+"""These checks cover what a Triton kernel assumes of the size of grad_output and of its own flags: AGL109 and AGL406."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def one_element_of_gradient(model: Model) -> Iterator[NodeFinding]:
 
 
 def _spread_store(model: Model, output: Symbolic, when: Cond) -> Access | None:
-    """A store of forward that writes different elements of this very tensor."""
+    """Return a store of forward that writes different elements of this very tensor."""
     for launch in model.forward.of(Launched):
         for access in launch.kernel.accesses:
             argument = launch.arguments.get(access.pointer)

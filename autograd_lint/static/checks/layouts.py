@@ -1,4 +1,6 @@
-"""Code that takes a memory layout for granted: that of grad_output (AGL407), or that of an input (AGL603)."""
+"""These checks cover code that takes a memory layout for granted: that of grad_output (AGL407), or that of an input
+(AGL603).
+"""
 
 from collections.abc import Iterator
 
@@ -59,7 +61,7 @@ def gradient_viewed(model: Model) -> Iterator[NodeFinding]:
 
 
 def _merges_dimensions(model: Model, view: Viewed) -> bool:
-    """`view(-1, n)` is written for a tensor with more dimensions, unless the Function shows that it has just two."""
+    # `view(-1, n)` is written for a tensor with more dimensions, unless the Function shows that it has just two.
     numbers = [whole_number(size) for size in view.sizes]
     if len(numbers) != 2 or numbers[1] == 1 or not (numbers[0] == -1 or _is_product_of_sizes(view.sizes[0])):
         return False
@@ -90,7 +92,10 @@ def _is_at_most_a_matrix(tensor: Symbolic) -> bool:
 
 @of_function("AGL603")
 def input_strides(function: Function) -> Iterator[NodeFinding]:
-    """All the inputs of one Function are mended in one place, so the first finding lists the others."""
+    """Report the inputs that a kernel reads without their strides.
+
+    They are mended in one place, so they are one finding.
+    """
     if not function.signature or _caller_may_ensure_layout(function):
         return
     model, found = function.model, dict[Symbolic, tuple[str, KernelLoad, str]]()
@@ -131,7 +136,7 @@ def _caller_may_ensure_layout(function: Function) -> bool:
 
 
 def _reads_matrix(model: Model, read: KernelLoad) -> bool:
-    """Whether the input may well have several dimensions, and comes as it is on every path.
+    """Return whether the input may well have several dimensions, and comes as it is on every path.
 
     A vector, such as a norm's weight, is contiguous in practice, and so is the result of `flatten`.
     """
@@ -151,14 +156,14 @@ def _is_usually_dense(view: Symbolic) -> bool:
 
 
 def _forward_may_refuse(model: Model, tensor: Symbolic) -> bool:
-    """Whether forward looks at the layout, other than in a launcher that makes a copy for itself."""
+    """Return whether forward looks at the layout, other than in a launcher that makes a copy for itself."""
     asked = questions_about(model, model.forward, tensor, (".is_contiguous", ".stride", ".view"))
     copiers = {use.site.caller for use in questions_about(model, model.forward, tensor, (".contiguous",))} - {None}
     return any(use.site.caller not in copiers for use in asked)
 
 
 def _may_have_many(model: Model, read: KernelLoad) -> bool:
-    """A whole sum or mean is one number, whose gradient has no layout."""
+    # A whole sum or mean is one number, whose gradient has no layout.
     outputs = [output for _, output in outputs_for(model, read)]
     return not outputs or not all(o.made_by in ("sum", "mean") and len(o.operands) == 1 for o in outputs)
 
@@ -193,7 +198,7 @@ def _assumed_layout(model: Model, trace: MethodTrace, read: KernelLoad) -> str:
 
 
 def _may_be_stride_of(number: AbstractValue, tensor: Symbolic) -> bool:
-    """The sizes of an input count among the sources of a number, and those of a gradient do not."""
+    # The sizes of an input count among the sources of a number, and those of a gradient do not.
     others = (o for _, o in options(number) if not _is_stride(o) and not (isinstance(o, Symbolic) and o.is_size))
     return tensor.parameter in sources_of(*others)
 

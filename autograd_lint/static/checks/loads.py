@@ -1,4 +1,4 @@
-"""The loads through which kernels read a Function's inputs and gradients. Several checks share these."""
+"""This module finds the loads through which kernels read a Function's inputs and gradients, for several checks."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from autograd_lint.static.model.model import Model
 
 @dataclass(frozen=True)
 class KernelLoad:
-    """One load of a launched kernel from a tensor that the Function was given, or from a view of it."""
+    """A KernelLoad is one load of a launched kernel from a tensor that the Function was given, or from a view of it."""
 
     launch: Launched
     access: Access

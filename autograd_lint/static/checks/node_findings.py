@@ -1,4 +1,4 @@
-"""What a check reports, and how that becomes a finding of the file under check."""
+"""This module defines what a check reports, and turns that into a Finding of the file under check."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,12 +14,17 @@ from autograd_lint.static.syntax.nodes import Site
 
 Related = Sequence[tuple[Site | SourceLine | None, str]]
 Table = tuple[tuple[str, ...], ...]
-# Positions are slow to work out, so a fix is made only for a problem that is reported.
+# Positions are slow to work out, so a fix is made only for a finding that is reported.
 DeferredFix = Callable[[], Sequence[Edit]]
 
 
 @dataclass(frozen=True)
 class NodeFinding:
+    """A NodeFinding is a finding at a libcst node, in any file.
+
+    Its lines and its repair are worked out only if it is reported.
+    """
+
     code: str
     site: Site
     message: str
@@ -37,7 +42,7 @@ class NodeFinding:
     def of(
         cls, words: Wording, site: Site, related: Related = (), table: Table = (), fix: DeferredFix | None = None
     ) -> "NodeFinding":
-        """For a fault that the debug mode reports too."""
+        """Make a finding from a wording that the debug mode shares."""
         return cls(words.code, site, words.message, words.help, related, table, fix, words.severity)
 
     def for_call(self, call: Site) -> "NodeFinding":
@@ -50,6 +55,8 @@ class NodeFinding:
 
 
 class Locator:
+    """A Locator gives each NodeFinding a position in the file under check."""
+
     def __init__(self, path: str, module: SourceFile) -> None:
         self._path, self._module = path, module
 
@@ -57,7 +64,10 @@ class Locator:
         return site.parsed.module.original is self._module
 
     def finding(self, found: NodeFinding, fallback: tuple[int, int]) -> Finding:
-        """A fault in another file is reported at the call that leads there, or else at `fallback`."""
+        """Return the Finding that the user sees.
+
+        A fault in another file is reported at the call that leads there, or else at `fallback`.
+        """
         own = next(filter(self.is_own, found.site.chain()), None)
         related = list(found.related)
         if own is not found.site:
@@ -89,7 +99,7 @@ class Locator:
 
 
 def _span(site: Site) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Of a compound statement, only the head."""
+    """Return the span of a node. For a compound statement that is only its first line."""
     if isinstance(site.node, cst.FunctionDef):
         return site.start, site.at(site.node.name).end
     line, column = site.start

@@ -1,4 +1,4 @@
-"""Results that rest on what `torch.empty` happened to hold: AGL602."""
+"""These checks cover results that rest on what `torch.empty` happened to hold: AGL602."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,7 +44,7 @@ def added_to(model: Model) -> Iterator[NodeFinding]:
         for edit in trace.of(Edited):
             buffer = edit.value
             if isinstance(buffer, Symbolic) and buffer.history and model.paths.feasible(edit.when):
-                # Any other write may come first at run time, as in the first turn of a loop.
+                # Any other write may come first at run time, as in the first iteration of a loop.
                 steps = buffer.history
                 writes = [steps[index - 1] for index, step in enumerate(steps) if step == WRITTEN and index]
                 if steps[1:2] == [WRITTEN] and _ACCUMULATING.issuperset(writes):
@@ -67,7 +67,7 @@ def left_by_kernel(model: Model) -> Iterator[NodeFinding]:
 
 @of_model("AGL602")
 def grid_rounds_down(model: Model) -> Iterator[NodeFinding]:
-    """Any `%` in the Function may be the test that the block size divides the length."""
+    """Report a grid of `n // block` over an empty buffer, unless some `%` may be the test that the block divides `n`."""
     for method, trace in model.traces if not model.facts.takes_remainder else ():
         for launch in trace.of(Launched):
             for axis, size in enumerate(launch.grid.head if isinstance(launch.grid, Seq) else []):
@@ -108,7 +108,7 @@ def _gaps(model: Model, launch: Launched) -> Iterator[tuple[Symbolic, Cond, Unwr
 
 
 def _fate(model: Model, launch: Launched, buffer: Symbolic, when: Cond, gap: UnwrittenPart) -> str:
-    """How its first content gets into a result; empty unless that is sure."""
+    """Describe how the buffer's initial content gets into a result, or return nothing unless that is sure."""
     steps = buffer.history or []
     if gap.kind == "read":
         # It may be a placeholder for an argument that this launch has no use for.
@@ -164,7 +164,7 @@ def _has_elements(buffer: Symbolic) -> bool:
 
 
 def _has_idle_parts(launch: Launched, buffer: Symbolic, gap: UnwrittenPart) -> bool:
-    """Whether each program has a part of the buffer, and the grid was not sized by what the kernel tests."""
+    """Return whether each program has a part of the buffer, and the grid was not sized by what the kernel tests."""
     test = varying_sources(gap.access.exits[0].when)
     bounds = [launch.arguments.get(name) for name in parameters_in(test)]
     grid = launch.grid.head if isinstance(launch.grid, Seq) else []

@@ -1,1 +1,4 @@
-"""The evaluator: what each expression may be, and under which condition. It records what happens as events."""
+"""This package is the abstract interpreter.
+
+It walks libcst trees, on all paths at once, and records events for the checks.
+"""

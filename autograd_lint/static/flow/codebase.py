@@ -1,4 +1,6 @@
-"""The code that one analysis can see, in each of the forms in which the abstract interpreter needs it."""
+"""This module defines the code that one analysis can see, in each of the forms in which the abstract interpreter needs
+it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +17,7 @@ from autograd_lint.static.syntax.slices import ParsedSlice, parse_function
 
 @dataclass(frozen=True)
 class Codebase:
-    """The name resolver, the summaries and the step budget that all evaluations for one file share."""
+    """A Codebase holds the name resolver, the summaries and the step budget that all evaluations for one file share."""
 
     resolver: Resolver
     summaries: SummaryCache

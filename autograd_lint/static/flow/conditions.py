@@ -1,6 +1,6 @@
-"""Path conditions as binary decision diagrams, so that independent branches cost linear time.
+"""This module defines path conditions as binary decision diagrams, so that independent branches cost linear time.
 
-No operation takes more than a fixed number of steps. One that would gives a fresh fact, which no caller can choose.
+No operation takes more than a fixed number of steps. One that would gives a fresh atom, which no caller can choose.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -21,7 +21,10 @@ _STEPS_EACH, _STEPS_EACH_WHEN_SPENT = 1_000, 40
 
 @dataclass(frozen=True, slots=True)
 class Atom:
-    """One fact that may hold or not. Atoms count as independent, which admits more paths than really exist."""
+    """An Atom is one fact that may hold or not.
+
+    Atoms count as independent, which admits more paths than really exist.
+    """
 
     # No finding rests on a hidden one.
     kind: AtomKind
@@ -33,7 +36,7 @@ class Atom:
 
 @dataclass
 class Budget:
-    """For all the conditions of one analysis."""
+    """A Budget limits the work on path conditions in one analysis, and counts the times that it was not enough."""
 
     # A multiple of the usual numbers of steps.
     times: int = 1
@@ -47,7 +50,10 @@ class _OutOfStepsError(Exception):
 
 
 class DecisionDiagram:
-    """A condition and its negation differ in the lowest bit."""
+    """A DecisionDiagram stores the path conditions of one evaluation. Equal conditions are equal integers.
+
+    A condition and its negation differ in the lowest bit.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self._effort = budget
@@ -64,7 +70,7 @@ class DecisionDiagram:
         self._meetings: dict[tuple[Cond, Cond], bool] = {}
 
     def atom(self, key: Hashable, atom: Atom, topic: Hashable = None) -> Cond:
-        """Atoms of one topic get neighbouring numbers.
+        """Return the condition that an atom holds. Atoms of one topic get neighbouring numbers.
 
         Else `any(t is not None and t.requires_grad for t in ts)` would take a node for each subset of `ts`.
         """
@@ -80,7 +86,7 @@ class DecisionDiagram:
 
     @contextmanager
     def own_budget(self) -> Iterator[None]:
-        """What is done within costs the code around it no precision."""
+        """Leave the steps that are taken within the block out of the count of the code around it."""
         steps = self._steps
         try:
             yield
@@ -94,7 +100,7 @@ class DecisionDiagram:
         return self.atom(object(), Atom("hidden"))
 
     def approximate(self) -> Cond:
-        """For a condition that would cost too many steps."""
+        """Return a fresh atom in place of a condition that would cost too many steps."""
         self._effort.shortfalls += 1
         return self.fresh()
 
@@ -111,7 +117,7 @@ class DecisionDiagram:
         return self.atom(("both", a, b), Atom("hidden")) if found is None else found
 
     def meet(self, a: Cond, b: Cond) -> bool | None:
-        """Whether both can hold; None if that is too hard. It stops at the first such path."""
+        """Return whether both can hold; None if that is too hard. It stops at the first such path."""
         if a <= ALWAYS or b <= ALWAYS:
             return bool(a and b)
         return self._meetings[a, b] if (a, b) in self._meetings else self._bounded(self._meet, a, b)
@@ -132,12 +138,12 @@ class DecisionDiagram:
         return reduce(self.both, conds, ALWAYS)
 
     def forget(self, cond: Cond, forgotten: Callable[[int], bool]) -> Cond:
-        """Where `cond` holds for some value of the atoms with the forgotten numbers."""
+        """Return where `cond` holds for some value of the atoms with the forgotten numbers."""
         found = self._bounded(self._forget, cond, forgotten, {NEVER: NEVER, ALWAYS: ALWAYS})
         return self.fresh() if found is None else found
 
     def support(self, cond: Cond) -> set[int]:
-        """The numbers of the atoms that `cond` depends on; of a huge one, the newest."""
+        """Return the numbers of the atoms that `cond` depends on; of a huge one, the newest."""
         seen, waiting = {NEVER, ALWAYS}, [cond]
         while waiting and len(seen) < self._steps_each:
             if (node := waiting.pop()) not in seen:
@@ -165,7 +171,7 @@ class DecisionDiagram:
             raise _OutOfStepsError
 
     def _split(self, a: Cond, b: Cond) -> tuple[int, Cond, Cond, Cond, Cond]:
-        """The atom nearest the root, with both conditions where it is false, and then where it is true."""
+        """Return the atom nearest the root, with both conditions where it is false, and then where it is true."""
         self._step()
         (a_atom, a_low, a_high), (b_atom, b_low, b_high) = self._nodes[a], self._nodes[b]
         if a_atom < b_atom:

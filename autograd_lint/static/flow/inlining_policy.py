@@ -1,4 +1,8 @@
-"""Whether a call of a helper is worth following for what the helper does to the tensors and options that it gets."""
+"""This module decides which helpers to inline for their effects on the tensors and options that they are given.
+
+A short helper is always inlined. A launcher or a long helper needs one of the reasons here, which rest on its effect
+summary. So a rule that looks for a new effect in launchers must add it to the summary, and a reason here.
+"""
 
 import re
 from collections.abc import Collection, Hashable, Iterator
@@ -46,7 +50,7 @@ class _Call:
 def should_inline(
     state: AbstractState, helper: Scope, given: AbstractValue, keywords: dict[str, AbstractValue], node: cst.Call
 ) -> bool:
-    """`keywords` has the key "**" where a `**` hides some."""
+    """Return whether to inline a call of the helper. `keywords` has the key "**" where a `**` hides some."""
     head = given.head if isinstance(given, Seq) else []
     is_placed = isinstance(given, Seq) and len(given.items) == len(head) <= len(helper.parameters)
     unplaced: list[AbstractValue] = (
@@ -68,7 +72,9 @@ def should_inline(
 
 @contextmanager
 def isolated(state: AbstractState) -> Iterator[None]:
-    """A launcher serves many Functions. What it allows for or asserts, and its size, say nothing of this one."""
+    """Keep what an inlined launcher allows or asserts, and its cost in steps, from bearing on the Function that calls
+    it.
+    """
     tested, start = dict(state.facts.none_tested), state.pc
     with state.conds.own_budget():
         yield
@@ -82,7 +88,10 @@ def _beyond(given: AbstractValue, count: int) -> AbstractValue:
 
 
 def _is_short_and_given_data(call: _Call) -> bool:
-    """Any rule can find its fault in such a helper without a reason of its own below."""
+    """Return whether the helper is short and is given data.
+
+    Any rule can find its fault there without a reason of its own.
+    """
     if call.effects.launches or len(call.helper.statements) > _SHORT:
         return False
     given = (leaf for value in (*call.arguments.values(), *call.unplaced) for leaf in leaves(value))
@@ -98,13 +107,13 @@ def _may_be_miscounted(state: AbstractState, call: _Call) -> bool:
 
 
 def _may_edit_shared(state: AbstractState, call: _Call) -> bool:
-    """In long Python code, what looks like an edit is mostly one of a list or a number."""
+    # In long Python code, what looks like an edit is mostly one of a list or a number.
     names = call.effects.edited if len(call.helper.statements) <= _MODERATE else call.effects.overwritten
     return _are_shared(state, call.passed(names))
 
 
 def _may_give_edited_view(state: AbstractState, call: _Call) -> bool:
-    """What it returns may be a view of its argument, and its caller edits something that it was given."""
+    """Return whether the helper may return a view of its argument, to a caller that edits something that it was given."""
     if call.effects.launches or len(call.helper.statements) > _MODERATE:
         return False
     if not any(isinstance(alias, str) for alias in state.summaries.effects(state.frame.scope).edited):
@@ -113,7 +122,7 @@ def _may_give_edited_view(state: AbstractState, call: _Call) -> bool:
 
 
 def _are_shared(state: AbstractState, values: list[AbstractValue]) -> bool:
-    """Whether code outside this method holds any of them."""
+    """Return whether code outside this method holds any of them."""
     tensors = (tensor for tensor in _storages(values) if tensor.kind not in NON_TENSOR_KINDS)
     return any(tensor.parameter or (tensor.phase == "forward" and state.phase != "forward") for tensor in tensors)
 
@@ -123,7 +132,7 @@ def _may_leave_unfilled(state: AbstractState, call: _Call) -> bool:
 
 
 def _may_give_none(state: AbstractState, call: _Call) -> bool:
-    """One that is then used as a tensor."""
+    """Return whether the helper may return a None that is then used as a tensor."""
     needed = call.effects.needed | state.summaries.effects(state.frame.scope).needed_by.get(call.helper, set())
     if not needed <= call.arguments.keys() and call.helper in state.summaries.effects(state.frame.scope).needed_by:
         return True
@@ -140,14 +149,14 @@ def _may_be_off(state: AbstractState, value: AbstractValue) -> bool:
 
 
 def _may_ignore_gradient(state: AbstractState, call: _Call) -> bool:
-    """Or all of it but one element, which makes it matter how many forward's launcher writes."""
+    """Return whether a kernel may read at most one element of grad_output. Then forward's launcher matters too."""
     if state.phase == "forward" and call.effects.launches and state.backward:
         return not state.summaries.effects(state.backward).read_as_scalar.isdisjoint(state.backward.parameters[1:])
     return any(map(_is_gradient, _storages(call.passed(call.effects.read_as_scalar))))
 
 
 def _may_assume_layout(state: AbstractState, call: _Call) -> bool:
-    """A short helper may be what makes sure of the layout."""
+    # A short helper may be what makes sure of the layout.
     if state.phase != "backward" or not state.summaries.effects(state.frames[0].scope).launches:
         return False
     if not call.effects.launches and len(call.helper.statements) > _SHORT:
@@ -160,7 +169,7 @@ def _may_assume_layout(state: AbstractState, call: _Call) -> bool:
 
 
 def _may_assume_layout_of_input(state: AbstractState, call: _Call) -> bool:
-    """If backward's kernels read what was saved, it matters too what forward's launcher checks or copies."""
+    # If backward's kernels read what was saved, it matters too what forward's launcher checks or copies.
     if not call.effects.launches or any(may_copy_arguments(state.resolver, frame.scope) for frame in state.frames):
         return False
     read: Collection[Hashable] = call.effects.read_strided
@@ -233,7 +242,7 @@ def _may_lose_option(state: AbstractState, call: _Call, node: cst.Call) -> bool:
 
 
 def _counterpart(state: AbstractState, option: LauncherOption) -> OptionGiven | None:
-    """Where forward gives the option to the same launcher, or to the one whose work this one differentiates."""
+    """Return the call in which forward gives the option to this launcher, or to the one that this one differentiates."""
     launcher = option.launcher
     same_name = [given for given in state.options_given if given.option.name == option.name]
     renamed = [g for g in state.options_given if g.input_name == option.name and g.option.name not in launcher.bindings]

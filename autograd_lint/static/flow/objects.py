@@ -1,4 +1,4 @@
-"""Calls that make something other than a tensor: arrays, named tuples and dataclasses."""
+"""This module evaluates calls that make something other than a tensor: arrays, named tuples and dataclasses."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from autograd_lint.static.source.symbols import NamedTupleClass
 
 
 def gives_array(name: str, call: Arguments) -> bool:
-    """Given a tensor, NumPy may return a tensor."""
+    """Return whether a function of NumPy surely gives an array. Given a tensor, it may return a tensor."""
     operands = call.given or []
     arrays = [value for value in operands if isinstance(value, Symbolic) and value.kind is ValueKind.ARRAY]
     others = [value for value in operands if value not in arrays and not isinstance(value, Const)]
@@ -28,7 +28,7 @@ def gives_array(name: str, call: Arguments) -> bool:
 
 
 def record(state: AbstractState, cls: NamedTupleClass | Scope, call: Arguments) -> AbstractValue | None:
-    """An instance of a named tuple or a dataclass."""
+    """Return an instance of a named tuple or a dataclass."""
     fields = cls.fields if isinstance(cls, NamedTupleClass) else count_fields(cls)
     if isinstance(cls, NamedTupleClass) or derives_from(state.resolver, cls, {"typing.NamedTuple"}):
         given = call.given or []

@@ -1,4 +1,7 @@
-"""Which calls of the project's own functions are worth following. Evaluating them all would be most of a run's time."""
+"""This module decides which helpers to inline for the shape of their result.
+
+Inlining all would take most of a run's time.
+"""
 
 from enum import IntEnum
 
@@ -11,6 +14,8 @@ _SHORT = 8
 
 
 class ResultUse(IntEnum):
+    """ResultUse says how much a caller's use of a result depends on that result's shape."""
+
     NONE = 0
     # The result is kept in one piece, so it matters whether that is a tuple.
     WHOLE = 1
@@ -19,7 +24,7 @@ class ResultUse(IntEnum):
 
 
 def calls_in_result(node: cst.BaseExpression) -> list[cst.Call]:
-    """The calls whose results become the expression's value, or items of it."""
+    """Return the calls whose results become the expression's value, or items of it."""
     match node:
         case cst.Call(func=cst.Name("tuple" | "list"), args=[only]):
             return calls_in_result(only.value)
@@ -37,14 +42,14 @@ def calls_in_result(node: cst.BaseExpression) -> list[cst.Call]:
 
 
 def use_of_variable(scope: Scope, name: str) -> ResultUse:
-    """By how the function's `return` statements mention it."""
+    """Return how much the shape of a variable matters, by how the function's `return` statements mention it."""
     if returns_variable(scope, name):
         return ResultUse.FULL
     return ResultUse.WHOLE if name in scope.returned_names else ResultUse.NONE
 
 
 def should_inline_for_result(helper: Scope, result_use: ResultUse) -> bool:
-    """For the shape of its result. `launchers` has the reasons that lie in what a helper does."""
+    """Return whether to inline a helper for the shape of its result. `inlining_policy` decides by its effects."""
     if result_use is ResultUse.FULL:
         return True
     if not helper.returns:

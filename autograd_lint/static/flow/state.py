@@ -1,4 +1,4 @@
-"""The evaluator's state.
+"""This module holds the state of the abstract interpreter.
 
 All paths are evaluated in one pass. `pc` is the condition under which the current code runs, and an assignment changes
 a variable only under it. So nothing is copied at a branch, and a read sees just the values that fit the path.
@@ -49,6 +49,11 @@ _STATEMENT_BUDGET, _MOST_STATEMENTS = 4_000, 60_000
 
 
 class AbstractState(ABC):
+    """An AbstractState holds the path condition, the variables, the call stack and the events of one evaluation.
+
+    Every write is conditional on `pc`, so one state covers all paths. Widening may only make a value less exact.
+    """
+
     def __init__(self, codebase: Codebase) -> None:
         self.codebase, self.resolver, self.summaries = codebase, codebase.resolver, codebase.summaries
         self.conds = DecisionDiagram(codebase.budget)
@@ -97,7 +102,7 @@ class AbstractState(ABC):
 
     @abstractmethod
     def escape(self, value: AbstractValue) -> None:
-        """The value is handed to code that cannot be read."""
+        """Record that the value is handed to code that cannot be read."""
 
     @property
     def frame(self) -> Frame:
@@ -117,7 +122,7 @@ class AbstractState(ABC):
 
     @property
     def is_over_budget(self) -> bool:
-        """Whether so much has been evaluated that loops must do with fewer turns."""
+        """Return whether so much has been evaluated that loops must do with fewer iterations."""
         return self._statements > _STATEMENT_BUDGET
 
     def pass_check(self, start: Cond, passing: Cond) -> None:
@@ -138,7 +143,7 @@ class AbstractState(ABC):
             raise TooComplexError(f"its loops and calls come to more than the limit of {_MOST_STATEMENTS:,} statements")
 
     def unknown(self, node: cst.CSTNode, *operands: AbstractValue, kind: ValueKind = ValueKind.UNKNOWN) -> Symbolic:
-        """A new object computed from the operands."""
+        """Return a new object computed from the operands."""
         frozen = operands if _HOLDERS.isdisjoint(map(type, operands)) else tuple(map(self.freeze, operands))
         result = Symbolic(kind, self.site(node), sources_of(*frozen), kind is ValueKind.UNKNOWN, phase=self.phase)
         if kind is not ValueKind.TENSOR:
@@ -147,7 +152,7 @@ class AbstractState(ABC):
         return result
 
     def _examined_in(self, operand: AbstractValue) -> frozenset[AbstractValue]:
-        """Besides what it has been computed from: the constants that this call passes, and needs_input_grad."""
+        """Return the exactly known values that went into an operand: the constants of this call, and needs_input_grad."""
         if not self.for_call:
             if isinstance(operand, Symbolic):
                 return operand.examined
@@ -157,7 +162,7 @@ class AbstractState(ABC):
         return frozenset(found.union(*(part.examined for part in parts if isinstance(part, Symbolic))))
 
     def forget(self, examined: Collection[AbstractValue]) -> None:
-        """A value that has been through a test which cannot be read is unknown: the branches may know better."""
+        """Make values unknown that have been through an unreadable test, since its branches may know more about them."""
         unknowns = {
             value: Symbolic(sources=sources_of(value)) for value in examined if value is not self.needs_input_grad
         }
@@ -169,14 +174,17 @@ class AbstractState(ABC):
                 self.write(key, self._replaced_here(held, unknowns), outright=True)
 
     def _replaced_here(self, value: AbstractValue, unknowns: dict[AbstractValue, Symbolic]) -> AbstractValue:
-        """On the current paths only. The other options keep their conditions, which are costly to work out anew."""
+        """Replace options on the current paths only.
+
+        The others keep their conditions, which are costly to work out anew.
+        """
         conds, pairs = self.conds, options(value)
         kept = [(conds.without(cond, self.pc) if option in unknowns else cond, option) for cond, option in pairs]
         new = [(conds.both(cond, self.pc), unknowns[option]) for cond, option in pairs if option in unknowns]
         return self.choose(kept + new)
 
     def lose_inner_lists(self, value: AbstractValue) -> None:
-        """Its items are handed out, without a way to tell which."""
+        """Let the lists inside a container escape, since its items are handed out with no way to tell which."""
         for _, content in options(self.contents_of(value)):
             for member in members_of(content):
                 if any(isinstance(leaf, MutableContainer) for leaf in leaves(member)):
@@ -204,7 +212,7 @@ class AbstractState(ABC):
         return value
 
     def live(self, value: AbstractValue, when: Cond | None = None) -> AbstractValue:
-        """Without the options that cannot be met here."""
+        """Return the value without the options that cannot occur here."""
         if not isinstance(value, Alternatives):
             return value
         when = self.pc if when is None else when
@@ -230,7 +238,7 @@ class AbstractState(ABC):
         return Alternatives(tuple(found)) if len(found) > 1 else found[0][1] if found else Symbolic()
 
     def widen(self, value: AbstractValue) -> AbstractValue:
-        """One value that covers all the options."""
+        """Return one value that covers all the options."""
         choices = [option for _, option in options(value) if option is not UNBOUND]
         if len(choices) == 1 and isinstance(choices[0], MutableContainer | Ctx):
             return choices[0]
@@ -266,7 +274,7 @@ class AbstractState(ABC):
     def write(
         self, key: Hashable, value: AbstractValue, *, outright: bool = False, before: AbstractValue = UNBOUND
     ) -> None:
-        """`outright` says that no other path can read the key."""
+        """Store a value on the current paths. `outright` says that no other path can read the key."""
         if not self.pc:
             return
         self.written.append(key)
@@ -278,7 +286,7 @@ class AbstractState(ABC):
         return self.live(self.store.get(key, default))
 
     def widen_written(self, since: int, when: Cond) -> None:
-        """Forget the exact values of what was written since a point, as after an unknown number of loop turns."""
+        """Forget the exact values of what was written since a point, as after an unknown number of iterations."""
         if not when:
             return
         pc, self.pc = self.pc, when
@@ -295,7 +303,9 @@ class AbstractState(ABC):
         self.pc = pc
 
     def widen_sequence(self, content: AbstractValue, kind: SeqKind) -> Seq:
-        """Any number of items, each of which may be anything that it holds, or something else."""
+        """Return a sequence of any number of items, each of which may be anything that `content` holds, or something
+        else.
+        """
         item = Symbolic(sources=sources_of(self.freeze(content)))
         item.trainable = any(isinstance(leaf, Symbolic) and leaf.trainable for leaf in leaves(content))
         return Seq(kind, (Repeated(item),))
@@ -306,7 +316,7 @@ class AbstractState(ABC):
         return container
 
     def contents_of(self, value: AbstractValue) -> AbstractValue:
-        """With the content of a list in place of the list."""
+        """Return the value with the content of each mutable container in place of the container."""
         if isinstance(value, MutableContainer):
             contents = options(self.read(value))
             return self.choose((c, Seq(value.kind, s.items, value.site)) for c, s in contents if isinstance(s, Seq))
@@ -315,7 +325,7 @@ class AbstractState(ABC):
         return value
 
     def freeze(self, value: AbstractValue, depth: int = 3) -> AbstractValue:
-        """As it is now, at every depth: events must not change with later edits."""
+        """Return a deep copy of the value as it is now, since events must not change with later edits."""
         if type(value) not in _HOLDERS:
             return value
         if isinstance(value, MutableContainer) and not depth:

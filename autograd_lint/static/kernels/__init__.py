@@ -1,1 +1,4 @@
-"""What a Triton kernel reads, writes and assumes of each argument. Triton is another language, so `ast` will do."""
+"""This package summarises what a Triton kernel reads, writes and assumes of each argument.
+
+It reads kernels from `ast`.
+"""

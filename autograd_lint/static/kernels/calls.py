@@ -1,4 +1,4 @@
-"""Calls in a kernel: of Triton's language, of methods, and of other kernels."""
+"""This module evaluates calls in a kernel: of Triton's language, of methods, and of other kernels."""
 
 import ast
 from dataclasses import replace
@@ -116,14 +116,14 @@ def _language(state: KernelState, node: ast.Call, name: str, given: _Arguments) 
 
 
 def _cast(value: KernelValue, node: ast.Call) -> KernelValue:
-    """A type that is not written out may have 64 bits."""
+    """Return the value after a cast or reshape. A type that is not written out may have 64 bits."""
     if name_of(node.func) not in ("to", "cast") or (node.args and name_of(node.args[-1]).endswith("int32")):
         return value
     return replace(value, known_index=value.index._replace(bits=64))
 
 
 def _block(given: _Arguments, offsets: KernelValue) -> KernelValue:
-    """A block pointer or a descriptor. A stride that is a constant steps through memory as a bare `arange` does."""
+    """Return a block pointer or a descriptor. A stride of 1 steps through memory as a bare `arange` does."""
     strides = given.value(2, "strides")
     address = added(given.value(0, "base"), computed([given.value(1, "shape"), strides, offsets, _LANES, _NONLINEAR]))
     is_dense = any(stride.exact == KernelConstant(1) for stride in strides.items or ())

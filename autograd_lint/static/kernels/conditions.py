@@ -1,4 +1,4 @@
-"""Conditions inside a kernel, in terms of its parameters. Only a launch gives them a value."""
+"""This module defines conditions inside a kernel, in terms of its parameters. Only a launch gives them a value."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,13 +9,15 @@ _MOST_TESTS = 12
 
 @dataclass(frozen=True, slots=True)
 class LaunchArgument:
-    """What the launch passes for a parameter."""
+    """A LaunchArgument is what the launch passes for a parameter."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class KernelConstant:
+    """A KernelConstant is a literal in the kernel's source."""
+
     value: object
 
 
@@ -25,6 +27,8 @@ Relation = Literal["true", "equal", "less"]
 
 @dataclass(frozen=True, slots=True)
 class ArgumentTest:
+    """An ArgumentTest compares the launch's arguments with each other or with constants."""
+
     relation: Relation
     left: Operand
     right: Operand = KernelConstant(None)
@@ -33,7 +37,7 @@ class ArgumentTest:
 
 @dataclass(frozen=True, slots=True)
 class UnknownTest:
-    """The same for a whole launch, but not a plain test of its arguments."""
+    """An UnknownTest has one outcome for a whole launch, but is no plain test of its arguments."""
 
     key: Hashable
     holds: bool = True
@@ -41,18 +45,22 @@ class UnknownTest:
 
 @dataclass(frozen=True, slots=True)
 class VaryingTest:
-    """It depends on the program, the lane or the data, so one launch may go both ways."""
+    """A VaryingTest depends on the program, the lane or the data, so one launch may go both ways."""
 
     sources: frozenset[Hashable]
 
 
 @dataclass(frozen=True, slots=True)
 class AllOf:
+    """An AllOf holds if all of its parts do."""
+
     parts: "tuple[KernelCondition, ...]"
 
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
+    """An AnyOf holds if one of its parts does."""
+
     parts: "tuple[KernelCondition, ...]"
 
 
@@ -104,12 +112,12 @@ def tests_in(flag: KernelCondition) -> Iterator[ArgumentTest | UnknownTest | Var
 
 
 def varying_sources(flag: KernelCondition) -> frozenset[Hashable]:
-    """What decides, within one launch, whether it holds."""
+    """Return the sources that decide, within one launch, whether a condition holds."""
     return frozenset(source for test in tests_in(flag) if isinstance(test, VaryingTest) for source in test.sources)
 
 
 def can_hold(flag: KernelCondition, tests_left: int = _MOST_TESTS) -> bool:
-    """Whether some launch meets it, if all tests are unrelated. One with too many tests counts as never met."""
+    """Return whether some launch meets it, if all tests are unrelated. One with too many tests counts as never met."""
     first = next((test for test in tests_in(flag) if not isinstance(test, VaryingTest)), None)
     if first is None or not tests_left:
         return first is None and flag is not FALSE

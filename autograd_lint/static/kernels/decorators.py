@@ -1,4 +1,6 @@
-"""What makes a function a kernel, and what the decorators around `triton.jit` do to its arguments."""
+"""This module works out what makes a function a kernel, and what the decorators around `triton.jit` do to its
+arguments.
+"""
 
 import ast
 import builtins
@@ -13,7 +15,7 @@ _JIT = {"triton.jit", "triton.runtime.jit", "triton.runtime.jit.jit"}
 
 
 def dotted_name(scope: Scope, node: ast.expr) -> str:
-    """As the file's own imports spell it out; empty for anything that it defines."""
+    """Return a name as the file's imports spell it out, or nothing for what the file itself defines."""
     if isinstance(node, ast.Attribute):
         owner = dotted_name(scope, node.value)
         return f"{owner}.{node.attr}" if owner else ""
@@ -30,7 +32,7 @@ def dotted_name(scope: Scope, node: ast.expr) -> str:
 
 
 def definition_of(scope: Scope, name: str) -> Scope | Import | ast.expr | None:
-    """The first in the file, outside the function `scope`."""
+    """Return the first binding of a name in the file, outside the function `scope`."""
     holders = (outer for outer in scope.enclosing() if outer is not scope or not scope.is_function)
     return next((holder.bindings[name][0].value for holder in holders if name in holder.bindings), None)
 
@@ -42,7 +44,7 @@ def is_kernel(symbol: Symbol | None) -> bool:
 
 
 def heuristics(kernel: Scope) -> Iterator[tuple[str, ast.expr]]:
-    """The parameters that are computed at launch, each with its function, in the order in which they run."""
+    """Yield the parameters that are computed at launch, each with its function, in the order in which they run."""
     for decorator in filter(_is_heuristics, kernel.decorators):
         if table := _table(decorator):
             for key, function in zip(table.keys, table.values, strict=True):
@@ -51,13 +53,13 @@ def heuristics(kernel: Scope) -> Iterator[tuple[str, ast.expr]]:
 
 
 def tuners(kernel: Scope) -> list[ast.expr]:
-    """`triton.autotune`, and any other decorator that may pass arguments of its own choice."""
+    """Return `triton.autotune`, and any other decorator that may pass arguments of its own choice."""
     others = (node for node in kernel.decorators[:-1] if dotted_name(kernel, node) != "builtins.staticmethod")
     return [node for node in others if not (_is_heuristics(node) and _table(node))]
 
 
 def may_have_hook(kernel: Scope) -> bool:
-    """A tuner has none only if its configurations can be read."""
+    """Return whether a hook may run before a launch. A tuner has none only if its configurations can be read."""
     for tuner in tuners(kernel):
         if not isinstance(tuner, ast.Call):
             return True
@@ -87,7 +89,7 @@ def restored_after_benchmarks(kernel: Scope) -> frozenset[str] | None:
 
 
 def _is_single(scope: Scope, items: object) -> bool:
-    """Whether a list may have just one item. The autotuner does not benchmark a lone configuration."""
+    """Return whether a list may have just one item. The autotuner does not benchmark a lone configuration."""
     match items:
         case ast.Name(id=name) | ast.Call(func=ast.Name(id=name)) if defined := definition_of(scope, name):
             return defined is not items and _is_single(scope, defined)

@@ -1,4 +1,4 @@
-"""The value of each kind of expression in a kernel."""
+"""This module works out the value of each kind of expression in a kernel."""
 
 import ast
 from collections.abc import Callable

@@ -1,4 +1,6 @@
-"""Accesses that are faults under some launches: a missing mask, and an update that the autotuner repeats."""
+"""This module finds accesses that are faults under some launches: a missing mask, and an update that the autotuner
+repeats.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from autograd_lint.static.kernels.summary import Access, KernelSummary, LoadedFr
 
 
 class MissingMask(NamedTuple):
-    """An access without a mask, beside one whose mask limits the same lanes."""
+    """A MissingMask is an access without a mask, beside one whose mask limits the same lanes."""
 
     access: Access
     masked: Access
@@ -57,5 +59,5 @@ def repeated_updates(kernel: KernelSummary) -> Iterator[tuple[Access, str]]:
 
 
 def _starts_by_reading(kernel: KernelSummary, pointer: str) -> bool:
-    """Under a test of the program or the data, a kernel may read only what the same run has written."""
+    # Under a test of the program or the data, a kernel may read only what the same run has written.
     return any(first.kind == "load" and not varying_sources(first.when) for first in kernel.through(pointer)[:1])

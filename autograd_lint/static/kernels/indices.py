@@ -1,4 +1,4 @@
-"""Index arithmetic in a kernel: whether two offsets are the same, and how many bits they have."""
+"""This module defines index arithmetic in a kernel: whether two offsets are the same, and how many bits they have."""
 
 from collections.abc import Hashable
 from itertools import count
@@ -9,7 +9,8 @@ _serial = count()
 
 
 class Index(NamedTuple):
-    """An integer expression, as a polynomial in the kernel's unknowns that is evaluated at one arbitrary point.
+    """An Index is an integer expression, as a polynomial in the kernel's unknowns that is evaluated at one arbitrary
+    point.
 
     Two expressions are the same polynomial just if their values agree, however they are written.
     """
@@ -57,7 +58,9 @@ class Index(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """One test `index < limit` in a mask, where the index differs between lanes and the limit is a parameter."""
+    """A Bound is one test `index < limit` in a mask, where the index differs between lanes and the limit is a
+    parameter.
+    """
 
     lanes: Index
     limit: str

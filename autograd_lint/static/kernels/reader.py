@@ -1,4 +1,4 @@
-"""From a kernel's definition to its summary."""
+"""This module builds the summary of a kernel from its definition."""
 
 import ast
 from collections.abc import Hashable

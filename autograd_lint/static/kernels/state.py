@@ -1,4 +1,4 @@
-"""The state of a walk through one kernel and those that it calls."""
+"""This module holds the state of the evaluation of one kernel, and of those that it calls."""
 
 import ast
 from abc import ABC, abstractmethod
@@ -24,6 +24,8 @@ from autograd_lint.static.source.symbols import Resolver
 
 @dataclass
 class KernelFrame:
+    """A KernelFrame holds the variables and results of one kernel call that is being evaluated."""
+
     scope: Scope
     variables: dict[str, KernelValue]
     # What it returns, and where.
@@ -31,6 +33,8 @@ class KernelFrame:
 
 
 class KernelState(ABC):
+    """A KernelState collects the accesses of a kernel while its statements are evaluated, each under its tests."""
+
     def __init__(self, resolver: Resolver, frame: KernelFrame) -> None:
         self.resolver, self.frame = resolver, frame
         self.callers: list[KernelFrame] = []
@@ -45,7 +49,7 @@ class KernelState(ABC):
         self.unbound: list[UnboundLocal] = []
         self.escaped: set[Hashable] = set()
         self.tile_sizes: set[Hashable] = set()
-        # A loop is read once. A marker stands for what earlier turns put into a variable, and this says what that is.
+        # A loop is read once. A marker stands for what earlier iterations put into a variable, and this says what that is.
         self.carried: dict[Hashable, Sources] = {}
 
     @abstractmethod
@@ -58,7 +62,7 @@ class KernelState(ABC):
         return SourceLine(self.frame.scope.module, node.lineno)
 
     def escape(self, operands: list[KernelValue]) -> KernelValue:
-        """They go to code that cannot be read."""
+        """Record that the operands go to code that cannot be read, and return that code's result."""
         result = computed(operands)
         self.escaped |= result.sources
         contents = {LoadedFrom(name) for operand in operands for _, name in operand.pointers}
@@ -72,7 +76,7 @@ class KernelState(ABC):
         stored: KernelValue,
         mask: KernelValue | None,
     ) -> KernelValue:
-        """Gives what was in memory."""
+        """Record a load, store or atomic, and return what was in memory."""
         if not address.pointers:
             return self.escape([address, stored])
         names = {name for _, name in address.pointers}

@@ -1,4 +1,7 @@
-"""The effect of each kind of statement in a kernel. All branches are walked, each under its tests."""
+"""This module works out the effect of each kind of statement in a kernel.
+
+All branches are walked, each under its tests.
+"""
 
 import ast
 from collections.abc import Iterator

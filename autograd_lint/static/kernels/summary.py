@@ -1,4 +1,4 @@
-"""The account of one kernel, which holds for every launch of it."""
+"""This module defines the summary of one kernel, which holds for every launch of it."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -12,25 +12,29 @@ from autograd_lint.static.source.modules import SourceFile
 
 
 class SourceLine(NamedTuple):
+    """A SourceLine is a line of a kernel, in whichever file holds it."""
+
     module: SourceFile
     number: int
 
 
 class LoadedFrom(NamedTuple):
-    """What is in the memory behind a parameter."""
+    """LoadedFrom is what is in the memory behind a parameter."""
 
     pointer: str
 
 
 class ProgramId(NamedTuple):
-    """`tl.program_id(axis)`."""
+    """A ProgramId is the value of `tl.program_id(axis)`, as a source of other values."""
 
     axis: object
 
 
 class Marker(Enum):
+    """A Marker is a source of a value that is neither a parameter, memory nor a program's number."""
+
     LANE = "the position within a block"
-    ITERATION = "the turn of a loop"
+    ITERATION = "the iteration of a loop"
     HELPER = "whatever a kernel that was not read gives"
     # It marks `pid // n` as something other than `pid * n`.
     NONLINEAR = "arithmetic other than sums and products"
@@ -42,7 +46,7 @@ KernelAccessKind = Literal["load", "store", "add"]
 
 
 def varies(sources: Sources) -> bool:
-    """Whether a value can differ within one launch."""
+    """Return whether a value can differ within one launch."""
     return any(not isinstance(source, str) and source is not Marker.NONLINEAR for source in sources)
 
 
@@ -52,7 +56,7 @@ def parameters_in(sources: Sources) -> set[str]:
 
 @dataclass(frozen=True, slots=True)
 class EarlyReturn:
-    """A `return` that only some programs take."""
+    """An EarlyReturn is a `return` that only some programs take."""
 
     line: SourceLine
     when: KernelCondition
@@ -60,7 +64,10 @@ class EarlyReturn:
 
 @dataclass(slots=True, eq=False)
 class Access:
-    """An "add" is any atomic that combines the new value with the old."""
+    """An Access is one load, store or atomic through a pointer parameter.
+
+    Atomics that combine values have the kind "add".
+    """
 
     kind: KernelAccessKind
     pointer: str
@@ -86,17 +93,19 @@ class Access:
 
     @property
     def is_one_element(self) -> bool:
-        """The same one in every program."""
+        """Return whether every program and lane accesses the same element."""
         return not varies(self.offset)
 
     @property
     def steps_by_one(self) -> bool:
-        """Whether neighbouring lanes are taken to be neighbours in memory."""
+        """Return whether neighbouring lanes are taken to be neighbours in memory."""
         return frozenset([Marker.LANE]) in self.terms
 
 
 @dataclass(frozen=True, slots=True)
 class UnboundLocal:
+    """An UnboundLocal is a variable of a kernel that is read under flags for which it was never set."""
+
     name: str
     read: SourceLine
     bound: SourceLine
@@ -106,6 +115,8 @@ class UnboundLocal:
 
 @dataclass(frozen=True)
 class KernelSummary:
+    """A KernelSummary describes a kernel in terms of its parameters alone, so that one serves every launch."""
+
     name: str
     parameters: list[str]
     # The constants that parameters have if a launch leaves them out.
@@ -130,15 +141,15 @@ class KernelSummary:
 
     @cached_property
     def influences(self) -> Sources:
-        """All that the written values are computed from."""
+        """Return all that the written values are computed from."""
         return frozenset().union(*(access.stored for access in self.accesses))
 
     def uses(self, name: str) -> bool:
-        """Whether the parameter's value, or the memory behind it, can matter."""
+        """Return whether the parameter's value, or the memory behind it, can matter."""
         return name in self.escaped or name in self._by_pointer or self.is_changed_by(name)
 
     def is_changed_by(self, name: str) -> bool:
-        """Whether the argument changes what is computed, and not just where it goes or how the work is divided."""
+        """Return whether the argument changes what is computed, and not just where it goes or how the work is divided."""
         if name in self.tile_sizes or name in self.written:
             return False
         flags = (flag for flag, sources in self.derived.items() if name in sources and flag not in self.tile_sizes)

@@ -1,4 +1,7 @@
-"""How a kernel may leave part of a buffer as it found it. The launch decides whether it really does."""
+"""This module works out how a kernel may leave part of a buffer as it found it.
+
+The launch decides whether it really does.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +12,8 @@ from autograd_lint.static.kernels.summary import Access, KernelSummary, LoadedFr
 
 @dataclass(frozen=True)
 class UnwrittenPart:
+    """An UnwrittenPart is one way in which a kernel's result can rest on a buffer's initial content."""
+
     # "read": it uses the old content. "sparse": each program writes one element of its row. "exit": some programs
     # return before they write. "flag": under some flags it writes nothing.
     kind: Literal["read", "sparse", "exit", "flag"]
@@ -42,14 +47,14 @@ def _uses_old_content(kernel: KernelSummary, first: Access, stores: list[Access]
         return not stores
     if first.kind == "store" or LoadedFrom(first.pointer) not in kernel.influences:
         return False
-    # Under a test or in a loop, it may read only what another program or an earlier turn has written.
+    # Under a test or in a loop, it may read only what another program or an earlier iteration has written.
     written_back = [s for s in stores if LoadedFrom(first.pointer) in s.stored and s.terms == first.terms]
     selective = varying_sources(first.when) or first.mask != (written_back[0].mask if written_back else None)
     return not stores or not selective
 
 
 def _is_sparse(kernel: KernelSummary, store: Access) -> bool:
-    """`row * width + index`, where the row is the program's and the index was loaded."""
+    """Return whether the offset is `row * width + index`, where the row is the program's and the index was loaded."""
     if store.in_loop or Marker.LANE in store.offset or len(programs_in(kernel.influences)) != 1:
         return False
     has_row = any(len(term) == 2 and len(programs_in(term)) == 1 and _has(term, str) for term in store.terms)
@@ -57,7 +62,7 @@ def _is_sparse(kernel: KernelSummary, store: Access) -> bool:
 
 
 def _skips_own_part(store: Access) -> bool:
-    """Whether the programs that return are the only ones that would have written their part."""
+    """Return whether the programs that return are the only ones that would have written their part."""
     test = varying_sources(store.exits[0].when)
     leaving = programs_in(test)
     if len(test - leaving) == 1 and not _has(test, LoadedFrom):

@@ -1,4 +1,4 @@
-"""What an expression in a kernel may be."""
+"""This module defines the abstract values of expressions in a kernel."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _MOST_POINTERS = 8
 
 @dataclass(slots=True, eq=False)
 class KernelValue:
+    """A KernelValue records what an expression was computed from, which parameters it points into, and its offset."""
+
     sources: Sources = NO_SOURCES
     # For a sum, the sources of each term.
     terms: frozenset[Sources] | None = None
@@ -81,7 +83,7 @@ def as_condition(value: KernelValue) -> KernelCondition:
 
 
 def either(test: KernelValue, first: KernelValue, second: KernelValue) -> KernelValue:
-    """The first where the test holds, else the second."""
+    """Return the first where the test holds, else the second."""
     flag = as_condition(test)
     if first is second or flag is TRUE:
         return first

@@ -1,4 +1,4 @@
-"""What checks read: a Function and the code that calls it, once the evaluator has run them."""
+"""This package gives checks a read-only view of a Function and its callers, once they have been evaluated."""
 
 from autograd_lint.static.model.model import Model, ReturnedValue
 

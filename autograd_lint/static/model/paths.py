@@ -1,7 +1,8 @@
-"""Which paths can really be taken.
+"""This module works out which paths can really be taken.
 
-The evaluator treats all facts as independent, so it admits paths that no program takes: `use_bias` set while `bias` is
-None, say. A fault on such a path would be a false report. These questions ask for more than that a path exists.
+The abstract interpreter treats all facts as independent, so it admits paths that no program takes: `use_bias` set while
+`bias` is None, say. A fault on such a path would be a false report. These questions ask for more than that a path
+exists.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from autograd_lint.static.flow.values import AbstractValue, is_tensor, options
 
 
 class Paths:
+    """Paths answers whether a condition can hold in a real run. A question that is too hard never yields a finding."""
+
     def __init__(self, state: AbstractState, assumed: Cond) -> None:
         self.conds = state.conds
         self._assumed, self._unlikely = assumed, state.unlikely
@@ -26,7 +29,7 @@ class Paths:
 
     @cached_property
     def _feasible(self) -> Cond:
-        """NEVER if it is too hard to tell."""
+        """Return the condition for the paths that real programs take, or NEVER if it is too hard to tell."""
         guesses, feasible = self.conds.guesses, self._assumed
         for unlikely in self._unlikely:
             feasible = self.conds.without(feasible, unlikely)
@@ -36,7 +39,7 @@ class Paths:
 
     @property
     def are_too_hard(self) -> bool:
-        """Then nothing that happens on some paths only is credible."""
+        """Return whether the paths are too complex for any fault that only some of them have to be reported."""
         return not self._feasible
 
     def _checked(self, cond: Cond, related: Cond = ALWAYS) -> Cond:
@@ -62,7 +65,10 @@ class Paths:
         return bool(self._meets(conds, self._assumed))
 
     def excluded(self, *conds: Cond) -> bool:
-        """Where the question is too hard, neither this nor `possible` holds."""
+        """Return whether the conditions cannot hold together.
+
+        If that is too hard to tell, neither this nor `possible` holds.
+        """
         return self._meets(conds, self._assumed) is False
 
     def feasible(self, *conds: Cond) -> bool:
@@ -73,13 +79,13 @@ class Paths:
         return self.excluded(*exception) or (bool(self._feasible) and self._meets(exception, self._feasible) is False)
 
     def alternatives(self, value: AbstractValue, when: Cond) -> Iterator[tuple[Cond, AbstractValue]]:
-        """The options that the value can have under `when`, each with its whole condition."""
+        """Yield the options that the value can have under `when`, each with its whole condition."""
         for cond, option in options(value):
             if not self.excluded(cond, when):
                 yield self.conds.both(cond, when), option
 
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
-        """Whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
+        """Return whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
         conds, guesses = self.conds, self.conds.guesses
         among = conds.both(self._checked(conds.either(among, bad), bad), self._feasible)
 
@@ -91,15 +97,18 @@ class Paths:
         return unavoidable != NEVER and conds.guesses == guesses
 
     def forced_by_needs_grad(self, bad: Cond, among: Cond) -> bool:
-        """Whether it takes no more than some choice of the inputs that need a gradient."""
+        """Return whether it takes no more than some choice of the inputs that need a gradient."""
         return self.forced(bad, among, lambda _, atom: atom.kind == "needs")
 
     def follows_from_absence(self, bad: Cond, among: Cond) -> bool:
-        """Whether it takes no more than a choice of which inputs are None, and which need a gradient."""
+        """Return whether it takes no more than a choice of which inputs are None, and which need a gradient."""
         return self.reachable(bad, among) and self.forced(bad, among, lambda _, atom: atom.kind in ("needs", "none"))
 
     def together(self, first: Cond, second: Cond) -> bool:
-        """Whether one run can meet both. Two unrelated tests may exclude each other in ways that cannot be seen."""
+        """Return whether one run can meet both.
+
+        Two unrelated tests may exclude each other in ways that cannot be seen.
+        """
         if first == second:
             return self.reachable(first, first)
         if not self.feasible(first, second):
@@ -110,11 +119,11 @@ class Paths:
         return self.forced(both, either, lambda _, atom: atom.kind in ("needs", "none", "hidden"))
 
     def certain_or_reachable(self, bad: Cond, among: Cond) -> bool:
-        """Whether every path `among` those is bad, or a caller can surely choose one that is."""
+        """Return whether every path `among` those is bad, or a caller can surely choose one that is."""
         return self.excluded(among, self.conds.negate(bad)) or self.reachable(bad, among)
 
     def reachable(self, bad: Cond, among: Cond) -> bool:
-        """Whether one choice that a caller surely has is enough to lead to `bad`.
+        """Return whether one choice that a caller surely has is enough to lead to `bad`.
 
         The choices are: which inputs need a gradient, what one input is, and the outcome of one test.
         """
@@ -133,7 +142,7 @@ class Paths:
         return False
 
     def follows_from_special_case(self, bad: Cond, among: Cond) -> bool:
-        """Whether it takes just one comparison of an input with a constant, such as `x.numel() == 0`."""
+        """Return whether it takes just one comparison of an input with a constant, such as `x.numel() == 0`."""
         cases = (
             n
             for n in self.conds.support(bad)
@@ -142,7 +151,10 @@ class Paths:
         return any(self.forced(bad, among, partial(_is, case)) for case in cases)
 
     def _goes_with(self, chosen: int, number: int, atom: Atom) -> bool:
-        """With an input, the caller chooses the facts about it, and the shapes and types of the other inputs."""
+        """Return whether choosing one atom lets a caller choose the other too.
+
+        With an input, the caller chooses the facts about it, and the shapes and types of the other inputs.
+        """
         subject = self.conds.atoms[chosen].input
         if subject is None:
             return number == chosen

@@ -1,1 +1,1 @@
-"""What `ast` tells of a project: its modules, what names refer to, and where Functions and their calls are."""
+"""This package indexes a project with `ast`: its files, what names refer to, and where Functions and their calls are."""

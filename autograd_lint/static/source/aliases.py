@@ -1,4 +1,5 @@
-"""Whether a file imports a name such as `scale = Scale.apply`. Its own text need show no sign of autograd.
+"""This module finds whether a file imports a name such as `scale = Scale.apply`, though it shows no sign of autograd
+itself.
 
 Every file of a project is asked this, so it goes by the text of import statements, and remembers the answers.
 """
@@ -37,7 +38,7 @@ class _Exports:
 
     @cached_property
     def origins(self) -> dict[bytes, list[tuple[bytes, bytes]]]:
-        """For each name that an import binds, and for `*`: the modules, each with what the thing is called there."""
+        """Map each name that an import binds, and `*`, to its modules and to what it is called in each."""
         origins: dict[bytes, list[tuple[bytes, bytes]]] = {}
         for dotted, names in self.imports:
             for original, renamed in _BOUND.findall(_COMMENT.sub(b"", names)):
@@ -46,7 +47,9 @@ class _Exports:
 
 
 class AliasDependencies(NamedTuple):
-    """What was learnt of the file system: each folder's import roots, where names led, and the files that were read."""
+    """AliasDependencies is what was learnt of the file system: each folder's import roots, where names led, and the
+    files that were read.
+    """
 
     roots: dict[str, list[str]]
     files: list[tuple[str, str, str]]
@@ -54,6 +57,8 @@ class AliasDependencies(NamedTuple):
 
 
 class ApplyAliases:
+    """ApplyAliases tells from import statements alone whether a file imports an alias of some Function's apply."""
+
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._files: dict[tuple[str, bytes], str] = {}
@@ -66,12 +71,15 @@ class ApplyAliases:
         self._statements: dict[str, list[tuple[bytes, bytes]]] = {}
 
     def dependencies(self) -> AliasDependencies:
-        """All that the answers so far rest on, beside the text of the file that each is about."""
+        """Return all that the answers so far rest on, beside the text of the file that each is about."""
         files = [(folder, os.fsdecode(name), file) for (folder, name), file in self._files.items()]
         return AliasDependencies(self._roots, files, self._digests)
 
     def are_current(self, dependencies: AliasDependencies) -> bool:
-        """If they do, they are part of its own from now on."""
+        """Return whether the file system still gives these answers.
+
+        If it does, they become part of this object's own.
+        """
         return (
             all(self._roots_of(folder) == roots for folder, roots in dependencies.roots.items())
             and all(self._at(folder, os.fsencode(name)) == file for folder, name, file in dependencies.files)
@@ -96,14 +104,16 @@ class ApplyAliases:
         return False
 
     def _statements_in(self, data: bytes, digest: str) -> list[tuple[bytes, bytes]]:
-        """Each `from` import that may lead into the project: the module, and the text of the names."""
+        """Return each `from` import that may lead into the project: the module, and the text of the names."""
         if digest not in self._statements:
             found = ((dotted, names.strip()) for dotted, names in _FROM.findall(data))
             self._statements[digest] = [pair for pair in found if pair[0].partition(b".")[0] not in _OUTSIDE]
         return self._statements[digest]
 
     def _file(self, folder: str, dotted: bytes) -> str:
-        """As `Loader.locate`, but with strings alone, and with answers that neighbouring folders share."""
+        """Find the file of an import as `Loader.locate` does, but with strings alone and with answers that folders
+        share.
+        """
         name = dotted.lstrip(b".")
         if name != dotted:
             return self._at(folder.rsplit(os.sep, len(dotted) - len(name) - 1)[0], name)
@@ -143,7 +153,7 @@ class ApplyAliases:
         return answer
 
     def _has(self, exports: _Exports, name: bytes) -> bool:
-        """Whether the name is an alias there, or a module that defines one. `*` stands for any."""
+        """Return whether the name is an alias there, or a module that defines one. `*` stands for any."""
         if name in exports.aliases or (name == b"*" and exports.aliases):
             return True
         if name == b"*":

@@ -1,4 +1,4 @@
-"""Functions that are handed to torch to be called later: an operator's fake, and hooks."""
+"""This module finds Functions that are handed to torch to be called later: an operator's fake, and hooks."""
 
 import ast
 from collections.abc import Iterator
@@ -11,12 +11,14 @@ from autograd_lint.static.source.symbols import Resolver, external_name
 
 @dataclass(frozen=True)
 class FakeRegistration:
+    """A FakeRegistration pairs a `register_fake` function with its operator."""
+
     function: Scope
     operator: Scope
 
 
 def fakes(resolver: Resolver) -> Iterator[FakeRegistration]:
-    """`op.register_fake` and `torch.library.register_fake(op)`, as decorators or called with the function."""
+    """Yield each use of `op.register_fake` or `torch.library.register_fake(op)`, as a decorator or as a call."""
     if not resolver.root.mentions("register_fake"):
         return
     registrations = [(scope, call.func, list(call.args)) for scope, call in resolver.root.calls("register_fake")]
@@ -53,7 +55,7 @@ def pack_hooks(resolver: Resolver) -> Iterator[Scope]:
 
 
 def hook_registrars(resolver: Resolver) -> set[Scope]:
-    """The functions that register a hook which is written in them."""
+    """Return the functions that register a hook which is written in them."""
     found = set()
     for scope, call in resolver.root.calls("register_hook", "register_prehook"):
         hooks = {name_of(argument) for argument in call.args} & {child.name for child in scope.children}

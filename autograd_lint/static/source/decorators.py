@@ -1,4 +1,4 @@
-"""Whether a decorator leaves the arguments and the result of its function as they are."""
+"""This module works out whether a decorator leaves the arguments and the result of its function as they are."""
 
 import ast
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _CTX_WRITERS = ("setattr", "__dict__", *sorted(torch_names.CTX_METHODS))
 
 @dataclass(frozen=True)
 class Decorator:
+    """A Decorator records what is known of one decorator: its name, and what it does to the arguments and to ctx."""
+
     node: ast.expr
     # The last part of its resolved name if it comes from outside the project, else of the name as written.
     name: str
@@ -41,7 +43,10 @@ class Decorator:
 
     @property
     def may_add_to_ctx(self) -> bool:
-        """Whether it cannot be read, or hands ctx to other code. Projects rename torch's AMP decorators by version."""
+        """Return whether it cannot be read, or hands ctx to other code.
+
+        Projects rename torch's AMP decorators by version.
+        """
         if self.scope:
             return any(map(_hands_on_ctx, self.scope.descendants()))
         return self.passes_through is None and not self.name.endswith(("custom_fwd", "custom_bwd"))
@@ -71,7 +76,7 @@ def _describe(resolver: Resolver, scope: Scope, node: ast.expr) -> Decorator:
 
 @lru_cache(maxsize=32)
 def _behaviour(decorator: Scope) -> tuple[bool, bool]:
-    """Whether it passes everything through, and whether it may fill ctx."""
+    """Return whether it passes everything through, and whether it may fill ctx."""
     inner = list(decorator.descendants())
     bound = (name for scope in inner for name in scope.bindings)
     sets_attribute = any("." in name and not name.startswith("self.") and "__" not in name for name in bound)
@@ -79,7 +84,9 @@ def _behaviour(decorator: Scope) -> tuple[bool, bool]:
 
 
 def _passes_through(scope: Scope) -> bool:
-    """Whether each call of a decorated function in `scope` gets the wrapper's arguments, and is returned as it is."""
+    """Return whether each call of a decorated function in `scope` gets the wrapper's arguments, and is returned as it
+    is.
+    """
     if not isinstance(scope.node, FunctionNode) or not scope.parent:
         return True
     decorated = {name for outer in scope.parent.enclosing() for name in outer.parameters}
@@ -103,7 +110,7 @@ def _passes_through(scope: Scope) -> bool:
 
 
 def _hands_on_ctx(wrapper: Scope) -> bool:
-    """Whether a wrapper gives its first argument to anything but the decorated function."""
+    """Return whether a wrapper gives its first argument to anything but the decorated function."""
     outers = list(wrapper.enclosing())[1:]
     if not wrapper.is_function or not any(outer.is_function for outer in outers):
         return False
@@ -123,7 +130,7 @@ def _is_written_as(node: object, texts: list[str]) -> bool:
 
 
 def _changes_count(wrapper: Scope) -> bool:
-    """Whether the wrapper slices or extends its `*args`."""
+    """Return whether the wrapper slices or extends its `*args`."""
     arguments = (
         wrapper.node.args.vararg.arg if isinstance(wrapper.node, FunctionNode) and wrapper.node.args.vararg else ""
     )
@@ -147,7 +154,7 @@ def _root_name(node: ast.expr) -> str:
 
 
 def may_copy_arguments(resolver: Resolver, scope: Scope) -> bool:
-    """Whether a decorator may hand the function other tensors than it was given, such as contiguous ones."""
+    """Return whether a decorator may hand the function other tensors than it was given, such as contiguous ones."""
     return not all(map(_leaves_arguments, decorators_of(resolver, scope)))
 
 
@@ -160,7 +167,10 @@ def _leaves_arguments(decorator: Decorator) -> bool:
 
 @lru_cache(maxsize=32)
 def _hands_on_arguments(decorator: Scope) -> bool:
-    """Whether its wrapper does nothing with `*args` but spread them. If it has none, any in its file may be meant."""
+    """Return whether its wrapper does nothing with `*args` but spread them.
+
+    If it has none, any in its file may be meant.
+    """
     if not _wrappers_in(decorator) and decorator.mentions(*_OPERATOR_MAKERS):
         # The dispatcher gives an operator the tensors of the call, with their strides.
         return True

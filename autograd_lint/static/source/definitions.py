@@ -1,4 +1,4 @@
-"""The parts of a Function: a subclass of torch's, or the functions given to `register_autograd`."""
+"""This module defines the parts of a Function: a subclass of torch's, or the functions given to `register_autograd`."""
 
 import ast
 from dataclasses import dataclass, field
@@ -29,6 +29,8 @@ METHODS = ("forward", "setup_context", "backward", "vjp", "jvp", "apply")
 
 @dataclass(frozen=True, eq=False)
 class MethodDefinition:
+    """A MethodDefinition is the source of one method of a Function, with the class that holds it and its decorators."""
+
     name: str
     # None where it exists but cannot be read, or a decorator changes what goes in or out.
     scope: Scope | None
@@ -42,6 +44,8 @@ class MethodDefinition:
 
 @dataclass(frozen=True, eq=False)
 class Definition:
+    """A Definition says where the methods of a Function, or the autograd functions of an operator, are written."""
+
     name: str
     # The class, or the scope that calls register_autograd.
     scope: Scope
@@ -61,7 +65,7 @@ class Definition:
 
     @property
     def unread(self) -> str:
-        """Why it cannot be checked in full; else empty."""
+        """Return why the Function cannot be checked in full, or nothing if it can."""
         for name, method in self.methods.items():
             if method.scope is None and name != "apply" and not (self.library and name == "forward"):
                 return f"its {name} cannot be read"
@@ -73,11 +77,14 @@ class Definition:
 
     @property
     def decorators_may_add_to_ctx(self) -> bool:
-        """Whether a decorator may set or save what the methods do not. Then nothing is proven to be missing."""
+        """Return whether a decorator may set or save what the methods do not. Then nothing is proven to be missing."""
         return any(decorator.may_add_to_ctx for method in self.methods.values() for decorator in method.decorators)
 
     def result_may_be_changed(self) -> bool:
-        """Whether backward has a decorator that cannot be read. One that forward has too cannot be for gradients."""
+        """Return whether backward has a decorator that cannot be read.
+
+        One that forward has too cannot be for gradients.
+        """
         forward = self.methods.get("forward")
         shared = {decorator.name for decorator in forward.decorators} if forward else set()
         unknown = [d.name for d in self.backward.decorators if d.passes_through is None] if self.backward else []
@@ -86,7 +93,7 @@ class Definition:
 
     @property
     def is_legacy(self) -> bool:
-        """Written for old torch, where the instance was the ctx. The fault is at the call."""
+        """Return whether it is written for old torch, where the instance was the ctx. The fault is then at the call."""
         forward = self.methods.get("forward")
         return "__init__" in self.scope.bindings and forward is not None and not forward.decorators
 
@@ -135,7 +142,7 @@ def class_definition(resolver: Resolver, cls: Scope) -> Definition:
 
 
 def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Definition | None:
-    """For `op.register_autograd(backward, ...)` and `torch.library.register_autograd(op, backward, ...)`."""
+    """Return the definition for `op.register_autograd(backward)` or `torch.library.register_autograd(op, backward)`."""
     arguments = list(call.args)
     if external_name(resolver.expression(scope, call.func)) != "torch.library.register_autograd":
         if not isinstance(call.func, ast.Attribute) or call.func.attr != "register_autograd":
@@ -153,7 +160,7 @@ def library_definition(resolver: Resolver, scope: Scope, call: ast.Call) -> Defi
 
 
 def decorated_definition(resolver: Resolver, backward: Scope) -> Definition | None:
-    """For `@op.register_autograd` on the backward."""
+    """Return the definition for a backward that is decorated with `@op.register_autograd`."""
     match backward.decorators:
         case [ast.Attribute(value=operator, attr="register_autograd") as node] if backward.parent:
             methods = {"backward": MethodDefinition("backward", backward)}
@@ -180,7 +187,9 @@ def function_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Symbol |
 
 
 def operator_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | None:
-    """The function under `@custom_op` that `node` names, directly or by its qualified name, or one for its schema."""
+    """Return the function under `@custom_op` that `node` names, directly or by its qualified name, or one for its
+    schema.
+    """
     symbol = resolver.expression(scope, node, deep=True)
     if isinstance(symbol, External) and symbol.name.startswith("torch.ops."):
         namespace, _, name = symbol.name.removeprefix("torch.ops.").removesuffix(".default").partition(".")
@@ -198,7 +207,7 @@ def operator_named(resolver: Resolver, scope: Scope, node: ast.expr) -> Scope | 
 
 
 def _defined_operator(resolver: Resolver, qualified: str) -> Scope | None:
-    """By `library.define("name(...) -> ...")` or `torch.library.define("space::name", "(...) -> ...")`."""
+    """Find an operator that `library.define` or `torch.library.define` declares with a schema."""
     name, found = qualified.rpartition("::")[2], []
     for scope, call in resolver.root.calls("define"):
         text = "".join(_text(resolver, scope, argument) for argument in call.args[:2])

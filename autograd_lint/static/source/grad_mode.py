@@ -1,4 +1,4 @@
-"""Code that only ever runs with gradients off, going by the places in its file that name it."""
+"""This module finds code that only ever runs with gradients off, going by the places in its file that name it."""
 
 import ast
 
@@ -12,7 +12,7 @@ _MOST_CALLS_DEEP = 4
 
 
 def is_below_autograd(resolver: Resolver, scope: Scope) -> bool:
-    """Methods of a Function run with gradients off, and so does a subclass's dispatch."""
+    """Return whether the scope is in a method of a Function or in a subclass's dispatch, where gradients are off."""
     return any(
         outer.name == "__torch_dispatch__" or (is_function_class(resolver, outer) and scope.name in _CALLED_BY_TORCH)
         for outer in scope.enclosing()

@@ -1,4 +1,4 @@
-"""Finds and reads the other files of a project, on demand.
+"""This module finds and reads the other files of a project, on demand.
 
 A check may learn of other files only through `read`, `locate`, `neighbours` and `search_project`. They record what was
 asked, which lets the cache and the language server tell when a result is stale.
@@ -22,7 +22,10 @@ _MOST_NEIGHBOURS = 200
 
 
 class ProjectSearch(Protocol):
-    """A text search of the whole project around a file. Only repairs need one, to find the callers of a backward."""
+    """A ProjectSearch is a text search of the whole project around a file.
+
+    Only repairs need one, to find the callers of a backward.
+    """
 
     def fingerprint(self, path: Path) -> str:
         """Return a digest that changes whenever any file of the project does."""
@@ -32,6 +35,8 @@ class ProjectSearch(Protocol):
 
 
 class Loader:
+    """A Loader is the engine's only access to the file system. It records each look-up with its answer."""
+
     def __init__(self, unsaved: Mapping[Path, str] | None = None, search: ProjectSearch | None = None) -> None:
         self._search, self.can_search_project = search, search is not None
         self._unsaved = {os.path.realpath(path): text for path, text in (unsaved or {}).items()}
@@ -44,12 +49,12 @@ class Loader:
         self._roots: dict[Path, list[Path]] = {}
 
     def record(self) -> dict[str, str]:
-        """The look-ups from now on, with their answers."""
+        """Start a new record of look-ups and their answers, and return it."""
         self._lookups = {}
         return self._lookups
 
     def answer(self, lookup: str) -> str:
-        """What a recorded look-up gives now."""
+        """Return what a recorded look-up gives now."""
         if lookup in self._lookups:
             return self._lookups[lookup]
         path, *imported = lookup.split("\0")
@@ -90,7 +95,7 @@ class Loader:
         return stat.S_ISDIR(self._mode(path))
 
     def _mode(self, path: str) -> int:
-        """0 if nothing is there. An import is tried in many folders, and most lack even its first name."""
+        """Return the mode of a path, or 0 if nothing is there. Most folders lack even the first name of an import."""
         if path not in self._modes:
             parent = path.rpartition(os.sep)[0]
             may_exist = os.sep not in parent.lstrip(os.sep) or self._mode(parent)
@@ -101,7 +106,7 @@ class Loader:
         return self._modes[path]
 
     def peek(self, path: str) -> bytes:
-        """For `Aliases` alone, which keeps its own record: no finding may rest on it."""
+        """Read a file without recording the look-up. Only `ApplyAliases` may, since it keeps its own record."""
         if (text := self._unsaved_text(path)) is not None:
             return text.encode(errors="replace")
         try:
@@ -111,7 +116,7 @@ class Loader:
             return b""
 
     def neighbours(self, folder: Path) -> list[Path]:
-        """The Python files in a folder, unless they are very many."""
+        """Return the Python files in a folder, unless they are very many."""
         if folder not in self._listings:
             try:
                 names = sorted(name for name in os.listdir(folder) if name.endswith(".py"))
@@ -130,7 +135,10 @@ class Loader:
         return None if sources is None else [SourceFile(file, text) for file, text in sources.items()]
 
     def under_check(self, path: Path, text: str) -> Scope:
-        """The text may be unsaved, so it stands for the file only if the file has the same text."""
+        """Return the scope of the file under check.
+
+        Its text may be unsaved, so the file's own tree serves only if they agree.
+        """
         while len(self._scopes) > _TREES_KEPT:
             if oldest := self._scopes.pop(next(iter(self._scopes))):
                 oldest.release()
@@ -147,7 +155,7 @@ class Loader:
         return scope
 
     def locate(self, folder: Path, dotted: str, level: int) -> Path | None:
-        """The file, or the folder of a namespace package, that an import in `folder` names."""
+        """Return the file, or the folder of a namespace package, that an import in `folder` names."""
         key = f"{folder}\0{dotted}\0{level}"
         if key not in self._located:
             roots = _above(folder, level - 1) if level else self.import_roots(folder)
@@ -161,7 +169,10 @@ class Loader:
         return self._located[key]
 
     def _is_ambiguous(self, folder: Path, dotted: str, found: str, places: list[str]) -> bool:
-        """Whether it means another file as a script than as part of its project. A package's own name does not."""
+        """Return whether it means another file as a script than as part of its project.
+
+        A package's own name does not.
+        """
         if dotted.partition(".")[0] in folder.parts:
             return False
         places = [os.path.join(folder, *dotted.split(".")), *places]
@@ -169,7 +180,7 @@ class Loader:
         return any(os.path.dirname(file) != os.path.dirname(found) and self.is_file(file) for file in files)
 
     def import_roots(self, folder: Path) -> list[Path]:
-        """Folders that may be on sys.path: those around the file that are no package, and their `src`."""
+        """Return folders that may be on sys.path: those around the file that are no package, and their `src`."""
         if folder not in self._roots:
             outer = [] if folder == folder.parent else self.import_roots(folder.parent)
             own = []
@@ -180,5 +191,5 @@ class Loader:
 
 
 def _above(folder: Path, levels: int) -> list[Path]:
-    """The folder so far up, if there is one."""
+    """Return the folder so far up, if there is one."""
     return list(folder.parents[levels - 1 : levels]) if levels else [folder]

@@ -1,4 +1,4 @@
-"""Find what a file holds that is worth analysing."""
+"""This module finds the definitions and callers in a file that are worth analysing."""
 
 import ast
 import re
@@ -37,6 +37,8 @@ _SETS_ATTRIBUTE = re.compile(
 
 @dataclass
 class AnalysisTargets:
+    """AnalysisTargets lists the parts of one file that checks will look at."""
+
     definitions: list[Definition] = field(default_factory=list)
     # Functions, and the module itself, that use a Function, build a tensor subclass or read `.grad`.
     callers: dict[Scope, list[ast.stmt]] = field(default_factory=dict)
@@ -79,7 +81,7 @@ def locate(resolver: Resolver) -> AnalysisTargets:
 
 
 def _non_leaf_readers(root: Scope) -> set[Scope]:
-    """Those that read `.grad`, and have an expression that goes on to compute with a leaf that it has just made."""
+    """Return the scopes that read `.grad` and have an expression that computes with a leaf that it has just made."""
     if ".grad" not in root.text:
         return set()
     found, lines = set(), lines_with(root.text, ["requires_grad"])
@@ -97,7 +99,7 @@ def _makes_leaf(node: ast.AST) -> bool:
 
 
 def subclass_constructor(resolver: Resolver, symbol: Symbol | None) -> Scope | None:
-    """The `__new__` of a tensor subclass, if it makes a tensor without history."""
+    """Return the `__new__` of a tensor subclass, if it makes a tensor without history."""
     if isinstance(symbol, Scope) and derives_from(resolver, symbol, TENSOR_BASES):
         _, constructor = resolver.member(symbol, "__new__") or (None, None)
         if isinstance(constructor, Scope) and constructor.mentions("_make_subclass", "_make_wrapper_subclass"):
@@ -106,7 +108,7 @@ def subclass_constructor(resolver: Resolver, symbol: Symbol | None) -> Scope | N
 
 
 def self_symbol(resolver: Resolver, method: Scope) -> Symbol | None:
-    """What the first parameter of a method stands for."""
+    """Return what the first parameter of a method stands for."""
     cls = method.parent
     if not cls or not cls.is_class or not method.parameters:
         return None
@@ -124,7 +126,7 @@ def _is_function_part(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 
 def _relevant_names(resolver: Resolver, scope: Scope) -> set[str]:
-    """Names bound here whose mention may be a use of a Function or of a tensor subclass."""
+    """Return names bound here whose mention may be a use of a Function or of a tensor subclass."""
     names: set[str] = set()
     if scope.is_function and not _may_bind_one(scope.text):
         return names
@@ -156,7 +158,7 @@ def _is_relevant(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 
 def _excerpt(resolver: Resolver, scope: Scope, mentions: list[int]) -> list[ast.stmt]:
-    """The statements up to its last use of a Function, of a Function's outputs or of a tensor subclass."""
+    """Return the statements up to its last use of a Function, of a Function's outputs or of a tensor subclass."""
     lines = mentions[bisect_left(mentions, scope.line) : bisect_right(mentions, scope.last_line)]
     if not lines:
         return []
@@ -204,7 +206,7 @@ def _may_give_tuple(resolver: Resolver, symbol: Symbol | None) -> bool:
 
 
 def _may_have_history(scope: Scope) -> bool:
-    """Whether anything in the function can be known to be trainable."""
+    """Return whether anything in the function can be known to be trainable."""
     if scope.parent and scope.parent.is_class:
         calls = (node.func for node in scope.expressions() if isinstance(node, ast.Call))
         uses_layer = any(isinstance(func, ast.Attribute) and name_of(func.value) == "self" for func in calls)

@@ -1,4 +1,4 @@
-"""Lets `ast` index a file whose syntax is newer than the running Python.
+"""This module lets `ast` index a file whose syntax is newer than the running Python.
 
 libcst parses the file, and each newer form is overwritten with an older one of the same extent, so that every other
 node keeps its position. Only the index sees the result: the abstract interpreter parses the original text.
@@ -49,7 +49,7 @@ def _is_shallow(text: str) -> bool:
 
 
 class _Masker:
-    """Overwrites the text in UTF-8, since `ast` counts columns in bytes."""
+    """A masker overwrites the text in UTF-8, since `ast` counts columns in bytes."""
 
     def __init__(self, text: str) -> None:
         self._tree = cst.parse_module(text)
@@ -107,7 +107,7 @@ class _Masker:
         self._data[start:end] = opening + re.sub(rb"[^\n]", b" ", self._original[start + 1 : end - 1]) + closing
 
     def _as_parentheses(self, start: int, end: int, kept: list[cst.CSTNode]) -> list[cst.CSTNode]:
-        """The fields of an f-string stay, as a chain of calls, so that the index still sees the names in them."""
+        # The fields of an f-string stay, as a chain of calls, so that the index still sees the names in them.
         self._blank(start, end, b"(", b")")
         for expression in kept:
             start, end = self._span(expression)
@@ -117,7 +117,7 @@ class _Masker:
         return kept
 
     def _drop_type_parameters(self, parameters: cst.TypeParameters, *, has_parentheses: bool) -> None:
-        """The opening parenthesis moves to the place of `[`, so that line breaks stay inside brackets."""
+        # The opening parenthesis moves to the place of `[`, so that line breaks stay inside brackets.
         start, end = self._span(parameters)
         self._blank(start, end, b"(", b" " if has_parentheses else b")")
         if has_parentheses:

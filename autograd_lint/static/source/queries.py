@@ -1,4 +1,4 @@
-"""Syntactic questions about a scope that need no evaluation, so that the layers above never touch `ast` nodes."""
+"""This module answers syntactic questions about a scope, so that the layers above never touch `ast` nodes."""
 
 import ast
 
@@ -21,19 +21,22 @@ def returns_variable(function: Scope, name: str) -> bool:
 
 
 def returns_collection(function: Scope) -> bool:
-    """Whether some `return` holds a tuple, list, dict or generator that is written out."""
+    """Return whether some `return` holds a tuple, list, dict or generator that is written out."""
     return any(isinstance(result.value, _COLLECTIONS) for result in function.returns)
 
 
 def returns_only_none(function: Scope) -> bool:
-    """Whether the function has a `return`, and each one holds None or a tuple of None."""
+    """Return whether the function has a `return`, and each one holds None or a tuple of None."""
     results = [statement.value for statement in function.returns]
     entries = [entry for result in results for entry in (result.elts if isinstance(result, ast.Tuple) else [result])]
     return bool(results) and all(isinstance(entry, ast.Constant) and entry.value is None for entry in entries)
 
 
 def tuple_sizes(function: Scope) -> set[int | None]:
-    """Of the tuples that it is written to return, at once or through a name. None stands for any other result."""
+    """Return the lengths of the tuples that a function returns, at once or through a name.
+
+    None stands for any other result.
+    """
     results: list[object] = []
     for statement in function.returns:
         bindings = function.bindings.get(statement.value.id) if isinstance(statement.value, ast.Name) else None
@@ -59,7 +62,7 @@ def deletes(scope: Scope, name: str) -> bool:
 
 
 def is_read_only_as_returned_item(function: Scope, name: str) -> bool:
-    """Whether every read of a variable is an item of a returned tuple, and nothing updates the variable."""
+    """Return whether every read of a variable is an item of a returned tuple, and nothing updates the variable."""
     results = (statement.value for statement in function.returns)
     items = {item for result in results if isinstance(result, ast.Tuple) for item in result.elts}
     is_updated = any(binding.value is None for binding in function.bindings.get(name, ()))
@@ -67,7 +70,7 @@ def is_read_only_as_returned_item(function: Scope, name: str) -> bool:
 
 
 def is_used_after(scope: Scope, name: str, line: int) -> bool:
-    """Whether a variable is read below a line before it is bound again, not counting apply, print and assert."""
+    """Return whether a variable is read below a line before it is bound again, not counting apply, print and assert."""
     idle: list[ast.AST] = [call for _, call in scope.calls("apply", "print")]
     idle += (statement for statement in scope.statements if isinstance(statement, ast.Assert))
     ignored = {node for part in idle for node in ast.walk(part)}
@@ -77,7 +80,7 @@ def is_used_after(scope: Scope, name: str, line: int) -> bool:
 
 
 def calls_own_backward(root: Scope) -> bool:
-    """Whether a file calls a `backward` method as a hand-written backward pass does, and not as autograd's."""
+    """Return whether a file calls a `backward` method as a hand-written backward pass does, and not as autograd's."""
     owners = ((ast.unparse(call.func).rpartition(".")[0], call) for _, call in root.calls("backward"))
     return any(
         owner.partition(".")[0] == "self" or (call.args and not owner.endswith("autograd")) for owner, call in owners
@@ -85,7 +88,7 @@ def calls_own_backward(root: Scope) -> bool:
 
 
 def sets_on_grad_fn(root: Scope, name: str) -> bool:
-    """Whether a file may set an attribute on an output's grad_fn, which is the ctx of that call."""
+    """Return whether a file may set an attribute on an output's grad_fn, which is the ctx of that call."""
     for scope, _ in root.uses("grad_fn"):
         stored = (holder for holder, node in scope.uses(name) if isinstance(getattr(node, "ctx", None), ast.Store))
         if scope in stored or any(holder is scope for holder, _ in scope.calls("setattr")):

@@ -1,4 +1,6 @@
-"""Code other than torch that runs a Function's backward, and so counts on the form of what it returns."""
+"""This module finds code other than torch that runs a Function's backward, and so counts on the form of what it
+returns.
+"""
 
 import ast
 import os
@@ -16,7 +18,7 @@ _EXPOSING = (*_DERIVATIVES, "__dict__", "_backward_cls")
 
 
 def is_backward_reused(resolver: Resolver, definition: Definition) -> bool:
-    """Whether anything in the project but torch may call or inherit the Function's backward. In doubt it may."""
+    """Return whether anything in the project but torch may call or inherit the Function's backward. In doubt it may."""
     holders = [] if definition.library else [definition.scope]
     for name, method in definition.methods.items():
         if name not in _DERIVATIVES or not method.scope or method.scope.parent is method.owner is definition.scope:
@@ -57,7 +59,7 @@ def _imported_as(root: Scope, name: str) -> set[str]:
 
 
 def _escapes(resolver: Resolver, root: Scope, target: Scope, name: str) -> bool:
-    """Whether a file uses the target in any way but `Target.apply` and the like.
+    """Return whether a file uses the target in any way but `Target.apply` and the like.
 
     A class that is stored, passed on, subclassed or given to getattr can have its backward called from anywhere.
     """
@@ -97,7 +99,7 @@ def _may_mean(resolver: Resolver, root: Scope, node: ast.expr, target: Scope) ->
 
 
 def is_overridden(resolver: Resolver, definition: Definition) -> bool:
-    """Whether a subclass in a file beside its own replaces one of its methods."""
+    """Return whether a subclass in a file beside its own replaces one of its methods."""
     roots = [] if definition.library else resolver.neighbours_with(definition.scope)
     classes = (scope for root in roots for scope in root.descendants() if scope.is_class)
     return any(definition.scope in resolver.mro(cls) and cls.bindings.keys() & METHODS for cls in classes)

@@ -1,4 +1,7 @@
-"""What a name refers to, through assignments, classes, imports and re-exports. None always means unknown."""
+"""This module works out what a name refers to, through assignments, classes, imports and re-exports.
+
+None always means unknown.
+"""
 
 import ast
 import builtins
@@ -19,21 +22,21 @@ _WRAPPERS = {"builtins.staticmethod", "builtins.classmethod"}
 
 @dataclass(frozen=True)
 class External:
-    """Something outside the project, by its dotted name."""
+    """An External is something outside the project, by its dotted name."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Package:
-    """A module of the project, which is parsed only once a name in it is asked for."""
+    """A Package is a module of the project, which is parsed only once a name in it is asked for."""
 
     path: Path
 
 
 @dataclass(frozen=True)
 class Member:
-    """An attribute of a class, which may be inherited or not exist at all."""
+    """A Member is an attribute of a class, which may be inherited or not exist at all."""
 
     owner: Scope
     name: str
@@ -41,19 +44,21 @@ class Member:
 
 @dataclass(frozen=True)
 class Instance:
-    """The result of calling something."""
+    """An Instance is the result of calling something."""
 
     of: "Symbol"
 
 
 @dataclass(frozen=True)
 class ConstantSymbol:
+    """A ConstantSymbol is a name's value where that is a literal which nothing assigns again."""
+
     value: Any
 
 
 @dataclass(frozen=True)
 class Partial:
-    """A Function's apply, with so many arguments and these keywords given in advance."""
+    """A Partial is a Function's apply, with so many arguments and these keywords given in advance."""
 
     of: Member
     given: int
@@ -62,7 +67,7 @@ class Partial:
 
 @dataclass(frozen=True)
 class NamedTupleClass:
-    """A class made by `namedtuple`."""
+    """A NamedTupleClass is a class made by `namedtuple`."""
 
     fields: int
 
@@ -77,7 +82,7 @@ def external_name(symbol: Symbol | None) -> str:
 
 
 def _folded(left: Symbol | None, sign: ast.operator, right: Symbol | None) -> ConstantSymbol | None:
-    """Small counts, and tuples of None."""
+    """Fold arithmetic on small counts and on tuples of None."""
     operands = [symbol.value for symbol in (left, right) if isinstance(symbol, ConstantSymbol)]
     sizes = [len(value) if isinstance(value, tuple) else value for value in operands if isinstance(value, int | tuple)]
     if len(sizes) < 2 or max(map(abs, sizes)) > _LARGEST_FOLDED:
@@ -89,7 +94,10 @@ def _folded(left: Symbol | None, sign: ast.operator, right: Symbol | None) -> Co
 
 
 def _is_redefined_after(scope: Scope, name: str, line: int) -> bool:
-    """Then code on that line may run with either class, as in a notebook whose cells were edited."""
+    """Return whether a class is defined again below a line, as in an edited notebook.
+
+    Code there may run with either.
+    """
     bindings = scope.bindings.get(name, [])
     if len(bindings) < 2 or not bindings[0].line < line < bindings[-1].line:
         return False
@@ -97,7 +105,7 @@ def _is_redefined_after(scope: Scope, name: str, line: int) -> bool:
 
 
 def _is_set_elsewhere(scope: Scope, name: str) -> bool:
-    """As a global, or as an attribute."""
+    """Return whether other code assigns the name as a global or as an attribute."""
     for holder, node in scope.root.uses(name):
         is_shared = name in holder.outer_names or (isinstance(node, ast.Attribute) and scope.is_class)
         if is_shared and isinstance(getattr(node, "ctx", None), ast.Store):
@@ -111,10 +119,10 @@ def _may_freeze(parameter: ast.Call) -> bool:
 
 
 class Resolver:
-    """Resolves names for the check of one file.
+    """A Resolver finds what names refer to, for the check of one file.
 
-    A shallow look-up parses another file only if the name may be a Function or an alias there, or is re-exported.
-    A deep one also reaches ordinary helpers.
+    A shallow look-up parses another file only if the name may be a Function or an alias there, or is re-exported. A
+    deep one also reaches ordinary helpers.
     """
 
     def __init__(self, loader: Loader, root: Scope) -> None:
@@ -128,7 +136,7 @@ class Resolver:
 
     @cached_property
     def _applied(self) -> set[Binding]:
-        """The imports whose `apply` this file uses."""
+        """Return the imports whose `apply` this file uses."""
         owners = (node.value for _, node in self.root.uses("apply") if isinstance(node, ast.Attribute))
         return {binding for owner in owners for binding in self.root.bindings.get(name_of(owner), [])}
 
@@ -174,7 +182,10 @@ class Resolver:
         return callee and Instance(callee)
 
     def name(self, scope: Scope, name: str, line: int | None = None, *, deep: bool = False) -> Symbol | None:
-        """`line` says where in `scope` the name is read. Code in nested functions runs after all of an outer scope."""
+        """Return what a name refers to.
+
+        `line` says where in `scope` the name is read. Code in nested functions runs after all of an outer scope.
+        """
         if scope.is_function and name not in scope.bindings and scope.parent:
             outer = scope.parent
             while outer.is_class and outer.parent:
@@ -210,7 +221,7 @@ class Resolver:
         return None
 
     def member(self, cls: Scope, name: str, *, after: Scope | None = None) -> tuple[Scope, Symbol | None] | None:
-        """The class in the lineage that defines `name`, with its value; None if no known class does."""
+        """Return the first class in the MRO that defines `name`, with its value, or None if no known class does."""
         mro = self.mro(cls)
         for owner in mro[mro.index(after) + 1 if after in mro else 0 :]:
             if isinstance(owner, Scope):
@@ -221,7 +232,7 @@ class Resolver:
         return None
 
     def mro(self, cls: Scope) -> list[Symbol | None]:
-        """The class and its bases, in the order of attribute look-up."""
+        """Return the class and its bases, in the order of attribute look-up."""
         if cls not in self._mros and isinstance(cls.node, ast.ClassDef) and cls.parent:
             self._mros[cls] = [cls]
             found: list[Symbol | None] = [cls]
@@ -234,7 +245,7 @@ class Resolver:
         return self._mros.get(cls, [cls])
 
     def neighbours_with(self, cls: Scope) -> list[Scope]:
-        """The other files in the folder of a class that may name it."""
+        """Return the other files in the folder of a class that may name it."""
         if cls.module.path.suffix == ".ipynb":
             return []
         paths = (path for path in self._loader.neighbours(cls.module.path.parent) if path != cls.module.path)
@@ -252,7 +263,7 @@ class Resolver:
         return roots if modules is not None and len(roots) == len(modules) else None
 
     def _latest(self, scope: Scope, name: str, bindings: list[Binding], line: int | None, deep: bool) -> Symbol | None:
-        """A later star import replaces what it exports."""
+        # A later star import replaces what it exports.
         for star in reversed(scope.bindings.get("*", [])):
             if bindings[-1].line < star.line and (line is None or star.line < line):
                 source = self.bound(scope, star, deep=deep)
@@ -265,7 +276,7 @@ class Resolver:
         return root is not None and (name in root.bindings or self._from_star(root, name, True) is not None)
 
     def _is_public(self, source: Package, name: str) -> bool:
-        """Whether a star import takes the name. An `__all__` that is computed may hold any."""
+        """Return whether a star import takes the name. An `__all__` that is computed may hold any."""
         root = self._root_with(source, "__all__")
         if root is None or "__all__" not in root.bindings:
             return not name.startswith("_")
@@ -275,12 +286,14 @@ class Resolver:
         return True
 
     def _root_with(self, source: Package, *words: str) -> Scope | None:
-        """Parsed only if it holds one of the words."""
+        """Return the scope of a module, which is parsed only if it holds one of the words."""
         module = self.root.module if source.path == self.root.module.path else self._loader.read(source.path)
         return self._root_of(module) if module and any(word in module.text for word in words) else None
 
     def _only(self, scope: Scope, name: str, bindings: list[Binding], deep: bool) -> Symbol | None:
-        """The one thing that the bindings can leave, apart from fallbacks such as `except ImportError: x = None`."""
+        """Return the one thing that the bindings can leave, apart from fallbacks such as `except ImportError: x =
+        None`.
+        """
         if len(bindings) == 1 and not isinstance(value := self.bound(scope, bindings[0], deep=deep), ConstantSymbol):
             return value
         last = max((index for index, binding in enumerate(bindings) if not binding.conditional), default=0)
@@ -350,7 +363,7 @@ class Resolver:
         return self._starred[key]
 
     def _instance_attribute(self, cls: Scope, name: str, deep: bool) -> Symbol | None:
-        """What the methods assign to `self.name`, if they agree; else the class's attribute."""
+        """Return what the methods assign to `self.name`, if they agree; else the class's attribute."""
         values = {
             self.bound(method, binding, deep=deep)
             for owner in self.mro(cls)

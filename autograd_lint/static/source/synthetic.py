@@ -1,4 +1,4 @@
-"""Functions written for us, on the same lines as the lambda or the operator's schema that they stand for."""
+"""This module synthesises a `def` for a lambda or for an operator's schema, on the lines of the original."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ _TYPES = {"SymInt": "int", "Scalar": "float", "ScalarType": "dtype", "Device": "
 
 
 def function_for_lambda(scope: Scope, node: ast.Lambda) -> Scope | None:
-    """Its body keeps its columns, and `return` takes the place of `lambda`."""
+    """Return a function for a lambda. The body keeps its columns, and `return` takes the place of `lambda`."""
     lines = [line.encode() for line in scope.module.lines[node.lineno - 1 : node.end_lineno]]
     lines[-1] = lines[-1][: node.end_col_offset]
     start = sum(len(line) + 1 for line in lines[: node.body.lineno - node.lineno]) + node.body.col_offset
@@ -27,7 +27,7 @@ def function_for_lambda(scope: Scope, node: ast.Lambda) -> Scope | None:
 
 
 def function_for_schema(scope: Scope, line: int, name: str, schema: str) -> Scope | None:
-    """`schema` is such as `scale(Tensor x, float factor=2.0) -> Tensor`."""
+    """Return a function for a schema such as `scale(Tensor x, float factor=2.0) -> Tensor`."""
     found = _SCHEMA.fullmatch(re.sub(r"(?<=Tensor)\([^)]*\)", "", schema))
     if not found:
         return None

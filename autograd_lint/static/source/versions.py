@@ -1,4 +1,4 @@
-"""Tests of torch's version that have the same outcome on every version that is supported."""
+"""This module finds tests of torch's version that have the same outcome on every version that is supported."""
 
 import ast
 import operator
@@ -66,7 +66,7 @@ def _compared(
 
 
 def _numbers(node: ast.expr) -> tuple[int, ...]:
-    """Of `"1.13"`, `(1, 13)` and `parse("1.13")`."""
+    """Return the numbers of a version such as `"1.13"`, `(1, 13)` or `parse("1.13")`."""
     match node:
         case ast.Call(args=[only]):
             return _numbers(only)

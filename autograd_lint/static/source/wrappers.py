@@ -1,4 +1,4 @@
-"""Which inner tensors of a wrapper subclass are meant to be differentiated."""
+"""This module works out which inner tensors of a wrapper subclass are meant to be differentiated."""
 
 import ast
 
@@ -8,7 +8,7 @@ from autograd_lint.static.source.symbols import Resolver
 
 
 def differentiated_attributes(resolver: Resolver, cls: Scope) -> set[str]:
-    """Most wrapper subclasses are never differentiated, so this takes evidence from the file.
+    """Return the attributes of a wrapper subclass that the file shows to be differentiated. In most subclasses none is.
 
     Either the wrapper is made to require a gradient, or a Function or unwrap hands out the attribute.
     """
@@ -35,7 +35,7 @@ def _is_made_trainable(cls: Scope) -> bool:
 
 
 def _handed_out(result: ast.expr | None) -> str:
-    """The attribute of an argument that forward returns, as it is or as a copy."""
+    """Return the attribute of an argument that forward returns, as it is or as a copy."""
     match result:
         case ast.IfExp(body=inner) | ast.Call(func=ast.Attribute(value=inner, attr="detach" | "clone" | "view_as")):
             return _handed_out(inner)

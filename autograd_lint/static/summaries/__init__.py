@@ -1,1 +1,1 @@
-"""Effect summaries of helper functions, read from `ast`. They choose which calls the abstract interpreter inlines."""
+"""This package builds effect summaries of helper functions from `ast`. They choose which calls are inlined."""

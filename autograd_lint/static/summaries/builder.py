@@ -1,4 +1,7 @@
-"""Takes the glance at helpers from which their prospects come. Both branches of every test count."""
+"""This module builds the effect summary of a helper: which parameters it may mutate, dereference or leave unwritten.
+
+The analysis is path-insensitive: both branches of every test count.
+"""
 
 import ast
 from collections.abc import Collection, Hashable, Iterable
@@ -27,7 +30,7 @@ _MOST_PARAMETERS = 100
 
 
 class SummaryCache:
-    """Reads each kernel and helper once for the file under check."""
+    """A SummaryCache summarises each kernel and helper once for the file under check."""
 
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
@@ -134,7 +137,7 @@ class _SummaryBuilder:
                 self._variables[name] = _Provenance(self._under_tests(both.aliases), both.sources)
 
     def _asked(self, test: ast.expr) -> _Provenance:
-        """The variables whose truth or value a test is about."""
+        """Return the variables whose truth or value a test is about."""
         match test:
             case ast.Name():
                 return self._variables.get(test.id, _UNKNOWN)
@@ -167,7 +170,7 @@ class _SummaryBuilder:
         return frozenset([a._replace(tested=a.tested | tested) if isinstance(a, MaybeNone) else a for a in aliases])
 
     def _used(self, node: ast.expr) -> _Provenance:
-        """In a way that None does not support."""
+        """Evaluate an expression that is used in a way that None does not support."""
         value = self._value(node)
         if not value.aliases:
             return value
@@ -255,7 +258,7 @@ class _SummaryBuilder:
         return _Provenance(_present(subject.aliases) if is_view else _NOTHING, owner.sources | operands.sources)
 
     def _rounds_down(self, grid: ast.expr, depth: int = 3) -> bool:
-        """Whether a size of the grid may be `n // block`."""
+        """Return whether a size of the grid may be `n // block`."""
         match grid:
             case ast.Name(id=name) if depth:
                 values = (binding.value for binding in self._scope.bindings.get(name, []))
@@ -314,14 +317,14 @@ class _SummaryBuilder:
         return _Provenance(items.pop(None, _NOTHING), _merged(arguments.values()).sources, items, callee)
 
     def _kernels(self, node: ast.expr) -> list[KernelSummary]:
-        """Those that may stand before the grid."""
+        """Return the kernels that the expression before a grid may be."""
         match node:
             case ast.Call(args=[inner]) if dotted_name(self._scope, node.func) in KERNEL_WRAPPERS:
                 return self._kernels(inner)
             case ast.IfExp():
                 return self._kernels(node.body) + self._kernels(node.orelse)
             case ast.Name(id=name) if name in self._scope.parameters:
-                # Only the evaluator can tell which kernel it is given.
+                # Only the interpreter can tell which kernel it is given.
                 self._found.launches = self._found.may_hold_fault = True
             case ast.Name(id=name) if name in self._variables:
                 held, values = self._variables.pop(name), [b.value for b in self._scope.bindings.get(name, [])]
@@ -370,7 +373,7 @@ class _SummaryBuilder:
 
 
 def _names_taken(function: Scope) -> list[str]:
-    """By positional arguments, with `*args` for the first that has no parameter."""
+    """Return the names that positional arguments go to, with `*args` for the first that has no parameter."""
     assert isinstance(function.node, FunctionNode)
     rest = function.node.args.vararg
     return [*function.parameters, rest.arg] if rest else function.parameters

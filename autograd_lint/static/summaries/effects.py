@@ -1,6 +1,7 @@
-"""What following a helper may show, judged from a glance at its `ast` and those of the helpers that it calls.
+"""This module defines the effect summary of a helper, which includes the effects of the helpers that it calls.
 
-The evaluator is too slow to read every launcher. This errs on the side of too much, and proves nothing by itself.
+The abstract interpreter is too slow to read every launcher. A summary errs on the side of too much, and proves nothing by
+itself.
 """
 
 import ast
@@ -18,7 +19,7 @@ AliasSet = frozenset[Hashable]
 
 
 class MaybeNone(NamedTuple):
-    """None, for some values of the parameters that were tested."""
+    """A MaybeNone is None, for some values of the parameters that were tested."""
 
     tested: AliasSet = frozenset()
     # The launcher that returned it, and which of that one's parameters were tested.
@@ -27,13 +28,15 @@ class MaybeNone(NamedTuple):
 
 
 class LauncherOption(NamedTuple):
+    """A LauncherOption is one parameter of a launcher."""
+
     launcher: Scope
     name: str
 
 
 @dataclass
 class EffectSummary:
-    """The sets hold names of the helper's parameters."""
+    """An EffectSummary lists what a helper may do. Its sets hold names of the helper's parameters."""
 
     launches: bool = False
     # Those that it launches, itself or through other helpers.

@@ -1,1 +1,1 @@
-"""The bridge from the `ast` index to libcst: parsing single definitions, and positions in the resulting trees."""
+"""This package is the bridge from the `ast` index to libcst. It parses single definitions, and locates their nodes."""

@@ -1,4 +1,4 @@
-"""Locations in libcst trees, and small questions about single nodes."""
+"""This module locates nodes of libcst trees, and answers small questions about single nodes."""
 
 import re
 from collections.abc import Iterator
@@ -14,9 +14,11 @@ _LONGEST_QUOTE = 60
 
 @dataclass(slots=True, eq=False)
 class Site:
+    """A Site is a libcst node, with the slice that holds it and the chain of inlined calls that led to it."""
+
     node: cst.CSTNode
     parsed: ParsedSlice
-    # The call through which the evaluator came to this code.
+    # The call through which the interpreter came to this code.
     caller: "Site | None" = None
 
     def at(self, node: cst.CSTNode) -> "Site":
@@ -45,13 +47,13 @@ def code_of(node: cst.CSTNode) -> str:
 
 
 def quote(node: cst.CSTNode) -> str:
-    """The source on one short line, for a message."""
+    """Return the source on one short line, for a message."""
     text = re.sub(r"(?:\s*(?:#[^\n]*|\\)?\n)+\s*", " ", code_of(node)).strip()
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
 
 
 def last_name(node: cst.CSTNode) -> str:
-    """`b` for `b` and for `a.b`."""
+    """Return a node's last name, which is `b` for `b` and for `a.b`."""
     match node:
         case cst.Name(value=name) | cst.Attribute(attr=cst.Name(value=name)):
             return name
@@ -59,7 +61,7 @@ def last_name(node: cst.CSTNode) -> str:
 
 
 def parts_of(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    """The node and all that is in it. This is slow."""
+    """Yield the node and all that is in it. This is slow."""
     yield node
     for child in node.children:
         yield from parts_of(child)
@@ -70,7 +72,7 @@ def names_in(node: cst.CSTNode) -> set[str]:
 
 
 def subject_name(node: cst.CSTNode | None) -> str:
-    """The variable that an expression is about: `dx` for `dx.to(x)`, `-dx`, `dx[0]` and `dx if flag else None`."""
+    """Return the variable that an expression is about: `dx` for `dx.to(x)`, `-dx`, `dx[0]` and `dx if flag else None`."""
     match node:
         case cst.Name(value=name) if name not in ("None", "True", "False"):
             return name

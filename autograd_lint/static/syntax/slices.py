@@ -1,4 +1,4 @@
-"""libcst trees of single definitions, and places in them."""
+"""This module parses single definitions with libcst, and maps their nodes back to the file."""
 
 import ast
 import keyword
@@ -27,15 +27,18 @@ class TooComplexError(Exception):
 
 class _Positions(MetadataWrapper):
     def visit_batched(self, *_: object, **__: object) -> cst.CSTNode:
-        """Positions need no visitor, but libcst would walk the whole tree for none, which doubles their cost."""
+        """Skip the walk that libcst would make for no visitor at all, which doubles the cost of positions."""
         return self.module
 
 
 class ParsedSlice:
-    """Whole lines of a file, parsed on their own: libcst is ten times slower than ast."""
+    """A ParsedSlice is the libcst tree of some whole lines of a file.
+
+    libcst is ten times slower than `ast`, so it gets no more.
+    """
 
     def __init__(self, module: SourceFile, statements: list[ast.stmt], header: range = range(0)) -> None:
-        """`header` holds the lines of a `def` that goes before the statements."""
+        """Parse the statements. `header` holds the lines of a `def` that goes before the statements."""
         spans = (range(_first_line(statement), (statement.end_lineno or 0) + 1) for statement in statements)
         numbers = sorted({*header, *chain.from_iterable(spans)})
         lines = {number: module.lines[number - 1] for number in numbers}
@@ -49,7 +52,7 @@ class ParsedSlice:
             raise TooComplexError(f"its code is nested deeper than the limit of {MOST_DEPTH} levels")
         indented = module.lines[numbers[0] - 1].lstrip("\f")[:1].isspace()
         self.module = module
-        # The file's number for each line of the unit, which count from 1.
+        # The file's number for each line of the slice, which count from 1.
         self._numbers = [0, 0, *numbers] if indented else [0, *numbers]
         text = "".join(f"{line}\n" for line in lines.values())
         self._tree, self._added_spaces = _parse(f"if 1:\n{text}" if indented else text)
@@ -58,7 +61,7 @@ class ParsedSlice:
         self._pinned: dict[cst.CSTNode, tuple[Position, Position]] = {}
 
     def pin(self, placeholder: cst.CSTNode, outside: ast.expr) -> None:
-        """Give a node the place of code that is not part of the unit, such as a decorator."""
+        """Give a node the place of code that is not part of the slice, such as a decorator."""
         line, column = outside.lineno, self.module.column(outside)
         self._pinned[placeholder] = (
             (line, column),
@@ -70,7 +73,7 @@ class ParsedSlice:
         return _Positions(self._tree, unsafe_skip_copy=True).resolve(PositionProvider)
 
     def span(self, node: cst.CSTNode) -> tuple[Position, Position]:
-        """From its first character to just past its last, with its parentheses."""
+        """Return the position of a node's first character and the one just past its last, including its parentheses."""
         if node in self._pinned:
             return self._pinned[node]
         first, last = (
@@ -85,7 +88,10 @@ class ParsedSlice:
 
 
 def _parse(text: str) -> tuple[cst.Module, dict[int, list[int]]]:
-    """libcst rejects the valid `return(a if b else c)`. So this may add spaces, and returns their columns by line."""
+    """Parse the text, and return the columns of added spaces by line.
+
+    libcst needs one in the valid `return(a if b else c)`.
+    """
     try:
         return cst.parse_module(text), {}
     except cst.CSTValidationError:
@@ -99,7 +105,7 @@ def _parse(text: str) -> tuple[cst.Module, dict[int, list[int]]]:
 def _replacements(
     module: SourceFile, statements: list[ast.stmt], lines: dict[int, str]
 ) -> Iterator[tuple[ast.expr, str]]:
-    """Code for settled tests, and for tables of numbers, which would take libcst seconds."""
+    """Yield code for settled tests, and for tables of numbers, which would take libcst seconds."""
     for test, holds in module.settled.values():
         if test.lineno in lines:
             yield test, "1" if holds else "0"
@@ -122,7 +128,7 @@ def _is_table(node: ast.expr) -> bool:
 
 
 def _overwrite(lines: dict[int, str], node: ast.expr, code: str) -> None:
-    """Whatever is around the node keeps its column."""
+    # Whatever is around the node keeps its column.
     first, last = node.lineno, node.end_lineno or 0
     before, ending = lines[first].encode()[: node.col_offset].decode(), lines[last].encode()
     after = ending[node.end_col_offset :].decode()
@@ -149,7 +155,7 @@ def _is_too_deep(statements: list[ast.stmt]) -> bool:
 
 
 def _may_be_deeper(node: ast.AST, levels: int) -> bool:
-    """Each level takes at least one character."""
+    # Each level takes at least one character.
     if isinstance(node, ast.expr | ast.stmt | ast.keyword | ast.arg) and node.lineno == node.end_lineno:
         return (node.end_col_offset or 0) - node.col_offset >= levels
     return True
