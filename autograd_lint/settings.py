@@ -72,7 +72,9 @@ class Settings:
         return any(pattern.covers(path) for pattern in self.exclude)
 
     def sparing(self, folder: str) -> "Settings":
-        """Return without the patterns that would exclude a folder which the user has named, and so all that is in it."""
+        """Return without the patterns that would exclude a folder which the user has named, and so all that
+        is in it.
+        """
         return replace(self, exclude=tuple(pattern for pattern in self.exclude if not pattern.covers(folder)))
 
     def updated(self, values: Mapping[str, object], root: str) -> "Settings":
@@ -115,7 +117,9 @@ def switched_on(prefix: str) -> frozenset[str]:
 
 
 def load(start: Path) -> Settings:
-    """Return the settings nearest above a file or folder; failing that, above the working directory; or the defaults."""
+    """Return the settings nearest above a file or folder; failing that, above the working directory; or the
+    defaults.
+    """
     for origin in (Path(os.path.abspath(start)), Path.cwd()):
         for folder in (origin, *origin.parents):
             if settings := read(str(folder)):

@@ -84,7 +84,9 @@ def inert_json(text: str) -> str:
 
 
 def inert_patch_line(line: bytes) -> bytes:
-    """Escape a line of a patch as `inert` does, but keep all that is harmless byte for byte, so that the patch applies."""
+    """Escape a line of a patch as `inert` does, but keep all that is harmless byte for byte, so that the
+    patch applies.
+    """
     text = _PATCH_CONTROL.sub(lambda control: ascii(control[0])[1:-1], line.decode("utf-8", "surrogateescape"))
     return _without_commands(text).encode("utf-8", "surrogateescape")
 

@@ -74,7 +74,9 @@ def decode(data: bytes) -> Document:
 
 
 def refuse_if_too_long(characters: int) -> None:
-    """Raise UnreadableError for an oversized text, before splitting it into lines takes many times its size in memory."""
+    """Raise UnreadableError for an oversized text, before splitting it into lines takes many times its size
+    in memory.
+    """
     if characters > MOST_CHARACTERS:
         raise UnreadableError(f"its code is longer than the limit of {MOST_CHARACTERS:,} characters")
 

@@ -23,7 +23,9 @@ class Omission(Enum):
 
 @dataclass
 class FileReport:
-    """A FileReport holds the findings of one file after `# noqa` comments, what was not checked, and any repairs made."""
+    """A FileReport holds the findings of one file after `# noqa` comments, what was not checked, and any
+    repairs made.
+    """
 
     path: str
     findings: list[Finding] = field(default_factory=list)

@@ -222,7 +222,7 @@ def test_a_file_whose_name_starts_with_a_dash_needs_no_separator(command, flagge
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "flags", "gap"),
+    ("name", "content", "flags", "omission"),
     [
         ("a.py", BROKEN, ["--ignore=AGL001"], "1 file that could not be read"),
         ("a.py", BAD.encode("utf-16"), ["--ignore=AGL001"], "1 file that could not be read"),

@@ -1,4 +1,6 @@
-"""These checks cover what a Triton kernel assumes of the size of grad_output and of its own flags: AGL109 and AGL406."""
+"""These checks cover what a Triton kernel assumes of the size of grad_output and of its own flags: AGL109 and
+AGL406.
+"""
 
 from collections.abc import Iterator
 

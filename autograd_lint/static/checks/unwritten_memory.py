@@ -67,7 +67,9 @@ def left_by_kernel(model: Model) -> Iterator[NodeFinding]:
 
 @of_model("AGL602")
 def grid_rounds_down(model: Model) -> Iterator[NodeFinding]:
-    """Report a grid of `n // block` over an empty buffer, unless some `%` may be the test that the block divides `n`."""
+    """Report a grid of `n // block` over an empty buffer, unless some `%` may be the test that the block
+    divides `n`.
+    """
     for method, trace in model.traces if not model.facts.takes_remainder else ():
         for launch in trace.of(Launched):
             for axis, size in enumerate(launch.grid.head if isinstance(launch.grid, Seq) else []):

@@ -113,7 +113,9 @@ def _may_edit_shared(state: AbstractState, call: _Call) -> bool:
 
 
 def _may_give_edited_view(state: AbstractState, call: _Call) -> bool:
-    """Return whether the helper may return a view of its argument, to a caller that edits something that it was given."""
+    """Return whether the helper may return a view of its argument, to a caller that edits something that it
+    was given.
+    """
     if call.effects.launches or len(call.helper.statements) > _MODERATE:
         return False
     if not any(isinstance(alias, str) for alias in state.summaries.effects(state.frame.scope).edited):
@@ -242,7 +244,9 @@ def _may_lose_option(state: AbstractState, call: _Call, node: cst.Call) -> bool:
 
 
 def _counterpart(state: AbstractState, option: LauncherOption) -> OptionGiven | None:
-    """Return the call in which forward gives the option to this launcher, or to the one that this one differentiates."""
+    """Return the call in which forward gives the option to this launcher, or to the one that this one
+    differentiates.
+    """
     launcher = option.launcher
     same_name = [given for given in state.options_given if given.option.name == option.name]
     renamed = [g for g in state.options_given if g.input_name == option.name and g.option.name not in launcher.bindings]

@@ -152,7 +152,9 @@ class AbstractState(ABC):
         return result
 
     def _examined_in(self, operand: AbstractValue) -> frozenset[AbstractValue]:
-        """Return the exactly known values that went into an operand: the constants of this call, and needs_input_grad."""
+        """Return the exactly known values that went into an operand: the constants of this call, and
+        needs_input_grad.
+        """
         if not self.for_call:
             if isinstance(operand, Symbolic):
                 return operand.examined
@@ -162,7 +164,9 @@ class AbstractState(ABC):
         return frozenset(found.union(*(part.examined for part in parts if isinstance(part, Symbolic))))
 
     def forget(self, examined: Collection[AbstractValue]) -> None:
-        """Make values unknown that have been through an unreadable test, since its branches may know more about them."""
+        """Make values unknown that have been through an unreadable test, since its branches may know more
+        about them.
+        """
         unknowns = {
             value: Symbolic(sources=sources_of(value)) for value in examined if value is not self.needs_input_grad
         }

@@ -49,7 +49,8 @@ class KernelState(ABC):
         self.unbound: list[UnboundLocal] = []
         self.escaped: set[Hashable] = set()
         self.tile_sizes: set[Hashable] = set()
-        # A loop is read once. A marker stands for what earlier iterations put into a variable, and this says what that is.
+        # A loop is read once. A marker stands for what earlier iterations put into a variable, and this says what that
+        # is.
         self.carried: dict[Hashable, Sources] = {}
 
     @abstractmethod

@@ -149,7 +149,9 @@ class KernelSummary:
         return name in self.escaped or name in self._by_pointer or self.is_changed_by(name)
 
     def is_changed_by(self, name: str) -> bool:
-        """Return whether the argument changes what is computed, and not just where it goes or how the work is divided."""
+        """Return whether the argument changes what is computed, and not just where it goes or how the work is
+        divided.
+        """
         if name in self.tile_sizes or name in self.written:
             return False
         flags = (flag for flag, sources in self.derived.items() if name in sources and flag not in self.tile_sizes)

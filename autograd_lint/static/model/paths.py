@@ -85,7 +85,9 @@ class Paths:
                 yield self.conds.both(cond, when), option
 
     def forced(self, bad: Cond, among: Cond, is_free: Callable[[int, Atom], bool]) -> bool:
-        """Return whether the free facts can be chosen so that every path `among` those is bad, whatever the others are."""
+        """Return whether the free facts can be chosen so that every path `among` those is bad, whatever the
+        others are.
+        """
         conds, guesses = self.conds, self.conds.guesses
         among = conds.both(self._checked(conds.either(among, bad), bad), self._feasible)
 

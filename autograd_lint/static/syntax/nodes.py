@@ -72,7 +72,9 @@ def names_in(node: cst.CSTNode) -> set[str]:
 
 
 def subject_name(node: cst.CSTNode | None) -> str:
-    """Return the variable that an expression is about: `dx` for `dx.to(x)`, `-dx`, `dx[0]` and `dx if flag else None`."""
+    """Return the variable that an expression is about: `dx` for `dx.to(x)`, `-dx`, `dx[0]` and `dx if flag
+    else None`.
+    """
     match node:
         case cst.Name(value=name) if name not in ("None", "True", "False"):
             return name
