@@ -116,7 +116,7 @@ def test_a_read_only_file_is_left_alone(command):
 @pytest.mark.parametrize(("text", "cause"), [("(", "would not parse"), (" ", "do not settle")])
 def test_a_faulty_fix_is_never_written(command, monkeypatch, text, cause):
     finding = Finding("AGL204", "saved-called", "error", "ops.py", 1, 1, "", fix=(Edit(1, 13, 1, 13, text),))
-    monkeypatch.setattr(static.Project, "check", lambda *arguments: static.Checked([finding], 1))
+    monkeypatch.setattr(static.Project, "check", lambda *arguments: static.FileResult([finding], 1))
     path = save("ops.py")
     assert cause in command("--fix").err
     assert path.read_text() == BAD

@@ -1,8 +1,7 @@
 """This module defines the effect summary of a helper, which includes the effects of the helpers that it calls.
 
 The abstract interpreter is too slow to read every launcher. A summary errs on the side of too much, and proves nothing
-by
-itself.
+by itself.
 """
 
 import ast
