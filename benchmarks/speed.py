@@ -18,7 +18,7 @@ from corpus_download import corpus
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
-from autograd_lint.linting.cache import FOLDER
+from autograd_lint.cache_folder import CACHE_FOLDER
 
 LINT = ["-m", "autograd_lint"]
 UNCACHED = [*LINT, "--no-cache"]
@@ -98,9 +98,9 @@ def against_ruff(repeats: int) -> bool:
     folder = corpus()
     rounds = []
     for _ in range(repeats):
-        shutil.rmtree(folder / FOLDER, ignore_errors=True)
+        shutil.rmtree(folder / CACHE_FOLDER, ignore_errors=True)
         rounds.append([measure(arguments, folder) for arguments in (LINT, LINT, RUFF)])
-    shutil.rmtree(folder / FOLDER)
+    shutil.rmtree(folder / CACHE_FOLDER)
     cold, warm = (statistics.median(costs[turn].cpu / costs[2].cpu for costs in rounds) for turn in (0, 1))
     peak = max(costs[0].megabytes for costs in rounds)
     seconds = ", ".join("/".join(f"{cost.cpu:.1f}" for cost in costs) for costs in rounds)

@@ -16,13 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from autograd_lint import static
+from autograd_lint.cache_folder import CACHE_FOLDER, make_cache_folder
 from autograd_lint.digests import digest_of
 from autograd_lint.findings import Edit, Finding, Location
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.reports import FileReport, Omission
 
-FOLDER = ".autograd_lint_cache"
-_MARKS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
 # These may come of a want of memory, or of a broken installation.
 _PASSING = (Omission.TOO_HARD, Omission.UNREADABLE)
 
@@ -31,8 +30,8 @@ class Cache:
     """A Cache stores one entry for each file, in a folder that may be deleted or damaged at any time without harm."""
 
     def __init__(self, parent: Path) -> None:
-        self._folder = parent / FOLDER
-        self._is_marked = False
+        self._folder = parent / CACHE_FOLDER
+        self._is_made = False
 
     def get(self, project: static.Project, path: str, data: bytes, codes: frozenset[str]) -> FileReport | None:
         stored = self.load(os.path.abspath(path), _key(path, data, codes))
@@ -60,17 +59,11 @@ class Cache:
     def store(self, name: str, key: object, value: object) -> None:
         entry, content = self._entry(name), json.dumps(value).encode()
         with suppress(OSError):
-            if not self._is_marked:
-                self._mark()
+            if not self._is_made:
+                make_cache_folder(self._folder.parent)
+                self._is_made = True
             entry.unlink(missing_ok=True)
             _create(entry, _checksum(name, key, content) + b"\n" + content)
-
-    def _mark(self) -> None:
-        self._folder.mkdir(exist_ok=True)
-        for mark, text in _MARKS.items():
-            with suppress(FileExistsError):
-                _create(self._folder / mark, text)
-        self._is_marked = True
 
     def _entry(self, name: str) -> Path:
         """Return the file of an entry.

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_lint.linting import cache, git
+from autograd_lint.cache_folder import CACHE_FOLDER
+from autograd_lint.linting import git
 from autograd_lint.linting.reports import Omission
 from autograd_lint.settings import FILE_NAMES, Settings, load, read
 
 STDIN = "-"
 SUFFIXES = (".py", ".ipynb")
 SKIPPED_FOLDERS = frozenset(
-    {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", cache.FOLDER, "node_modules"}
+    {".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", CACHE_FOLDER, "node_modules"}
     | {".eggs", ".nox", ".pixi", ".tox", ".venv", "venv", "__pypackages__", "site-packages"}
 )
 # The last marks any tool's cache: https://bford.info/cachedir/

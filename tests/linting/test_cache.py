@@ -11,9 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from autograd_lint import static
+from autograd_lint.cache_folder import CACHE_FOLDER
 from autograd_lint.linting import cache, screening
 
-FOLDER = Path(cache.FOLDER)
+FOLDER = Path(CACHE_FOLDER)
 WIDER = GOOD.replace("ctx, x", "ctx, x, y").replace("grad * result", "grad * result, None")
 USE = "from ops import Exp\n\nExp.apply(1, 2)\n"
 ALIAS_USE = "from ops import exp\n\nexp(1, 2)\n"
