@@ -13,7 +13,7 @@ from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.replayer import PLAIN
 from autograd_lint.trials.reporting.kernel_lines import first_difference, unwritten
 
-# A maximum can pass over NaN, and a product with zero over any number. The plain replay had zeros.
+# A maximum can pass over NaN, and a product with zero over any number. The baseline had zeros.
 _POISONS = (math.nan, 97.0)
 _LINES_TRIED = 24
 

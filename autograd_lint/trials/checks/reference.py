@@ -113,10 +113,10 @@ def _require_same_outputs(baseline: Baseline, exact: Results) -> None:
         raise Inconclusive(
             f"it returns {plural(len(baseline.warmup.names), 'tensor')}, but the reference returns {count}"
         )
-    for number, seed in baseline.grad_outputs.items():
-        if (shape := exact[ResultKey("output", number)].shape) != seed.shape:
+    for number, grad in baseline.grad_outputs.items():
+        if (shape := exact[ResultKey("output", number)].shape) != grad.shape:
             name = baseline.warmup.names[number]
-            raise Inconclusive(f"`{name}` has shape {list(seed.shape)}, but the reference's has {list(shape)}")
+            raise Inconclusive(f"`{name}` has shape {list(grad.shape)}, but the reference's has {list(shape)}")
 
 
 def _rounded_references(baseline: Baseline, variation: Variation, rounding: float) -> list[Results]:

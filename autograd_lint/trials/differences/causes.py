@@ -70,11 +70,11 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
             f"{gradient} is not multiplied by the incoming gradient: it is not zero when that is",
             "multiply every term by the incoming gradient, which is 1 only for an unscaled final loss",
         )
-    witnesses = [wrong, nearby] if nearby and nearby.outcome is not Agreement.UNKNOWN else [wrong]
+    points = [wrong, nearby] if nearby and nearby.outcome is not Agreement.UNKNOWN else [wrong]
 
     def cures(repair: Repair) -> bool:
         with suppress(BackwardRaised, Inconclusive):
-            return all((repaired := repair(one)) is not None and one.fits(repaired) for one in witnesses)
+            return all((repaired := repair(one)) is not None and one.fits(repaired) for one in points)
         return False
 
     partner = _swap_partner(wrong, cures)
@@ -91,7 +91,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
     for kind, text, advice, repair in _suspects(wrong):
         if cures(repair):
             return Cause(kind, f"{gradient} {text}", advice)
-    if all(one.wrong and _is_forward_derivative(one) for one in witnesses):
+    if all(one.wrong and _is_forward_derivative(one) for one in points):
         advice = (
             "backward repeats forward's linear map, where its transpose is due: `grad @ W.T` for `x @ W`, "
             "the inverse of a permutation, the conjugate of a complex factor"

@@ -9,7 +9,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from autograd_lint.trials.data.results import ResultKey
+from autograd_lint.trials.data.results import ResultKey, Results, distance, norm
 from autograd_lint.trials.data.values import epsilon, is_ordinary, same_values
 from autograd_lint.trials.differences import exemptions
 from autograd_lint.trials.differences.causes import Cause, Mistake, explain
@@ -23,12 +23,14 @@ from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replaying.baseline import Baseline, Widened, are_related
 from autograd_lint.trials.replaying.draws import REDRAWN_ADVICE
 from autograd_lint.trials.replaying.perturbations import perturbed_inputs
-from autograd_lint.trials.replaying.replayer import Variation
+from autograd_lint.trials.replaying.replayer import PLAIN, Variation
 
 # An input is checked element by element while that takes no more work than this, counted in elements copied.
 _EXHAUSTIVE_WORK, _WORK_PER_TENSOR = 1_000_000, 2_000
 # Rounding to float32 would leave far more noise than this share in the slope over a short step.
 _UNBLURRED = 1e-6
+# Gradients in float32 and in float64 that are within this share of each other come of the same computation.
+_SAME = 1e-4
 _EXACT_CAUSES = (Mistake.FACTOR, Mistake.SIGN, Mistake.SWAPPED, Mistake.TRANSPOSED)
 
 
@@ -39,6 +41,9 @@ def judge(baseline: Baseline, inputs: Collection[int], *, is_strict: bool = Fals
     """
     decide = _judge_strictly if is_strict else _judge
     precise = baseline.precise
+    if precise is not None and _is_coarser_when_promoted(baseline, precise):
+        with suppress(Inconclusive):
+            return decide(baseline, None, inputs)
     fault = decide(baseline, precise, inputs)
     if fault is None or precise is None or are_related(precise.result, baseline.plain, "gradient"):
         return fault
@@ -47,6 +52,25 @@ def judge(baseline: Baseline, inputs: Collection[int], *, is_strict: bool = Fals
         ResultKey("gradient", index) for index in baseline.trainable if ResultKey("gradient", index) in precise.result
     ]
     return fault if all(map(baseline.is_corroborated, gradients)) else decide(baseline, None, inputs)
+
+
+def _is_coarser_when_promoted(baseline: Baseline, precise: Widened) -> bool:
+    """Return whether a float32 call rounds its gradients only in float64.
+
+    A kernel that knows two dtypes may take every other one for half precision.
+    """
+    if baseline.coarsest is not torch.float32:
+        return False
+    keys = [key for key in baseline.plain.keys() & precise.result.keys() if key.kind == "gradient"]
+    if all(distance(baseline.plain[key], precise.result[key]) <= _SAME * norm(precise.result[key]) for key in keys):
+        return False
+
+    def nonlinearity(variation: Variation, whole: Results) -> float:
+        """Measure by how much backward fails to commute with a factor, which in exact arithmetic it does."""
+        scaled = baseline.result(variation, grad_outputs={n: 0.7 * one for n, one in baseline.grad_outputs.items()})
+        return sum(distance(scaled.get(key, whole[key]), 0.7 * whole[key]) for key in keys)
+
+    return nonlinearity(Variation(precision=precise.dtype), precise.result) > 10 * nonlinearity(PLAIN, baseline.plain)
 
 
 def coarsest_type(baseline: Baseline, precise: Widened | None) -> torch.dtype:

@@ -133,7 +133,7 @@ class VectorMap:
         grad_outputs = {output.number: output.form.view(grad_output[output.span]) for output in self.outputs}
         # An output that the real loss left out may refuse a gradient.
         grad_outputs = {
-            number: seed for number, seed in grad_outputs.items() if number not in self._replayer.unused_outputs
+            number: grad for number, grad in grad_outputs.items() if number not in self._replayer.unused_outputs
         }
         with self._replayer.replay() as replay:
             forward = replay.forward(self._variation)

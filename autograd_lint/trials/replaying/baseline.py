@@ -34,7 +34,7 @@ from autograd_lint.trials.replaying.replayer import PLAIN, ModeFactory, Replayer
 from autograd_lint.trials.replaying.smaller import LARGE, LineTrace, smaller_cases
 from autograd_lint.trials.replaying.warmup import warm_up
 
-# A difference counts from this many times what shaking the inputs by a few roundings does.
+# A difference counts from this many times what perturbing the inputs by a few roundings does.
 _MARGIN, _PERTURBATIONS, _ROUNDINGS = 4, 3, 2
 # Results in two precisions that are further apart than this are not roundings of one another.
 UNRELATED = 0.3
@@ -74,7 +74,7 @@ class Baseline:
         self.warmup = warm_up(replayer)
         self.grad_outputs, self.plain = self.warmup.grad_outputs, self.warmup.result
         self._tensors += [tensor for slot, tensor in self.plain.items() if slot.kind == "output"]
-        # Both are of the last thorough replay, which was the survey's.
+        # Both are of the last thorough replay, which was the warm-up's.
         self.changes_state = replayer.isolator.changes_state
         self.draws_privately = replayer.isolator.draws_privately
         if self.warmup.allocations:
@@ -226,7 +226,7 @@ class Baseline:
         """Return the result with every trainable input and incoming gradient off by up to this share."""
         confined = self.case.on_accelerator
         values = perturbed_inputs(self.inputs, dict.fromkeys(self.trainable, share), number, confined=confined)
-        moved = {output: perturbed(seed, share, number) for output, seed in grad_outputs.items()}
+        moved = {output: perturbed(grad, share, number) for output, grad in grad_outputs.items()}
         try:
             return self.result(replace(base, values=values), grad_outputs=moved)
         except Raised:  # It may insist on a property of its inputs, such as symmetry.
@@ -265,7 +265,7 @@ class Baseline:
 
     @cached_property
     def reproduces(self) -> bool:
-        """Whether the plain replay gives what the real call gave."""
+        """Whether the unchanged replay gives what the real call gave."""
         if (recorded_results := self.case.recorded_results) is None:
             return True
         real = {ResultKey("output", number): values for number, values in recorded_results.outputs.items()}

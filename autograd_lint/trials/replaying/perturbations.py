@@ -76,5 +76,5 @@ def spread_out(given: Input) -> Tensor:
 
 def other_grad_outputs(grad_outputs: GradOutputs) -> dict[int, Tensor]:
     """Return grad_outputs of another sign and size, and in other proportions."""
-    wide = {n: _wide(seed) for n, seed in grad_outputs.items()}
+    wide = {n: _wide(grad) for n, grad in grad_outputs.items()}
     return {n: (one * -(1.5 + uniform(one.shape, n, one))).to(grad_outputs[n].dtype) for n, one in wide.items()}

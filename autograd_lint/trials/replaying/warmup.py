@@ -92,7 +92,7 @@ def _attempt(replayer: Replayer, only: set[int] | None = None) -> WarmupResult:
             if replayer.borrow_used():
                 continue
             result, failure = outputs_of(forward), None
-            grad_outputs = {n: seed for n, seed in random_grad_outputs(forward, 0).items() if only is None or n in only}
+            grad_outputs = {n: grad for n, grad in random_grad_outputs(forward, 0).items() if only is None or n in only}
             functions = functions_in(nodes_behind(forward.outputs))
             buffers = _buffers(replayer, forward)
             try:

@@ -47,6 +47,11 @@ CORRECT = {
     "inner float32": (lambda x: x.float().square().mean().double() / 3, lambda g, x: g * x * 2 / 3 / x.numel(), WIDE),
     "closes over float32": (lambda x: x @ MATRIX, lambda g, x: g @ MATRIX.T, X),
     "many zeros at a kink": (torch.relu, lambda g, x: g * (x > 0), trained(WIDE.detach().relu())),
+    "rounds in every dtype but float32": (
+        torch.sin,
+        lambda g, x: (g if g.dtype is torch.float32 else (256 * g).round() / 256) * x.cos(),
+        X,
+    ),
     "identity": (torch.clone, lambda g, x: g, X),
     "ones": (torch.square, lambda g, x: 2 * g * x, trained(torch.ones(3))),
     "zero bias": (torch.add, lambda g, x, y: (g, g.sum(0)), X, trained(torch.zeros(3))),
@@ -139,7 +144,7 @@ def test_wrong(case, reason):
 def test_no_derivative_is_never_verified(case, reason):
     result = verdict(*case)
     assert result.startswith("partly checked: ")
-    assert reason in result.partition("no derivative, since")[2]
+    assert reason in result.partition("no result for the derivative, since")[2]
 
 
 @pytest.mark.parametrize(
