@@ -35,7 +35,7 @@ def is_importable(name: object) -> bool:
         return True
     if name in ("__main__", "__mp_main__") or module is sys.modules.get("__main__"):
         return False
-    namespace = attributes_of(module)
+    namespace = object.__getattribute__(module, "__dict__")
     if getattr(namespace.get("__spec__"), "_initializing", False):
         return False
     # A submodule of an extension has no file of its own.

@@ -27,7 +27,9 @@ from autograd_lint.trials.serialization.reducers import NotStorable, Reduction, 
 from autograd_lint.trials.serialization.tensors import reduce_tensor, stored_size
 
 # A bound method can lead to a whole trainer with its data set. Beyond these limits, what it leads to is left out.
-MOST_OBJECTS, MOST_CONTEXT_BYTES = 100_000, 2**28
+# A tensor that the code names, as a global or by closure, is likelier to be used, and has the larger limit.
+MOST_OBJECTS, MOST_CONTEXT_BYTES, MOST_NAMED_BYTES = 100_000, 2**26, 2**29
+_NEGLIGIBLE_BYTES = 2**14
 _HEAP_TYPE = 1 << 9
 
 
@@ -167,7 +169,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_tensor(self, tensor: torch.Tensor) -> Reduction:
         size = stored_size(tensor)
         if id(tensor) not in self._inputs and self._sampled_above is None:
-            if self._context_bytes + size > MOST_CONTEXT_BYTES:
+            limit = MOST_NAMED_BYTES if id(tensor) in self._finder.variables else MOST_CONTEXT_BYTES
+            if size > _NEGLIGIBLE_BYTES and self._context_bytes + size > limit:
                 return self._missing(tensor, "a tensor", "is no argument, and too large to be recorded")
             self._context_bytes += size
         try:

@@ -10,13 +10,16 @@ import weakref
 from collections.abc import Callable
 from functools import lru_cache
 from multiprocessing.connection import Connection
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
 
 from autograd_lint.tensors.containers import attributes_of
+from autograd_lint.tensors.structure import with_attributes
 from autograd_lint.torch_compat import operators
 from autograd_lint.trials.isolation.side_effects import COMMUNICATES
+from autograd_lint.trials.serialization import names
 from autograd_lint.trials.serialization.missing import Missing
 
 Reduction = tuple[Any, ...]
@@ -49,7 +52,31 @@ def reduce_special(value: Any) -> Reduction | None:
         return _reduce_file(value)
     if issubclass(cls, ctypes.CDLL):
         return _reduce_library(value)
-    return _reduce_torch(value) or _reduce_kernel(value)
+    if cls is BuiltinFunctionType and names.is_found_as(value, value.__module__, value.__name__):
+        return names.resolve, (value.__module__, value.__name__)
+    return _reduce_torch(value) or _reduce_kernel(value) or _reduce_attributes(value)
+
+
+def _reduce_attributes(value: object) -> Reduction | None:
+    """A `__getstate__` is written for checkpoints: it may refuse, or drop what the Function reads."""
+    cls = type(value)
+    if names.is_framework(cls.__module__) and not issubclass(cls, torch.nn.Module):
+        return None
+    if cls.__reduce_ex__ is not object.__reduce_ex__ or cls.__reduce__ is not object.__reduce__:
+        return None
+    allocator = next(base for base in cls.__mro__ if type(vars(base).get("__new__")) is BuiltinFunctionType)
+    if allocator is not object or any(_is_native(base) for base in cls.__mro__[:-1]):
+        return None
+    return _allocate, (cls,), attributes_of(value) or None, None, None, with_attributes
+
+
+def _is_native(cls: type) -> bool:
+    """An instance of an extension's class has state besides its attributes, which is why it has its own `__init__`."""
+    return type(vars(cls).get("__init__")) is type(object.__init__)
+
+
+def _allocate(cls: Any) -> object:
+    return cls if type(cls) is Missing else object.__new__(cls)
 
 
 def _reduce_file(file: Any) -> Reduction | None:
@@ -80,9 +107,6 @@ def _reduce_torch(value: Any) -> Reduction | None:
         return (_default_group, ()) if value is torch.distributed.group.WORLD else (Missing, (COMMUNICATES,))
     if issubclass(cls, torch.autograd.function.FunctionCtx):
         raise NotStorable
-    # Its `__getstate__` refuses.
-    if issubclass(cls, torch.nn.Module) and torch.nn.utils.parametrize.is_parametrized(value):
-        return object.__new__, (cls,), attributes_of(value), None, None, _set_attributes
     return operators.reduce_operator(value)
 
 
@@ -93,8 +117,8 @@ def _reduce_kernel(value: Any) -> Reduction | None:
     if "InterpretedFunction" in classes:
         return _kernel, (type(value), value.fn, attributes.get("kwargs", {}))
     if "JITFunction" in classes:
-        names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
-        return _kernel, (type(value), value.fn, {name: attributes[name] for name in names if name in attributes})
+        options = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+        return _kernel, (type(value), value.fn, {name: attributes[name] for name in options if name in attributes})
     return (_kernel, (type(value), value.fn, {})) if "ConstexprFunction" in classes else None
 
 

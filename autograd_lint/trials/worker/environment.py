@@ -13,7 +13,6 @@ import torch
 
 from autograd_lint import interpreter
 from autograd_lint.evidence.paths import is_library
-from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.torch_compat import backends, operators
 from autograd_lint.trials.serialization import names
 from autograd_lint.trials.serialization.imports import ModuleFile, use_files
@@ -94,7 +93,7 @@ def _users_modules() -> dict[str, ModuleFile]:
     for name, module in list(sys.modules.items()):
         if type(module) is not ModuleType or name.partition(".")[0] in ("torch", "numpy", "triton", "autograd_lint"):
             continue
-        namespace = attributes_of(module)
+        namespace = vars(module)
         path, folders = namespace.get("__file__"), namespace.get("__path__")
         if path is None and folders is None:
             continue

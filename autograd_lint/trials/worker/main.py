@@ -26,6 +26,7 @@ def main() -> None:
     scratch, protected, is_interpreted, ends_with_thread = pickle.load(requests)
     if ends_with_thread:
         linux.end_with_parent()
+    linux.yield_memory_first()
     if sys.platform != "win32":
         import resource
 

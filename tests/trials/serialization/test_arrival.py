@@ -72,6 +72,16 @@ def test_the_objects_that_pickle_refuses():
     assert scaled_by(factor).startswith("verified")
 
 
+def test_an_object_arrives_whole_and_its_getstate_is_not_run():
+    class Model(torch.nn.Module):
+        def __getstate__(self):
+            raise NotImplementedError("for checkpoints only")
+
+    model = Model()
+    model.step, model.connection = 3, (one for one in ())
+    assert scaled_by(lambda: model.step).startswith("verified")
+
+
 def test_forward_and_backward_share_a_nonlocal():
     slope = None
 
