@@ -76,6 +76,7 @@ def as_error(found: Finding, original: Exception) -> Exception:
     vars(error).update(vars(original))
     for name in {"name", "obj"} & set(dir(original)):
         setattr(error, name, getattr(original, name))
+    vars(error)["findings"] = [found]
     error.__cause__ = original
     return error
 

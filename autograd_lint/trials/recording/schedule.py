@@ -3,6 +3,7 @@
 The budget is counted in replays and not in seconds, so that a busy machine gives the same findings.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from autograd_lint.trials.worker.supervision import TrialRun
 # In replays, before the setting `replay-budget` scales them: for a Function, with one more for each real call, and
 # at most.
 BUDGET, MOST_REPLAYS = 1500, 4000
+# All the trials of a call take about this many times the replays of the cheap ones.
+_ALL_OVER_CHEAP = 3
 # What a lost worker counts for, since starting another is slow and a hang slower still.
 _COST_OF_LOSS = 250
 
@@ -49,10 +52,13 @@ class FunctionTrials:
         repeats = [call for _, call in sorted(turns, key=lambda entry: entry[0])]
         budget = min(BUDGET + self.history.calls, MOST_REPLAYS) * self.history.budget
         self.is_interrupted = True
-        start = self._spent
-        self._try(firsts[:1], TRIALS, budget)
-        if (self._spent - start) * (len(firsts) - 1) > budget - self._spent:
-            self._try(firsts[1:], [trial for trial in TRIALS if trial.is_cheap], budget)
+        start, cheap = self._spent, [trial for trial in TRIALS if trial.is_cheap]
+        if len(firsts) > 1:
+            self._try(firsts[:1], cheap, budget)
+            if _ALL_OVER_CHEAP * (self._spent - start) * len(firsts) > budget - start:
+                self._try(firsts[1:], cheap, budget)
+        # One call gets every trial, whatever the others have cost.
+        self._try(firsts[:1], TRIALS, math.inf if start == 0 else budget)
         self._try(_one_of_each_kind_first(firsts)[1:], TRIALS, budget)
         self._try((call for call in repeats if self._is_unsettled(call.signature)), TRIALS, budget, again=True)
         # A second opinion may cost only what the real calls have earned.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from autograd_lint.text import plural
+from autograd_lint.text import joined, plural
 from autograd_lint.trials.checks import TRIALS, Trial
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
@@ -119,6 +119,8 @@ def _why_untried(trials: FunctionTrials, signature: CallSignature, best: _Outcom
 def _tally(trials: FunctionTrials, tried: _Outcomes, silenced: set[str]) -> tuple[int, list[Outcome]]:
     """Return how many trials passed wherever they apply, and what kept each of the others from that."""
     passed, gaps = 0, []
+    # By reason, the subjects of the trials that it kept from a result.
+    subjects: dict[tuple[Ending, str], list[str]] = {}
     for trial in TRIALS:
         if causes := sorted(silenced.intersection((trial.code, *trial.explained_by))):
             gaps.append(Outcome(Ending.IMPOSSIBLE, f"its finding {causes[0]} is silenced"))
@@ -127,9 +129,12 @@ def _tally(trials: FunctionTrials, tried: _Outcomes, silenced: set[str]) -> tupl
         if failed := [outcome for outcome in applied if outcome.ending is not Ending.PASSED]:
             worst = max(failed, key=_rank)
             where = f" in {len(failed)} of {len(applied)} distinct calls" if len(failed) < len(applied) else ""
-            gaps.append(worst._replace(text=f"no result for {trial.subject}{where}, since {worst.text}"))
+            subjects.setdefault((worst.ending, f"{where}, since {worst.text}"), []).append(trial.subject)
         elif applied:
             passed += 1
+    for (ending, reason), names in subjects.items():
+        shown = names if len(names) <= 3 else [*names[:2], plural(len(names) - 2, "other trial")]
+        gaps.append(Outcome(ending, f"no result for {joined(shown)}{reason}"))
     return passed, list(dict.fromkeys(gaps))
 
 

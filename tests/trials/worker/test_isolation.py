@@ -181,7 +181,7 @@ def test_a_crash_costs_only_its_trial():
 
     found = with_effect(crash_in_float64)
     assert found.startswith("partly checked")
-    assert "no result for the rounding error, since a replay crashed with SIGSEGV" in found
+    assert "the derivative" in found and "since a replay crashed with SIGSEGV" in found
 
 
 def test_a_crash_that_a_layout_causes_is_that_trials_finding():
