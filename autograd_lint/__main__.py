@@ -1,3 +1,5 @@
+"""`python -m autograd_lint` is the same command as `autograd-lint`."""
+
 import os
 import sys
 

@@ -26,8 +26,24 @@ LAYERS = {
         "json_file deferred verdicts errors",
         "findings text digests processes cache_folder",
     ],
-    "autograd_lint.runtime": ["checks", "capture"],
-    "autograd_lint.static": ["checks", "model", "flow", "kernels", "source"],
+    "autograd_lint.runtime": [
+        *("jobs", "session", "installation", "verify checker", "counting checks", "capture reporter"),
+        *("watch selection exception_notes uncaught", "run_data"),
+    ],
+    "autograd_lint.trials": [
+        *("api", "recording", "reproduction", "worker", "outcomes serialization", "checks", "differences reporting"),
+        *("replaying", "case faults", "isolation", "data sandbox", "errors"),
+    ],
+    "autograd_lint.static": [
+        "project",
+        "analysis",
+        "checks dependence",
+        "model outline",
+        "flow",
+        "summaries",
+        "hints inventory kernels syntax",
+        "prefilter results source",
+    ],
 }
 GRAPH = grimp.build_graph("autograd_lint", include_external_packages=True, cache_dir=None)
 IMPORTS = {
@@ -54,8 +70,9 @@ def test_imports_point_down(package):
     assert not upward, "\n".join(sorted(upward))
 
 
-def test_every_part_has_a_layer():
-    assert {part_of(module, "autograd_lint") for module in IMPORTS} - depths("autograd_lint").keys() == set()
+@pytest.mark.parametrize("package", LAYERS)
+def test_every_part_has_a_layer(package):
+    assert {part_of(module, package) for module in IMPORTS} - {None} == depths(package).keys()
 
 
 def test_there_is_no_cycle():

@@ -7,6 +7,8 @@ from autograd_lint.findings import Severity
 
 @dataclass(frozen=True)
 class Rule:
+    """One kind of fault, with its code, its name and the engines that look for it."""
+
     code: str
     name: str
     severity: Severity

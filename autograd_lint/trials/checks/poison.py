@@ -8,7 +8,7 @@ from autograd_lint.findings import Location
 from autograd_lint.trials.data.results import ResultKey, numbers, pair
 from autograd_lint.trials.errors import Impossible, Raised
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.replaying.allocations import FillEmptyMode, SourceLine
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, PathAndLine
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.replayer import PLAIN
 from autograd_lint.trials.reporting.kernel_lines import first_difference, unwritten
@@ -58,7 +58,7 @@ def _is_placeholder(baseline: Baseline, slot: ResultKey, poisoned: Tensor) -> bo
 
 def _fault(baseline: Baseline, slot: ResultKey, poison: float) -> Fault:
     lines = list(baseline.warmup.allocations)[:_LINES_TRIED]
-    guilty: SourceLine | None = next(
+    guilty: PathAndLine | None = next(
         (line for line in lines if _spoilt(baseline, FillEmptyMode(poison, line))[0] == slot), None
     )
     fault = Fault(

@@ -14,7 +14,7 @@ from autograd_lint.trials.data.results import excerpt
 from autograd_lint.trials.data.values import is_ordinary, on_host, same_values
 from autograd_lint.trials.faults import Fault, running_lines
 from autograd_lint.trials.isolation.side_effects import results_in, tensors_in, written_by
-from autograd_lint.trials.replaying.allocations import SourceLine
+from autograd_lint.trials.replaying.allocations import PathAndLine
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.draws import REDRAWN_ADVICE, draws
 from autograd_lint.trials.replaying.replayer import PLAIN
@@ -24,7 +24,7 @@ class _Step(NamedTuple):
     """One operator that ran."""
 
     # The user's lines that led to it, the outermost first.
-    lines: tuple[SourceLine, ...]
+    lines: tuple[PathAndLine, ...]
     dtype: torch.dtype | None
     # An excerpt of its result, if it drew random numbers.
     drawn: Tensor | None
@@ -38,7 +38,7 @@ class _Trace(OperatorMode):
         # By method; then by operator and the shapes of its arguments.
         self.steps: dict[str, dict[object, list[_Step]]] = defaultdict(lambda: defaultdict(list))
         # By method; then by memory, with a tensor that keeps the address taken.
-        self.writes: dict[str, dict[int, tuple[Tensor, tuple[SourceLine, ...]]]] = defaultdict(dict)
+        self.writes: dict[str, dict[int, tuple[Tensor, tuple[PathAndLine, ...]]]] = defaultdict(dict)
         self._made: set[int] = set()
         self._method = ""
 
@@ -106,5 +106,5 @@ def _recast(baseline: Baseline, firsts: list[_Step], repeat: _Step) -> Fault | N
     return Fault("AGL607", text, advice, spots=_spots(repeat.lines))
 
 
-def _spots(lines: tuple[SourceLine, ...]) -> tuple[Location, ...]:
+def _spots(lines: tuple[PathAndLine, ...]) -> tuple[Location, ...]:
     return tuple(Location(path, line, "run again through here") for path, line in lines[:3])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -11,9 +11,17 @@ from autograd_lint.torch_compat.dispatch import eager_only
 from autograd_lint.trials.errors import Refused
 from autograd_lint.trials.isolation.ambient_state import RandomState
 from autograd_lint.trials.isolation.kept_tensors import KeptTensors
-from autograd_lint.trials.isolation.python_state import PythonState
 from autograd_lint.trials.isolation.side_effects import COMMUNICATES, SideEffectMode, communicates
 from autograd_lint.trials.sandbox.audit import reporting_refusals
+
+
+class ResettableState(Protocol):
+    """Python objects whose state can be put back, and the tensors among them."""
+
+    # Each puts one object back, and says whether it had changed. `generators` are those of random generators.
+    undoers: list[Callable[[], bool]]
+    generators: set[Callable[[], bool]]
+    tensors: list[Tensor]
 
 
 class Isolator:
@@ -27,7 +35,7 @@ class Isolator:
         # The trainable tensors outside the arguments that replays have used, by id.
         self.used: dict[int, Tensor] = {}
         self.may_communicate = may_communicate
-        self._state: PythonState | None = None
+        self._state: ResettableState | None = None
         self._tensors = KeptTensors()
         self._usual_undoers: list[Callable[[], bool]] = []
         self._refusal: str | None = None
@@ -43,10 +51,10 @@ class Isolator:
             yield
 
     @contextmanager
-    def isolated(self, roots: Iterable[object]) -> Iterator[None]:
-        """In the worker, also reset after each replay the copy of the program's state that these roots lead to."""
+    def isolated(self, state: ResettableState) -> Iterator[None]:
+        """In the worker, also reset after each replay its copy of the program's Python state."""
         self.is_isolated = True
-        self._state = PythonState(roots)
+        self._state = state
         self._tensors.keep_reachable(self._state.tensors)
         # On one thread, the modes and the watchdog see backward too.
         with reporting_refusals(self.refuse), torch.autograd.set_multithreading_enabled(False), eager_only():

@@ -18,7 +18,7 @@ _UNWRITTEN = {
     *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.empty_permuted),
     *(_aten.new_empty, _aten.new_empty_strided),
 }
-SourceLine = tuple[str, int]
+PathAndLine = tuple[str, int]
 
 
 class FillEmptyMode(OperatorMode):
@@ -27,10 +27,10 @@ class FillEmptyMode(OperatorMode):
     Integers get 0 or 1, and so stay valid indices.
     """
 
-    def __init__(self, value: float, only_at: SourceLine | None = None) -> None:
+    def __init__(self, value: float, only_at: PathAndLine | None = None) -> None:
         super().__init__()
         # The lines that allocate, each with the method that reached it first.
-        self.lines: dict[SourceLine, str] = {}
+        self.lines: dict[PathAndLine, str] = {}
         self.value, self.only_at = value, only_at
         # Told of each tensor that has been filled with `value`.
         self.on_filled: Callable[[Tensor], None] = lambda tensor: None

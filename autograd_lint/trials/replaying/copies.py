@@ -11,10 +11,10 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
 from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.trials.case import Input, dtype_name
+from autograd_lint.trials.data.cloning import clone_whole
 from autograd_lint.trials.data.strides import Strides, dense, laid_out, overlaps
 from autograd_lint.trials.data.values import disguised, dispatches, is_ordinary, is_packed, same_values
 from autograd_lint.trials.errors import Unsupported
-from autograd_lint.trials.snapshots import Snapshot
 
 
 class Copy:
@@ -39,7 +39,7 @@ def copy_of(
     """Return a fresh copy of an input. None for `values` or `strides` keeps the original's."""
     original = given.original
     if values is None and dtype == original.dtype and strides is None and not is_ordinary(original):
-        twin = Snapshot(original).restore().requires_grad_(trains)
+        twin = clone_whole(original).requires_grad_(trains)
         return Copy(twin, twin)
     placed = arranged(given, values, dtype, strides, room)
     if not is_ordinary(original):

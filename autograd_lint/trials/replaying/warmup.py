@@ -11,7 +11,7 @@ from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.data.results import GradOutputs, Results, is_finite, numbers
 from autograd_lint.trials.data.values import HUGE, is_ordinary, is_packed, plain, same_values, signed_noise
 from autograd_lint.trials.errors import BackwardRaised, ForwardRaised, Inconclusive
-from autograd_lint.trials.replaying.allocations import FillEmptyMode, SourceLine
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, PathAndLine
 from autograd_lint.trials.replaying.graph import functions_in, nodes_behind
 from autograd_lint.trials.replaying.replayer import PLAIN, Forward, Replay, Replayer, gradients_of, outputs_of
 
@@ -24,7 +24,7 @@ class WarmupResult(NamedTuple):
     # With zeros in all memory that is allocated unwritten. Without gradients, if backward raised.
     result: Results
     failure: BackwardRaised | None
-    allocations: dict[SourceLine, str]
+    allocations: dict[PathAndLine, str]
     # The floating-point types that its operators produced.
     dtypes: set[torch.dtype]
     forward_draws: bool

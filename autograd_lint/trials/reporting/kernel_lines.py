@@ -19,7 +19,7 @@ from autograd_lint.trials.data.results import ResultKey, element, numbers
 from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.replaying.allocations import FillEmptyMode, SourceLine
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, PathAndLine
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.kernels import KernelWatch
 from autograd_lint.trials.replaying.replayer import PLAIN, ModeFactory
@@ -68,7 +68,7 @@ def stores_to(watch: KernelWatch, tensor: Tensor) -> tuple[Location, ...]:
 
 
 def unwritten(
-    baseline: Baseline, fault: Fault, slot: ResultKey, place: int, poison: float, line: SourceLine | None
+    baseline: Baseline, fault: Fault, slot: ResultKey, place: int, poison: float, line: PathAndLine | None
 ) -> Fault:
     """Add which element of the tensor allocated at `line` no store wrote, and which load or store came nearest."""
     filling = FillEmptyMode(poison, line)

@@ -16,7 +16,7 @@ from typing import Any
 
 from autograd_lint.digests import digest_of
 from autograd_lint.trials.serialization.imports import compile_statements
-from autograd_lint.trials.serialization.module_state import Binding
+from autograd_lint.trials.serialization.module_state import StoredVariable
 from autograd_lint.trials.serialization.pickling import Revision
 
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
@@ -38,7 +38,7 @@ class Edits(Revision):
             for path, statements in self._statements.items()
         }
 
-    def keeps(self, binding: Binding) -> bool:
+    def keeps(self, binding: StoredVariable) -> bool:
         """Return whether a variable of an imported module is to have its recorded value and not its present one."""
         owner = binding.owner
         if type(owner) is ModuleType:

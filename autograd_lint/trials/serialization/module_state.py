@@ -1,7 +1,7 @@
 """The globals and class attributes that a call's code names, which a fresh import would give other values.
 
 A program fills registries, sets flags and patches methods after importing a module. Each such variable that the
-code can read is stored as a `Binding`, and is set in the worker for the length of the call's trials.
+code can read is stored as a `StoredVariable`, and is set in the worker for the length of the call's trials.
 """
 
 import os
@@ -29,7 +29,7 @@ _ABSENT = object()
 _compiled: dict[tuple[int, str], dict[Any, Any]] = {}
 
 
-class Binding(NamedTuple):
+class StoredVariable(NamedTuple):
     """The value that an attribute of a module, a class or a function had at the call."""
 
     owner: Any
@@ -72,7 +72,7 @@ class StateFinder:
             self._seen[id(definition)] = definition
             self._waiting.append(definition)
 
-    def bindings(self) -> Iterator[Binding]:
+    def bindings(self) -> Iterator[StoredVariable]:
         """Yield the bindings that the added definitions lead to. More may be added meanwhile."""
         while self._waiting:
             definition = self._waiting.popleft()
@@ -84,7 +84,7 @@ class StateFinder:
                     yield from self._of_function(wrapper)
                 elif type(choices := attributes_of(wrapper).get("cache")) is dict and name_of(wrapper):
                     # An autotuner's choices, so that the worker runs the configurations that the program ran.
-                    yield Binding(wrapper, "cache", choices)
+                    yield StoredVariable(wrapper, "cache", choices)
 
     def note_variables(self, function: FunctionType) -> None:
         named = {name: function.__globals__.get(name) for name in names_in(function.__code__)} | closure_of(function)
@@ -96,7 +96,7 @@ class StateFinder:
         path = attributes_of(sys.modules[name]).get("__file__")
         return name.partition(".")[0] == self._package or path is None or not is_library(path)
 
-    def _of_function(self, function: FunctionType) -> Iterator[Binding]:
+    def _of_function(self, function: FunctionType) -> Iterator[StoredVariable]:
         # Even torch's decorators lead, by closure, to the user's code.
         enclosed = list(closure_of(function).values())
         for value in filter(callable, enclosed):
@@ -107,18 +107,18 @@ class StateFinder:
         names = names_in(code)
         self.files.add(code.co_filename)
         # These are stored for their own sake: storing one is what registers it in the worker.
-        yield from (Binding(None, "", operator) for operator in operators_named(names) if self._is_new(operator))
+        yield from (StoredVariable(None, "", operator) for operator in operators_named(names) if self._is_new(operator))
         modules = [value for value in (*enclosed, *map(function.__globals__.get, names)) if type(value) is ModuleType]
         if self._is_followed(home):
             modules.append(sys.modules[home])
         yield from self._of_modules(modules, names)
         if name_of(function) and self._is_new(function, "__code__"):
             if _is_changed_since_start(code.co_filename):
-                yield Binding(function, "__code__", code)
+                yield StoredVariable(function, "__code__", code)
             if function.__defaults__:
-                yield Binding(function, "__defaults__", function.__defaults__)
+                yield StoredVariable(function, "__defaults__", function.__defaults__)
 
-    def _of_modules(self, modules: list[ModuleType], names: frozenset[str]) -> Iterator[Binding]:
+    def _of_modules(self, modules: list[ModuleType], names: frozenset[str]) -> Iterator[StoredVariable]:
         for module in modules:
             if not self._is_followed(module.__name__):
                 continue
@@ -131,7 +131,7 @@ class StateFinder:
                 elif not name.startswith("__"):
                     yield from self._of_attribute(module, name, value, (module.__name__, name))
 
-    def _of_class(self, cls: type) -> Iterator[Binding]:
+    def _of_class(self, cls: type) -> Iterator[StoredVariable]:
         for base in cls.__bases__:
             self.add(base)
         if (home := name_of(cls)) is None or not self._is_followed(home[0]):
@@ -145,7 +145,7 @@ class StateFinder:
             if (is_method or is_data) and name not in _GENERATED:
                 yield from self._of_attribute(cls, name, value, (home[0], f"{home[1]}.{name}"))
 
-    def _of_attribute(self, owner: Any, name: str, value: Any, place: tuple[str, str]) -> Iterator[Binding]:
+    def _of_attribute(self, owner: Any, name: str, value: Any, place: tuple[str, str]) -> Iterator[StoredVariable]:
         if not self._is_new(owner, name):
             return
         definition = value.__func__ if type(value) in (staticmethod, classmethod) else value
@@ -153,7 +153,7 @@ class StateFinder:
             self.add(definition)
         else:
             self.variables[id(value)] = name
-            yield Binding(owner, name, value)
+            yield StoredVariable(owner, name, value)
 
     def _is_new(self, owner: object, name: str = "") -> bool:
         is_new = (id(owner), name) not in self._seen

@@ -22,7 +22,7 @@ from autograd_lint.text import with_article
 from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.serialization import missing, names
 from autograd_lint.trials.serialization.missing import Missing
-from autograd_lint.trials.serialization.module_state import Binding, StateFinder
+from autograd_lint.trials.serialization.module_state import StateFinder, StoredVariable
 from autograd_lint.trials.serialization.reducers import NotStorable, Reduction, forget_referents, reduce_special
 from autograd_lint.trials.serialization.tensors import reduce_tensor, stored_size
 
@@ -44,7 +44,7 @@ class Revision:
         # The functions that were recorded whole, as they are loaded.
         self.functions: list[FunctionType] = []
 
-    def keeps(self, binding: Binding) -> bool:
+    def keeps(self, binding: StoredVariable) -> bool:
         return True
 
     def present_code(self, code: CodeType) -> CodeType:
@@ -107,7 +107,7 @@ def load(file: IO[bytes], undo: ExitStack, revision: Revision | None = None) -> 
         if isinstance(entry, list):
             parts += entry
             continue
-        if (binding := Binding(*entry)).owner is None or type(binding.owner) is Missing:
+        if (binding := StoredVariable(*entry)).owner is None or type(binding.owner) is Missing:
             continue
         # What the import has made, such as a cache of kernels, is better than a value with holes.
         if len(missing.reasons) == known or not hasattr(binding.owner, binding.name):

@@ -14,9 +14,9 @@ from autograd_lint.tensors.containers import attributes_of
 from autograd_lint.tensors.structure import with_attributes
 from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.torch_compat.modes import without_torch_function
+from autograd_lint.trials.data.cloning import is_alias
 from autograd_lint.trials.data.strides import laid_out, misalignment, unexpanded
 from autograd_lint.trials.data.values import Blank, as_bits, dispatches, has_memory, own_values
-from autograd_lint.trials.snapshots import is_alias
 
 
 class _Bytes:

@@ -12,7 +12,7 @@ from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
 from autograd_lint.trials.worker import client
 from autograd_lint.trials.worker.client import WorkerLost, WorkerUnavailable
 from autograd_lint.trials.worker.environment import Environment
-from autograd_lint.trials.worker.tasks import Fingerprint, Progress, Request, try_record
+from autograd_lint.trials.worker.tasks import Fingerprint, TrialEvent, TrialRequest, try_record
 
 # After this many lost workers, the remaining trials of a call are given up.
 _MOST_LOSSES = 6
@@ -69,10 +69,10 @@ class TrialRun:
 
     def _send(self) -> None:
         names = [trial.name for trial in self._waiting]
-        request = Request(self.record.path, names, frozenset(self.found), self.record.seconds, self.fingerprint)
+        request = TrialRequest(self.record.path, names, frozenset(self.found), self.record.seconds, self.fingerprint)
         self._running = BASELINE
         for message in client.run(self.record.environment, try_record, request):
-            if not isinstance(message, Progress):
+            if not isinstance(message, TrialEvent):
                 self.cost += message
             elif message.outcome is None:
                 self._running = message.trial

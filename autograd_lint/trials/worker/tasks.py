@@ -25,6 +25,7 @@ from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import loaded_case, roots_of, write_case
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
+from autograd_lint.trials.worker.python_state import PythonState
 
 # A replay may take this many seconds and this many times the real call's. The first may also fill caches.
 _BASE_SECONDS, _FIRST_SECONDS, _COMPILED_SECONDS, _TIMES_THE_REAL_CALL = 4, 8, 120, 100
@@ -34,14 +35,14 @@ _BY_NAME = {trial.name: trial for trial in (*TRIALS, *COMPILED_TRIALS)}
 Fingerprint = dict[ResultKey, Tensor | None]
 
 
-class Progress(NamedTuple):
+class TrialEvent(NamedTuple):
     """The message that a trial has started or, with an outcome, has ended. A plain number is one replay's cost."""
 
     trial: str
     outcome: Outcome | None
 
 
-class Request(NamedTuple):
+class TrialRequest(NamedTuple):
     """The trials to run on a record, with what the parent knows about its call."""
 
     path: Path
@@ -58,7 +59,7 @@ class Request(NamedTuple):
 def replayer_of(case: Case, on_replay: Callable[[int], None]) -> Iterator[Replayer]:
     """Return a replayer that starts each replay from the state that the record holds."""
     isolator = Isolator()
-    with isolator.entered(case.ambient.devices), isolator.isolated(roots_of(case)):
+    with isolator.entered(case.ambient.devices), isolator.isolated(PythonState(roots_of(case))):
         replayer = Replayer(case, isolator, _MOST_REPLAYS)
         replayer.on_replay = on_replay
         yield replayer
@@ -71,8 +72,8 @@ def fingerprint(replayer: Replayer) -> Fingerprint:
     return failure | {slot: on_host(excerpt(values)) for slot, values in found.result.items()}
 
 
-def try_record(send: Send, request: Request) -> None:
-    """Put a recorded call through some trials, and send a `Progress` as each starts and ends."""
+def try_record(send: Send, request: TrialRequest) -> None:
+    """Put a recorded call through some trials, and send a `TrialEvent` as each starts and ends."""
     devices: set[torch.device] = set()
     allowed = 0.0
 
@@ -85,7 +86,7 @@ def try_record(send: Send, request: Request) -> None:
             watchdog.allow(allowed)
         is_lost = outcome is not None and not is_alive(devices)
         if not is_lost or (outcome is not None and outcome.fault):
-            send(Progress(trial, _with_likely_cause(outcome) if trial == BASELINE and outcome else outcome))
+            send(TrialEvent(trial, _with_likely_cause(outcome) if trial == BASELINE and outcome else outcome))
         if is_lost:
             watchdog.end("left the device unusable, as an illegal memory access does", watchdog.DEVICE_LOST)
 
@@ -94,7 +95,7 @@ def try_record(send: Send, request: Request) -> None:
         send(cost)
 
     def run() -> None:
-        send(Progress(BASELINE, None))
+        send(TrialEvent(BASELINE, None))
         with request.path.open("rb") as file, loaded_case(file) as case, replayer_of(case, on_replay) as replayer:
             devices.update(case.devices)
             if request.fingerprint is not None:

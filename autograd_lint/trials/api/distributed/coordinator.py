@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.autograd import Function
 
 from autograd_lint.torch_compat.dispatch import active_modes, outside_modes
-from autograd_lint.trials.api.distributed.ranks import Abandoned, Ending, Ranks
+from autograd_lint.trials.api.distributed.ranks import Abandoned, Ranks, StepResult
 from autograd_lint.trials.data.results import distance, norm, tolerance
 from autograd_lint.trials.data.strides import ROOM, Strides, unexpanded
 from autograd_lint.trials.data.values import is_ordinary, on_host, own_values, same_values
 from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.replaying.allocations import FillEmptyMode, PadAllocationsMode, SourceLine
+from autograd_lint.trials.replaying.allocations import FillEmptyMode, PadAllocationsMode, PathAndLine
 from autograd_lint.trials.replaying.replayer import Forward, Replay, Replayer, Variation
 
 # A tensor that both sides have: the call, what it is there, and its number.
@@ -35,7 +35,7 @@ class Request(NamedTuple):
     call: int
     # For forward, the inputs; for backward, the incoming gradients. Each with its strides.
     tensors: dict[int, tuple[Tensor, Strides]]
-    poison: tuple[float, SourceLine | None]
+    poison: tuple[float, PathAndLine | None]
     # None in a backward.
     trains: dict[int, bool] | None = None
     uses_reference: bool = False
@@ -46,7 +46,7 @@ class Answer(NamedTuple):
 
     results: dict[int, Tensor]
     differentiable: set[int]
-    allocations: dict[SourceLine, str]
+    allocations: dict[PathAndLine, str]
     # Tensors of this call and the last whose bytes have changed since they were sent.
     overwritten: dict[Key, Tensor]
 
@@ -60,7 +60,7 @@ class RankReplayer:
         self._shared: dict[Key, tuple[Tensor, Tensor]] = {}
         self._filling = FillEmptyMode(0)
 
-    def handle(self, request: Request) -> list[Ending]:
+    def handle(self, request: Request) -> list[StepResult]:
         with outside_modes(), torch.enable_grad():
             return self._ranks.step(partial(self._answer, request))[0]
 
@@ -239,7 +239,7 @@ class RankFailed(Exception):
     """The user's code raised on some rank."""
 
 
-def raise_first_error(endings: Sequence[Ending]) -> None:
+def raise_first_error(endings: Sequence[StepResult]) -> None:
     """Raise the error of a rank that failed by itself, or else that of one that only gave up waiting."""
     errors = [(rank, *ending.error) for rank, ending in enumerate(endings) if ending.error]
     for rank, kind, text in sorted(errors, key=lambda error: error[1] == Abandoned.__name__):

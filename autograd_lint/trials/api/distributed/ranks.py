@@ -24,7 +24,7 @@ class Abandoned(Inconclusive):
     """Another rank will not join this collective."""
 
 
-class Ending(NamedTuple):
+class StepResult(NamedTuple):
     """How a rank's step ended."""
 
     value: Any = None
@@ -53,17 +53,17 @@ class Ranks:
             distributed.all_gather_object(values, value, self._group)
         return values
 
-    def step(self, work: Callable[[], Any]) -> tuple[list[Ending], Exception | None]:
+    def step(self, work: Callable[[], Any]) -> tuple[list[StepResult], Exception | None]:
         """Run `work`. Return how it ended on each rank, and its exception on this one."""
         self._is_abandoned, self._turn, failure = False, 0, None
         try:
-            ending = Ending(work())
+            ending = StepResult(work())
         except Exception as error:
-            ending, failure = Ending(error=(type(error).__name__, str(error))), error
+            ending, failure = StepResult(error=(type(error).__name__, str(error))), error
         # A rank that is about to communicate hears this in place of our readiness, gives up, and comes here too.
         while True:
             endings = self.exchange(ending)
-            if all(isinstance(one, Ending) for one in endings):
+            if all(isinstance(one, StepResult) for one in endings):
                 return endings, failure
 
     def during(self, method: str) -> OperatorMode:
