@@ -4,6 +4,8 @@ import pytest
 import torch
 from trials.support import function, randn, trained, tried
 
+from autograd_lint.trials.checks import TRIALS
+
 X, MATRIX = trained(randn(16, 32)), randn(32, 32, seed=1)
 
 
@@ -63,3 +65,21 @@ def test_float32_is_tried_when_float64_does_not_fit():
         return x.sin()
 
     assert "it is 2 times" in tried(function(forward, lambda g, x: 2 * g * x.cos()), trained(X.detach().bfloat16()))
+
+
+def test_an_asynchronous_error_is_the_finding_of_the_trial_that_caused_it(monkeypatch):
+    is_dead, copy_to_host = [], torch.Tensor.cpu
+
+    def synchronizing(tensor):
+        if is_dead:
+            raise RuntimeError("CUDA error: misaligned address")
+        return copy_to_host(tensor)
+
+    def forward(x):
+        is_dead.extend([True] * (x.stride(0) % 4))
+        return 2 * x
+
+    monkeypatch.setattr(torch.Tensor, "cpu", synchronizing)
+    layouts = [trial for trial in TRIALS if trial.code == "AGL603"]
+    text = tried(function(forward, lambda g, x: 2 * g), X, trials=layouts)
+    assert "AGL603 forward raises when `x` is transposed: RuntimeError: CUDA error" in text
