@@ -46,8 +46,10 @@ class Plugin:
             yield self._violation(1, 1, f"AGL002 the file was not analysed: internal error {error!r}")
 
     def _check(self, source: str) -> Iterator[Violation]:
+        from autograd_lint.linting.baselines import with_baseline
         from autograd_lint.linting.checking import check
         from autograd_lint.linting.documents import Document
+        from autograd_lint.noqa import Noqa
         from autograd_lint.rules import DEFAULT_CODES
         from autograd_lint.settings import Settings, SettingsError, load, switched_on
 
@@ -67,6 +69,14 @@ class Plugin:
         settings = replace(settings, codes=settings.codes | optional)
         # A new project for each file: nothing tells a plugin when one run ends, and files change between runs.
         report = check(static.Project(), path, Document(source), settings.codes_for(path), noqa=False)
+        if settings.baseline:
+            # A finding that flake8 is about to drop must not use up an entry.
+            comments, found = Noqa("" if options.disable_noqa else source), report.findings
+            report.findings = [finding for finding in found if not comments.silences(finding.code, finding.line)]
+            try:
+                report = with_baseline(report, settings.baseline)
+            except SettingsError as error:
+                yield self._violation(1, 1, f"AGL001 {error}")
         for finding in report.findings:
             yield self._violation(finding.line, finding.column, f"{finding.code} {finding.message}")
 

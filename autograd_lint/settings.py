@@ -12,7 +12,7 @@ from pathlib import Path
 from autograd_lint.rules import BY_NAME, DEFAULT_CODES, RULES
 
 FILE_NAMES = ("pyproject.toml", "setup.cfg")
-KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores", "replay-budget")
+KEYS = ("select", "extend-select", "ignore", "exclude", "per-file-ignores", "replay-budget", "baseline")
 _SECTION = "autograd-lint"
 _OUR_HEADING = re.compile(rb"(?im)(?:^|\r)[^\w#;\n]*(?:tool\W+|\[ *)autograd.?lint\b")
 # These say that code was not checked, so that `select` alone never makes an unchecked file look clean.
@@ -60,6 +60,8 @@ class Settings:
     for_trials: frozenset[str] = _ON_FOR_TRIALS
     # A factor on how many calls of a Function are recorded and replayed.
     replay_budget: float = 1.0
+    # The absolute path of the file of known findings.
+    baseline: str | None = None
 
     def codes_for(self, path: str, verifying: bool = False) -> frozenset[str]:
         codes = self.codes | self.for_trials if verifying else self.codes
@@ -101,6 +103,7 @@ class Settings:
             exclude=self.exclude + exclude,
             per_file_ignores=self.per_file_ignores + per_file,
             replay_budget=_factor(values, "replay-budget", self.replay_budget),
+            baseline=_path(values, "baseline", root, self.baseline),
         )
 
 
@@ -207,6 +210,15 @@ def _factor(values: Mapping[str, object], key: str, default: float) -> float:
         if 0 < (factor := float(str(value))) < float("inf"):
             return factor
     raise SettingsError(f"`{key}` must be a number above 0, such as 0.5 or 4, not {value!r}")
+
+
+def _path(values: Mapping[str, object], key: str, root: str, default: str | None) -> str | None:
+    """Return a path from `root`. An empty value takes back the one of the settings."""
+    if key not in values:
+        return default
+    if not isinstance(value := values[key], str) or "\0" in value:
+        raise SettingsError(f"`{key}` must be the path of a file, not {value!r}")
+    return os.path.join(root, value) if value else None
 
 
 def _words(values: Mapping[str, object], key: str) -> list[str]:

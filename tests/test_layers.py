@@ -21,10 +21,11 @@ LAYERS = {
         "static",
         "tensors",
         "torch_compat",
+        "baseline",
         "settings noqa",
         "rules",
         "json_file deferred verdicts errors",
-        "findings text digests processes cache_folder",
+        "findings output_file text digests processes cache_folder",
     ],
     "autograd_lint.runtime": [
         *("jobs", "session", "installation", "verify checker", "counting checks", "capture reporter"),

@@ -43,6 +43,9 @@ def add_selection(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
         ("--ignore", "do not check these rules"),
     ):
         group.add_argument(flag, dest=flag.removeprefix("--"), action="append", metavar="RULES", help=text)
+    known = parser.add_argument_group("baseline")
+    known.add_argument("--baseline", nargs=1, metavar="FILE", help="pass the findings that this file has")
+    known.add_argument("--write-baseline", metavar="FILE", help="record today's findings in this file, and pass them")
     return group
 
 
@@ -101,6 +104,8 @@ def parse_lint(argv: list[str]) -> argparse.Namespace:
         parser.error("--fix prints the repaired standard input, so it takes no other path with it")
     if arguments.diff and arguments.format != "readable":
         parser.error("--diff prints a patch, so it takes no --format")
+    if arguments.diff and arguments.write_baseline:
+        parser.error("--diff changes no file, so it takes no --write-baseline")
     arguments.settings = selection(arguments)
     return arguments
 

@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from autograd_lint.cli import formats, readable, terminal
 from autograd_lint.cli.arguments import UsageError, parse_explain, parse_lint
 from autograd_lint.cli.batch import Mode, check_all
 from autograd_lint.linting.cache import Cache
-from autograd_lint.linting.discovery import STDIN, Discovery
+from autograd_lint.linting.discovery import STDIN, Discovery, Target
 from autograd_lint.linting.reports import FileReport
 from autograd_lint.rules import RULES
 from autograd_lint.settings import SettingsError, expand
@@ -72,8 +74,10 @@ def _lint(arguments: argparse.Namespace) -> int:
     standard_input = _read_standard_input() if STDIN in arguments.paths else b""
     # Standard input is an editor's unsaved text, which is never the same twice.
     cache = None if arguments.no_cache or STDIN in arguments.paths else Cache(Path.cwd())
+    apply_baseline = _baseline_step(arguments.write_baseline, targets)
     with terminal.Progress(sys.stderr) as progress:
         reports = check_all(targets, standard_input, mode, cache, progress)
+    reports, notes = apply_baseline(reports)
     stream = sys.stdout
     if mode == "diff":
         from autograd_lint.cli.fixing import patch
@@ -90,8 +94,22 @@ def _lint(arguments: argparse.Namespace) -> int:
         else:
             terminal.write(stream, formats.RENDERERS[arguments.format](reports))
             stream = sys.stderr
+    terminal.write(stream, "".join(f"{note}\n" for note in notes))
     terminal.write(stream, readable.summary(reports, len(targets), discovery.omissions, terminal.painter(stream)))
     return _status(reports, arguments.exit_zero)
+
+
+def _baseline_step(
+    to_write: str | None, targets: list[Target]
+) -> Callable[[list[FileReport]], tuple[list[FileReport], list[str]]]:
+    """Open the baselines before any file is checked, and return what takes their findings out of the reports."""
+    if to_write is None and not any(target.settings.baseline for target in targets):
+        return lambda reports: (reports, [])
+    from autograd_lint.linting import baselines
+
+    if to_write is None:
+        return partial(baselines.apply_baselines, baselines.read_baselines(targets), targets)
+    return partial(baselines.write_baseline, baselines.open_for_writing(to_write), to_write, targets)
 
 
 def _read_standard_input() -> bytes:

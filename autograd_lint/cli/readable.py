@@ -32,6 +32,9 @@ def summary(reports: list[FileReport], files: int, skipped: Counter[Omission], p
     fixed = sum(report.fixed for report in reports)
     fixable = sum(bool(finding.fix) for finding in remaining)
     parts = [paint(plural(severities[level], level), level) for level in ("error", "warning") if severities[level]]
+    known = sum(report.known for report in reports)
+    if known and not parts and not fixed:
+        parts.append(paint("no new findings", "good"))
     if not parts and not fixed:
         found = functions or omissions[Omission.NOT_ANALYSED]
         parts.append(paint("no findings", "good") if found else paint("no Function was found", "warning"))
@@ -39,6 +42,8 @@ def summary(reports: list[FileReport], files: int, skipped: Counter[Omission], p
         parts = [paint(f"{fixed} fixed", "good"), *(parts or ["no findings left"])]
     if fixable:
         parts.append(f"{fixable} fixable")
+    if known:
+        parts.append(f"{known} in the baseline")
     scope = f"{holding} of {plural(files, 'file')}" if 0 < holding < files else plural(files, "file")
     text = f"Checked {plural(functions, 'Function')} in {scope}: {', '.join(parts)}."
     if omissions:

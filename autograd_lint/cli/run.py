@@ -20,6 +20,7 @@ from autograd_lint.findings import Finding
 from autograd_lint.json_file import JsonFile
 from autograd_lint.processes import python_command
 from autograd_lint.runtime.jobs import replays, steps
+from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.supervisor import Signalled, Supervisor, exit_like
 from autograd_lint.runtime.jobs.verdict_file import verdict_file
@@ -39,8 +40,8 @@ def main(argv: list[str]) -> int:
     except (SettingsError, OSError) as error:
         parser.error(str(error))
     command = CommandLine.of(options.script, options.module, arguments)
-    summary = Summary(plan, verdicts)
-    if plan.verify or plan.steps or options.fail:
+    summary = Summary(plan, command, verdicts)
+    if plan.verify or plan.steps or options.fail or options.write_baseline:
         return _supervise(plan, command, summary, fails=options.fail)
     job = Job(plan)
 
@@ -66,7 +67,8 @@ def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     switches = {
         name: getattr(options, name) for name in ("verify", "explore", "libraries", "eager", "interpret", "steps")
     }
-    return Plan(chosen, Voice.PRINTS, report=report, **switches), verdicts
+    baseline = RunBaseline.of(chosen, Path(options.write_baseline) if options.write_baseline else None)
+    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, **switches), verdicts
 
 
 def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool) -> int:
@@ -97,14 +99,16 @@ def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: boo
             except Signalled as signalled:
                 interruption = signalled
         supervisor.restore_signals()
-        summary.finish(data, was_stopped=was_stopped)
+        is_written = summary.finish(data, was_stopped=was_stopped, is_complete=not (status or interruption))
     finally:
         supervisor.close()
     if status and not was_stopped:
         return exit_like(status)
     if isinstance(interruption, Signalled):
         return exit_like(-interruption.number)
-    return int(fails and bool(data.findings or data.cut_short))
+    if not is_written:
+        return 2
+    return int(fails and bool(data.new_findings or data.cut_short))
 
 
 def _for_this_rank(path: Path) -> Path:

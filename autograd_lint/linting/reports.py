@@ -38,6 +38,8 @@ class FileReport:
     # Whether it holds for as long as its file and its look-ups are unchanged.
     is_reusable: bool = False
     fixed: int = 0
+    # How many findings a baseline has taken out of `findings`.
+    known: int = 0
     # The bytes before and after the repairs.
     change: tuple[bytes, bytes] | None = None
     fix_failure: str = ""

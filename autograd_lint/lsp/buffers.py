@@ -1,9 +1,12 @@
 """This module keeps the files that are open in the editor, and their reports."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autograd_lint import settings, static
+from autograd_lint.linting.baselines import with_baseline
 from autograd_lint.linting.checking import check, unreadable
 from autograd_lint.linting.documents import Document
 from autograd_lint.linting.repairs import repair
@@ -24,6 +27,8 @@ class Buffer:
     codes: frozenset[str] = frozenset()
     report: FileReport | None = None
     settings_error: str = ""
+    # The path of its baseline, and when that was last written.
+    baseline: tuple[str | None, int] = (None, 0)
 
 
 class Buffers(dict[str, Buffer]):
@@ -38,13 +43,17 @@ class Buffers(dict[str, Buffer]):
 
     def refresh(self, buffer: Buffer, project: static.Project) -> bool:
         """Check it, unless its text, its settings and every file that it depends on are as they were."""
-        codes, error = _codes_for(buffer.path)
-        same_settings = (codes, error) == (buffer.codes, buffer.settings_error)
+        codes, baseline, error = _settings_for(buffer.path)
+        same_settings = (codes, baseline, error) == (buffer.codes, buffer.baseline, buffer.settings_error)
         before = buffer.report
         if before and same_settings and before.is_reusable and project.is_current(before.lookups):
             return False
-        buffer.codes, buffer.settings_error = codes, error
+        buffer.codes, buffer.baseline, buffer.settings_error = codes, baseline, error
         buffer.report = check(project, buffer.path, buffer.document, codes) if codes else FileReport(buffer.path)
+        try:
+            buffer.report = with_baseline(buffer.report, baseline[0])
+        except settings.SettingsError as failure:
+            error = f"this project: {failure}"
         if error:
             complaint = unreadable(buffer.path, UnreadableError(error), codes).findings[0]
             buffer.report.findings.insert(0, replace(complaint, message=f"cannot use the settings in {error}"))
@@ -61,13 +70,16 @@ class Buffers(dict[str, Buffer]):
         return change[1].decode() if change else None
 
 
-def _codes_for(path: str) -> tuple[frozenset[str], str]:
-    """Return the rules for a file, and any error in its settings.
+def _settings_for(path: str) -> tuple[frozenset[str], tuple[str | None, int], str]:
+    """Return the rules for a file, its baseline, and any error in its settings.
 
     An editor opens whatever the user looks at, so `exclude` applies, as under `--force-exclude`.
     """
     try:
         chosen = settings.load(Path(path))
     except settings.SettingsError as error:
-        return settings.Settings().codes, str(error)
-    return frozenset() if chosen.excludes(path) else chosen.codes_for(path), ""
+        return settings.Settings().codes, (None, 0), str(error)
+    written = 0
+    with suppress(OSError):
+        written = os.stat(chosen.baseline).st_mtime_ns if chosen.baseline else 0
+    return frozenset() if chosen.excludes(path) else chosen.codes_for(path), (chosen.baseline, written), ""

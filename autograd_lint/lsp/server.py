@@ -105,7 +105,7 @@ def _shut_down(params: None) -> None:
 def _watch_files(params: types.InitializedParams) -> None:
     workspace = server.client_capabilities.workspace
     if workspace and workspace.did_change_watched_files and workspace.did_change_watched_files.dynamic_registration:
-        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", *settings.FILE_NAMES)]
+        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", *settings.FILE_NAMES, "*baseline*")]
         options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
         registration = types.Registration(SOURCE, types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
         server.client_register_capability(types.RegistrationParams([registration]))

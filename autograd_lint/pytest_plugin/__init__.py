@@ -16,7 +16,12 @@ _SWITCHES = {
     "--autograd-lint-interpret": "the same, and run tests for CUDA on the CPU, with Triton's interpreter",
     "--autograd-lint-coverage": "the same, and list each Function of the project with what ran of it",
 }
-_FAIL_UNDER, _VERDICTS = "--autograd-lint-fail-under", "--autograd-lint-verdicts"
+_FILES = {
+    "--autograd-lint-verdicts": "write each Function, what ran, and its verdict as JSON",
+    "--autograd-lint-baseline": "pass the findings that this file has",
+    "--autograd-lint-write-baseline": "record today's findings in this file, and pass them",
+}
+_FAIL_UNDER = "--autograd-lint-fail-under"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +34,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=_percent,
         help="list coverage, and fail unless this share of Functions ran backward or, when verifying, passed",
     )
-    group.addoption(_VERDICTS, metavar="FILE", help="write each Function, what ran, and its verdict as JSON")
+    for flag, text in _FILES.items():
+        group.addoption(flag, metavar="FILE", help=text)
 
 
 def _percent(text: str) -> float:
@@ -43,7 +49,7 @@ def _percent(text: str) -> float:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.option.autograd_lint_verify |= config.option.autograd_lint_explore
-    has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, _VERDICTS))
+    has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, *_FILES))
     if has_value or any(map(config.getoption, _SWITCHES)):
         from autograd_lint.pytest_plugin.session import PytestSession
 

@@ -6,6 +6,7 @@ Only reports are edited, never what a test raises, so that fixtures, xfail and o
 from __future__ import annotations
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from autograd_lint import interpreter
 from autograd_lint.errors import AutogradError
 from autograd_lint.findings import Finding
+from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.replays import judge_run
 from autograd_lint.runtime.jobs.verdict_file import entry_for, verdict_file
@@ -42,18 +44,24 @@ class PytestSession:
         self._is_worker = hasattr(config, "workerinput")
         self._verdicts = None
         try:
-            selection = Selection(str(config.rootpath))
-            if self._option("verdicts") is not None and not self._is_worker:
-                self._verdicts = verdict_file(config.invocation_params.dir / self._option("verdicts"))
+            named = self._option("baseline")
+            flags = {} if named is None else {"baseline": str(self._path("baseline") or "")}
+            selection = Selection(str(config.rootpath), flags)
+            baseline = RunBaseline.of(selection, self._path("write-baseline"))
+            if (path := self._path("verdicts")) and not self._is_worker:
+                self._verdicts = verdict_file(path)
         except (SettingsError, OSError) as error:
             raise pytest.UsageError(f"autograd-lint: {error}") from error
-        self._job = Job(Plan(selection, Voice.SILENT, **{name: self._option(name) for name in _PLAN_OPTIONS}))
+        switches = {name: self._option(name) for name in _PLAN_OPTIONS}
+        self._job = Job(Plan(selection, Voice.SILENT, baseline=baseline, **switches))
         self._job.watch.on_sighting = self._sighted
         self._test = _OUTSIDE
         # The places of the hazards since the last report.
         self._fresh: dict[str, None] = {}
         # The tests that were expected to fail, and did.
         self._xfailed: set[str] = set()
+        self._passed: set[str] = set()
+        self._notes: list[str] = []
         # What the workers of pytest-xdist have sent, and at last the whole.
         self._data = RunData()
         self._closing_lines: list[str] = []
@@ -67,11 +75,14 @@ class PytestSession:
     def _option(self, name: str) -> Any:
         return self._config.getoption(_PREFIX + name)
 
+    def _path(self, name: str) -> Path | None:
+        return self._config.invocation_params.dir / self._option(name) if self._option(name) else None
+
     def _sighted(self, finding: Finding, raised: bool) -> None:
-        tests = self._job.watch.listed[place_of(finding)].tests
-        if self._test not in tests[-1:]:
-            tests.append(self._test)
-        if not raised and self._test != _OUTSIDE:
+        listed = self._job.watch.listed[place_of(finding)]
+        if self._test not in listed.tests[-1:]:
+            listed.tests.append(self._test)
+        if not (raised or listed.is_known or self._option("write-baseline")) and self._test != _OUTSIDE:
             self._fresh[place_of(finding)] = None
 
     @pytest.hookimpl(hookwrapper=True)
@@ -96,6 +107,8 @@ class PytestSession:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.skipped and hasattr(report, "wasxfail"):
             self._xfailed.add(report.nodeid)
+        elif report.passed and report.when == "call":
+            self._passed.add(report.nodeid)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, None]:
@@ -121,6 +134,7 @@ class PytestSession:
         if self._is_worker:
             session.config.workeroutput["autograd_lint"] = self._data.as_json()
             return
+        self._conclude_baseline()
         if self._option("fail") and self._has_warned():
             self._failures.append(f"{_PREFIX}fail: there are warnings")
         if self._option("fail") and self._data.cut_short:
@@ -130,8 +144,18 @@ class PytestSession:
         if self._failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _conclude_baseline(self) -> None:
+        plan, flag = self._job.plan, f"{_PREFIX}write-baseline"
+        if plan.baseline:
+            try:
+                self._notes += plan.baseline.conclude(
+                    self._data, _OUTSIDE, self._passed, libraries=plan.libraries, flag=flag
+                )
+            except (SettingsError, OSError) as error:
+                self._failures.append(inert(f"{flag}: {error}"))
+
     def _has_warned(self) -> bool:
-        hazards = [listed for listed in self._data.findings.values() if not listed.raised]
+        hazards = [listed for listed in self._data.new_findings if not listed.raised]
         return any(not listed.tests or not self._xfailed.issuperset(listed.tests) for listed in hazards)
 
     def _cover(self) -> None:
@@ -158,7 +182,7 @@ class PytestSession:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         data = self._data
         terminalreporter.section("autograd-lint")
-        for listed in data.findings.values():
+        for listed in data.new_findings:
             tests = [f"  test: {test}" for test in listed.tests[:_TESTS_SHOWN]] or [
                 "  outside any test, or in a child process"
             ]
@@ -166,7 +190,14 @@ class PytestSession:
                 tests.append(f"  and {len(listed.tests) - _TESTS_SHOWN} more")
             terminalreporter.line("\n".join([listed.text, *tests, ""]))
         verdicts = map(inert, data.verdict_lines(f"{_PREFIX}eager", brief=True).values())
-        for line in [*data.faults, *map(inert, data.notes), *verdicts, data.summary(), *self._closing_lines]:
+        for line in [
+            *data.faults,
+            *map(inert, data.notes),
+            *verdicts,
+            *self._notes,
+            data.summary(),
+            *self._closing_lines,
+        ]:
             terminalreporter.line(line)
         for failure in self._failures:
             terminalreporter.line(f"FAILED {failure}", red=True)

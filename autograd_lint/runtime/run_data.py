@@ -36,6 +36,9 @@ class RecordedFinding:
     tests: list[str] = field(default_factory=list)
     # Whether the trials found it, after the program's code was over.
     is_replayed: bool = False
+    # If the run has a baseline: the fields of its entry, and whether the baseline has that.
+    entry: list[str] = field(default_factory=list)
+    is_known: bool = False
 
 
 @dataclass
@@ -84,6 +87,11 @@ class RunData:
     unwatched: list[str] = field(default_factory=list)
     # False where a process was cut off, so that its last calls are missing.
     finished: bool = True
+
+    @property
+    def new_findings(self) -> list[RecordedFinding]:
+        """The findings that no baseline passes."""
+        return [listed for listed in self.findings.values() if not listed.is_known]
 
     @property
     def notes(self) -> list[str]:
@@ -136,10 +144,13 @@ class RunData:
         calls = plural(sum(function.calls for function in functions), "call")
         if not self.finished:
             calls = f"at least {calls}"
-        severities = [listed.json["severity"] for listed in self.findings.values()]
+        severities = [listed.json["severity"] for listed in self.new_findings]
         counts = {kind: severities.count(kind) for kind in ("error", "warning")}
         counts |= {"unexplained exception": len(self.unexplained), "internal fault": len(self.faults)}
-        result = ", ".join(plural(number, noun) for noun, number in counts.items() if number) or "no findings"
+        result = ", ".join(plural(number, noun) for noun, number in counts.items() if number)
+        if known := len(self.findings) - len(severities):
+            result = f"{result or 'no new findings'}, {known} in the baseline"
+        result = result or "no findings"
         if self.cut_short:
             result += f"; the replays of {plural(len(self.cut_short), 'Function')} were cut short"
         return f"Watched {watched} in {calls}: {result}."
@@ -155,6 +166,7 @@ def merged(runs: Iterable[RunData]) -> RunData:
             known.tests = list(dict.fromkeys([*known.tests, *listed.tests]))
             known.shown |= listed.shown
             known.raised &= listed.raised
+            known.is_known &= listed.is_known
         for identity, function in run.functions.items():
             parts.setdefault(identity, []).append(function)
         whole.faults = list(dict.fromkeys([*whole.faults, *run.faults]))

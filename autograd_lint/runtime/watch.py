@@ -54,6 +54,8 @@ class Watch:
         self.records_folder: Path | None = None
         # The test that is running.
         self.test: str | None = None
+        # Marks each finding that a baseline has, which is then listed and not reported.
+        self.classify: Callable[[Finding, RecordedFinding], None] = lambda finding, listed: None
         # Told of each time that a finding occurs, with whether it raised; and of each new one.
         self.on_sighting: Callable[[Finding, bool], None] = lambda finding, raised: None
         self.on_finding: Callable[[Finding], None] = lambda finding: None
@@ -89,15 +91,19 @@ class Watch:
         return _OPTION_FORMATS[self.voice].format(name)
 
     def add(self, finding: Finding, *, raised: bool) -> bool:
-        """List a finding, unless it is listed already or is a silent hazard in an installed library."""
+        """List a finding, and return whether to report it. A silent hazard in an installed library is left out."""
         if is_library(finding.path) and not (raised or self.libraries):
             return False
         is_new = False
         if (place := place_of(finding)) not in self.listed:
             listed = RecordedFinding(finding.as_json(), render(finding), raised, shown=not raised)
+            self.classify(finding, listed)
             # One step, so that of two threads only one finds the place new.
             is_new = self.listed.setdefault(place, listed) is listed
         self.on_sighting(finding, raised)
+        if is_new and self.listed[place].is_known:
+            self.on_progress()
+            return False
         if is_new:
             self.findings.append(finding)
             self.on_finding(finding)

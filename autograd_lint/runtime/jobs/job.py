@@ -14,6 +14,7 @@ from autograd_lint.deferred import when_imported
 from autograd_lint.evidence.diagnosis import say
 from autograd_lint.findings import Finding
 from autograd_lint.json_file import JsonFile
+from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.children import following_children
 from autograd_lint.runtime.jobs.results import ResultsFolder
 from autograd_lint.runtime.jobs.steps import StepLimit
@@ -38,7 +39,14 @@ class Plan:
     interpret: bool = False
     steps: int | None = None
     report: JsonFile | None = None
+    baseline: RunBaseline | None = None
     results: ResultsFolder = field(default_factory=ResultsFolder)
+
+    def new_watch(self) -> Watch:
+        watch = Watch(verify=self.verify, explore=self.explore, libraries=self.libraries, voice=self.voice)
+        if self.baseline:
+            watch.classify = self.baseline.classify
+        return watch
 
     def add_to_report(self, finding: Finding) -> None:
         """Write a finding to the report at once, since a program that is killed gives no later chance."""
@@ -54,7 +62,7 @@ class Job:
 
     def __init__(self, plan: Plan, *, reports: bool = True) -> None:
         self.plan = plan
-        self.watch = Watch(verify=plan.verify, explore=plan.explore, libraries=plan.libraries, voice=plan.voice)
+        self.watch = plan.new_watch()
         self.watch.records_folder = plan.results.path
         self.watch.on_finding = self._found
         self.watch.on_progress = self._post

@@ -46,7 +46,7 @@ def _judge_records(plan: Plan, data: RunData, on_verdict: Callable[[str], None])
             data.functions[identity].verdict = verdict
             on_verdict(identity)
 
-    watch = Watch(verify=True, explore=plan.explore, libraries=plan.libraries, voice=plan.voice)
+    watch = plan.new_watch()
     watch.listed, watch.faults = data.findings, data.faults
     watch.on_verdict, watch.on_finding = note, plan.add_to_report
     paths.work_in(plan.selection.start, plan.selection.working_directory)

@@ -99,7 +99,8 @@ def finding_of(fault: Fault, function: FunctionSource, call: CallOrigin) -> Find
     if fault.call:
         message += f" (in a call with {fault.call})"
     advice = f"{fault.help}; if it is deliberate, add `# noqa: AGL601`" if fault.code == "AGL601" else fault.help
-    return finding(fault.code, message, [*places, *call.called], advice)
+    subject = f"{function.name}: {fault.method} {fault.subject}".rstrip()
+    return replace(finding(fault.code, message, [*places, *call.called], advice), subject=subject)
 
 
 def _lines_of_gradient(backward: MethodCode, slot: int | None) -> list[Location]:
