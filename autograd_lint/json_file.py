@@ -11,9 +11,11 @@ from autograd_lint.output_file import OutputFile
 class JsonFile(OutputFile):
     """A list of objects, told from any other file by the keys that each of them has."""
 
-    def __init__(self, path: Path, description: str, keys: Iterable[str]) -> None:
+    def __init__(self, path: Path, description: str, keys: Iterable[str], optional: Iterable[str] = ()) -> None:
         super().__init__(path, description)
         self._keys = frozenset(keys)
+        # Any further key is a user's own note, which must not be lost.
+        self._allowed = self._keys.union(optional)
 
     def write(self, entries: Sequence[Mapping[str, object]]) -> None:
         self.write_text(json.dumps(entries, indent=2) + "\n")
@@ -34,4 +36,4 @@ class JsonFile(OutputFile):
             return False
         if not isinstance(entries, list):
             return False
-        return all(isinstance(entry, dict) and entry.keys() >= self._keys for entry in entries)
+        return all(isinstance(entry, dict) and self._keys <= entry.keys() <= self._allowed for entry in entries)

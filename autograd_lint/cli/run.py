@@ -58,7 +58,9 @@ def main(argv: list[str]) -> int:
 
 def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     chosen = Selection(options.script or ".", selection(options))
-    report = JsonFile(_for_this_rank(options.report), "a report", _FINDING_KEYS) if options.report else None
+    report = (
+        JsonFile(_for_this_rank(options.report), "a report", _FINDING_KEYS, ["reproduce"]) if options.report else None
+    )
     if report and not report.is_stream:
         report.write([])
     verdicts = verdict_file(_for_this_rank(options.verdicts)) if options.verdicts else None

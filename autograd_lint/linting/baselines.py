@@ -8,7 +8,7 @@ from autograd_lint.baseline.entries import BaselineEntry, Engine
 from autograd_lint.baseline.file import BaselineFile
 from autograd_lint.baseline.matching import KnownFindings, gone_lines, written_line
 from autograd_lint.linting.discovery import Target
-from autograd_lint.linting.reports import Omission, FileReport
+from autograd_lint.linting.reports import FileReport, Omission
 
 _INCOMPLETE = (Omission.NOT_ANALYSED, Omission.TOO_HARD, Omission.UNREADABLE, Omission.CELL)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from autograd_lint.evidence import paths
 from autograd_lint.runtime.jobs.job import Plan
 from autograd_lint.runtime.run_data import RunData
-from autograd_lint.runtime.watch import UNJUDGED, Watch
+from autograd_lint.runtime.watch import UNJUDGED
 from autograd_lint.verdicts import INTERRUPTED, Verdict
 
 

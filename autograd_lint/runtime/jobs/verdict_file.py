@@ -1,5 +1,6 @@
 """The file of `--verdicts`: each Function, what ran, and its verdict."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ _KEYS = ("name", "path", "line", "forward_calls", "backward_calls", "status", "d
 
 def verdict_file(path: Path) -> JsonFile:
     """Return the file, emptied now, so that a run which is killed leaves no verdicts of an earlier one."""
-    file = JsonFile(path, "a file of verdicts", _KEYS)
+    file = JsonFile(path, "a file of verdicts", _KEYS, [field.name for field in fields(Verdict)])
     if not file.is_stream:
         file.write([])
     return file
