@@ -1,7 +1,7 @@
 """torch's process-wide switches and devices, read in one process and set in another."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, reduce
 from importlib import import_module
@@ -23,6 +23,7 @@ _ACCESSORS = {
     "backends.cuda.mem_efficient_sdp_enabled": "backends.cuda.enable_mem_efficient_sdp",
     "backends.cuda.math_sdp_enabled": "backends.cuda.enable_math_sdp",
 }
+_COLLECTIVES = ("all", "barrier", "broadcast", "gather", "monitored", "recv", "reduce", "scatter", "send")
 
 
 def _under_torch(path: str) -> Any:
@@ -71,9 +72,13 @@ def _holders(backend: ModuleType) -> tuple[str, ...]:
     return tuple(name for name, module in others if any(held is backend for held in vars(module).values()))[:1]
 
 
-def join_fake_group(rank: int, size: int) -> None:
-    """Make `torch.distributed` answer as on this rank of a job, without any other process."""
+def join_fake_group(rank: int, size: int, refuse: Callable[..., object]) -> None:
+    """Make `torch.distributed` answer as on one rank of a job, in which every collective calls `refuse`."""
     import_module("torch.testing._internal.distributed.fake_pg")
     torch.distributed.init_process_group(
         "fake", rank=rank, world_size=size, store=vars(torch.distributed)["HashStore"]()
     )
+    for cls in type(torch.distributed.group.WORLD).__mro__:
+        for name in [name for name in vars(cls) if name.replace("_", "").startswith(_COLLECTIVES)]:
+            if not name.startswith("__"):
+                setattr(cls, name, refuse)

@@ -69,6 +69,9 @@ def install(writable: Sequence[str], *, is_enforced_by_system: bool) -> None:
             reason = None if is_enforced_by_system else _uncontained_reason(event, args)
         if reason is None:
             return
+        if event == "import":
+            # The extension may be an optional one.
+            raise ImportError(reason)
         if event in _FILE_EVENTS and _is_asked_by_compiler(sys._getframe(1)):
             # It may well cope, as Python does when it cannot write a .pyc file.
             raise PermissionError(errno.EACCES, reason)

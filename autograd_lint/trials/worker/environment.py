@@ -14,6 +14,8 @@ import torch
 from autograd_lint import interpreter
 from autograd_lint.evidence.paths import is_library
 from autograd_lint.torch_compat import backends, operators
+from autograd_lint.trials.isolation.side_effects import COMMUNICATES
+from autograd_lint.trials.sandbox.audit import refuse
 from autograd_lint.trials.serialization import names
 from autograd_lint.trials.serialization.imports import ModuleFile, use_files
 
@@ -80,7 +82,7 @@ class Environment:
                 torch.ops.load_library(library)
         backends.set_switches(self.switches)
         if self.rank is not None and not torch.distributed.is_initialized():
-            backends.join_fake_group(*self.rank)
+            backends.join_fake_group(*self.rank, lambda *args, **kwargs: refuse(COMMUNICATES))
 
     def changed_file(self, paths: frozenset[str]) -> str | None:
         """Return one of these files if it is a module's and has changed since the call, so that it would be misread."""

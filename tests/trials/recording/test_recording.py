@@ -132,7 +132,8 @@ def test_copies_stay_within_their_budget(monkeypatch):
     assert line(wrong_if(lambda x: False), (X,)).startswith("not checked: its record does not fit")
 
 
-def test_nan_in_a_call_that_was_not_recorded_is_found():
+def test_nan_in_a_call_that_was_not_recorded_is_found(monkeypatch):
+    monkeypatch.setattr(sampling, "REPEATS", 0)
     op = function(torch.abs, lambda g, x: g * x / x.abs())
     found = line(op, (X,), (X,), (trained(X.detach().relu()),))
     assert found.startswith(
