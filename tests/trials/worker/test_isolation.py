@@ -210,7 +210,7 @@ def test_a_lost_device_costs_one_trial_and_no_other_function():
         backward = staticmethod(lambda ctx, grad: -grad)
 
     op = function(lambda x: (x.stride(0) == 1 and poison()) or 2 * x, lambda g, x: 2 * g)
-    watch = watched(lambda: Innocent.apply(op.apply(X)).sum().backward())
+    watch = watched(lambda: [each.apply(X).sum().backward() for each in (op, Innocent)])
     assert [found.code for found in watch.findings] == ["AGL603"], watch.verdicts()
     assert watch.verdicts()[1].startswith("Innocent: verified")
 
