@@ -70,6 +70,16 @@ def test_bfloat16_products_sums_and_atomics():
     assert totals.tolist() == [*x.view(-1, 2).sum(0).tolist(), x.sum().item()]
 
 
+def test_a_long_sum_in_float16():
+    @triton.jit
+    def kernel(OUT):
+        tl.store(OUT + tl.arange(0, 2), tl.sum(tl.full((4096, 2), 1, tl.float16), 0))
+
+    out = torch.empty(2, device="cuda")
+    kernel[(1,)](out)
+    assert out.tolist() == [4096, 4096]
+
+
 UNARY = {
     **{name: getattr(torch, name) for name in ("tanh", "erf", "erfinv", "expm1", "log1p", "rsqrt", "asin", "lgamma")},
     "fast_expf": torch.exp,

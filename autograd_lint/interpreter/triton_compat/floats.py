@@ -11,10 +11,12 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from autograd_lint.interpreter.monitor import Array
 from autograd_lint.interpreter.patching import around
-from autograd_lint.interpreter.triton_compat.internals import Array, Builder, Handle, ir, native, numpy_dtype
+from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, ir, native, numpy_dtype
 
 _EMULATED = frozenset({"bf16", "fp8e4nv", "fp8e5"})
+_HALVES = frozenset({"bf16", "fp16"})
 
 
 def patch() -> None:
@@ -43,11 +45,12 @@ def patch() -> None:
 
     @around(interpreter.ReduceScanOpInterface, "apply")
     def reduce(original: Any, operation: Any, inputs: Any) -> Any:
-        if not isinstance(inputs, tuple) or not any(one.dtype.is_bf16() for one in inputs):
+        # numpy also adds float16 one term after the other, which loses far more than a GPU's tree does.
+        if not isinstance(inputs, tuple) or not any(one.dtype.name in _HALVES for one in inputs):
             return original(operation, inputs)
-        results = original(operation, tuple(one.to(tl.float32) if one.dtype.is_bf16() else one for one in inputs))
+        results = original(operation, tuple(one.to(tl.float32) if one.dtype.name in _HALVES else one for one in inputs))
         pairs = zip(inputs, results, strict=True)
-        return tuple(result.to(given.dtype) if given.dtype.is_bf16() else result for given, result in pairs)
+        return tuple(result.to(given.dtype) if given.dtype.name in _HALVES else result for given, result in pairs)
 
     @around(Builder, "create_atomic_rmw")
     def atomic(original: Any, builder: Any, operation: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:

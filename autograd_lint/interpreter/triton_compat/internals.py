@@ -8,7 +8,6 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-Array = np.ndarray[Any, Any]
 # A value in a running kernel: `data` is a numpy array, `dtype` a scalar or pointer type, and `attr` a dict.
 Handle: Any = interpreter.TensorHandle
 # Each operation of the language ends in one of this class's `create_` methods.

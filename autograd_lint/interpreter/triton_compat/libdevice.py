@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from triton.language.extra import libdevice as portable
 
-from autograd_lint.interpreter.monitor import not_interpretable
-from autograd_lint.interpreter.triton_compat.internals import Array, Builder, Handle, numpy_dtype
+from autograd_lint.interpreter.monitor import Array, not_interpretable
+from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, numpy_dtype
 
 
 def _special(name: str) -> Callable[[Array], Any]:

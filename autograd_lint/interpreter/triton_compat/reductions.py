@@ -7,8 +7,9 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from autograd_lint.interpreter.monitor import Array
 from autograd_lint.interpreter.patching import around
-from autograd_lint.interpreter.triton_compat.internals import Array, Handle, numpy_dtype, semantic
+from autograd_lint.interpreter.triton_compat.internals import Handle, numpy_dtype, semantic
 
 
 class _Branches(Exception):
