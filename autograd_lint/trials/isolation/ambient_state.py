@@ -22,10 +22,9 @@ class RandomState:
         self._numpy: Any = sys.modules["numpy.random"].get_state() if "numpy.random" in sys.modules else None
         self._torch = torch.get_rng_state()
         self._accelerators = {
-            device: module.get_rng_state(device)
+            device: getattr(torch, device.type).get_rng_state(device)
             for device in self.devices
-            if device.type != "cpu" and hasattr(module := getattr(torch, device.type, None), "get_rng_state")
-            if module is not None
+            if _has_generator(device)
         }
 
     def restore(self) -> None:
@@ -34,16 +33,24 @@ class RandomState:
             import_module("numpy.random").set_state(self._numpy)
         torch.set_rng_state(self._torch)
         for device, state in self._accelerators.items():
-            getattr(torch, device.type).set_rng_state(state, device)
+            if _has_generator(device):
+                getattr(torch, device.type).set_rng_state(state, device)
 
     def equals(self, other: "RandomState") -> bool:
         states = [(self._torch, other._torch)]
-        states += [(state, other._accelerators[device]) for device, state in self._accelerators.items()]
+        shared = self._accelerators.keys() & other._accelerators.keys()
+        states += [(self._accelerators[device], other._accelerators[device]) for device in shared]
         if self._numpy is not None and other._numpy is not None:
             (_, keys, *place), (_, other_keys, *other_place) = self._numpy, other._numpy
             if place != other_place or (keys != other_keys).any():
                 return False
         return self._python == other._python and all(torch.equal(*pair) for pair in states)
+
+
+def _has_generator(device: torch.device) -> bool:
+    """Return whether this process has the device's generator. A worker may not see all of the program's devices."""
+    module: Any = getattr(torch, device.type, None)
+    return device.type != "cpu" and hasattr(module, "get_rng_state") and bool(module.is_available())
 
 
 def autocast_state(devices: Iterable[torch.device]) -> dict[str, torch.dtype]:

@@ -150,6 +150,8 @@ class ActiveCall:
         self._outputs = totals([None if id(one) in constant else one for one in outputs])
         if is_on_host(self._outputs):
             self._read_outputs()
+            # No sum stays behind, for a test that counts the live tensors to find.
+            self._outputs = None if self._outputs is None or not_finite(self._outputs) else {}
         else:
             self._recorder.read_later(self._read_outputs)
 
@@ -177,14 +179,13 @@ class ActiveCall:
             self._writer = None
             # For the time that backward took.
             self._recorder.save()
+        boxed, self._boxed_totals = self._boxed_totals, None
         if is_in_transform() or is_traced() or self._outputs is None:
             return
         gradients = totals(results)
         if is_on_host(gradients) and not not_finite(gradients):
             return
-        reading = partial(
-            self._read_gradients, self._boxed_totals if incoming is None else totals(incoming), gradients, name
-        )
+        reading = partial(self._read_gradients, boxed if incoming is None else totals(incoming), gradients, name)
         if is_on_host(gradients):
             reading()
         else:

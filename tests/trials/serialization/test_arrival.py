@@ -122,6 +122,19 @@ def test_a_record_keeps_no_argument_alive():
     assert watched(program).verdicts()[0].startswith("Op: verified")
 
 
+def test_recording_leaves_no_tensor_behind():
+    def live_tensors():
+        gc.collect()
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    def program():
+        before = live_tensors()
+        function(lambda x: -x, lambda g, x: -g).apply(trained(randn(3))).sum().backward()
+        assert live_tensors() == before
+
+    watched(program)
+
+
 def test_a_modules_variables_are_those_of_the_program(module):
     top = "GAINS, FLAG, UNSET = {}, 1, object()\ndef helper(given=UNSET): return int(given is UNSET)"
     ops = module(SCALED.format(top=top, factor="GAINS['x'] * FLAG * Scale.gain * helper()"))
