@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from autograd_lint import static
 from autograd_lint.digests import digest_of
@@ -22,6 +23,15 @@ from autograd_lint.static.source.modules import UnreadableError
 _ROOT_MARKS = ("pyproject.toml", "setup.cfg", "setup.py")
 # Past so many files and folders, the root is more likely a home folder than a project. Then nothing is repaired.
 _MOST_ENTRIES = 300_000
+# Each Function with a repair is one search, so files are kept in memory between searches, up to this size in all.
+_MOST_BYTES_KEPT = 100_000_000
+
+
+class _Listing(NamedTuple):
+    """This maps each file of a project to a value that changes when its content does."""
+
+    files: Mapping[str, object]
+    digest: str
 
 
 def open_project(unsaved: Mapping[Path, str] | None = None, working_folder: str | None = None) -> static.Project:
@@ -46,47 +56,63 @@ def project_root(path: Path, working_folder: Path) -> Path:
 
 
 class Workspace:
-    """A Workspace is a search of every Python file and notebook of a project, also those that the settings exclude from
-    checks.
-    """
+    """A Workspace searches every Python file and notebook of a project, also those that the settings exclude."""
 
     def __init__(self, unsaved: Mapping[Path, str], working_folder: Path) -> None:
         self._unsaved = {os.path.realpath(path): text for path, text in unsaved.items()}
         self._working_folder = Path(os.path.realpath(working_folder))
-        self._listings: dict[Path, dict[str, object] | None] = {}
+        self._listings: dict[tuple[Path, ...], _Listing | None] = {}
+        self._contents: dict[str, bytes] = {}
+        self._bytes_kept = 0
 
     def fingerprint(self, path: Path) -> str:
-        return digest_of(ascii(self._files_around(path)).encode())
+        listing = self._listing_around(path)
+        return listing.digest if listing else ""
 
     def sources_with(self, path: Path, word: str) -> dict[Path, str] | None:
-        files = self._files_around(path)
-        if files is None:
+        listing, own, encoded = self._listing_around(path), os.path.realpath(path), word.encode()
+        if listing is None:
             return None
-        found = {}
-        for file in sorted(files.keys() - {os.path.realpath(path)}):
-            try:
-                text = self._unsaved[file] if file in self._unsaved else _source_if_it_holds(file, word)
-            except (OSError, UnreadableError):
-                return None
-            if word in text and re.search(rf"\b{re.escape(word)}\b", text):
-                found[Path(file)] = text
-        return found
+        try:
+            # In another encoding than UTF-8, only an ASCII word has the same bytes.
+            files = [file for file in listing.files if not word.isascii() or encoded in self._content(file)]
+            texts = {Path(file): self._text(file, word) for file in files if file != own}
+        except UnreadableError:
+            return None
+        return {file: text for file, text in texts.items() if re.search(rf"\b{re.escape(word)}\b", text)}
 
-    def _files_around(self, path: Path) -> dict[str, object] | None:
-        """Return each file of the project, with a value that changes when its content does."""
+    def _content(self, file: str) -> bytes:
+        if file in self._contents:
+            return self._contents[file]
+        data = self._unsaved[file].encode(errors="replace") if file in self._unsaved else read_source(file)
+        if self._bytes_kept + len(data) <= _MOST_BYTES_KEPT:
+            self._contents[file] = data
+            self._bytes_kept += len(data)
+        return data
+
+    def _text(self, file: str, word: str) -> str:
+        if file in self._unsaved:
+            return self._unsaved[file]
+        document = open_document(file, self._content(file))
+        if any(word in code for _, code in document.set_aside):
+            raise UnreadableError("a cell that names it is not Python")
+        return document.text
+
+    def _listing_around(self, path: Path) -> _Listing | None:
         real = Path(os.path.realpath(path))
         root = project_root(real, self._working_folder)
-        files = self._listing(root)
-        if files is not None and str(real) not in files and real.parent != root:
+        listing = self._listing(root)
+        if listing and str(real) not in listing.files and real.parent != root:
             # The file is in a folder that the walk skips, and its neighbours may use it all the same.
-            beside = self._listing(real.parent)
-            files = None if beside is None else files | beside
-        return None if files is None else files | self._unsaved
+            return self._listing(root, real.parent)
+        return listing
 
-    def _listing(self, root: Path) -> dict[str, object] | None:
-        if root not in self._listings:
-            self._listings[root] = _walk(str(root))
-        return self._listings[root]
+    def _listing(self, *folders: Path) -> _Listing | None:
+        if folders not in self._listings:
+            walks = [_walk(str(folder)) for folder in folders]
+            files = {file: state for walk in (*walks, self._unsaved) for file, state in (walk or {}).items()}
+            self._listings[folders] = None if None in walks else _Listing(files, digest_of(ascii(files).encode()))
+        return self._listings[folders]
 
 
 def _walk(root: str) -> dict[str, object] | None:
@@ -111,13 +137,3 @@ def _walk(root: str) -> dict[str, object] | None:
                     real = os.path.realpath(entry) if entry.is_symlink() else entry.path
                     files[real] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return files
-
-
-def _source_if_it_holds(file: str, word: str) -> str:
-    data = read_source(file)
-    if word.isascii() and word.encode() not in data:
-        return ""
-    document = open_document(file, data)
-    if any(word in code for _, code in document.set_aside):
-        raise UnreadableError("a cell that names it is not Python")
-    return document.text

@@ -43,6 +43,7 @@ class Loader:
         self._lookups: dict[str, str] = {}
         self._modules: dict[str, SourceFile | None] = {}
         self._scopes: dict[SourceFile, Scope | None] = {}
+        self._searched: dict[Path, SourceFile] = {}
         self._located: dict[str, Path | None] = {}
         self._modes: dict[str, int] = {}
         self._listings: dict[Path, list[str]] = {}
@@ -132,7 +133,11 @@ class Loader:
             return None
         self._lookups[f"{path}\0**"] = self._search.fingerprint(path)
         sources = self._search.sources_with(path, word)
-        return None if sources is None else [SourceFile(file, text) for file, text in sources.items()]
+        if sources is None:
+            return None
+        for file in sources.keys() - self._searched.keys():
+            self._searched[file] = SourceFile(file, sources[file])
+        return [self._searched[file] for file in sources]
 
     def under_check(self, path: Path, text: str) -> Scope:
         """Return the scope of the file under check.

@@ -4,7 +4,10 @@ returns.
 
 import ast
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from autograd_lint.static.source.decorators import decorators_of
 from autograd_lint.static.source.definitions import METHODS, Definition, is_function_class
@@ -15,6 +18,20 @@ from autograd_lint.static.source.symbols import External, Member, Resolver, Symb
 _DERIVATIVES = ("backward", "vjp", "jvp")
 # The attributes of a Function through which its backward can be had.
 _EXPOSING = (*_DERIVATIVES, "__dict__", "_backward_cls")
+
+
+class _References(NamedTuple):
+    """This is an index of the names that one file reads."""
+
+    reads: dict[str, list[ast.expr]]
+    # The reads that only stand before a harmless attribute, as `Fn` does in `Fn.apply`.
+    only_qualify: set[ast.AST]
+    # The strings that are given to getattr or used as keys.
+    looked_up: set[str]
+
+
+# A file is indexed once, for as long as the loader keeps its tree.
+_REFERENCES = WeakKeyDictionary[Scope, _References]()
 
 
 def is_backward_reused(resolver: Resolver, definition: Definition) -> bool:
@@ -63,17 +80,28 @@ def _escapes(resolver: Resolver, root: Scope, target: Scope, name: str) -> bool:
 
     A class that is stored, passed on, subclassed or given to getattr can have its backward called from anywhere.
     """
-    harmless, mentions = set[ast.AST](), list[ast.expr]()
+    if root not in _REFERENCES:
+        _REFERENCES[root] = _references_in(root)
+    found = _REFERENCES[root]
+    if target.is_class and name in found.looked_up:
+        return True
+    reads = (node for node in found.reads.get(name, []) if not (target.is_class and node in found.only_qualify))
+    return any(_may_mean(resolver, root, node, target) for node in reads)
+
+
+def _references_in(root: Scope) -> _References:
+    found = _References(defaultdict(list), set(), set())
     for node in ast.walk(root.node):
         match node:
-            case ast.Attribute(attr=attribute) if attribute not in _EXPOSING and target.is_class:
-                harmless.add(node.value)
-            case ast.Call(func=ast.Name(id="getattr"), args=[_, key, *_]) | ast.Subscript(slice=key):
-                if target.is_class and isinstance(key, ast.Constant) and key.value == name:
-                    return True
-        if isinstance(node, ast.Name | ast.Attribute) and name_of(node) == name and isinstance(node.ctx, ast.Load):
-            mentions.append(node)
-    return any(node not in harmless and _may_mean(resolver, root, node, target) for node in mentions)
+            case ast.Attribute(attr=attribute) if attribute not in _EXPOSING:
+                found.only_qualify.add(node.value)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant() as key, *_]):
+                found.looked_up.add(name_of(key))
+            case ast.Subscript(slice=ast.Constant() as key):
+                found.looked_up.add(name_of(key))
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+            found.reads[name_of(node)].append(node)
+    return found
 
 
 def _may_mean(resolver: Resolver, root: Scope, node: ast.expr, target: Scope) -> bool:
