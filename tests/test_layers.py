@@ -12,6 +12,7 @@ LAYERS = {
         # `--lsp` starts the server.
         "cli",
         "lsp flake8_plugin pytest_plugin",
+        "testwriter html_report",
         "runtime",
         "trials",
         "interpreter",

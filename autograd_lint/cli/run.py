@@ -41,8 +41,8 @@ def main(argv: list[str]) -> int:
         parser.error(str(error))
     command = CommandLine.of(options.script, options.module, arguments)
     summary = Summary(plan, command, verdicts)
-    if plan.verify or plan.steps or options.fail or options.write_baseline:
-        return _supervise(plan, command, summary, fails=options.fail)
+    if plan.verify or plan.steps or options.fail or options.write_baseline or plan.writes_tests:
+        return _supervise(plan, command, summary, fails=options.fail, tests=options.write_tests)
     job = Job(plan)
 
     # The program is over only when its threads and exit handlers are, so the watch ends in the last of those.
@@ -69,11 +69,13 @@ def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     switches = {
         name: getattr(options, name) for name in ("verify", "explore", "libraries", "eager", "interpret", "steps")
     }
+    # Every rank of a job has the same Functions.
+    writes_tests = options.write_tests is not None and not rank()
     baseline = RunBaseline.of(chosen, Path(options.write_baseline) if options.write_baseline else None)
-    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, **switches), verdicts
+    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, writes_tests=writes_tests, **switches), verdicts
 
 
-def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool) -> int:
+def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool, tests: Path | None) -> int:
     supervisor = Supervisor(plan.results)
     # torch is imported while the program runs, so that the trials need not wait for it.
     importing = threading.Thread(target=replays.import_trials)
@@ -81,7 +83,7 @@ def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: boo
     def meanwhile(pid: int) -> None:
         if plan.steps and steps.has_stopped(plan.results):
             steps.end_program(pid, plan.results)
-        elif plan.verify and importing.ident is None and replays.has_records(plan):
+        elif importing.ident is None and (plan.writes_tests or (plan.verify and replays.has_records(plan))):
             importing.start()
 
     try:
@@ -100,15 +102,21 @@ def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: boo
                 interruption = replays.judge_run(plan, data, lambda identity: summary.show_verdict(data, identity))
             except Signalled as signalled:
                 interruption = signalled
+        if tests and plan.writes_tests and interruption is None:
+            try:
+                supervisor.raise_on_signals()
+                summary.write_tests(tests.absolute(), data)
+            except Signalled as signalled:
+                interruption = signalled
         supervisor.restore_signals()
-        is_written = summary.finish(data, was_stopped=was_stopped, is_complete=not (status or interruption))
+        summary.finish(data, was_stopped=was_stopped, is_complete=not (status or interruption))
     finally:
         supervisor.close()
     if status and not was_stopped:
         return exit_like(status)
     if isinstance(interruption, Signalled):
         return exit_like(-interruption.number)
-    if not is_written:
+    if summary.complaints:
         return 2
     return int(fails and bool(data.new_findings or data.cut_short))
 

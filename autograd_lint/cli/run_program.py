@@ -9,7 +9,11 @@ import runpy
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from importlib.machinery import BuiltinImporter, SourceFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import NamedTuple
@@ -40,9 +44,17 @@ def main() -> int:
     """Run a program for its supervisor, which has left the plan and the command line in the file that is named."""
     plan, command = pickle.loads(Path(sys.argv[1]).read_bytes())
     job = Job(plan, reports=False)
+    if plan.writes_tests:
+        job.on_end = partial(_write_catalogue, plan.results.path, command.module)
     # Registered first, it runs after the program's own exit handlers.
     atexit.register(job.post_last)
     return run_watched(job, command)
+
+
+def _write_catalogue(folder: Path, module: str | None) -> None:
+    from autograd_lint.testwriter.catalogue import write_catalogue
+
+    write_catalogue(folder, module)
 
 
 def run_watched(job: Job, command: CommandLine) -> int:
@@ -57,7 +69,7 @@ def run_watched(job: Job, command: CommandLine) -> int:
     threading.excepthook = thread_hook
     job.begin()
     try:
-        _execute(command)
+        _execute(command, may_import=job.plan.writes_tests)
     except SystemExit as stop:
         status = _status_of(stop)
         job.explanation(stop)()
@@ -68,7 +80,8 @@ def run_watched(job: Job, command: CommandLine) -> int:
     return 0
 
 
-def _execute(command: CommandLine) -> None:
+def _execute(command: CommandLine, *, may_import: bool) -> None:
+    """`may_import` lets `-m` name a package that has no `__main__`, which is then only imported."""
     script, module, sys.argv, sys.orig_argv, sys.path[:] = command
     # It stays for good: exit handlers and threads pickle its classes after its body has ended.
     program = sys.modules["__main__"] = ModuleType("__main__")
@@ -82,7 +95,10 @@ def _execute(command: CommandLine) -> None:
     run_as_main = vars(runpy)["_run_module_as_main"]
     if script is None:
         _search_first(os.getcwd())
-        run_as_main(module)
+        if may_import and module and _is_library_package(module):
+            import_module(module)
+        else:
+            run_as_main(module)
         return
     path = os.path.join(os.getcwd(), script)
     if pkgutil.get_importer(path) is not None:
@@ -93,6 +109,13 @@ def _execute(command: CommandLine) -> None:
     _search_first(os.path.dirname(os.path.realpath(path)))
     vars(program).update(__file__=path, __loader__=SourceFileLoader("__main__", path), __cached__=None)
     exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(program))
+
+
+def _is_library_package(name: str) -> bool:
+    with suppress(ImportError, ValueError):  # Python has words of its own for a module that is missing.
+        folders = (spec := find_spec(name)) and spec.submodule_search_locations
+        return bool(folders) and not any(Path(folder, "__main__.py").exists() for folder in folders or ())
+    return False
 
 
 def _search_first(folder: str, always: bool = False) -> None:

@@ -1,10 +1,15 @@
 """What `run` says and writes when the program is over."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from autograd_lint.cli.run_program import CommandLine
 from autograd_lint.evidence.diagnosis import rank, say
 from autograd_lint.evidence.paths import shown
 from autograd_lint.json_file import JsonFile
 from autograd_lint.runtime.jobs.job import Plan
+from autograd_lint.runtime.jobs.replays import import_trials
 from autograd_lint.runtime.jobs.verdict_file import entry_for
 from autograd_lint.runtime.run_data import RecordedFinding, RunData
 from autograd_lint.settings import SettingsError
@@ -17,52 +22,64 @@ class Summary:
     def __init__(self, plan: Plan, command: CommandLine, verdicts: JsonFile | None) -> None:
         self._plan, self._command, self._verdicts = plan, command, verdicts
         self._shown: set[str] = set()
+        # Why each file that was asked for was not written.
+        self.complaints: list[str] = []
+        self._next_step = ""
 
     def show_verdict(self, data: RunData, identity: str) -> None:
         self._shown.add(identity)
         _say([inert(data.verdict_lines("--eager", brief=True)[identity])])
 
-    def finish(self, data: RunData, *, was_stopped: bool = False, is_complete: bool = False) -> bool:
-        """Return False if a baseline could not be written. `is_complete` says the program succeeded."""
-        is_written = True
-        try:
-            about_baseline = self._conclude_baseline(data, is_complete)
-        except (OSError, SettingsError) as error:
-            about_baseline, is_written = [f"the baseline was not written: {inert(str(error))}"], False
+    def write_tests(self, path: Path, data: RunData) -> None:
+        import_trials()
+        from autograd_lint.testwriter.writing import NothingToTest, write_tests
+
+        with self._writing("the tests", NothingToTest):
+            self._next_step = write_tests(path, self._plan.results.path, made_calls=bool(data.functions))
+
+    def finish(self, data: RunData, *, was_stopped: bool = False, is_complete: bool = False) -> None:
+        """Write the files and print the closing lines. `is_complete` says that the program ended with status 0."""
+        about_baseline = self._conclude_baseline(data, is_complete)
+        self._write_files(data)
         verdicts = data.verdict_lines("--eager", brief=True)
         lines = [
-            *self._write_files(data),
             *map(inert, data.notes),
             *(inert(line) for identity, line in verdicts.items() if identity not in self._shown),
             # The findings of the trials have just been printed. The others may be hours up in the log.
             *(_recap(listed) for listed in data.new_findings if not listed.is_replayed),
             *about_baseline,
+            *self.complaints,
         ]
         if was_stopped and self._plan.steps:
             lines.append(f"Stopped after {plural(self._plan.steps, 'backward pass')}.")
-        _say([*lines, data.summary()])
-        return is_written
+        is_library = self._next_step and not (data.functions or data.findings or data.faults)
+        _say([*lines, self._next_step if is_library else f"{data.summary()} {self._next_step}".rstrip()])
 
     def _conclude_baseline(self, data: RunData, is_complete: bool) -> list[str]:
         plan, command = self._plan, self._command
-        if plan.baseline is None:
-            return []
-        program = plan.baseline.name_of(command.script) if command.script else f"-m {command.module}"
-        completed = [program] if is_complete else []
-        return plan.baseline.conclude(data, program, completed, libraries=plan.libraries, flag="--write-baseline")
+        if plan.baseline is not None:
+            program = plan.baseline.name_of(command.script) if command.script else f"-m {command.module}"
+            completed = [program] if is_complete else []
+            with self._writing("the baseline", SettingsError):
+                return plan.baseline.conclude(
+                    data, program, completed, libraries=plan.libraries, flag="--write-baseline"
+                )
+        return []
 
-    def _write_files(self, data: RunData) -> list[str]:
-        """Return a complaint for each file that could not be written."""
-        findings = [listed.json for listed in data.new_findings]
-        verdicts = [entry_for(function, "--") for function in data.functions.values()]
-        complaints = []
-        for file, entries in ((self._plan.report, findings), (self._verdicts, verdicts)):
-            try:
-                if file:
-                    file.write(entries)
-            except OSError as error:
-                complaints.append(f"a file was not written: {inert(str(error))}")
-        return complaints
+    def _write_files(self, data: RunData) -> None:
+        if self._plan.report:
+            with self._writing("the report"):
+                self._plan.report.write([listed.json for listed in data.new_findings])
+        if self._verdicts:
+            with self._writing("the verdicts"):
+                self._verdicts.write([entry_for(function, "--") for function in data.functions.values()])
+
+    @contextmanager
+    def _writing(self, what: str, expected: type[Exception] = OSError) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, expected) as error:
+            self.complaints.append(f"{what} could not be written: {inert(str(error))}")
 
 
 def _say(lines: list[str]) -> None:

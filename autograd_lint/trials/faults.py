@@ -58,6 +58,10 @@ class Fault:
         """What two reports of the same fault share, whichever call showed it."""
         return self.code, self.method, self.subject
 
+    def subject_in(self, function: str) -> str:
+        """Return the `subject` of its finding, given the name of the Function."""
+        return f"{function}: {self.method} {self.subject}".rstrip()
+
     def labelled(self, trial: str, call: str) -> "Fault":
         """Return it ready to leave its trial: with the trial's name and the call, and without the exception."""
         first, *others = (replace(one, error=None, trial=trial, call=one.call or call) for one in self.all)

@@ -38,12 +38,16 @@ class Plan:
     eager: bool = False
     interpret: bool = False
     steps: int | None = None
+    # Whether tests are to be written, which needs the calls recorded as for `verify`.
+    writes_tests: bool = False
     report: JsonFile | None = None
     baseline: RunBaseline | None = None
     results: ResultsFolder = field(default_factory=ResultsFolder)
 
     def new_watch(self) -> Watch:
-        watch = Watch(verify=self.verify, explore=self.explore, libraries=self.libraries, voice=self.voice)
+        watch = Watch(
+            verify=self.verify or self.writes_tests, explore=self.explore, libraries=self.libraries, voice=self.voice
+        )
         if self.baseline:
             watch.classify = self.baseline.classify
         return watch
@@ -67,6 +71,8 @@ class Job:
         self.watch.on_finding = self._found
         self.watch.on_progress = self._post
         self.watch.print = self._print
+        # Called when the program's code is over, in the process that began it.
+        self.on_end: Callable[[], None] = lambda: None
         self._stack = ExitStack()
         self._lock = threading.RLock()
         # A process that the program forks by other means is watched too, but it posts nothing.
@@ -123,6 +129,8 @@ class Job:
         """Store all that this process has seen, as its code is over."""
         self.watch.update()
         self._post(is_last=True)
+        if self.is_here:
+            self.on_end()
 
     def child_begins(self) -> None:
         if self.is_here:
@@ -131,7 +139,7 @@ class Job:
         self._process, self._sender, self._lock = os.getpid(), _new_sender(), threading.RLock()
         for function in self.watch.functions.values():
             function.calls = function.backward_calls = function.verify_passes = 0
-        self._inherited = set(self.watch.listed)
+        self._inherited, self.on_end = set(self.watch.listed), lambda: None
         if self._steps is not None:
             self._steps.taken = 0
 

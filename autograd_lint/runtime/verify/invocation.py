@@ -15,6 +15,7 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.torch_compat.functions import operator_call
 from autograd_lint.trials.case import rules_of
 from autograd_lint.trials.recording.record import Invocation
+from autograd_lint.trials.references import reference_of
 
 
 def invocation_of(forward: ForwardEvent, flags: Sequence[bool] | None) -> Invocation:
@@ -25,6 +26,7 @@ def invocation_of(forward: ForwardEvent, flags: Sequence[bool] | None) -> Invoca
         seen = tuple(one.detach().requires_grad_(flag) if is_tensor(one) else one for one, flag in pairs)
     owner: Any = cls
     arguments: Sequence[Any] = seen
+    keywords: dict[str, Any] = {}
     if function.is_operator:
         owner, arguments, keywords = operator_call(cls, seen)
         again: Any = partial(owner, **keywords)
@@ -39,4 +41,6 @@ def invocation_of(forward: ForwardEvent, flags: Sequence[bool] | None) -> Invoca
     is_flat = function.mapped and not function.nested and backward.defined
     grad_output_names = dict(enumerate(backward.parameters)) if is_flat else {}
     kept_dense = partial(Callers(sys._getframe(), forward.call.site).keep_contiguous, names)
-    return Invocation(again, arguments, names, seen, grad_output_names, rules_of(owner), kept_dense)
+    if (reference := reference_of(owner)) and keywords:
+        reference = partial(reference, **keywords)
+    return Invocation(again, arguments, names, seen, grad_output_names, rules_of(owner), kept_dense, reference)

@@ -99,7 +99,7 @@ def finding_of(fault: Fault, function: FunctionSource, call: CallOrigin) -> Find
     if fault.call:
         message += f" (in a call with {fault.call})"
     advice = f"{fault.help}; if it is deliberate, add `# noqa: AGL601`" if fault.code == "AGL601" else fault.help
-    subject = f"{function.name}: {fault.method} {fault.subject}".rstrip()
+    subject = fault.subject_in(function.name)
     return replace(finding(fault.code, message, [*places, *call.called], advice), subject=subject)
 
 

@@ -78,7 +78,8 @@ def finding_of(given: GivenCall, fault: Fault) -> Finding:
     candidates = [*methods, given.written[0]] if len(methods) == 1 else [given.written[0], *methods]
     codes = [getattr(inspect.unwrap(one), "__code__", None) for one in candidates if callable(one)]
     definitions = [Location(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
-    return replace(finding(fault.code, message, [*fault.spots, *definitions], fault.help), reproduce=fault.script)
+    found = finding(fault.code, message, [*fault.spots, *definitions], fault.help)
+    return replace(found, reproduce=fault.script, subject=fault.subject_in(given.title))
 
 
 def fault_text(fault: Fault) -> str:

@@ -12,6 +12,7 @@ from autograd_lint.trials.api.placement import CallJudge
 from autograd_lint.trials.api.report import conclude
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
 from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.references import reference_of
 from autograd_lint.verdicts import verify_listeners
 
 
@@ -32,6 +33,7 @@ def verify(
     The error's `findings` are the findings as data.
 
     `reference` is a plain torch function with the same arguments. It replaces finite differences.
+    By default it is the one that `register_reference` was given.
     `explore` also tries other sizes and options, and torch.compile, and reports the smallest call that fails.
     `group` is the process group of a function that communicates. Every rank of it calls verify.
     `replicated` lists what is the same on all ranks, and so counts once: positions of inputs, and "output".
@@ -44,6 +46,8 @@ def verify(
             raise TypeError(f"explore must be True or False, not a {type(explore).__name__}")
         return GivenCall.of("verify", fn, inputs, kwargs)
 
+    if reference is None:
+        reference = reference_of(fn)
     if group is not None:
         ranks = Group(group, replicated)
         given = ranks.all_or_none(read_arguments)

@@ -51,10 +51,11 @@ def try_derivative(baseline: Baseline) -> Fault | None:
     try:
         return _judge_large(baseline, inputs) if baseline.is_large else _judge_ordinary(baseline, inputs)
     except Impossible as reason:
-        # Only a test can give a reference, and it does not help with an ignored output.
-        if baseline.case.recorded_results is not None or baseline.case.reference or isinstance(reason, IgnoredOutput):
+        if baseline.case.reference or isinstance(reason, IgnoredOutput):
             raise
-        raise Impossible(f"{reason}: give verify() a reference") from None
+        if baseline.case.recorded_results is not None:
+            raise Impossible(f"{reason}: `register_reference` can say what it should be") from None
+        raise Impossible(f"{reason}: give verify() a reference, or call `register_reference`") from None
 
 
 def _is_explained(baseline: Baseline) -> bool:

@@ -43,6 +43,7 @@ class Invocation:
     rules: frozenset[str]
     # The positions of the arguments that the caller makes contiguous. It reads source, so only the worker calls it.
     kept_dense: Callable[[], frozenset[int]]
+    reference: Callable[..., Any] | None = None
 
 
 class RecordWriter:
@@ -60,6 +61,7 @@ class RecordWriter:
             direct=frozenset(id(argument) for argument in seen if is_tensor(argument)),
             recorded_results=RecordedResults(),
             rules=invocation.rules,
+            reference=invocation.reference,
         )
         if sum(stored_size(given.original) for given in case.inputs) > room:
             raise RecordTooLarge
