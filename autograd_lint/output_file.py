@@ -15,7 +15,7 @@ class OutputFile(ABC):
 
     def __init__(self, path: Path, description: str) -> None:
         # A pipe or a device can be neither read back nor replaced, so its owner writes to it only once.
-        self.is_stream = _is_stream(path)
+        self.is_stream = is_stream(path)
         self.path = path.absolute() if self.is_stream else Path(os.path.realpath(path))
         self._description = description
 
@@ -53,7 +53,8 @@ class OutputFile(ABC):
             raise PermissionError(errno.EACCES, "it is read-only", str(self.path))
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
+    """Return whether a path is a pipe, a device, or the file behind standard output or error."""
     if not path.exists() or path.is_dir():
         return False
     for descriptor in (1, 2):

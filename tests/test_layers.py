@@ -25,7 +25,7 @@ LAYERS = {
         "baseline",
         "settings noqa",
         "rules",
-        "json_file deferred verdicts errors",
+        "json_file pictures deferred verdicts errors",
         "findings output_file text digests processes cache_folder",
     ],
     "autograd_lint.runtime": [
@@ -33,7 +33,7 @@ LAYERS = {
         *("watch selection exception_notes uncaught", "run_data"),
     ],
     "autograd_lint.trials": [
-        *("api", "recording", "reproduction", "worker", "outcomes serialization", "checks", "differences reporting"),
+        *("api drawing", "references recording", "reproduction", "worker", "outcomes serialization", "checks", "differences reporting"),
         *("replaying", "case faults", "isolation", "data sandbox", "errors"),
     ],
     "autograd_lint.static": [

@@ -6,6 +6,9 @@ ends, this process is its supervisor, and runs the trials once it is gone.
 
 import argparse
 import atexit
+import os
+from autograd_lint.output_file import is_stream
+from autograd_lint.html_report.page import HtmlFile
 import pickle
 import sys
 import threading
@@ -36,11 +39,13 @@ _FINDING_KEYS = Finding("", "", "error", "", 1, 1, "").as_json().keys()
 def main(argv: list[str]) -> int:
     parser, options, arguments = parse_run(argv)
     try:
+        _require_a_file_each(options)
         plan, verdicts = _plan(options)
+        page = _page(options.html)
     except (SettingsError, OSError) as error:
         parser.error(str(error))
     command = CommandLine.of(options.script, options.module, arguments)
-    summary = Summary(plan, command, verdicts)
+    summary = Summary(plan, command, verdicts, page)
     if plan.verify or plan.steps or options.fail or options.write_baseline or plan.writes_tests:
         return _supervise(plan, command, summary, fails=options.fail, tests=options.write_tests)
     job = Job(plan)
@@ -64,15 +69,29 @@ def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     if report and not report.is_stream:
         report.write([])
     verdicts = verdict_file(_for_this_rank(options.verdicts)) if options.verdicts else None
-    if report and verdicts and report.path == verdicts.path and not report.is_stream:
-        raise FileExistsError("--report and --verdicts need a file each")
     switches = {
         name: getattr(options, name) for name in ("verify", "explore", "libraries", "eager", "interpret", "steps")
     }
     # Every rank of a job has the same Functions.
     writes_tests = options.write_tests is not None and not rank()
     baseline = RunBaseline.of(chosen, Path(options.write_baseline) if options.write_baseline else None)
-    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, writes_tests=writes_tests, **switches), verdicts
+    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, writes_tests=writes_tests, draws=bool(options.html), **switches), verdicts
+
+
+def _page(path: Path | None) -> HtmlFile | None:
+    page = HtmlFile(_for_this_rank(path)) if path else None
+    if page:
+        page.check()
+    return page
+
+
+def _require_a_file_each(options: argparse.Namespace) -> None:
+    flags: dict[str, str] = {}
+    for name in ("report", "verdicts", "html", "write_baseline", "write_tests"):
+        if (path := getattr(options, name)) and not is_stream(Path(path)):
+            flag = f"--{name.replace('_', '-')}"
+            if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
+                raise FileExistsError(f"{other} and {flag} need a file each")
 
 
 def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool, tests: Path | None) -> int:

@@ -19,7 +19,7 @@ def parse_run(argv: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namesp
         parser.error(f"--steps takes a number from 1, not {options.steps}")
     if options.write_tests and os.path.lexists(options.write_tests):
         parser.error(f"{options.write_tests} exists, and will not be overwritten")
-    options.verify |= options.explore
+    options.verify |= options.explore or options.html is not None
     return parser, options, argv[split:]
 
 
@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--fail", action="store_true", help="exit 1 if there are findings, or the replays were cut short")
     add("--report", metavar="FILE", type=Path, help="write the findings as JSON, even after a crash")
     add("--verdicts", metavar="FILE", type=Path, help="write each Function, what ran, and its verdict as JSON")
+    add("--html", metavar="FILE", type=Path, help="--verify, and write a page with the verdicts and pictures of the errors")
     add("--write-tests", metavar="FILE", type=Path, help="write a new pytest file that verifies each Function")
     add("-m", dest="module", metavar="MODULE", help="run a module; all that follows is its own")
     add("script", metavar="SCRIPT", nargs="?", help="all that follows is the script's own")

@@ -7,6 +7,7 @@ from pathlib import Path
 from autograd_lint.cli.run_program import CommandLine
 from autograd_lint.evidence.diagnosis import rank, say
 from autograd_lint.evidence.paths import shown
+from autograd_lint.html_report.page import HtmlFile
 from autograd_lint.json_file import JsonFile
 from autograd_lint.runtime.jobs.job import Plan
 from autograd_lint.runtime.jobs.replays import import_trials
@@ -19,8 +20,8 @@ from autograd_lint.text import inert, plural
 class Summary:
     """Prints each verdict once, as soon as it is known, and at last the files and the closing lines."""
 
-    def __init__(self, plan: Plan, command: CommandLine, verdicts: JsonFile | None) -> None:
-        self._plan, self._command, self._verdicts = plan, command, verdicts
+    def __init__(self, plan: Plan, command: CommandLine, verdicts: JsonFile | None, page: HtmlFile | None) -> None:
+        self._plan, self._command, self._verdicts, self._page = plan, command, verdicts, page
         self._shown: set[str] = set()
         # Why each file that was asked for was not written.
         self.complaints: list[str] = []
@@ -52,8 +53,8 @@ class Summary:
         ]
         if was_stopped and self._plan.steps:
             lines.append(f"Stopped after {plural(self._plan.steps, 'backward pass')}.")
-        is_library = self._next_step and not (data.functions or data.findings or data.faults)
-        _say([*lines, self._next_step if is_library else f"{data.summary()} {self._next_step}".rstrip()])
+        is_library = self._plan.writes_tests and self._next_step and not (data.functions or data.findings or data.faults)
+        _say([*lines, self._next_step if is_library else data.last_line(self._next_step, "--", is_verifying=self._plan.verify)])
 
     def _conclude_baseline(self, data: RunData, is_complete: bool) -> list[str]:
         plan, command = self._plan, self._command
@@ -73,6 +74,11 @@ class Summary:
         if self._verdicts:
             with self._writing("the verdicts"):
                 self._verdicts.write([entry_for(function, "--") for function in data.functions.values()])
+        if self._page:
+            with self._writing("the page"):
+                title = self._command.script or self._command.module or ""
+                self._page.write(title, data, list(data.functions.values()), "--eager")
+                self._next_step = self._next_step or inert(f"Next: open {shown(str(self._page.path))}")
 
     @contextmanager
     def _writing(self, what: str, expected: type[Exception] = OSError) -> Iterator[None]:

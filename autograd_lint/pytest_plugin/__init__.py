@@ -18,6 +18,7 @@ _SWITCHES = {
 }
 _FILES = {
     "--autograd-lint-verdicts": "write each Function, what ran, and its verdict as JSON",
+    "--autograd-lint-html": "-verify, and write a page with the verdicts and pictures of the errors",
     "--autograd-lint-baseline": "pass the findings that this file has",
     "--autograd-lint-write-baseline": "record today's findings in this file, and pass them",
 }
@@ -48,7 +49,7 @@ def _percent(text: str) -> float:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.option.autograd_lint_verify |= config.option.autograd_lint_explore
+    config.option.autograd_lint_verify |= config.option.autograd_lint_explore or bool(config.option.autograd_lint_html)
     has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, *_FILES))
     if has_value or any(map(config.getoption, _SWITCHES)):
         from autograd_lint.pytest_plugin.session import PytestSession

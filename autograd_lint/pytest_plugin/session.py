@@ -6,6 +6,9 @@ Only reports are edited, never what a test raises, so that fixtures, xfail and o
 from __future__ import annotations
 
 from collections.abc import Generator
+from autograd_lint.html_report.page import HtmlFile
+from autograd_lint.evidence.paths import shown
+from autograd_lint.evidence.diagnosis import render
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +21,7 @@ from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.replays import judge_run
 from autograd_lint.runtime.jobs.verdict_file import entry_for, verdict_file
-from autograd_lint.runtime.run_data import RunData, merged
+from autograd_lint.runtime.run_data import RecordedFinding, RunData, merged
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.runtime.session import explain
 from autograd_lint.runtime.watch import Voice, place_of
@@ -34,6 +37,7 @@ _PREFIX = "--autograd-lint-"
 _OUTSIDE = "outside any test"
 _PLAN_OPTIONS = ("verify", "explore", "libraries", "eager", "interpret")
 _TESTS_SHOWN = 5
+_KNOWN = "its findings are in the baseline"
 
 
 class PytestSession:
@@ -42,7 +46,7 @@ class PytestSession:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
-        self._verdicts = None
+        self._verdicts = self._page = None
         try:
             named = self._option("baseline")
             flags = {} if named is None else {"baseline": str(self._path("baseline") or "")}
@@ -50,10 +54,13 @@ class PytestSession:
             baseline = RunBaseline.of(selection, self._path("write-baseline"))
             if (path := self._path("verdicts")) and not self._is_worker:
                 self._verdicts = verdict_file(path)
+            if path := self._path("html"):
+                self._page = HtmlFile(path)
+                self._page.check()
         except (SettingsError, OSError) as error:
             raise pytest.UsageError(f"autograd-lint: {error}") from error
         switches = {name: self._option(name) for name in _PLAN_OPTIONS}
-        self._job = Job(Plan(selection, Voice.SILENT, baseline=baseline, **switches))
+        self._job = Job(Plan(selection, Voice.SILENT, baseline=baseline, draws=bool(self._page), **switches))
         self._job.watch.on_sighting = self._sighted
         self._test = _OUTSIDE
         # The places of the hazards since the last report.
@@ -66,6 +73,7 @@ class PytestSession:
         self._data = RunData()
         self._closing_lines: list[str] = []
         self._failures: list[str] = []
+        self._next_step = ""
         config.add_cleanup(self._job.close)
         try:
             self._job.begin()
@@ -98,16 +106,34 @@ class PytestSession:
         _explain_in(report, call)
         if self._option("interpret") and report.failed and call.excinfo is not None:
             _skip_if_not_interpretable(report, call.excinfo.value)
+        if report.failed and call.excinfo is not None and self._is_known(call.excinfo.value):
+            report.outcome, report.wasxfail = "skipped", _KNOWN
         fresh, self._fresh = self._fresh, {}
         if fresh and report.passed and self._option("fail"):
             report.outcome = "failed"
             report.longrepr = "\n".join(self._job.watch.listed[place].text for place in fresh)
             vars(report).pop("wasxfail", None)
 
+    def _is_known(self, error: BaseException) -> bool:
+        """Return whether an error is one of `verify`, all of whose findings the baseline has or is to get."""
+        baseline, watch = self._job.plan.baseline, self._job.watch
+        findings = error.findings if isinstance(error, AutogradError) else ()
+        if baseline is None or not findings or not all(finding.subject for finding in findings):
+            return False
+        known = 0
+        for finding in findings:
+            listed = RecordedFinding(finding.as_json(), render(finding), raised=True, shown=True, tests=[self._test])
+            baseline.classify(finding, listed)
+            # A new one is in the test's own report.
+            if listed.is_known or baseline.writes:
+                watch.listed.setdefault(place_of(finding), listed).is_replayed = True
+                known += 1
+        return known == len(findings)
+
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.skipped and hasattr(report, "wasxfail"):
             self._xfailed.add(report.nodeid)
-        elif report.passed and report.when == "call":
+        if report.when == "call" and (report.passed or getattr(report, "wasxfail", None) == _KNOWN):
             self._passed.add(report.nodeid)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -139,7 +165,7 @@ class PytestSession:
             self._failures.append(f"{_PREFIX}fail: there are warnings")
         if self._option("fail") and self._data.cut_short:
             self._failures.append(inert(f"{_PREFIX}fail: the replays of {joined(self._data.cut_short)} were cut short"))
-        if self._option("coverage") or self._option("fail-under") is not None or self._verdicts:
+        if self._option("coverage") or self._option("fail-under") is not None or self._verdicts or self._page:
             self._cover()
         if self._failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -163,7 +189,7 @@ class PytestSession:
 
         try:
             coverage = Coverage(self._config.rootpath, self._data, self._option("verify"))
-            self._write_verdicts(coverage)
+            self._write_files(coverage)
         except (SettingsError, OSError) as error:
             self._failures.append(inert(f"autograd-lint: {error}"))
             return
@@ -174,9 +200,12 @@ class PytestSession:
             reason = "a file could not be read" if coverage.unread else f"the share is below {least:g}%"
             self._failures.append(f"{_PREFIX}fail-under: {reason}")
 
-    def _write_verdicts(self, coverage: Coverage) -> None:
+    def _write_files(self, coverage: Coverage) -> None:
+        functions = [*(row.function for row in coverage.rows), *coverage.others]
+        if self._page:
+            self._page.write(self._config.rootpath.name, self._data, functions, f"{_PREFIX}eager")
+            self._next_step = inert(f"Next: open {shown(str(self._page.path))}")
         if self._verdicts:
-            functions = [*(row.function for row in coverage.rows), *coverage.others]
             self._verdicts.write([entry_for(function, _PREFIX) for function in functions])
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -195,8 +224,8 @@ class PytestSession:
             *map(inert, data.notes),
             *verdicts,
             *self._notes,
-            data.summary(),
             *self._closing_lines,
+            data.last_line(self._next_step, _PREFIX, is_verifying=self._option("verify")),
         ]:
             terminalreporter.line(line)
         for failure in self._failures:

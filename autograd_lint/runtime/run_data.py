@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from autograd_lint.evidence.paths import shown
+from autograd_lint.pictures import TrialDetails
 from autograd_lint.text import plural
 from autograd_lint.verdicts import Derivative, Status, Verdict, weakest
 
@@ -58,6 +59,8 @@ class FunctionStats:
     verify_passes: int = 0
     # The file of its class, if that inherits its backward.
     subclass_path: str = ""
+    # What the HTML report shows of its trials, if one is to be written.
+    details: TrialDetails | None = None
 
     @property
     def is_unseen(self) -> bool:
@@ -130,6 +133,23 @@ class RunData:
                 lines[identity] = f"{function.name}{place}: {verdict.brief if brief else verdict}"
         return lines
 
+    def last_line(self, next_step: str, flag_prefix: str, *, is_verifying: bool) -> str:
+        """Return the summary with what to do next: `next_step` if there is one, or else what the run calls for."""
+        return f"{self.summary()} {next_step or self._next_step(flag_prefix, is_verifying)}".rstrip()
+
+    def _next_step(self, flag_prefix: str, is_verifying: bool) -> str:
+        scopes = {function.scope for function in self.functions.values() if function.backward_calls}
+        if findings := self.new_findings:
+            explain = f"`autograd-lint explain {findings[0].json['code']}`"
+            if len(findings) == 1:
+                return f"Next: {explain} tells more."
+            return f"Next: start with {explain}, or accept them all with {flag_prefix}write-baseline FILE."
+        if scopes == {CheckScope.ERRORS}:
+            return f"Next: {flag_prefix}libraries checks them in full."
+        if CheckScope.ALL in scopes and not is_verifying:
+            return f"Next: {flag_prefix}verify checks the gradients too."
+        return ""
+
     def summary(self) -> str:
         functions = self.functions.values()
         seen = [function.scope for function in functions if not function.is_unseen]
@@ -189,4 +209,5 @@ def combined(parts: list[FunctionStats]) -> FunctionStats:
         inlined=any(part.inlined for part in parts),
         verdict=weakest(verdicts) if verdicts else None,
         verify_passes=sum(part.verify_passes for part in parts),
+        details=max((part.details for part in parts if part.details), key=lambda one: len(one["heat_maps"]), default=None),
     )

@@ -65,7 +65,7 @@ def guesses_for(methods: Sequence[Callable[..., Any]], skipped: int, name: str, 
     """Return a guess for each parameter that needs a value. `methods` are forward and, if any, setup_context."""
     parameters = list(inspect.signature(methods[0]).parameters.values())[skipped:]
     positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-    trees = list(filter(None, map(_tree_of, methods)))
+    trees = list(filter(None, map(tree_of, methods)))
     passed = _passed_by_callers(name, path)
     guesses = []
     for position, parameter in enumerate(positional):
@@ -136,12 +136,14 @@ def values_for(guess: Guess, position: int, layout: Layout) -> list[str]:
         ArgumentKind.MASK: [f"torch.rand({sizes(shape)}{device}) < 0.5"],
         ArgumentKind.SIZES: [f"({last},)", "(2, 2)", str(shape)],
         ArgumentKind.DTYPE: ["torch.float32"],
-        ArgumentKind.CALLABLE: ["torch.tanh", "lambda first, *others: first"],
+        # A product is linear in each argument, as a function must be in a gradient.
+        ArgumentKind.CALLABLE: ["lambda *factors: torch.stack(factors).prod(0)", "torch.tanh"],
     }
     return [*guess.literals, *(value for kind in guess.kinds for value in by_kind[kind])]
 
 
-def _tree_of(function: Callable[..., Any]) -> ast.AST | None:
+def tree_of(function: Callable[..., Any]) -> ast.AST | None:
+    """Return the syntax tree of a function, if it has source."""
     with suppress(OSError, TypeError, SyntaxError):
         return ast.parse(textwrap.dedent(inspect.getsource(function)))
     return None

@@ -17,13 +17,14 @@ from torch.autograd import Function
 from autograd_lint import interpreter
 from autograd_lint.testwriter.attempts import Attempt, Stage, attempt_call, evaluate
 from autograd_lint.testwriter.expressions import Unwritable, expression, smaller_calls
-from autograd_lint.testwriter.guesses import Guess, Layout, guesses_for, values_for
+from autograd_lint.testwriter.guesses import Guess, Layout, guesses_for, tree_of, values_for
 from autograd_lint.testwriter.subjects import LOADER, Subject
 from autograd_lint.torch_compat.functions import has_setup_context
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.checks import TRIALS
 from autograd_lint.trials.errors import Inconclusive, headline
 from autograd_lint.trials.outcomes import Ending, Outcome, attempt, run_trials
+from autograd_lint.trials.references import reference_of
 from autograd_lint.trials.serialization.records import loaded_case
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
@@ -36,6 +37,7 @@ _MOST_ATTEMPTS, _COST_OF_A_CHANGE = 1500, 10
 _POLISHING = 120
 _FACTORY_ARGUMENTS = ("2", "4", "0.5", "None", "True", "torch.tanh")
 _TRIAL_SECONDS = 10
+_ABOVE_ALL = "torch.tensor(4.0)"
 
 
 @dataclass(frozen=True)
@@ -61,25 +63,49 @@ def find_call(send: Send, subject: Subject, test_path: Path, records: Sequence[P
     """Send a FoundCall as soon as there is one, and again when more is known of it."""
     if subject.root not in sys.path:
         sys.path.insert(0, subject.root)
+    reasons = []
     try:
-        text, target = _obtain(subject, test_path)
-        given = GivenCall.of("verify", target, ())
-        if given.owner is not None:
-            _require_methods(given.owner)
-        found = _like_a_real_call(given, records) or _guessed_call(given, subject)
+        for text, target in _obtain(subject, test_path):
+            try:
+                _send_call(send, text, target, subject, records)
+                return
+            except _NoCall as reason:
+                reasons.append(reason)
     except _NoCall as reason:
-        send(FoundCall(skip_reason=str(reason)))
-        return
-    keywords = dict(found.keywords)
-    given = GivenCall.of(
-        "verify", target, evaluate(found.arguments), dict(zip(keywords, evaluate([*keywords.values()]), strict=True))
-    )
-    send(found := replace(found, function=text, names=tuple(given.names[: len(found.arguments)])))
-    send(replace(found, needs_reference=_needs_reference(given)))
+        reasons.append(reason)
+    send(FoundCall(skip_reason=str(reasons[0])))
 
 
-def _obtain(subject: Subject, test_path: Path) -> tuple[str, Any]:
-    """Return an expression for the Function, and its value."""
+def _send_call(send: Send, text: str, target: Any, subject: Subject, records: Sequence[Path]) -> None:
+    given = GivenCall.of("verify", target, ())
+    if given.owner is not None:
+        _require_methods(given.owner)
+    found = _like_a_real_call(given, records) or _guessed_call(given, subject)
+    names = given._replace(arguments=found.arguments).names
+    send(found := replace(found, function=text, names=tuple(names)))
+    ending = _derivative_ending(target, found)
+    if ending is Ending.FAULT and not found.is_like_a_real_call:
+        found, ending = _with_other_constants(target, found) or (found, ending)
+    send(replace(found, needs_reference=ending is Ending.IMPOSSIBLE))
+
+
+def _with_other_constants(target: Any, found: FoundCall) -> tuple[FoundCall, Ending] | None:
+    """Random tensors may make no sense together, as bounds that cross do, and then a surrogate looks wrong.
+
+    A call that merely passes is never preferred to one that fails, since that could hide a fault.
+    """
+    for position, value in enumerate(evaluate(found.arguments)):
+        if torch.is_tensor(value) and value.is_floating_point() and not value.requires_grad and not value.is_cuda:
+            arguments = (*found.arguments[:position], _ABOVE_ALL, *found.arguments[position + 1 :])
+            other = replace(found, arguments=arguments)
+            is_good = attempt_call(getattr(target, "apply", target), arguments, trains_all=False).stage is Stage.GOOD
+            if is_good and _derivative_ending(target, other) is Ending.IMPOSSIBLE:
+                return other, Ending.IMPOSSIBLE
+    return None
+
+
+def _obtain(subject: Subject, test_path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield expressions for the Function, with their values. A factory gives one for each guess at its arguments."""
     namespace: dict[str, Any] = {"ast": ast, "Path": Path, "torch": torch, "__file__": str(test_path)}
     outer, is_local, inner = subject.qualified_name.partition(".<locals>.")
     try:
@@ -89,17 +115,25 @@ def _obtain(subject: Subject, test_path: Path) -> tuple[str, Any]:
     except (Exception, SystemExit) as error:
         raise _NoCall(f"it could not be imported: {headline(error)}") from error
     if not is_local:
-        return outer, value
-    with suppress(TypeError, ValueError):
+        yield outer, value
+        return
+    if inspect.isfunction(value) and not attributes and _returns(value, inner):
         count = sum(one.default is one.empty for one in inspect.signature(value).parameters.values())
-        for argument in _FACTORY_ARGUMENTS if inspect.isfunction(value) and not attributes else ():
-            text = f"{outer}({', '.join([argument] * count)})"
+        for text in dict.fromkeys(f"{outer}({', '.join([argument] * count)})" for argument in _FACTORY_ARGUMENTS):
+            made = None
             with suppress(Exception):
                 made = eval(text, namespace)
-                owner = getattr(made, "__self__", made)
-                if isinstance(owner, type) and issubclass(owner, Function) and owner.__name__ == inner:
-                    return text, made
+            owner = getattr(made, "__self__", made)
+            if isinstance(owner, type) and issubclass(owner, Function) and owner.__name__ == inner:
+                yield text, made
     raise _NoCall(f"it is defined inside `{outer}`, where a test cannot import it")
+
+
+def _returns(function: Callable[..., Any], name: str) -> bool:
+    """Return whether a function is the factory of a class. Any other, such as a `main`, is not to be called."""
+    tree = tree_of(function)
+    results = [node.value for node in ast.walk(tree) if isinstance(node, ast.Return) and node.value] if tree else []
+    return any(ast.unparse(result) in (name, f"{name}.apply") for result in results)
 
 
 def _require_methods(cls: Any) -> None:
@@ -203,13 +237,18 @@ def _progress(one: Attempt) -> tuple[int, int]:
     return one.stage, one.lines if one.error else 0
 
 
-def _needs_reference(given: GivenCall) -> bool:
+def _derivative_ending(target: Any, call: FoundCall) -> Ending:
+    """Return how the check of the derivative ends for a call."""
+    keywords = {name: evaluate([text])[0] for name, text in call.keywords}
+    given = GivenCall.of("verify", target, evaluate(call.arguments), keywords)
     outcomes: dict[str, Outcome | None] = {}
     trials = [trial for trial in TRIALS if trial.checks_derivative]
 
     def run() -> None:
-        with replayer_of(given.case(), lambda cost: watchdog.allow(_TRIAL_SECONDS)) as replayer:
+        case = given.case(reference=reference_of(target))
+        with replayer_of(case, lambda cost: watchdog.allow(_TRIAL_SECONDS)) as replayer:
             run_trials(replayer, trials, set(), outcomes.__setitem__)
 
     attempt(run)
-    return any(outcome and outcome.ending is Ending.IMPOSSIBLE for outcome in outcomes.values())
+    endings = [outcome.ending for outcome in outcomes.values() if outcome]
+    return max(endings, key=lambda ending: ending.value, default=Ending.UNCHECKED)

@@ -9,7 +9,7 @@ from autograd_lint.baseline.file import INSTALLED, BaselineFile
 from autograd_lint.baseline.matching import KnownFindings, gone_lines, written_line
 from autograd_lint.evidence.paths import shown, source_of
 from autograd_lint.findings import Finding
-from autograd_lint.runtime.run_data import RecordedFinding, RunData
+from autograd_lint.runtime.run_data import FunctionStats, RecordedFinding, RunData
 from autograd_lint.runtime.selection import Selection
 from autograd_lint.verdicts import Status
 
@@ -70,15 +70,17 @@ class RunBaseline:
             return True
         if entry.seen_in not in completed or not data.finished:
             return False
-        if entry.engine is Engine.TRIALS:
-            # Only a Function that got through its trials is known not to have the fault any more.
-            name = entry.subject.partition(": ")[0]
-            verdicts = [function.verdict for function in data.functions.values() if function.name == name]
-            if not any(
-                one and (one.complete or one.status is Status.WRONG) and not one.is_cut_short for one in verdicts
-            ):
-                return False
+        name = entry.subject.partition(": ")[0]
+        if entry.engine is Engine.TRIALS and not any(_was_tried(one) for one in data.functions.values() if one.name == name):
+            return False
         return entry.code in self._selection.codes_for(path, verifying=entry.engine is Engine.TRIALS)
+
+
+def _was_tried(function: FunctionStats) -> bool:
+    """Only a Function that got through its trials is known not to have a fault any more."""
+    if (verdict := function.verdict) and not verdict.is_cut_short and (verdict.complete or verdict.status is Status.WRONG):
+        return True
+    return function.verify_passes > 0
 
 
 def _entry_of(listed: RecordedFinding, program: str) -> BaselineEntry:

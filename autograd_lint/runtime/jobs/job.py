@@ -40,6 +40,8 @@ class Plan:
     steps: int | None = None
     # Whether tests are to be written, which needs the calls recorded as for `verify`.
     writes_tests: bool = False
+    # Whether the trials are to give the details for an HTML report.
+    draws: bool = False
     report: JsonFile | None = None
     baseline: RunBaseline | None = None
     results: ResultsFolder = field(default_factory=ResultsFolder)

@@ -55,4 +55,6 @@ def _judge_records(plan: Plan, data: RunData, on_verdict: Callable[[str], None])
     judge = RunJudge(reporter, watch)
     with client.working_under(plan.results.path):
         judge.judge(RecordStore(plan.results.path).histories())
+        for identity, function in data.functions.items() if plan.draws else ():
+            function.details = judge.details(identity)
     return judge.interruption

@@ -11,6 +11,8 @@ from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.verify.placing import finding_of, is_reported
 from autograd_lint.runtime.watch import Voice, Watch, place_of
 from autograd_lint.text import inert
+from autograd_lint.pictures import TrialDetails
+from autograd_lint.trials.drawing.details import details_of
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
 from autograd_lint.trials.recording.schedule import FunctionTrials
@@ -47,6 +49,18 @@ class RunJudge:
         if self.interruption is not None and self._watch.voice is Voice.RAISES:
             raise self.interruption
         return verdicts
+
+    def details(self, identity: str) -> TrialDetails | None:
+        """Return what the HTML report shows of a Function that has been judged. Its pictures take more replays."""
+        if (trials := self._trials.get(identity)) is None or self.interruption is not None:
+            return None
+        faults = [(one, call.file) for one, call in trials.faults if call and not self._silenced[identity, one.key]]
+        try:
+            with self._guard():
+                return details_of(trials, faults)
+        except KeyboardInterrupt as interruption:
+            self.interruption = interruption
+        return None
 
     def _replay(self, trials: FunctionTrials, title: str) -> None:
         trials.is_interrupted = True

@@ -3,6 +3,9 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
+from autograd_lint.trials.differences.factors import factor_note, named_arguments
+from autograd_lint.trials.differences.regions import Region, find_region
 from functools import cache
 
 import torch
@@ -47,7 +50,7 @@ def try_reference(baseline: Baseline) -> Fault | None:
     if any(fault.code in ("AGL113", "AGL605") and fault.method == "forward" for fault in baseline.faults):
         raise Inapplicable
     baseline.require_memory(3)
-    variation, exact = _exact(baseline)
+    variation, exact = exact_results(baseline)
     slots = [slot for slot in {**exact, **baseline.plain} if slot.kind == "gradient" or slot in exact]
     # A reference with parameters of its own says nothing of the function's. The derivative trial takes those.
     captured = [index for index in baseline.trainable if baseline.inputs[index].is_captured]
@@ -94,7 +97,7 @@ def _is_residue(baseline: Baseline, slot: ResultKey, exact: Results) -> bool:
     return is_finite(own) and norm(wanted) <= 1e-12 * typical and norm(own) <= allowed
 
 
-def _exact(baseline: Baseline) -> tuple[Variation, Results]:
+def exact_results(baseline: Baseline) -> tuple[Variation, Results]:
     """Run the reference in float64, or in float32 if it or the device refuses that."""
     failure: Exception | None = None
     for precision in (torch.float64, torch.float32):
@@ -136,7 +139,10 @@ def _fault(baseline: Baseline, slot: ResultKey, own: Tensor, wanted: Tensor, all
         )
         return baseline.fault("AGL605", slot, text, PRECISION_ADVICE)
     flat, expected = (converted(numbers(one), torch.float64) for one in (own, wanted))
-    cause, advice = _cause(flat, expected, wanted, allowed)
+    name = baseline.inputs[slot.number].name if slot.kind == "gradient" else ""
+    cause, advice = _cause(flat, expected, wanted, allowed, name, named_arguments(baseline.case))
+    if slot.kind == "output" and len(flat) >= 8 and 4 * len(torch.unique(flat)) <= len(torch.unique(expected)):
+        advice = "if forward is a step and backward a surrogate, let the reference be `smooth + (step - smooth).detach()`"
     return replace(baseline.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
 
 
@@ -146,7 +152,7 @@ def _is_right_when_precise(baseline: Baseline, slot: ResultKey, wanted: Tensor, 
     return distance(baseline.precise.result[slot], wanted) < error / 20
 
 
-def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[str, str]:
+def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float, name: str, arguments: dict[str, Any]) -> tuple[str, str]:
     own = own.to(wanted.device)
     both_masks = (own.abs() >= HUGE) & (wanted.abs() >= HUGE) | (own.isnan() & wanted.isnan())
     own, wanted = own.masked_fill(both_masks, 0), wanted.masked_fill(both_masks, 0)
@@ -157,21 +163,16 @@ def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float) -> tuple[
     if len(own) > 1 and float((own - factor * wanted).norm()) < float(errors.norm()) / 10:
         if math.isclose(factor, -1, rel_tol=0.02):
             return "has the wrong sign, against the reference", "negate it"
-        return f"is off by a constant factor: it is {factor:.4g} times the reference's", f"divide it by {factor:.4g}"
+        note = factor_note(factor, name, arguments)
+        return f"is off by a constant factor: it is {factor:.4g} times the reference's{note}", f"divide it by {factor:.4g}"
     place = int(errors.argmax())
     wrong = errors > max(allowed, float(errors[place]) / 100 if errors.isfinite().all() else 0)
     worst = element("element ", model.shape, place, is_complex=model.is_complex()).strip()
     text = f"differs from the reference: {worst} is {float(own[place]):.6g}, not {float(wanted[place]):.6g}"
-    if not model.is_complex() and (tail := _tail(wrong.view(model.shape))):
-        return f"{text}; only {tail} differs", "look at the mask and the grid: the last block is not handled"
+    if not model.is_complex() and (region := _region(wrong.view(model.shape).cpu(), arguments)):
+        return f"{text}; only {region.text} differs", region.help
     return f"{text}; {int(wrong.sum())} of {len(wrong)} differ", "compare the kernel's formula with the reference's"
 
 
-def _tail(wrong: Tensor) -> str | None:
-    """Describe the dimension, if there is one, whose beginning is right and whose end is wrong."""
-    for dim, extent in enumerate(wrong.shape):
-        along = wrong.movedim(dim, 0).reshape(extent, -1).any(1)
-        first = int(along.int().argmax())
-        if first >= extent / 2 and along[first:].all():
-            return f"the end of dimension {dim}, from index {first},"
-    return None
+def _region(wrong: Tensor, arguments: dict[str, Any]) -> Region | None:
+    return find_region(wrong, lambda mask: not (wrong & mask).any(), arguments)

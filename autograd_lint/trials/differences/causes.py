@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from autograd_lint.trials.differences.factors import factor_note
+from autograd_lint.trials.differences.localization import arguments_at, scaled_by, wrong_region
 from enum import Enum, auto
 
 import torch
@@ -98,7 +101,24 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
         )
         return Cause(Mistake.TRANSPOSED, f"{gradient} is computed with a transposed Jacobian", advice)
     text, place = worst_element(wrong)
-    return Cause(Mistake.VALUE, f"{gradient} is wrong: {text}", _advice_without_cause(wrong, nearby), place=place)
+    clue, advice = _missing_factor(wrong, cures) or _region(wrong) or ("", _advice_without_cause(wrong, nearby))
+    return Cause(Mistake.VALUE, f"{gradient} is wrong: {text}{clue}", advice, place=place)
+
+
+def _missing_factor(wrong: Comparison, cures: Callable[[Repair], bool]) -> tuple[str, str] | None:
+    for given in wrong.differences.mapping.inputs:
+        if cures(partial(scaled_by, name=given.name, power=1)):
+            return f"; it lacks a factor of `{given.name}`", f"multiply it by `{given.name}`"
+        if cures(partial(scaled_by, name=given.name, power=-1)):
+            return f"; it is `{given.name}` times the true gradient", f"divide it by `{given.name}`"
+    return None
+
+
+def _region(wrong: Comparison) -> tuple[str, str] | None:
+    if (region := wrong_region(wrong)) is None:
+        return None
+    is_zero = not wrong.claimed[region.mask.flatten()].any()
+    return f"; only {region.text} is wrong{', and it is zero' if is_zero else ''}", region.help
 
 
 def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
@@ -115,6 +135,7 @@ def _advice_without_cause(wrong: Comparison, nearby: Comparison | None) -> str:
 def _suspects(wrong: Comparison) -> Iterator[tuple[Mistake, str, str, Repair]]:
     if factor := _likeliest_factor(wrong):
         text = f"is off by a constant factor: it is {_ratio(factor)} times the true gradient"
+        text += factor_note(factor, wrong.name, arguments_at(wrong))
         advice = f"divide it by {_ratio(factor)}" if abs(factor) > 1 else f"multiply it by {1 / factor:.4g}"
         yield Mistake.FACTOR, text, advice, lambda one: one.claimed / factor
     yield Mistake.TRANSPOSED, "is transposed", "swap its last two dimensions back", _transposed_back

@@ -79,7 +79,8 @@ def coarsest_type(baseline: Baseline, precise: Widened | None) -> torch.dtype:
     return max((dtype for dtype in dtypes if dtype.itemsize > 1), key=epsilon, default=torch.float64)
 
 
-def _differences(baseline: Baseline, precise: Widened | None, *, repeats_draws: bool = False) -> Differences:
+def differences_of(baseline: Baseline, precise: Widened | None, *, repeats_draws: bool = False) -> Differences:
+    """Return the finite differences of a call, in the precision of `precise` if that is given."""
     if epsilon(coarsest := coarsest_type(baseline, precise)) > epsilon(torch.float32):
         raise too_coarse(coarsest)
     variation = Variation(precision=precise.dtype if precise else None, repeats_draws=repeats_draws)
@@ -118,7 +119,7 @@ def _judge_strictly(baseline: Baseline, precise: Widened | None, inputs: Collect
 
 
 def _judge(baseline: Baseline, precise: Widened | None, inputs: Collection[int]) -> Fault | None:
-    differences = _differences(baseline, precise)
+    differences = differences_of(baseline, precise)
     mapping = differences.mapping
     parts = _parts_with_gradient(baseline, differences)
     pairs = [(index, part) for index in _variables(mapping, inputs) for part in parts]
@@ -291,7 +292,7 @@ def _suits_real_loss(baseline: Baseline, one: Comparison) -> bool:
 def _redrawn(baseline: Baseline, precise: Widened | None, wrong: Comparison) -> Fault | None:
     if not baseline.warmup.forward_draws:
         return None
-    again = compare(_differences(baseline, precise, repeats_draws=True), wrong.index, wrong.part)
+    again = compare(differences_of(baseline, precise, repeats_draws=True), wrong.index, wrong.part)
     if again.outcome is not Agreement.AGREES:
         return None
     text = f"the gradient for `{wrong.name}` is right only if backward draws the random numbers that forward drew"

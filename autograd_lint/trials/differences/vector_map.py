@@ -77,7 +77,7 @@ class VectorMap:
 
     def __init__(self, replayer: Replayer, variation: Variation, *, confined: bool = False) -> None:
         """Run forward once. If `confined`, no value may leave the range that its input has."""
-        self._replayer, self._variation = replayer, variation
+        self._replayer, self._variation, self.case = replayer, variation, replayer.case
         self.inputs = [
             Variable(given, Form(given.original.shape, widened(given.original.dtype, variation.precision)), number)
             for number, given in enumerate(replayer.inputs)

@@ -1,0 +1,1 @@
+"""The page of `--html`: one file with no script, which loads nothing."""
