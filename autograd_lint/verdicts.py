@@ -3,9 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
+from itertools import groupby
+from os.path import basename
 from typing import Any
 
 from autograd_lint.text import joined
+
+# The path of a file, and a line in it.
+Line = tuple[str, int]
+_RANGES_SHOWN = 4
 
 
 class Status(str, Enum):
@@ -41,13 +47,33 @@ class Verdict:
     is_cut_short: bool = False
     # Whether it rests on replays under Triton's interpreter, and so on no GPU.
     is_interpreted: bool = False
+    # The statements of backward, its helpers and its interpreted kernels, each by its first line: those that have run
+    # in a call whose derivative passed, and the others.
+    checked_lines: tuple[Line, ...] = ()
+    unchecked_lines: tuple[Line, ...] = ()
 
     def __str__(self) -> str:
         return self._line(self.detail)
 
     def _line(self, detail: str) -> str:
         separator = " " if self.status is Status.VERIFIED else ": "
+        is_news = self.status is Status.VERIFIED or (self.unchecked_lines and self.status is not Status.WRONG)
+        if self.checked_lines and is_news:
+            detail += f"; {self.coverage}"
         return f"{self.status.value}{separator}{detail}{' [interpreted]' if self.is_interpreted else ''}"
+
+    @property
+    def coverage(self) -> str:
+        """The share of backward's lines that were checked, and the branches that were not."""
+        lines, unchecked = sorted((*self.checked_lines, *self.unchecked_lines)), set(self.unchecked_lines)
+        share = f"{100 * len(self.checked_lines) // max(len(lines), 1)}% of backward's lines checked"
+        runs = [
+            list(run) for (_, is_missed), run in groupby(lines, lambda one: (one[0], one in unchecked)) if is_missed
+        ]
+        names = [f"{basename(run[0][0])}:{run[0][1]}{f'-{run[-1][1]}' if len(run) > 1 else ''}" for run in runs]
+        if len(names) > _RANGES_SHOWN:
+            names[_RANGES_SHOWN - 1 :] = [f"{len(names) - _RANGES_SHOWN + 1} more branches"]
+        return f"{share}, not {joined(names)}" if names else share
 
     @property
     def brief(self) -> str:
@@ -70,6 +96,7 @@ class Verdict:
     def from_json(cls, data: dict[str, Any]) -> "Verdict":
         converted: dict[str, Any] = {"status": Status(data["status"]), "derivative": Derivative(data["derivative"])}
         converted |= {name: tuple(data[name]) for name in ("wrong_values", "hazards")}
+        converted |= {name: tuple(map(tuple, data.get(name, ()))) for name in ("checked_lines", "unchecked_lines")}
         return cls(**data | converted)
 
 
@@ -81,8 +108,11 @@ def weakest(verdicts: Sequence[Verdict]) -> Verdict:
     least = min(verdicts, key=lambda verdict: (list(Status).index(verdict.status), verdict.complete))
     if least.status is Status.NOT_CHECKED and any(verdict.status is not Status.NOT_CHECKED for verdict in verdicts):
         least = Verdict(Status.PARTLY_CHECKED, f"some of its calls were not checked, since {least.detail}")
+    checked = {line for verdict in verdicts for line in verdict.checked_lines}
     return replace(
         least,
+        checked_lines=tuple(sorted(checked)),
+        unchecked_lines=tuple(sorted({line for verdict in verdicts for line in verdict.unchecked_lines} - checked)),
         derivative=min((verdict.derivative for verdict in verdicts), key=list(Derivative).index),
         wrong_values=tuple(dict.fromkeys(code for verdict in verdicts for code in verdict.wrong_values)),
         hazards=tuple(dict.fromkeys(code for verdict in verdicts for code in verdict.hazards)),

@@ -33,7 +33,15 @@ LAYERS = {
         *("watch selection exception_notes uncaught", "run_data"),
     ],
     "autograd_lint.trials": [
-        *("api drawing", "references recording", "reproduction", "worker", "outcomes serialization", "checks", "differences reporting"),
+        *(
+            "api drawing",
+            "references recording",
+            "reproduction",
+            "worker",
+            "outcomes serialization",
+            "checks",
+            "differences reporting",
+        ),
         *("replaying", "case faults", "isolation", "data sandbox", "errors"),
     ],
     "autograd_lint.static": [

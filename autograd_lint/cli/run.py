@@ -7,8 +7,6 @@ ends, this process is its supervisor, and runs the trials once it is gone.
 import argparse
 import atexit
 import os
-from autograd_lint.output_file import is_stream
-from autograd_lint.html_report.page import HtmlFile
 import pickle
 import sys
 import threading
@@ -20,7 +18,9 @@ from autograd_lint.cli.run_program import CommandLine, run_watched
 from autograd_lint.cli.run_summary import Summary
 from autograd_lint.evidence.diagnosis import rank
 from autograd_lint.findings import Finding
+from autograd_lint.html_report.page import HtmlFile
 from autograd_lint.json_file import JsonFile
+from autograd_lint.output_file import is_stream
 from autograd_lint.processes import python_command
 from autograd_lint.runtime.jobs import replays, steps
 from autograd_lint.runtime.jobs.baseline import RunBaseline
@@ -75,7 +75,15 @@ def _plan(options: argparse.Namespace) -> tuple[Plan, JsonFile | None]:
     # Every rank of a job has the same Functions.
     writes_tests = options.write_tests is not None and not rank()
     baseline = RunBaseline.of(chosen, Path(options.write_baseline) if options.write_baseline else None)
-    return Plan(chosen, Voice.PRINTS, report=report, baseline=baseline, writes_tests=writes_tests, draws=bool(options.html), **switches), verdicts
+    return Plan(
+        chosen,
+        Voice.PRINTS,
+        report=report,
+        baseline=baseline,
+        writes_tests=writes_tests,
+        draws=bool(options.html),
+        **switches,
+    ), verdicts
 
 
 def _page(path: Path | None) -> HtmlFile | None:

@@ -40,7 +40,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--fail", action="store_true", help="exit 1 if there are findings, or the replays were cut short")
     add("--report", metavar="FILE", type=Path, help="write the findings as JSON, even after a crash")
     add("--verdicts", metavar="FILE", type=Path, help="write each Function, what ran, and its verdict as JSON")
-    add("--html", metavar="FILE", type=Path, help="--verify, and write a page with the verdicts and pictures of the errors")
+    add(
+        "--html",
+        metavar="FILE",
+        type=Path,
+        help="--verify, and write a page with the verdicts and pictures of the errors",
+    )
     add("--write-tests", metavar="FILE", type=Path, help="write a new pytest file that verifies each Function")
     add("-m", dest="module", metavar="MODULE", help="run a module; all that follows is its own")
     add("script", metavar="SCRIPT", nargs="?", help="all that follows is the script's own")

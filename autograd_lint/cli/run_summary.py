@@ -53,8 +53,17 @@ class Summary:
         ]
         if was_stopped and self._plan.steps:
             lines.append(f"Stopped after {plural(self._plan.steps, 'backward pass')}.")
-        is_library = self._plan.writes_tests and self._next_step and not (data.functions or data.findings or data.faults)
-        _say([*lines, self._next_step if is_library else data.last_line(self._next_step, "--", is_verifying=self._plan.verify)])
+        is_library = (
+            self._plan.writes_tests and self._next_step and not (data.functions or data.findings or data.faults)
+        )
+        _say(
+            [
+                *lines,
+                self._next_step
+                if is_library
+                else data.last_line(self._next_step, "--", is_verifying=self._plan.verify),
+            ]
+        )
 
     def _conclude_baseline(self, data: RunData, is_complete: bool) -> list[str]:
         plan, command = self._plan, self._command

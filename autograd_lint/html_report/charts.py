@@ -26,7 +26,9 @@ def heat_maps(maps: HeatMaps) -> str:
         (f"expected, by {maps['expected_from']}", expected, shared),
         ("difference", difference, _largest(difference)),
     )
-    charts = "".join(f"<div><h4>{escaped(label)}</h4>{_heat_map(maps, label, grid, scale)}</div>" for label, grid, scale in panels)
+    charts = "".join(
+        f"<div><h4>{escaped(label)}</h4>{_heat_map(maps, label, grid, scale)}</div>" for label, grid, scale in panels
+    )
     has_gaps = any(value is None for row in difference for value in row)
     notes = f"{maps['selection']} {'Grey cells are NaN or infinite.' * has_gaps}"
     caption = f"{maps['code']}: {maps['title']}, of shape {maps['shape']}, in a call with {maps['call']}. {notes}"
@@ -76,7 +78,7 @@ def _shade(shade: int | None) -> str:
 def _scale_bar(top: float, scale: float) -> str:
     step = _WIDTH / (2 * _SHADES + 1)
     shades = "".join(
-        f'<rect {_shade(shade)} x="{_LEFT + (shade + _SHADES) * step:.1f}" y="{top:.0f}" width="{step:.1f}" height="8"/>'
+        f'<path {_shade(shade)} d="M{_LEFT + (shade + _SHADES) * step:.1f} {top:.0f}h{step:.1f}v8h-{step:.1f}z"/>'
         for shade in range(-_SHADES, _SHADES + 1)
     )
     labels = ((0, -scale, "start"), (0.5, 0.0, ""), (1, scale, "end"))
@@ -96,7 +98,8 @@ def slope_plot(plot: SlopePlot) -> str:
     legend = " ".join(f'<span class="key {style}">{escaped(label)}</span>' for label, style in styles.items())
     slopes = _line_plot(plot, "slopes", {styles[label]: values for label, values in plot["slopes"].items()})
     output = _line_plot(plot, "output", {"output": plot["output"]})
-    return f'<figure class="slope"><div class="panels"><div><h4>forward</h4>{output}</div><div><h4>{legend}</h4>{slopes}</div></div></figure>'
+    panels = f"<div><h4>forward</h4>{output}</div><div><h4>{legend}</h4>{slopes}</div>"
+    return f'<figure class="slope"><div class="panels">{panels}</div></figure>'
 
 
 def _line_plot(plot: SlopePlot, label: str, curves: Mapping[str, Sequence[float | None]]) -> str:
@@ -152,4 +155,6 @@ def _text(x: float, y: float, text: object, kind: str = "") -> str:
 
 
 def _svg(width: float, height: float, label: str, parts: Sequence[str]) -> str:
-    return f'<svg viewBox="0 0 {width:.0f} {height:.0f}" role="img" aria-label="{escaped(label)}">{"".join(parts)}</svg>'
+    return (
+        f'<svg viewBox="0 0 {width:.0f} {height:.0f}" role="img" aria-label="{escaped(label)}">{"".join(parts)}</svg>'
+    )

@@ -25,7 +25,9 @@ class SourceText:
         with suppress(SyntaxError, ValueError, RecursionError):
             nodes = ast.walk(ast.parse("".join(self.lines)))
             found = (one for one in nodes if isinstance(one, ast.ClassDef | ast.FunctionDef))
-            return [range(min(n.lineno for n in (one, *one.decorator_list)), (one.end_lineno or 0) + 1) for one in found]
+            return [
+                range(min(n.lineno for n in (one, *one.decorator_list)), (one.end_lineno or 0) + 1) for one in found
+            ]
         return []
 
     def around(self, line: int) -> range:
@@ -40,7 +42,12 @@ class Listings:
     def __init__(self) -> None:
         self._files: dict[str, SourceText] = {}
 
-    def of(self, anchors: Iterable[PathAndLine], codes: Mapping[PathAndLine, Sequence[str]], states: Mapping[PathAndLine, str]) -> str:
+    def of(
+        self,
+        anchors: Iterable[PathAndLine],
+        codes: Mapping[PathAndLine, Sequence[str]],
+        states: Mapping[PathAndLine, str],
+    ) -> str:
         """Return the definitions around some lines. `codes` are the findings' by line, and `states` CSS classes."""
         numbers: dict[str, set[int]] = defaultdict(set)
         for path, line in (*anchors, *codes, *states):
@@ -50,7 +57,13 @@ class Listings:
                 numbers[path].update(self._files[path].around(line))
         return "".join(self._file(path, sorted(lines), codes, states) for path, lines in numbers.items() if lines)
 
-    def _file(self, path: str, numbers: Sequence[int], codes: Mapping[PathAndLine, Sequence[str]], states: Mapping[PathAndLine, str]) -> str:
+    def _file(
+        self,
+        path: str,
+        numbers: Sequence[int],
+        codes: Mapping[PathAndLine, Sequence[str]],
+        states: Mapping[PathAndLine, str],
+    ) -> str:
         rows = []
         for before, number in zip((numbers[0] - 1, *numbers), numbers, strict=False):
             if number > before + 1:

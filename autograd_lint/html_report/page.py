@@ -63,8 +63,14 @@ def _owner(listed: RecordedFinding, functions: Sequence[FunctionStats]) -> int |
     """Return the number of the Function that a finding names first. Of several with that name, its file decides."""
     found = listed.json
     paths = {source_of(place["path"]) for place in (found, *found["related"])}
-    named = [n for n, one in enumerate(functions) if found["message"].startswith((f"{one.name}.", f"{one.name}:", f"{one.name} "))]
-    return min(named, key=lambda n: (functions[n].path not in paths, abs(functions[n].line - found["line"])), default=None)
+    named = [
+        n
+        for n, one in enumerate(functions)
+        if found["message"].startswith((f"{one.name}.", f"{one.name}:", f"{one.name} "))
+    ]
+    return min(
+        named, key=lambda n: (functions[n].path not in paths, abs(functions[n].line - found["line"])), default=None
+    )
 
 
 def _badge(status: Status, prefix: str = "") -> str:
@@ -88,7 +94,9 @@ def _overview(judged: Sequence[tuple[FunctionStats, Verdict]]) -> str:
     return f'<div class="scrolls"><table class="overview">{head}{"".join(rows)}</table></div>' if rows else ""
 
 
-def _section(number: int, function: FunctionStats, verdict: Verdict, findings: Sequence[RecordedFinding], listings: Listings) -> str:
+def _section(
+    number: int, function: FunctionStats, verdict: Verdict, findings: Sequence[RecordedFinding], listings: Listings
+) -> str:
     detail = verdict.findings_in_short if verdict.status is Status.WRONG else verdict.detail
     parts = [f"<h2>{escaped(function.name)} {_badge(verdict.status)}</h2>", f'<p class="detail">{prose(detail)}</p>']
     parts += map(_finding, findings)

@@ -6,9 +6,6 @@ Only reports are edited, never what a test raises, so that fixtures, xfail and o
 from __future__ import annotations
 
 from collections.abc import Generator
-from autograd_lint.html_report.page import HtmlFile
-from autograd_lint.evidence.paths import shown
-from autograd_lint.evidence.diagnosis import render
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +13,10 @@ import pytest
 
 from autograd_lint import interpreter
 from autograd_lint.errors import AutogradError
+from autograd_lint.evidence.diagnosis import render
+from autograd_lint.evidence.paths import shown
 from autograd_lint.findings import Finding
+from autograd_lint.html_report.page import HtmlFile
 from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.replays import judge_run

@@ -209,5 +209,7 @@ def combined(parts: list[FunctionStats]) -> FunctionStats:
         inlined=any(part.inlined for part in parts),
         verdict=weakest(verdicts) if verdicts else None,
         verify_passes=sum(part.verify_passes for part in parts),
-        details=max((part.details for part in parts if part.details), key=lambda one: len(one["heat_maps"]), default=None),
+        details=max(
+            (part.details for part in parts if part.details), key=lambda one: len(one["heat_maps"]), default=None
+        ),
     )

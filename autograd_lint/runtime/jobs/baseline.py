@@ -71,14 +71,20 @@ class RunBaseline:
         if entry.seen_in not in completed or not data.finished:
             return False
         name = entry.subject.partition(": ")[0]
-        if entry.engine is Engine.TRIALS and not any(_was_tried(one) for one in data.functions.values() if one.name == name):
+        if entry.engine is Engine.TRIALS and not any(
+            _was_tried(one) for one in data.functions.values() if one.name == name
+        ):
             return False
         return entry.code in self._selection.codes_for(path, verifying=entry.engine is Engine.TRIALS)
 
 
 def _was_tried(function: FunctionStats) -> bool:
     """Only a Function that got through its trials is known not to have a fault any more."""
-    if (verdict := function.verdict) and not verdict.is_cut_short and (verdict.complete or verdict.status is Status.WRONG):
+    if (
+        (verdict := function.verdict)
+        and not verdict.is_cut_short
+        and (verdict.complete or verdict.status is Status.WRONG)
+    ):
         return True
     return function.verify_passes > 0
 

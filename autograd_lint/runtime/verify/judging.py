@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from autograd_lint.errors import AutogradWarning
+from autograd_lint.pictures import TrialDetails
 from autograd_lint.runtime.reporter import Reporter
 from autograd_lint.runtime.verify.placing import finding_of, is_reported
 from autograd_lint.runtime.watch import Voice, Watch, place_of
 from autograd_lint.text import inert
-from autograd_lint.pictures import TrialDetails
 from autograd_lint.trials.drawing.details import details_of
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall

@@ -18,6 +18,8 @@ from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
 
 _SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
+# pytest leaves these frames out of tracebacks.
+__tracebackhide__ = True
 
 
 class CallReport(NamedTuple):

@@ -15,6 +15,9 @@ from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.references import reference_of
 from autograd_lint.verdicts import verify_listeners
 
+# pytest leaves these frames out of tracebacks.
+__tracebackhide__ = True
+
 
 def verify(
     fn: Callable[..., Any],

@@ -3,10 +3,8 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-from autograd_lint.trials.differences.factors import factor_note, named_arguments
-from autograd_lint.trials.differences.regions import Region, find_region
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +28,8 @@ from autograd_lint.trials.data.results import (
     typical_size,
 )
 from autograd_lint.trials.data.values import HUGE, converted, epsilon
+from autograd_lint.trials.differences.factors import factor_note, named_arguments
+from autograd_lint.trials.differences.regions import Region, find_region
 from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised, Unsupported
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.replaying.baseline import Baseline
@@ -142,7 +142,9 @@ def _fault(baseline: Baseline, slot: ResultKey, own: Tensor, wanted: Tensor, all
     name = baseline.inputs[slot.number].name if slot.kind == "gradient" else ""
     cause, advice = _cause(flat, expected, wanted, allowed, name, named_arguments(baseline.case))
     if slot.kind == "output" and len(flat) >= 8 and 4 * len(torch.unique(flat)) <= len(torch.unique(expected)):
-        advice = "if forward is a step and backward a surrogate, let the reference be `smooth + (step - smooth).detach()`"
+        advice = (
+            "if forward is a step and backward a surrogate, let the reference be `smooth + (step - smooth).detach()`"
+        )
     return replace(baseline.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
 
 
@@ -152,7 +154,9 @@ def _is_right_when_precise(baseline: Baseline, slot: ResultKey, wanted: Tensor, 
     return distance(baseline.precise.result[slot], wanted) < error / 20
 
 
-def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float, name: str, arguments: dict[str, Any]) -> tuple[str, str]:
+def _cause(
+    own: Tensor, wanted: Tensor, model: Tensor, allowed: float, name: str, arguments: dict[str, Any]
+) -> tuple[str, str]:
     own = own.to(wanted.device)
     both_masks = (own.abs() >= HUGE) & (wanted.abs() >= HUGE) | (own.isnan() & wanted.isnan())
     own, wanted = own.masked_fill(both_masks, 0), wanted.masked_fill(both_masks, 0)
@@ -164,7 +168,10 @@ def _cause(own: Tensor, wanted: Tensor, model: Tensor, allowed: float, name: str
         if math.isclose(factor, -1, rel_tol=0.02):
             return "has the wrong sign, against the reference", "negate it"
         note = factor_note(factor, name, arguments)
-        return f"is off by a constant factor: it is {factor:.4g} times the reference's{note}", f"divide it by {factor:.4g}"
+        return (
+            f"is off by a constant factor: it is {factor:.4g} times the reference's{note}",
+            f"divide it by {factor:.4g}",
+        )
     place = int(errors.argmax())
     wrong = errors > max(allowed, float(errors[place]) / 100 if errors.isfinite().all() else 0)
     worst = element("element ", model.shape, place, is_complex=model.is_complex()).strip()

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from autograd_lint.trials.differences.factors import factor_note
-from autograd_lint.trials.differences.localization import arguments_at, scaled_by, wrong_region
 from enum import Enum, auto
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from autograd_lint.trials.differences.comparison import RELATIVE, Agreement, Comparison, Entry, compare
+from autograd_lint.trials.differences.factors import factor_note
+from autograd_lint.trials.differences.localization import arguments_at, scaled_by, wrong_region
 from autograd_lint.trials.differences.slopes import Differences, one_hot
 from autograd_lint.trials.differences.vector_map import vector
 from autograd_lint.trials.errors import BackwardRaised, Inconclusive, Raised

@@ -39,7 +39,9 @@ def find_region(wrong: Tensor, is_right: IsRight, arguments: Mapping[str, Any]) 
         return None
     # Each candidate is a mask of the result's size, so a huge result gets only the search for a box.
     is_huge = wrong.numel() > _MOST_ELEMENTS
-    candidates = chain(() if is_huge else chain(_by_value(wrong.shape, arguments), _by_position(wrong.shape)), _box(wrong, is_right))
+    candidates = chain(
+        () if is_huge else chain(_by_value(wrong.shape, arguments), _by_position(wrong.shape)), _box(wrong, is_right)
+    )
     fitting = [one for one in candidates if not (wrong & ~one.mask).any() and not one.mask.all()]
     # The sort is stable, so a condition on the values goes before the place that it happens to have in this call.
     for region in sorted(fitting, key=lambda one: int(one.mask.sum()))[:_MOST_TRIED]:

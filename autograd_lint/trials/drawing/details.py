@@ -52,7 +52,12 @@ def draw(send: client.Send, path: Path, seconds: float, faults: Sequence[Fault],
         if picture is not None:
             send((key, picture))
 
-    with suppress(Raised, Inconclusive), path.open("rb") as file, loaded_case(file) as case, replayer_of(case, allow) as replayer:
+    with (
+        suppress(Raised, Inconclusive),
+        path.open("rb") as file,
+        loaded_case(file) as case,
+        replayer_of(case, allow) as replayer,
+    ):
         baseline = ObservedBaseline(replayer)
         for fault in faults:
             with suppress(Raised, Inconclusive):

@@ -81,7 +81,9 @@ class _Sweep:
         return torch.cat(parts)
 
     def output(self, values: Tensor) -> Tensor:
-        return self._baseline.replayer.result(self._variation(values), None)[ResultKey("output", self._number)].reshape(-1)
+        return self._baseline.replayer.result(self._variation(values), None)[ResultKey("output", self._number)].reshape(
+            -1
+        )
 
     def slope(self, values: Tensor, function: Callable[..., Any] | None = None) -> Tensor:
         ones = {self._number: torch.ones_like(self._baseline.grad_outputs[self._number])}
