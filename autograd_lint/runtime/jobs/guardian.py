@@ -1,11 +1,10 @@
 """A tiny process beside the supervisor, in its process group. It is run as a script, and imports nothing of ours.
 
 It blocks all signals, and so can tell the supervisor whether one was sent to the whole group, in which case the
-program has had it already. If the supervisor is killed, it kills the program and removes the run's folder.
+program has had it already. If the supervisor is killed, it kills the program.
 """
 
 import os
-import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -26,7 +25,6 @@ def main() -> None:
     with suppress(OSError):
         if program:
             os.kill(program, getattr(signal, "SIGKILL", signal.SIGTERM))
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def _judge_records(plan: Plan, data: RunData, on_verdict: Callable[[str], None])
     reporter = Reporter(plan.selection)
     reporter.watches = (watch,)
     judge = RunJudge(reporter, watch)
-    with client.working_under(plan.results.path):
+    with client.fresh_worker():
         judge.judge(RecordStore(plan.results.path).histories())
         for identity, function in data.functions.items() if plan.draws else ():
             function.details = judge.details(identity)

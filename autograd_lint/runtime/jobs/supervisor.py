@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from autograd_lint.processes import remove_when_process_ends
 from autograd_lint.runtime.jobs import guardian
 from autograd_lint.runtime.jobs.results import ResultsFolder
 
@@ -34,10 +35,12 @@ class Supervisor:
         self._received: deque[int] = deque()
         for number in self._signals:
             signal.signal(number, lambda number, frame: self._received.append(number))
+        self._results = results
         results.make()
+        remove_when_process_ends(results.path)
         mask = _block(self._signals)
         self._guardian = subprocess.Popen(
-            [sys.executable, "-I", "-S", guardian.__file__, str(results.path)],
+            [sys.executable, "-I", "-S", guardian.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -75,7 +78,8 @@ class Supervisor:
             signal.signal(number, signal.SIG_DFL)
 
     def close(self) -> None:
-        """Let the guardian remove the run's folder and end."""
+        """Remove the run's folder, and let the guardian end."""
+        self._results.remove()
         with suppress(OSError), self._guardian:
             pass
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from autograd_lint.processes import private_folder_name
+from autograd_lint.processes import private_folder_name, remove_when_process_ends
 from autograd_lint.runtime.capture.call import Call
 from autograd_lint.runtime.capture.events import BackwardEvent, ForwardEvent, HookEvent, Observer
 from autograd_lint.runtime.reporter import Reporter
@@ -39,6 +39,8 @@ class Verifier(Observer):
         self._lifted = _Lifted()
         self._folder = watch.records_folder or private_folder_name()
         self._owner = os.getpid()
+        if watch.records_folder is None:
+            remove_when_process_ends(self._folder)
         self._stack = ExitStack()
         self._stack.enter_context(noting_registrations())
         self._begin()

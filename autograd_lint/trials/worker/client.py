@@ -10,10 +10,9 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-from autograd_lint.processes import private_folder_name, python_command
+from autograd_lint.processes import private_folder_name, python_command, remove_when_process_ends
 from autograd_lint.trials.serialization.imports import ModuleFile
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.environment import Environment
@@ -44,8 +43,9 @@ class _Worker:
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
         self.imported: dict[str, ModuleFile] = {}
-        self.folder = _parent_folder / "worker" if _parent_folder else private_folder_name()
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.folder = private_folder_name()
+        self.folder.mkdir(mode=0o700)
+        remove_when_process_ends(self.folder)
         with (self.folder / _LOG_FILE).open("wb") as log:
             # In a session of its own it has no terminal, and a Ctrl-C is for its parent to act on.
             self.process = subprocess.Popen(
@@ -105,19 +105,15 @@ class _Worker:
 
 _lock = threading.RLock()
 _worker: _Worker | None = None
-_parent_folder: Path | None = None
 
 
 @contextmanager
-def working_under(folder: Path) -> Iterator[None]:
-    """Use a new worker within the block, whose files are in a folder that is removed even if this process is killed."""
-    global _parent_folder
+def fresh_worker() -> Iterator[None]:
+    """Use a new worker within the block, and end it afterwards."""
     stop()
-    _parent_folder = folder
     try:
         yield
     finally:
-        _parent_folder = None
         stop()
 
 
@@ -168,9 +164,9 @@ def stop() -> None:
 
 
 def _forget_after_fork() -> None:
-    global _lock, _worker, _parent_folder
+    global _lock, _worker
     _inherited.append(_worker)
-    _lock, _worker, _parent_folder = threading.RLock(), None, None
+    _lock, _worker = threading.RLock(), None
 
 
 # Kept, since freeing a Popen warns that its process is still running.

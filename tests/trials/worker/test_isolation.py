@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 
 import numpy
 import psutil
@@ -236,6 +237,10 @@ def test_the_worker_ends_with_its_parent(tmp_path):
     pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, env=environment).stdout)
     workers = [psutil.Process(pid)] if psutil.pid_exists(pid) else []
     assert all(one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(workers, timeout=5)[1])
+    for _ in range(200):
+        if list(tmp_path.glob("autograd-lint-*")):
+            time.sleep(0.05)
+    assert not list(tmp_path.glob("autograd-lint-*"))
 
 
 def test_a_worker_that_cannot_start_checks_nothing_and_verify_runs_in_the_caller(monkeypatch):
