@@ -36,13 +36,13 @@ LAYERS = {
         *(
             "api drawing",
             "references recording",
-            "reproduction",
+            "reproduction search",
             "worker",
             "outcomes serialization",
             "checks",
             "differences reporting",
         ),
-        *("replaying", "case faults", "isolation", "data sandbox", "errors"),
+        *("replaying", "case faults tracing", "isolation", "data sandbox", "errors"),
     ],
     "autograd_lint.static": [
         "project",

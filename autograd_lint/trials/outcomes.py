@@ -1,13 +1,13 @@
 """Putting one case through its trials, and saying how each of them ended."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
 from autograd_lint.evidence.paths import is_ours
-from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
 from autograd_lint.trials.checks.frozen import frozen_culprit
 from autograd_lint.trials.errors import (
     Impossible,
@@ -64,6 +64,43 @@ class NotReproduced(Inconclusive):
 PASSED, INAPPLICABLE = Outcome(Ending.PASSED), Outcome(Ending.INAPPLICABLE)
 # Told a trial's name when it starts, with None, and again when it ends.
 Listener = Callable[[str, Outcome | None], None]
+_SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
+
+
+class CallReport(NamedTuple):
+    """The faults that the trials of one call found, and what they could not check."""
+
+    faults: list[Fault]
+    # Why a trial that applies has no result.
+    gaps: list[str]
+    # False if the function turned the call down, or it has nothing to differentiate.
+    was_replayed: bool = False
+    # How a replay crashed or hung.
+    loss: str | None = None
+    # Whether forward took the call, and yet no trial could judge it: its replays disagree, say.
+    is_unusable: bool = False
+    has_right_derivative: bool = False
+
+    @classmethod
+    def of(cls, outcomes: Mapping[str, Outcome]) -> "CallReport":
+        """Sum up the outcomes of the trials, which are given by the trials' names."""
+        faults = [one for outcome in outcomes.values() if outcome.fault for one in outcome.fault.all]
+        gaps = [
+            outcome.text if trial == BASELINE else f"no result for {_SUBJECTS[trial]}, since {outcome.text}"
+            for trial, outcome in outcomes.items()
+            if outcome.ending not in (Ending.PASSED, Ending.INAPPLICABLE, Ending.FAULT)
+        ]
+        losses = [outcome.text for outcome in outcomes.values() if outcome.ending is Ending.LOST]
+        ending = outcomes[BASELINE].ending
+        derivatives = [outcomes[one.name].ending for one in TRIALS if one.checks_derivative and one.name in outcomes]
+        return cls(
+            faults,
+            gaps,
+            ending is Ending.PASSED,
+            next(iter(losses), None),
+            ending in (Ending.IMPOSSIBLE, Ending.BROKEN),
+            Ending.PASSED in derivatives and Ending.FAULT not in derivatives,
+        )
 
 
 def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tell: Listener) -> None:
@@ -84,6 +121,18 @@ def run_trials(replayer: Replayer, trials: Sequence[Trial], found: set[str], tel
     for trial in trials:
         if found.isdisjoint(trial.explained_by) and (opening is PASSED or trial.stands_alone):
             tell(trial.name, run(trial.name, partial(trial.run, baseline)))
+
+
+def outcomes_of(replayer: Replayer, trials: Sequence[Trial]) -> dict[str, Outcome]:
+    """Run the baseline and then the trials, and return their outcomes by name."""
+    outcomes: dict[str, Outcome] = {}
+
+    def tell(trial: str, outcome: Outcome | None) -> None:
+        if outcome is not None:
+            outcomes[trial] = outcome
+
+    outcome = attempt(partial(run_trials, replayer, trials, set(), tell))
+    return outcomes if outcome is PASSED else {BASELINE: outcome}
 
 
 def labelled(outcome: Outcome, trial: str, replayer: Replayer) -> Outcome:

@@ -9,10 +9,10 @@ from torch.autograd import Function
 
 import autograd_lint
 from autograd_lint.trials.api.given import GivenCall
-from autograd_lint.trials.api.report import CallReport, conclude
+from autograd_lint.trials.api.report import conclude
 from autograd_lint.trials.checks import TRIALS
 from autograd_lint.trials.isolation.isolator import Isolator
-from autograd_lint.trials.outcomes import run_trials
+from autograd_lint.trials.outcomes import CallReport, run_trials
 from autograd_lint.trials.replaying.replayer import Replayer
 
 

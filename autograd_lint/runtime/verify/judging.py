@@ -40,7 +40,9 @@ class RunJudge:
         verdicts, self.interruption = {}, None
         with self._lock:
             for number, history in enumerate(histories, 1):
-                trials = self._trials.setdefault(history.identity, FunctionTrials(history))
+                trials = self._trials.setdefault(
+                    history.identity, FunctionTrials(history, explores=self._watch.explore)
+                )
                 trials.history = history
                 if trials.has_waiting:
                     self._replay(trials, f"{history.source.name} ({number} of {len(histories)})")

@@ -12,8 +12,7 @@ from torch.autograd import Function
 from autograd_lint.adapters.containers import parameter_names
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.tensors.structure import flatten
-from autograd_lint.torch_compat.dispatch import functions_of_operator, operator_of, schema_of
-from autograd_lint.torch_compat.functions import has_setup_context
+from autograd_lint.torch_compat.dispatch import operator_of, schema_of
 from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.captured import find_captured
 from autograd_lint.trials.case import Case, rules_of
@@ -23,6 +22,7 @@ from autograd_lint.trials.isolation.ambient_state import AmbientState
 from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.replaying.replayer import Replayer
 from autograd_lint.trials.replaying.warmup import warm_up
+from autograd_lint.trials.search.parameters import declaring_function, owner_of
 
 
 class GivenCall(NamedTuple):
@@ -68,8 +68,7 @@ class GivenCall(NamedTuple):
     @property
     def owner(self) -> Any:
         """The Function, if the function is its apply."""
-        owner = getattr(self.function, "__self__", None)
-        return owner if isinstance(owner, type) and issubclass(owner, Function) else None
+        return owner_of(self.function)
 
     @property
     def title(self) -> str:
@@ -85,12 +84,7 @@ class GivenCall(NamedTuple):
     @property
     def written(self) -> tuple[Callable[..., Any], int]:
         """The Python function that declares the parameters, and how many of them come before the caller's."""
-        if self.owner is not None:
-            return self.owner.forward, int(not has_setup_context(self.owner))
-        if isinstance(self.function, torch.nn.Module):
-            return self.function.forward, 0
-        kernel: Any = next(iter(functions_of_operator(self.function)), self.function)
-        return kernel, 0
+        return declaring_function(self.function)
 
     @property
     def names(self) -> list[str]:

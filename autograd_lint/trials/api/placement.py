@@ -11,16 +11,20 @@ from typing import Any
 from autograd_lint.processes import private_folder_name
 from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.given import GivenCall
-from autograd_lint.trials.api.report import CallReport
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.isolator import Isolator
-from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, Outcome, attempt, run_trials
+from autograd_lint.trials.outcomes import BASELINE, CallReport, Ending, Outcome, outcomes_of
 from autograd_lint.trials.recording.store import RecordStore
 from autograd_lint.trials.replaying.replayer import Replayer
 from autograd_lint.trials.reproduction.saving import save_script
+from autograd_lint.trials.search.engine import Result, Search, Task
+from autograd_lint.trials.search.remote import RemoteSearch
+from autograd_lint.trials.search.runner import LocalRunner
+from autograd_lint.trials.search.session import Failure
+from autograd_lint.trials.search.start import starting_case
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import write_case
 from autograd_lint.trials.worker.environment import Environment
@@ -29,35 +33,44 @@ from autograd_lint.trials.worker.tasks import Fingerprint, fingerprint
 
 
 class CallJudge:
-    """Runs the trials of one function on any arguments. Its first call settles where all of them run."""
+    """Runs the trials of a given call, and then a search from it in the same place."""
 
     def __init__(self, given: GivenCall, reference: Callable[..., Any] | None) -> None:
-        self._given, self._reference = given, reference
+        self._given, self._case = given, given.case(reference=reference)
         self._store = RecordStore(private_folder_name())
-        self._uses_worker: bool | None = None
-        self._seconds = 0.0
-        # By fault, the record of the call that showed it last. A search finds the smallest call last.
-        self._records: dict[object, RecordFile] = {}
+        # The call's record, if the worker can be used.
+        self._record: RecordFile | None = None
 
     def close(self) -> None:
         shutil.rmtree(self._store.folder, ignore_errors=True)
 
-    def judge(self, arguments: Sequence[Any], trials: Sequence[Trial], is_derived: bool) -> CallReport:
-        case = self._given._replace(arguments=tuple(arguments)).case(reference=self._reference, is_derived=is_derived)
+    def judge(self, trials: Sequence[Trial]) -> CallReport:
         with suspended():
-            record = self._write(case)
-            outcomes = self._in_worker(case, record, trials) if record and self._uses_worker is not False else None
-            self._uses_worker = outcomes is not None if self._uses_worker is None else self._uses_worker
-            report = CallReport.of(outcomes or _in_this_process(case, trials))
-        if record is not None and report.faults:
-            self._records |= {fault.key: record for fault in report.faults}
-        elif record is not None:
-            record.path.unlink()
-        return report
+            record = self._write(self._case)
+            outcomes = _in_worker(self._case, record, trials) if record else None
+            self._record = record if outcomes else None
+            return CallReport.of(outcomes or _in_this_process(self._case, trials))
+
+    def search(self, task: Task) -> tuple[list[Fault], Result]:
+        """Return the faults of the task and of the derived calls, each in its smallest call."""
+        if self._record is not None:
+            search = RemoteSearch(self._record, task)
+            search.run()
+            return [self._with_script(*found) for found in search.faults.values()], search.result
+        failures: list[Failure] = []
+        isolator = Isolator()
+        with suspended(), isolator.entered(self._case.ambient.devices):
+            runner_for = partial(LocalRunner, parent=Replayer(self._case, isolator))
+            case = starting_case(self._case, runner_for, may_shrink=not task.to_shrink)
+            result = Search(case, runner_for(case), task, failures.append).run()
+        return [failure.fault for failure in failures], result
 
     def with_script(self, fault: Fault) -> Fault:
-        """Return a fault with the script that shows it again, where its call could be recorded."""
-        if not self._uses_worker or (record := self._records.get(fault.key)) is None:
+        """Return a fault of the given call with the script that shows it again, where the call could be recorded."""
+        return self._with_script(fault, self._record)
+
+    def _with_script(self, fault: Fault, record: RecordFile | None) -> Fault:
+        if record is None:
             return fault
         return replace(fault, script=save_script(record.environment.directory, self._given.title, fault, record))
 
@@ -65,22 +78,20 @@ class CallJudge:
         with suppress(OSError, RecordTooLarge, Inconclusive):
             with (path := self._store.new_path()).open("xb") as file:
                 sources = write_case(file, case, self._store.room())
-            return RecordFile(path, Environment.present(), sources, case.describe(), self._seconds)
+            return RecordFile(path, Environment.present(), sources, case.describe())
         return None
 
-    def _in_worker(self, case: Case, record: RecordFile, trials: Sequence[Trial]) -> dict[str, Outcome] | None:
-        run = TrialRun(record, trials)
-        if self._uses_worker is None:
-            start = time.perf_counter()
-            if (expected := _fingerprint_here(case)) is None:
-                return None
-            run.fingerprint = expected
-            record.seconds = self._seconds = time.perf_counter() - start
-        run.run()
-        baseline = run.outcomes[BASELINE].ending
-        # A reference, or a branch that only a trial takes, may need what the worker does not have or may not do.
-        is_refused = any(outcome.ending is Ending.NOT_REPRODUCED for outcome in run.outcomes.values())
-        return None if is_refused or (baseline is Ending.LOST and not self._uses_worker) else run.outcomes
+
+def _in_worker(case: Case, record: RecordFile, trials: Sequence[Trial]) -> dict[str, Outcome] | None:
+    start = time.perf_counter()
+    if (expected := _fingerprint_here(case)) is None:
+        return None
+    record.seconds = time.perf_counter() - start
+    run = TrialRun(record, trials, fingerprint=expected)
+    run.run()
+    # A reference, or a branch that only a trial takes, may need what the worker does not have or may not do.
+    is_refused = any(outcome.ending is Ending.NOT_REPRODUCED for outcome in run.outcomes.values())
+    return None if is_refused or run.outcomes[BASELINE].ending is Ending.LOST else run.outcomes
 
 
 def _fingerprint_here(case: Case) -> Fingerprint | None:
@@ -91,13 +102,6 @@ def _fingerprint_here(case: Case) -> Fingerprint | None:
 
 
 def _in_this_process(case: Case, trials: Sequence[Trial]) -> dict[str, Outcome]:
-    outcomes: dict[str, Outcome] = {}
-
-    def tell(trial: str, outcome: Outcome | None) -> None:
-        if outcome is not None:
-            outcomes[trial] = outcome
-
     isolator = Isolator()
     with isolator.entered(case.ambient.devices):
-        outcome = attempt(partial(run_trials, Replayer(case, isolator), trials, set(), tell))
-    return outcomes if outcome is PASSED else {BASELINE: outcome}
+        return outcomes_of(Replayer(case, isolator), trials)

@@ -1,10 +1,9 @@
-"""What the trials found in one given call, as data and as text."""
+"""What the trials found in one given call, as findings and as text."""
 
 import inspect
 import linecache
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from autograd_lint.errors import AutogradError
 from autograd_lint.evidence.diagnosis import finding
@@ -13,46 +12,10 @@ from autograd_lint.findings import Finding, Location
 from autograd_lint.text import inert, plural
 from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.trials.api.given import GivenCall
-from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
 
-_SUBJECTS = {trial.name: trial.subject for trial in (*TRIALS, *COMPILED_TRIALS)}
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
-
-
-class CallReport(NamedTuple):
-    """The faults that the trials of one call found, and what they could not check."""
-
-    faults: list[Fault]
-    # Why a trial that applies has no result.
-    gaps: list[str]
-    # False if the function turned the call down, or it has nothing to differentiate.
-    was_replayed: bool = False
-    # How a replay crashed or hung.
-    loss: str | None = None
-    # Whether forward took the call, and yet no trial could judge it: its replays disagree, say.
-    is_unusable: bool = False
-
-    @classmethod
-    def of(cls, outcomes: Mapping[str, Outcome]) -> "CallReport":
-        """Sum up the outcomes of the trials, which are given by the trials' names."""
-        faults = [one for outcome in outcomes.values() if outcome.fault for one in outcome.fault.all]
-        gaps = [
-            outcome.text if trial == BASELINE else f"no result for {_SUBJECTS[trial]}, since {outcome.text}"
-            for trial, outcome in outcomes.items()
-            if outcome.ending not in (Ending.PASSED, Ending.INAPPLICABLE, Ending.FAULT)
-        ]
-        losses = [outcome.text for outcome in outcomes.values() if outcome.ending is Ending.LOST]
-        ending = outcomes[BASELINE].ending
-        return cls(
-            faults,
-            gaps,
-            ending is Ending.PASSED,
-            next(iter(losses), None),
-            ending in (Ending.IMPOSSIBLE, Ending.BROKEN),
-        )
 
 
 def conclude(given: GivenCall, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:

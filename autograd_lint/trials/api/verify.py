@@ -6,15 +6,19 @@ from functools import partial
 from typing import Any
 
 from autograd_lint.trials.api.distributed.group import Group
-from autograd_lint.trials.api.explore import Explorer
+from autograd_lint.trials.api.distributed.search import search_together
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.api.placement import CallJudge
 from autograd_lint.trials.api.report import conclude
-from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
+from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.references import reference_of
+from autograd_lint.trials.outcomes import CallReport
+from autograd_lint.trials.search.engine import Result, Task
 from autograd_lint.verdicts import verify_listeners
 
+# A test asks about one function, and so can wait longer than a program that has many.
+_BUDGET = 3.0
 # pytest leaves these frames out of tracebacks.
 __tracebackhide__ = True
 
@@ -37,7 +41,7 @@ def verify(
 
     `reference` is a plain torch function with the same arguments. It replaces finite differences.
     By default it is the one that `register_reference` was given.
-    `explore` also tries other sizes and options, and torch.compile, and reports the smallest call that fails.
+    `explore` also searches other sizes, options and values for the smallest call that fails, and tries torch.compile.
     `group` is the process group of a function that communicates. Every rank of it calls verify.
     `replicated` lists what is the same on all ranks, and so counts once: positions of inputs, and "output".
     """
@@ -55,22 +59,26 @@ def verify(
         ranks = Group(group, replicated)
         given = ranks.all_or_none(read_arguments)
         ranks.require_fitting(given)
-        explorer = Explorer(given, partial(ranks.judge, given, reference), ranks.leaders)
-        return _pass_or_raise(given, *_search(explorer, given, TRIALS, explore=explore))
+        case = given.case(reference=reference)
+        report = ranks.judge(case, TRIALS)
+        search = partial(search_together, ranks, case)
+        return _pass_or_raise(given, *(_explored(report, search) if explore else (report.faults, report.gaps)))
     if replicated:
         raise ValueError("replicated says what all ranks share, so it needs a group")
     given = read_arguments().traced()
     with closing(CallJudge(given, reference)) as judge:
-        trials = (*TRIALS, *COMPILED_TRIALS) if explore else TRIALS
-        faults, gaps = _search(Explorer(given, judge.judge), given, trials, explore=explore)
-        return _pass_or_raise(given, list(map(judge.with_script, faults)), gaps)
+        report = judge.judge((*TRIALS, *COMPILED_TRIALS) if explore else TRIALS)
+        if explore:
+            return _pass_or_raise(given, *_explored(report, judge.search))
+        return _pass_or_raise(given, list(map(judge.with_script, report.faults)), report.gaps)
 
 
-def _search(
-    explorer: Explorer, given: GivenCall, trials: Sequence[Trial], *, explore: bool
-) -> tuple[list[Fault], list[str]]:
-    report = explorer.judge(given.arguments, trials, False)
-    return explorer.explore(report) if explore else (report.faults, report.gaps)
+def _explored(first: CallReport, search: Callable[[Task], tuple[list[Fault], Result]]) -> tuple[list[Fault], list[str]]:
+    """Return the faults of the given call and of the derived ones, and what could not be checked."""
+    faults, result = search(Task(budget=_BUDGET, faults=tuple(first.faults)))
+    # A search that is lost must not lose the faults of the given call.
+    found = {fault.key: fault for fault in (*first.faults, *faults)}
+    return list(found.values()), first.gaps or [*result.gaps, *result.undecided]
 
 
 def _pass_or_raise(given: GivenCall, faults: Sequence[Fault], gaps: Sequence[str]) -> bool:

@@ -38,14 +38,15 @@ _CLOSE, _CLOSE_IN_TF32 = 2e-5, 0.02
 _AFFORDABLE = 8 * LARGE
 
 
-def try_derivative(baseline: Baseline) -> Fault | None:
-    """Check the gradient for each trainable input that no reference covers."""
+def try_derivative(baseline: Baseline, skipped: Collection[str] = ()) -> Fault | None:
+    """Check the gradient for each trainable input that no reference covers, unless its subject is `skipped`."""
     inputs = baseline.trainable if baseline.case.reference is None else baseline.unreferenced
     inputs = [
         n
         for n in inputs
         if baseline.inputs[n].values.numel() and not baseline.is_reported(ResultKey("gradient", n), "AGL113")
     ]
+    inputs = [n for n in inputs if baseline.name(ResultKey("gradient", n)) not in skipped]
     if not inputs or _is_explained(baseline):
         raise Inapplicable
     try:
@@ -53,9 +54,26 @@ def try_derivative(baseline: Baseline) -> Fault | None:
     except Impossible as reason:
         if baseline.case.reference or isinstance(reason, IgnoredOutput):
             raise
-        if baseline.case.recorded_results is not None:
+        if baseline.case.recorded_results is not None or baseline.case.is_derived:
             raise Impossible(f"{reason}: `register_reference` can say what it should be") from None
         raise Impossible(f"{reason}: give verify() a reference, or call `register_reference`") from None
+
+
+def screen_derivative(baseline: Baseline, skipped: Collection[str] = ()) -> Fault | None:
+    """Check the gradients along one direction, and element by element only if that leaves any doubt.
+
+    It is for a call like one that has been checked in full, so an output that backward ignores is no news.
+    """
+    inputs = [n for n in baseline.trainable if baseline.name(ResultKey("gradient", n)) not in skipped]
+    if inputs and baseline.case.reference is None and not baseline.case.ranks and not _is_explained(baseline):
+        with suppress(Raised, Inconclusive):
+            directions = _Directions(baseline)
+            found = (directions.compare_cheaply(n) for n in inputs if baseline.inputs[n].values.numel())
+            if all(one and one.measured and one.share <= _CLOSE for one in found) and directions.is_complete:
+                return None
+    with suppress(IgnoredOutput):
+        return try_derivative(baseline, skipped)
+    return None
 
 
 def _is_explained(baseline: Baseline) -> bool:

@@ -6,14 +6,19 @@ The budget is counted in replays and not in seconds, so that a busy machine give
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from autograd_lint.trials.checks import TRIALS, Trial
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
+from autograd_lint.trials.outcomes import BASELINE, CallReport, Ending, Outcome
 from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
 from autograd_lint.trials.recording.signatures import CallSignature, most_novel_first
+from autograd_lint.trials.search.engine import Task
+from autograd_lint.trials.search.remote import RemoteSearch
+from autograd_lint.trials.tracing.code_trace import Coverage
 from autograd_lint.trials.worker.supervision import TrialRun
+from autograd_lint.verdicts import Line
 
 # In replays, before the setting `replay-budget` scales them: for a Function, with one more for each real call, and
 # at most.
@@ -22,16 +27,24 @@ BUDGET, MOST_REPLAYS = 1500, 4000
 _ALL_OVER_CHEAP = 3
 # What a lost worker counts for, since starting another is slow and a hang slower still.
 _COST_OF_LOSS = 250
+# How many of a Function's calls a search may start from.
+_MOST_SEARCHES = 3
 
 
 class FunctionTrials:
     """The trials of one Function: which have been run on which of its calls, and how each ended."""
 
-    def __init__(self, history: FunctionHistory) -> None:
-        self.history = history
+    def __init__(self, history: FunctionHistory, *, explores: bool = False) -> None:
+        self.history, self._explores = history, explores
         # For each distinct call, every run of trials on one of its records.
         self.runs: dict[CallSignature, list[tuple[RecordedCall, dict[str, Outcome]]]] = defaultdict(list)
         self.is_interrupted = False
+        # The statements that have run in a call whose derivative passed, and all those of backward.
+        self.checked: set[Line] = set()
+        self.backward: set[Line] = set()
+        # The searches for other calls, each with the call that it started from.
+        self.searches: list[tuple[RecordedCall, RemoteSearch]] = []
+        self._coverage: dict[Path, Coverage] = {}
         self._tried: set[Path] = set()
         self._spent = 0
 
@@ -65,6 +78,8 @@ class FunctionTrials:
         tried = {call.file.path for runs in self.runs.values() for call, _ in runs}
         earned = min(self._spent + self.history.calls * self.history.budget, budget)
         self._try([call for call in repeats if call.file.path not in tried], TRIALS, earned, again=True)
+        if self._explores:
+            self._explore()
         self.is_interrupted = False
 
     @property
@@ -74,6 +89,9 @@ class FunctionTrials:
         for call, outcome in self._outcomes():
             for fault in outcome.fault.all if outcome.fault else ():
                 faults.setdefault(fault.key, (fault, call))
+        for start, search in self.searches:
+            for key, (fault, file) in search.faults.items():
+                faults.setdefault(key, (fault, replace(start, file=file) if file else None))
         codes = {fault.code for fault, _ in faults.values()}
         explains_nan = any(trial.causes_nan and trial.code in codes for trial in TRIALS)
         for code, observed in self.history.observed.items():
@@ -85,7 +103,31 @@ class FunctionTrials:
 
     @property
     def internal_faults(self) -> list[str]:
-        return [outcome.text for _, outcome in self._outcomes() if outcome.ending is Ending.BROKEN]
+        broken = [outcome.text for _, outcome in self._outcomes() if outcome.ending is Ending.BROKEN]
+        return [*broken, *(search.internal_fault for _, search in self.searches if search.internal_fault)]
+
+    def _explore(self) -> None:
+        """Search from the first call that replays, and from each that has run code which no search has reached."""
+        starts = [call for runs in self.runs.values() for call, one in runs if one[BASELINE].ending is Ending.PASSED]
+        while len(self.searches) < _MOST_SEARCHES:
+            reached = set[Line]().union(*(search.result.reached for _, search in self.searches))
+            begun = {call.file.path for call, _ in self.searches}
+            new = {call.file.path: self._coverage.get(call.file.path, Coverage()).run - reached for call in starts}
+            fresh = [call for call in starts if call.file.path not in begun and (new[call.file.path] or not begun)]
+            if not fresh:
+                return
+            call = max(fresh, key=lambda one: len(new[one.file.path]))
+            places = getattr(call.origin, "called", ())
+            task = Task(
+                self.history.unwanted,
+                faults=tuple(fault for fault, _ in self.faults),
+                caller=(places[0].path, places[0].line) if places else ("", 0),
+                budget=self.history.budget / (1 + len(self.searches)),
+            )
+            self.searches.append((call, search := RemoteSearch(call.file, task)))
+            search.run()
+            self.checked |= search.result.checked
+            self.backward |= search.result.backward
 
     def _outcomes(self) -> list[tuple[RecordedCall, Outcome]]:
         return [(call, one) for runs in self.runs.values() for call, outcomes in runs for one in outcomes.values()]
@@ -102,14 +144,23 @@ class FunctionTrials:
             if not (chosen := self._open_trials(call.signature, trials, again)):
                 continue
             run = TrialRun(call.file, chosen, {fault.code for fault, _ in self.faults if fault.trial})
+            run.traces = call.file.path not in self._coverage and any(trial.checks_derivative for trial in chosen)
             try:
                 run.run()
+                if run.traces:
+                    self._note_coverage(call, run)
             finally:
                 self._spent += run.cost + _COST_OF_LOSS * sum(
                     one.ending is Ending.LOST for one in run.outcomes.values()
                 )
                 if BASELINE in run.outcomes:
                     self.runs[call.signature].append((call, run.outcomes))
+
+    def _note_coverage(self, call: RecordedCall, run: TrialRun) -> None:
+        self._coverage[call.file.path] = run.coverage
+        self.backward |= run.coverage.backward
+        if BASELINE in run.outcomes and CallReport.of(run.outcomes).has_right_derivative:
+            self.checked |= run.coverage.run
 
     def _open_trials(self, signature: CallSignature, trials: Sequence[Trial], again: bool) -> list[Trial]:
         """Return the trials that a call of this signature can still teach something. `again`: it has other values."""

@@ -13,6 +13,7 @@ from autograd_lint.trials.recording.signatures import CallSignature
 from autograd_lint.verdicts import INTERRUPTED, Derivative, Status, Verdict
 
 _BUDGET_SPENT = "its budget of replays was spent; the setting `replay-budget` raises it"
+_MOST_DOUBTS_SHOWN = 2
 _Outcomes = dict[CallSignature, dict[str, Outcome]]
 
 
@@ -28,7 +29,12 @@ def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdi
         for one in best.values()
     )
     common = Verdict(Status.NOT_CHECKED, "", derivative=_derivative(tried, faults), is_cut_short=is_cut_short)
-    common = replace(common, is_interpreted=_is_interpreted(trials, best))
+    common = replace(
+        common,
+        is_interpreted=_is_interpreted(trials, best),
+        checked_lines=tuple(sorted(trials.backward & trials.checked)),
+        unchecked_lines=tuple(sorted(trials.backward - trials.checked)),
+    )
     if faults:
         return _wrong(common, faults)
     if not history.calls:
@@ -49,11 +55,26 @@ def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdi
         gaps.append(
             Outcome(Ending.IMPOSSIBLE, "its backward ran with `create_graph`, and no trial takes a second derivative")
         )
+    gaps += _gaps_of_searches(trials, common)
     if gaps:
         detail = "; ".join([f"{plural(passed, 'trial')} passed", *(gap.text for gap in gaps)])
         complete = all(gap.ending is Ending.IMPOSSIBLE for gap in gaps)
         return replace(common, status=Status.PARTLY_CHECKED, detail=detail, complete=complete)
-    return replace(common, status=Status.VERIFIED, detail=_counts(tried, passed), complete=True)
+    return replace(common, status=Status.VERIFIED, detail=_counts(trials, tried, passed), complete=True)
+
+
+def _gaps_of_searches(trials: FunctionTrials, verdict: Verdict) -> list[Outcome]:
+    """What a search leaves open rules out "verified". The program's own calls have been checked, so no gate fails."""
+    results = [search.result for _, search in trials.searches]
+    texts = list(dict.fromkeys(text for result in results for text in (*result.doubts, *result.gaps)))
+    if len(texts) > _MOST_DOUBTS_SHOWN:
+        texts[_MOST_DOUBTS_SHOWN:] = [f"nor {plural(len(texts) - _MOST_DOUBTS_SHOWN, 'other derived call')}"]
+    if any(result.is_unfinished for result in results):
+        texts.append("the search ended early; the setting `replay-budget` gives it more calls")
+    elif results and not texts and verdict.checked_lines and verdict.unchecked_lines:
+        texts.append("the search found no call for some branches")
+    gaps = [Outcome(Ending.IMPOSSIBLE, text) for text in texts]
+    return [*gaps, Outcome(Ending.UNCHECKED, INTERRUPTED.detail)] if results and trials.is_interrupted else gaps
 
 
 def _is_interpreted(trials: FunctionTrials, best: _Outcomes) -> bool:
@@ -86,8 +107,10 @@ def _derivative(tried: _Outcomes, faults: Sequence[Fault]) -> Derivative:
     return Derivative.PASSED if endings and all(Ending.PASSED in one for one in endings) else Derivative.NOT_CHECKED
 
 
-def _counts(tried: _Outcomes, passed: int) -> str:
+def _counts(trials: FunctionTrials, tried: _Outcomes, passed: int) -> str:
     counts = f"{plural(len(tried), 'distinct call')}, {plural(passed, 'trial')}"
+    if trials.searches:
+        counts += f", {plural(sum(search.result.calls for _, search in trials.searches), 'derived call')}"
     if brief := sum(len(one) <= len(TRIALS) for one in tried.values()):
         counts += f"; {brief} of the calls had only the trials that depend on sizes and values"
     return f"({counts})"

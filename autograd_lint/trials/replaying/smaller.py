@@ -20,13 +20,12 @@ from autograd_lint.torch_compat.internals import on_memory_of
 from autograd_lint.trials.case import Case, Input, RecordedResults
 from autograd_lint.trials.data.strides import span
 from autograd_lint.trials.data.values import is_ordinary, is_packed
+from autograd_lint.trials.tracing.code_trace import KERNEL_RUNTIMES
 
 # A call is large from this many elements in its inputs and outputs.
 LARGE = 2**20
 # A shortened dimension keeps its remainder by this, so that it fills a kernel's blocks as evenly as before.
 _BLOCK = 64
-# Packages whose own Python depends on the sizes: they compile, tune or interpret a kernel.
-_KERNEL_RUNTIMES = ("triton", "numpy", "numba", "cupy", "cutlass", "tilelang")
 
 
 def smaller_cases(case: Case) -> Iterator[Case]:
@@ -124,7 +123,7 @@ class LineTrace:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if package in _KERNEL_RUNTIMES or is_framework(frame.f_code.co_filename) else self._on_line
+        return None if package in KERNEL_RUNTIMES or is_framework(frame.f_code.co_filename) else self._on_line
 
     def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         self.lines.add((frame.f_code, frame.f_lineno))

@@ -9,6 +9,7 @@ from autograd_lint.findings import Location
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
+from autograd_lint.trials.tracing.code_trace import Coverage
 from autograd_lint.trials.worker import client
 from autograd_lint.trials.worker.client import WorkerLost, WorkerUnavailable
 from autograd_lint.trials.worker.environment import Environment
@@ -40,6 +41,9 @@ class TrialRun:
     # The codes of the faults that have been found in the Function. The run adds its own.
     found: set[str] = field(default_factory=set)
     fingerprint: Fingerprint | None = None
+    # Whether the call's coverage is wanted, and that coverage.
+    traces: bool = False
+    coverage: Coverage = field(default_factory=Coverage)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     cost: int = 0
     _running: str | None = None
@@ -70,9 +74,12 @@ class TrialRun:
     def _send(self) -> None:
         names = [trial.name for trial in self._waiting]
         request = TrialRequest(self.record.path, names, frozenset(self.found), self.record.seconds, self.fingerprint)
+        request = request._replace(traces=self.traces and bool(names))
         self._running = BASELINE
         for message in client.run(self.record.environment, try_record, request):
-            if not isinstance(message, TrialEvent):
+            if isinstance(message, Coverage):
+                self.coverage = message
+            elif not isinstance(message, TrialEvent):
                 self.cost += message
             elif message.outcome is None:
                 self._running = message.trial

@@ -3,7 +3,7 @@
 import gc
 import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +15,15 @@ from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.data.devices import is_alive
 from autograd_lint.trials.data.results import ResultKey, deviation, excerpt, tolerance
 from autograd_lint.trials.data.values import epsilon, on_host
-from autograd_lint.trials.errors import Inconclusive, Raised
+from autograd_lint.trials.errors import OUT_OF_MEMORY, Inconclusive, Raised
 from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.outcomes import BASELINE, PASSED, Ending, NotReproduced, Outcome, attempt, run_trials
-from autograd_lint.trials.replaying.replayer import Replayer
-from autograd_lint.trials.replaying.warmup import warm_up
+from autograd_lint.trials.replaying.replayer import PLAIN, Replayer
+from autograd_lint.trials.replaying.warmup import random_grad_outputs, warm_up
 from autograd_lint.trials.serialization import missing
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import loaded_case, roots_of, write_case
+from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
 from autograd_lint.trials.worker.python_state import PythonState
@@ -53,6 +54,8 @@ class TrialRequest(NamedTuple):
     seconds: float
     # What the call must give here, if the record does not hold a real call's results.
     fingerprint: Fingerprint | None = None
+    # Whether to send the `Coverage` of the call after its trials.
+    traces: bool = False
 
 
 @contextmanager
@@ -102,6 +105,8 @@ def try_record(send: Send, request: TrialRequest) -> None:
                 tell(BASELINE, None)
                 _require_like(request.fingerprint, replayer.for_case(case))
             run_trials(replayer, [_BY_NAME[name] for name in request.trials], set(request.found), tell)
+            if request.traces:
+                send(_coverage(replayer))
 
     if (outcome := attempt(run)) is not PASSED:
         tell(BASELINE, outcome)
@@ -109,6 +114,16 @@ def try_record(send: Send, request: TrialRequest) -> None:
         # The caller's tests go on, and need the memory.
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _coverage(replayer: Replayer) -> Coverage:
+    trace, again = CodeTrace(), replayer.for_case(replayer.case)
+    again.accumulates, again.standing = replayer.accumulates, replayer.standing
+    with suppress(Raised, Inconclusive, *OUT_OF_MEMORY), again.replay(trace.during) as replay:
+        forward = replay.forward(PLAIN)
+        used = {n: one for n, one in random_grad_outputs(forward, 0).items() if n not in replayer.unused_outputs}
+        replay.backward(forward, replay.prepare(forward, used))
+    return trace.coverage
 
 
 def shrink_record(send: Send, path: Path, limit: int, largest_tensor: int) -> None:

@@ -112,10 +112,10 @@ def test_the_summary_has_a_verdict_for_each_function():
     verdicts = watch.verdicts()
     assert watch.findings == []
     assert [re.sub(r"\d+ trials", "N trials", verdict) for verdict in verdicts] == [
-        "Exp: verified (1 distinct call, N trials)",
+        "Exp: verified (1 distinct call, N trials); 100% of backward's lines checked",
         "Surrogate: partly checked: N trials passed; its finding AGL601 is silenced",
         "Scale: not checked: no call needed a gradient",
-        "Double: verified (1 distinct call, N trials)",
+        "Double: verified (1 distinct call, N trials); 100% of backward's lines checked",
     ]
 
 

@@ -19,7 +19,6 @@ from autograd_lint.trials.api.distributed.coordinator import (
 )
 from autograd_lint.trials.api.distributed.ranks import Ranks
 from autograd_lint.trials.api.given import GivenCall
-from autograd_lint.trials.api.report import CallReport
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.data.strides import Strides, laid_out
@@ -28,7 +27,7 @@ from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.ambient_state import AmbientState
 from autograd_lint.trials.isolation.isolator import Isolator
-from autograd_lint.trials.outcomes import Ending, Outcome, attempt, labelled, run_trials
+from autograd_lint.trials.outcomes import CallReport, Ending, Outcome, attempt, labelled, outcomes_of
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.replayer import Replayer
 
@@ -40,6 +39,10 @@ class Group:
 
     def __init__(self, group: Any, replicated: Collection[int | str]) -> None:
         self._ranks, self._replicated = Ranks(group), replicated
+
+    @property
+    def is_leader(self) -> bool:
+        return self._ranks.rank == 0
 
     def leaders(self, value: _Value) -> _Value:
         """Return the first rank's value on every rank."""
@@ -78,15 +81,8 @@ class Group:
                         f"`{given.names[position]}` is listed as replicated, but differs between the ranks"
                     )
 
-    def judge(
-        self,
-        given: GivenCall,
-        reference: Callable[..., Any] | None,
-        arguments: Sequence[Any],
-        trials: Sequence[Trial],
-        derived: bool,
-    ) -> CallReport:
-        case = given._replace(arguments=tuple(arguments)).case(reference=reference, is_derived=derived)
+    def judge(self, case: Case, trials: Sequence[Trial]) -> CallReport:
+        """Put this rank's part of a call through some trials, and return the report on the whole."""
         isolator = Isolator(may_communicate=True)
         with suspended(), isolator.entered(case.ambient.devices):
             replayer = Replayer(case, isolator)
@@ -158,13 +154,7 @@ class Group:
             ranks=len(shares),
             source_names=source_names,
         )
-        outcomes: dict[str, Outcome] = {}
-
-        def note(trial: str, outcome: Outcome | None) -> None:
-            if outcome is not None:
-                outcomes[trial] = outcome
-
-        run_trials(Replayer(case, Isolator(may_communicate=True)), trials, set(), note)
+        outcomes = outcomes_of(Replayer(case, Isolator(may_communicate=True)), trials)
         for share in shares:
             outcomes |= {trial: one for trial, one in share.outcomes.items() if one.ending is not Ending.PASSED}
         report = CallReport.of(outcomes)

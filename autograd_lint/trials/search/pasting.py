@@ -1,7 +1,6 @@
 """Write a call as Python that makes it again."""
 
 import re
-from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -9,13 +8,13 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
-from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.case import Case
 from autograd_lint.trials.data.values import is_ordinary
 from autograd_lint.trials.isolation.ambient_state import RandomState
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype)
 # A tensor of more elements is written out only if random ones do not show the fault.
-_SHORT, _LONG = 16, 256
+LIMITS = (16, 256)
 
 
 class Recipe(NamedTuple):
@@ -26,31 +25,30 @@ class Recipe(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def recipes(given: GivenCall, arguments: Sequence[Any]) -> Iterator[Recipe]:
-    """Yield ways to write a call as Python, the shorter first. Each must be tried before it is shown."""
-    for longest in (_SHORT, _LONG):
-        lines, texts, namespace = ["torch.manual_seed(0)"], [], dict[str, Any](torch=torch)
-        for name, argument in zip(given.names, arguments, strict=True):
-            variable, text = re.sub(r"\W+", "_", name).strip("_"), _written(argument, longest)
-            if text is None:
-                namespace[variable] = argument
-                lines.append(f"# {variable}: {argument if isinstance(argument, Enum) else 'as in the given call'}")
-            elif type(argument) not in _LITERALS:
-                lines.append(f"{variable} = {text}")
-            texts.append(str(text) if type(argument) in _LITERALS else variable)
-        count = len(texts) - len(given.keywords)
-        call = [f"inputs = ({', '.join(texts[:count])}{',' if count == 1 else ''})"]
-        if given.keywords:
-            entries = (f"{name!r}: {text}" for name, text in zip(given.keywords, texts[count:], strict=True))
-            call.append(f"kwargs = {{{', '.join(entries)}}}")
-        state = RandomState(given.case().ambient.devices)
-        try:
-            exec("\n".join(lines).replace("torch.manual_seed", "torch.default_generator.manual_seed"), namespace)
-        finally:
-            state.restore()
-        if not any("torch.rand" in line for line in lines):
-            del lines[0]
-        yield Recipe([*lines, *call], tuple(eval(text, namespace) for text in texts))
+def recipe(case: Case, longest: int) -> Recipe:
+    """Write a call as Python, with random values for tensors above `longest` elements, which may hide its fault."""
+    lines, texts, namespace = ["torch.manual_seed(0)"], [], dict[str, Any](torch=torch)
+    for name, argument in zip(case.names, case.arguments, strict=True):
+        variable, text = re.sub(r"\W+", "_", name).strip("_"), _written(argument, longest)
+        if text is None:
+            namespace[variable] = argument
+            lines.append(f"# {variable}: {argument if isinstance(argument, Enum) else 'as in the given call'}")
+        elif type(argument) not in _LITERALS:
+            lines.append(f"{variable} = {text}")
+        texts.append(str(text) if type(argument) in _LITERALS else variable)
+    count = len(texts) - len(case.keywords)
+    call = [f"inputs = ({', '.join(texts[:count])}{',' if count == 1 else ''})"]
+    if case.keywords:
+        entries = (f"{name!r}: {text}" for name, text in zip(case.keywords, texts[count:], strict=True))
+        call.append(f"kwargs = {{{', '.join(entries)}}}")
+    state = RandomState(case.ambient.devices)
+    try:
+        exec("\n".join(lines).replace("torch.manual_seed", "torch.default_generator.manual_seed"), namespace)
+    finally:
+        state.restore()
+    if not any("torch.rand" in line for line in lines):
+        del lines[0]
+    return Recipe([*lines, *call], tuple(eval(text, namespace) for text in texts))
 
 
 def _written(value: Any, longest: int) -> str | None:
@@ -73,7 +71,7 @@ def _numbers(value: object) -> str:
 def _tensor(tensor: Tensor, longest: int) -> str:
     shape, values = tuple(tensor.shape), tensor.detach().cpu()
     dtype = "" if tensor.dtype in (torch.float32, torch.int64, torch.bool) else f", dtype={tensor.dtype}"
-    if 0 < tensor.numel() <= longest and (longest == _LONG or not tensor.requires_grad):
+    if 0 < tensor.numel() <= longest and (longest == LIMITS[-1] or not tensor.requires_grad):
         text = f"torch.tensor({_numbers(values.tolist())}{dtype})"
     elif tensor.dtype is torch.bool:
         text = f"(torch.rand({shape}) < {float(values.float().mean()):.2f})"

@@ -1,0 +1,211 @@
+"""Deciding whether a fault in a derived call is the author's. Nobody made that call, so it may break a contract."""
+
+import ast
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.search.parameters import Declaration, states_a_condition
+from autograd_lint.trials.search.proposals import thresholds_on_values
+from autograd_lint.trials.search.resizing import all_extents
+from autograd_lint.trials.search.runner import Probe, Response
+from autograd_lint.trials.search.session import Failure, Session
+from autograd_lint.trials.search.values import Change, Filling, NewTensor
+from autograd_lint.trials.search.variants import Variant
+from autograd_lint.trials.tracing.source import called_name, function_around
+from autograd_lint.verdicts import Line
+
+# Functions of torch's whose indices are distinct whatever they are given.
+_GIVE_DISTINCT_INDICES = frozenset({"topk", "argsort", "sort", "unique", "nonzero", "argwhere", "multinomial"})
+
+
+class Doubt(NamedTuple):
+    """Why a failure may be no fault."""
+
+    reason: str
+    # Whether the call is legal, and the question is what the author meant.
+    is_about_intent: bool = False
+
+
+class Blame:
+    """Knows what the function and its caller say about legal calls, and measures what they do not say."""
+
+    def __init__(self, session: Session, declarations: list[Declaration], caller: Line | None) -> None:
+        self._session, self._case, self._declarations, self._caller = session, session.case, declarations, caller
+
+    def doubt(self, failure: Failure, trials: list[Trial]) -> Doubt | None:
+        """Return why a failure may be no fault, or None. Its variant must need every one of its changes to fail."""
+        variant, fault = failure
+        probe = self._session.probe(variant)
+        if probe.response is Response.UNSUPPORTED:
+            return Doubt(probe.error)
+        doubts = [self._about_option(failure, position, trials) for position in variant.options]
+        doubts += [self._about_size(variant, fault, extent) for extent in variant.sizes]
+        doubts.append(self._about_values(variant, fault) if variant.edits else None)
+        if reason := next(filter(None, doubts), None):
+            return Doubt(reason)
+        intents = [self._may_be_meant(failure, position, trials) for position in variant.options]
+        intents.append(self._may_be_clipped(variant, fault))
+        return next((Doubt(reason, is_about_intent=True) for reason in intents if reason), None)
+
+    def is_outside_domain(self, failure: Failure) -> bool:
+        """Return whether the outputs are not numbers, and a wider dtype does not show that they should be."""
+        is_overflow = (failure.fault.code, failure.fault.method) == ("AGL113", "forward")
+        is_other_number = failure.variant.edits or float in map(type, failure.variant.options.values())
+        return bool(is_other_number) and not self._session.probe(failure.variant).is_finite and not is_overflow
+
+    def is_consistent(self, variant: Variant, before: Variant) -> bool:
+        """Return whether forward takes a call, stays inside its tensors, and reads as much of them as before."""
+        probe = self._session.probe(variant)
+        if not probe.is_accepted or not probe.is_in_bounds:
+            return False
+        return self._session.unread(variant) <= self._session.unread(before)
+
+    @cached_property
+    def _callers_code(self) -> list[ast.AST]:
+        function = function_around(*self._caller) if self._caller else None
+        return list(ast.walk(function)) if function else []
+
+    @cached_property
+    def may_repeat_indices(self) -> bool:
+        """Whether the indices are distinct only by chance. A test that calls `verify` has chosen them."""
+        names = {called_name(node) for node in self._callers_code if isinstance(node, ast.Call)}
+        return self._caller is not None and names.isdisjoint(_GIVE_DISTINCT_INDICES)
+
+    def _is_restricted(self, name: str) -> bool:
+        """Return whether the documentation restricts an argument, or the caller checks a variable of its name."""
+        checks = [node.test for node in self._callers_code if _is_check(node)]  # type: ignore[attr-defined]
+        is_checked = any(getattr(part, "id", None) == name for check in checks for part in ast.walk(check))
+        return is_checked or states_a_condition(self._case, name)
+
+    def _about_option(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
+        variant, fault = failure
+        name, old, new = self._case.names[position], self._case.arguments[position], variant.options[position]
+        before = variant.without_option(position)
+        probe, earlier = self._session.probe(variant), self._session.probe(before)
+        if probe.response is Response.UNBOUND and not is_tensor(old):
+            return None
+        if is_tensor(old):
+            # forward takes None for a tensor that it only saves, and that does not make the tensor optional.
+            is_meant = self._declarations[position].is_optional or old.requires_grad or not fault.is_loud
+            return None if is_meant and probe.is_in_bounds else f"`{name}` may not be optional"
+        if isinstance(new, NewTensor):
+            return self._about_new_tensor(failure, position, trials)
+        if not probe.is_in_bounds and earlier.is_in_bounds:
+            return f"forward leaves its tensors, so `{name}` may call for other shapes"
+        if fault.is_hazard and isinstance(new, bool):
+            return f"`{name}` may ask for that: {fault.text}"
+        if self._is_restricted(name) and not isinstance(new, str) and new not in self._declarations[position].choices:
+            return f"`{name}` has conditions that this call may not meet"
+        if type(old) is int and old in all_extents(self._case) and not self.is_consistent(variant, before):
+            return f"`{name}` may have to agree with a size"
+        if type(new) is int and fault.is_loud and new <= 0 and not self._is_compared(probe, new):
+            return f"`{name}` may have to be positive"
+        return None
+
+    def _may_be_meant(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
+        probe, earlier = map(self._session.probe, (failure.variant, failure.variant.without_option(position)))
+        if is_tensor(self._case.arguments[position]) or not self._steers_only_the_gradient(
+            failure.fault, probe, earlier
+        ):
+            return None
+        if self._is_a_block_size(failure, position, trials):
+            return None
+        return f"`{self._case.names[position]}` changes the gradient and not the output, which may be deliberate"
+
+    @staticmethod
+    def _is_compared(probe: Probe, value: int) -> bool:
+        return any(hint.subject.value == value and hint.method == "forward" for hint in probe.hints)
+
+    def _steers_only_the_gradient(self, fault: Fault, probe: Probe, earlier: Probe) -> bool:
+        """An option that changes what is saved chooses another way to the same gradient, unless it detaches."""
+        if fault.code not in ("AGL601", "AGL406") or fault.is_loud or self._case.reference is not None:
+            return False
+        if not probe.outputs or not _have_same_outputs(probe, earlier):
+            return False
+        stops_a_gradient = bool(probe.detaching - earlier.detaching) or not earlier.served <= probe.served
+        return stops_a_gradient or sorted(probe.saved) == sorted(earlier.saved)
+
+    def _is_a_block_size(self, failure: Failure, position: int, trials: list[Trial]) -> bool:
+        """Return whether a smaller number gives the right gradient, as it would not if the option truncated it."""
+        value = failure.variant.options[position]
+        if type(value) is not int or value < 2:
+            return False
+        smallest = failure.variant | Variant(options={position: 1})
+        is_new = self._case.arguments[position] != 1 and self._session.probe(smallest).response is Response.ACCEPTED
+        return is_new and self._session.shows(smallest, failure.fault, trials) is None
+
+    def _about_new_tensor(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
+        variant, fault = failure
+        name, tensor, probe = self._case.names[position], variant.options[position], self._session.probe(variant)
+        if fault.is_loud or not probe.is_in_bounds or probe.has_nan or self._is_restricted(name):
+            return f"the tensor that was made up for `{name}` may not suit it"
+        if tensor.filling is Filling.FRACTIONS and not tensor.trains:
+            mask = variant | Variant(options={position: tensor._replace(filling=Filling.ZEROS_AND_ONES)})
+            if self._session.shows(mask, fault, trials) is None:
+                return f"`{name}` may have to be a mask"
+        return None
+
+    def _about_size(self, variant: Variant, fault: Fault, extent: int) -> str | None:
+        before = replace(variant, sizes={old: new for old, new in variant.sizes.items() if old != extent})
+        if self._caller_rounds_sizes and variant.sizes[extent] % extent:
+            return "its caller may see to it that sizes are multiples of a block"
+        if self.is_consistent(variant, before):
+            return None
+        # Then forward itself goes wrong. That is a fault if the size is free, and not if another size must follow it.
+        others = [before | Variant(sizes={extent: size}) for size in (2 * extent, extent // 2) if size > 1]
+        if any(self.is_consistent(other, before) for other in others):
+            return None
+        return f"forward does not fit these shapes, so the size {extent} may be tied to another"
+
+    @cached_property
+    def _caller_rounds_sizes(self) -> bool:
+        names = {called_name(node) for node in self._callers_code if isinstance(node, ast.Call)}
+        checks = [node.test for node in self._callers_code if isinstance(node, ast.Assert | ast.If)]
+        tests_a_remainder = any(isinstance(part, ast.Mod | ast.BitAnd) for test in checks for part in ast.walk(test))
+        has_remainder = any(isinstance(node, ast.Mod | ast.FloorDiv) for node in self._callers_code)
+        is_function = isinstance(next(iter(self._callers_code), None), ast.FunctionDef)
+        return is_function and (tests_a_remainder or ("pad" in names and has_remainder))
+
+    def _about_values(self, variant: Variant, fault: Fault) -> str | None:
+        before, probe = replace(variant, edits=()), self._session.probe(variant)
+        if not probe.is_in_bounds:
+            return "these values take forward out of its tensors"
+        for index, change, _ in variant.edits:
+            name = self._case.inputs[index].name
+            if self._is_restricted(name) and change is not Change.MARKER:
+                return f"`{name}` has conditions that these values may not meet"
+            if change is Change.REPEAT and self._overwrites(variant, before, index):
+                return f"forward drops an element at a repeated index, so `{name}` may have to be distinct"
+        return None
+
+    def _may_be_clipped(self, variant: Variant, fault: Fault) -> str | None:
+        probe = self._session.probe(variant)
+        bounds = set(thresholds_on_values(probe, "backward")) - set(thresholds_on_values(probe, "forward"))
+        if bounds and variant.edits and fault.code == "AGL601" and not fault.is_loud and self._case.reference is None:
+            return f"only backward has the bound {min(bounds):g}, which may limit the gradient on purpose"
+        return None
+
+    def _overwrites(self, variant: Variant, before: Variant, index: int) -> bool:
+        """Return whether forward no longer reads an end of a tensor that has an entry for each index."""
+        count = self._case.inputs[index].original.shape[-1]
+        shapes = {given.name: given.original.shape for given in self._case.inputs}
+        dropped = self._session.unread(variant) - self._session.unread(before)
+        return any(name in shapes and shapes[name][dim] == count for name, dim, _ in dropped)
+
+
+def _is_check(node: ast.AST) -> bool:
+    return isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
+
+
+def _have_same_outputs(one: Probe, other: Probe) -> bool:
+    return len(one.outputs) == len(other.outputs) and all(
+        shape == other_shape and math.isclose(projection, other_projection, abs_tol=1e-3 * size)
+        for (shape, size, projection), (other_shape, _, other_projection) in zip(
+            one.outputs, other.outputs, strict=True
+        )
+    )

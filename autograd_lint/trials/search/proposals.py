@@ -1,0 +1,211 @@
+"""The changes that are worth trying in a call, with values that are taken from what its code compares and declares."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, IntEnum, auto
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import torch
+
+from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.search import resizing
+from autograd_lint.trials.search.parameters import EMPTY, Declaration
+from autograd_lint.trials.search.runner import Probe
+from autograd_lint.trials.search.values import Change, Edit, Filling, NewTensor
+from autograd_lint.trials.search.variants import LARGEST_DIMENSION, Variant
+from autograd_lint.trials.tracing.operands import Kind
+from autograd_lint.trials.tracing.source import Relation
+
+# Past this, exp overflows: in float32 and bfloat16, and in float16.
+_LARGE, _LARGE_IN_HALF, _TINY = 120.0, 16.0, 1e-4
+_MOST_VALUES, _MOST_SHAPES = 6, 18
+
+
+class Rank(IntEnum):
+    """How promising a change is, from the most to the least."""
+
+    OPTION = auto()
+    LIKELY = auto()
+    # A further change to a call that has reached new code.
+    FOLLOW_UP = auto()
+    POSSIBLE = auto()
+    PAIR = auto()
+    UNLIKELY = auto()
+
+
+class Proposal(NamedTuple):
+    """A change to try. Of several alternatives, the first that forward accepts is taken."""
+
+    rank: Rank
+    alternatives: tuple[Variant, ...]
+
+
+def options(case: Case, declarations: list[Declaration], probe: Probe, at: Variant) -> Iterator[Proposal]:
+    """Propose other values for each argument. `probe` is of the variant `at`."""
+    for position, declared in enumerate(declarations):
+        value = at.options.get(position, case.arguments[position])
+        if is_tensor(value):
+            # Whether it is optional or not, forward will say.
+            yield Proposal(Rank.OPTION if declared.is_optional else Rank.LIKELY, (Variant(options={position: None}),))
+            continue
+        others = [*declared.choices, *_other_values(case, value, declared, probe)]
+        if type(declared.default) in (bool, int, float, str, type(None)) and declared.default is not EMPTY:
+            others.append(declared.default)
+        if declared.is_optional:
+            others.append(None)
+        distinct = {repr(other): other for other in others if repr(other) != repr(value)}
+        for turn, other in enumerate(distinct.values()):
+            is_likely = not turn or not isinstance(other, int | float)
+            yield Proposal(Rank.OPTION if is_likely else Rank.POSSIBLE, (Variant(options={position: other}),))
+
+
+def _other_values(case: Case, value: Any, declared: Declaration, probe: Probe) -> list[Any]:
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, Enum):
+        return list(type(value))
+    if type(value) is str:
+        strings = (hint for hint in probe.hints if type(hint.constant) is str and type(hint.subject.value) is str)
+        return [hint.constant for hint in strings if str(hint.subject.value).lower() == value.lower()]
+    if type(value) is float or (type(value) is int and float in declared.types):
+        return _floats(float(value), probe)[:_MOST_VALUES]
+    if type(value) is tuple and len(value) == 2 and all(type(entry) is float for entry in value):
+        # A range, such as the limits of a clamp.
+        return [(0.3, 0.9)] if value[0] < value[1] else []
+    return _integers(case, value, probe)[:_MOST_VALUES] if type(value) is int else []
+
+
+def _floats(value: float, probe: Probe) -> list[float]:
+    """Move away from 0 and 1, which hide a term or a factor, and to each side of what the code compares it with."""
+    if not math.isfinite(value):
+        return [math.copysign(1.7, value)]
+    size = abs(value)
+    near = [0.3] if size < 0.01 else [0.6, 1.7] if size == 1 else [0.7 if size < 0.5 else 0.3] if size < 1 else [1.7]
+    found = [-one if value < 0 else one for one in near]
+    for hint in probe.hints:
+        is_own = type(hint.subject.value) is float and math.isclose(hint.subject.value, value, rel_tol=1e-6)
+        if is_own and not isinstance(hint.constant, str) and math.isfinite(hint.constant):
+            if hint.relation is Relation.EQUAL or (not hint.constant and not hint.is_guard):
+                found.append(float(hint.constant))
+            elif hint.relation is Relation.ORDER and not hint.is_guard:
+                found += [0.7 * hint.constant, 1.3 * hint.constant]
+    return [*found, *([3.0] if size > 1 else [])]
+
+
+def _integers(case: Case, value: int, probe: Probe) -> list[int]:
+    shapes = [given.original.shape for given in case.inputs]
+    if value > LARGEST_DIMENSION and any(value in (*shape, shape.numel()) for shape in shapes):
+        return []
+    rank = max(map(len, shapes))
+    compared = []
+    for hint in probe.hints:
+        if hint.subject == (Kind.PYTHON, value) and type(hint.constant) is int and abs(hint.constant) <= 64:
+            if hint.relation is Relation.EQUAL:
+                compared.append(hint.constant)
+            elif hint.relation is Relation.ORDER and not hint.is_guard:
+                compared.append(hint.constant + 1)
+    if value > LARGEST_DIMENSION:
+        return [value // 2, *compared, 3, 2 * value]
+    if value < -rank:
+        return compared
+    # A count is never 0 or negative, and an axis that was given as 0 or 1 may never be.
+    plain = [2, 0, 1, -2] if value < 0 else [2, 3, 1, 4] if value else [1, 2]
+    axes = [0, *([-1] if value < rank else [])] if 0 <= value < rank else []
+    return [*dict.fromkeys(one for one in (*plain[:2], *axes, *compared, *plain[2:]) if one != value)]
+
+
+def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]:
+    """Return what an argument that is None may be meant to be, the likeliest first. The probes are of like calls."""
+    types = [one for one in declared.types if one is not type(None)]
+    enums: list[Any] = [member for one in types if issubclass(one, Enum) for member in one]
+    if not types or str in types:
+        hints = (hint for probe in probes for hint in probe.hints if hint.subject == (Kind.PYTHON, None))
+        enums += list(dict.fromkeys(hint.constant for hint in hints if type(hint.constant) is str))[:3]
+    scalars = [value for value in (0.7, 2, True) if type(value) in types or (not types and value is not True)]
+    floats = [given.original for given in case.inputs if given.original.is_floating_point()]
+    if not floats or (types and not any(one.__name__.endswith("Tensor") for one in types)):
+        return [*enums, *scalars]
+    first = floats[0]
+    known = [*(tuple(one.shape) for one in floats), *(shape for probe in probes for shape, _, _ in probe.outputs)]
+    known += [tuple(given.original.shape) for given in case.inputs]
+    shapes = [known[0], known[0][-1:], *known]
+    shapes += [shape for probe in probes for shape in probe.shapes]
+    shapes += [shape[:count] for shape in known for count in range(len(shape), 0, -1)]
+    shapes += [(extent,) for shape in known for extent in shape]
+    # A state or a score has the two last dimensions of two inputs, or their second one twice.
+    for one, other in combinations(known[:3], 2):
+        shapes += [(*one[:dim], *one[dim + 1 :], *other[-1:]) for dim in (1, 2) if len(one) > dim + 1]
+        shapes += [(*one[:-1], *other[-2:-1])]
+    shapes = [shape for shape in dict.fromkeys(shapes) if shape and math.prod(shape) > 1][:_MOST_SHAPES]
+    tensors = [NewTensor(shape, first.dtype, first.device, trains=True) for shape in shapes]
+    masks = [NewTensor(shape, torch.bool, first.device, Filling.MASK) for shape in shapes]
+    offsets = [NewTensor((n,), torch.int64, first.device, Filling.OFFSETS) for n in first.shape[:2] if n > 2]
+    if torch.LongTensor in types or torch.IntTensor in types:
+        return offsets
+    return masks if torch.BoolTensor in types else [*enums, *tensors, *scalars, *masks, *offsets]
+
+
+def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
+    """Propose other values for the tensors. One whose values are all of one sign, or normalised, may have to be so."""
+    extents = resizing.all_extents(case)
+    given = [(n, one.original) for n, one in enumerate(case.inputs) if resizing.is_replaceable(one)]
+    given = [(n, tensor.detach()) for n, tensor in given if tensor.numel() and not tensor.is_complex()]
+    floats = [(n, one) for n, one in given if one.is_floating_point() and bool(one.isfinite().all())]
+    if constant := [n for n, one in floats if case.inputs[n].trains and one.min() == one.max()]:
+        yield _editing(Rank.OPTION, *(Edit(n, Change.UNEQUAL) for n in constant))
+    signed = [(n, one) for n, one in floats if one.min() < 0 < one.max() and not resizing.has_structure(one)]
+    signed = [(n, one) for n, one in signed if case.inputs[n].trains or len(one.unique()) > 3]
+    for turn, (index, tensor) in enumerate(signed):
+        rank = Rank.POSSIBLE if turn else Rank.LIKELY
+        large = _LARGE_IN_HALF if tensor.dtype is torch.float16 else _LARGE
+        for peak in _thresholds(probe, float(tensor.abs().max()), large):
+            yield _editing(rank, Edit(index, Change.PEAK, peak))
+        yield _editing(Rank.LIKELY, Edit(index, Change.PEAK, large))
+        yield _editing(rank, Edit(index, Change.ZERO_ROW))
+        yield _editing(Rank(rank + 1), Edit(index, Change.TIES))
+        for change, number in ((Change.OUTLIER, large), (Change.SHIFT, -large), (Change.OUTLIER, -large)):
+            yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, change, number))
+        if tensor.dtype is not torch.float16:
+            yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, Change.PEAK, _TINY))
+    for index, tensor in given:
+        if resizing.is_integer(tensor) and tensor.numel() > 1 and tensor.dtype.is_signed:
+            if resizing.are_offsets(tensor, extents) or resizing.is_permutation(tensor):
+                continue
+            for marker in _markers(case, probe, at):
+                yield _editing(Rank.OPTION, Edit(index, Change.MARKER, marker))
+            if resizing.are_distinct(tensor):
+                yield _editing(Rank.OPTION, Edit(index, Change.REPEAT))
+
+
+def _editing(rank: Rank, *edits: Edit) -> Proposal:
+    return Proposal(rank, (Variant(edits=edits),))
+
+
+def thresholds_on_values(probe: Probe, method: str | None = None) -> list[float]:
+    """Return the sizes of the numbers that the code holds floating-point tensors against."""
+    hints = [hint for hint in probe.hints if hint.relation is Relation.ORDER and method in (None, hint.method)]
+    hints = [hint for hint in hints if hint.subject.kind in (Kind.FLOAT_TENSOR, Kind.UNKNOWN) and not hint.is_guard]
+    numbers = (float(f"{abs(hint.constant):.4g}") for hint in hints if not isinstance(hint.constant, str))
+    return [number for number in dict.fromkeys(numbers) if 0 < number < math.inf]
+
+
+def _thresholds(probe: Probe, peak: float, large: float) -> list[float]:
+    """Return peaks that put values on both sides of a threshold, where the present ones are all on one side."""
+    numbers = [one for one in thresholds_on_values(probe) if _TINY / 100 <= one <= 10 * large]
+    return [2.5 * number for number in numbers if not peak / 10 < number < peak / 2][:3]
+
+
+def _markers(case: Case, probe: Probe, at: Variant) -> list[int]:
+    """Return the values that the code looks for among indices, such as an ignored one."""
+    arguments = [at.options.get(position, value) for position, value in enumerate(case.arguments)]
+    integers = [value for value in arguments if type(value) is int]
+    found = [value for value in integers if value < -LARGEST_DIMENSION]
+    for hint in probe.hints:
+        if hint.subject.kind is Kind.INTEGER_TENSOR and type(hint.constant) is int and not hint.is_guard:
+            if hint.relation is Relation.EQUAL and (hint.constant < 0 or hint.constant in integers):
+                found.append(hint.constant)
+            elif hint.relation is Relation.ORDER and not hint.constant:
+                found.append(-1)
+    return list(dict.fromkeys(found))[:3]

@@ -1,0 +1,217 @@
+"""Running the derived calls of a search, and counting what they cost.
+
+A search sees only what a runner returns, which is plain data. So it can be resumed from a list of those results.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from autograd_lint.tensors.predicates import is_inexact
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.data.results import ResultKey, Results, has_nan, is_finite, norm
+from autograd_lint.trials.data.values import is_ordinary, on_host, plain, same_values, signed_noise
+from autograd_lint.trials.errors import OUT_OF_MEMORY, BackwardRaised, Inconclusive, Raised
+from autograd_lint.trials.outcomes import CallReport, outcomes_of
+from autograd_lint.trials.replaying.allocations import FillEmptyMode
+from autograd_lint.trials.replaying.replayer import PLAIN, Replayer, Variation, gradients_of, outputs_of
+from autograd_lint.trials.replaying.warmup import random_grad_outputs
+from autograd_lint.trials.search.variants import Variant, derived_case
+from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage, Hint
+from autograd_lint.verdicts import Line
+
+# Work is counted, not timed, so that a busy machine finds the same. A unit is about a millisecond of one core:
+# a replay's own overhead, or this many lines of a kernel, lines of Python, or elements.
+_KERNEL_STEPS, _STEPS, _ELEMENTS = 4, 60, 10_000
+# A probe whose kernels run more lines than this is stopped.
+_MOST_KERNEL_STEPS = 16_000
+
+
+class Response(Enum):
+    """How a function responds to a call."""
+
+    ACCEPTED = auto()
+    # forward raises in a statement of the author's, or else by accident or in a check of torch's.
+    REFUSED = auto()
+    FAILED = auto()
+    # backward raises in a statement of the author's, or misses an attribute that the caller was to provide.
+    UNSUPPORTED = auto()
+    # backward uses a variable that this call has not set.
+    UNBOUND = auto()
+    BACKWARD_FAILED = auto()
+    TOO_SLOW = auto()
+    # It ended the worker.
+    LOST = auto()
+
+
+class Probe(NamedTuple):
+    """What one forward and backward of a call showed."""
+
+    response: Response
+    # The exception, or how the worker was lost.
+    error: str = ""
+    cost: int = 1
+    coverage: Coverage = Coverage()
+    branches: frozenset[tuple[str, str, int, int]] = frozenset()
+    detaching: frozenset[Line] = frozenset()
+    hints: tuple[Hint, ...] = ()
+    shapes: tuple[tuple[int, ...], ...] = ()
+    has_kernels: bool = False
+    # Whether no kernel of forward left its tensors, and whether the outputs are free of NaN and Inf.
+    is_in_bounds: bool = True
+    is_finite: bool = True
+    has_nan: bool = False
+    # Of each differentiable output: its shape, its norm and a random projection.
+    outputs: tuple[tuple[tuple[int, ...], float, float], ...] = ()
+    # The shapes of the tensors that forward saved.
+    saved: tuple[tuple[int, ...], ...] = ()
+    # The positions of the arguments that get a gradient that is not all zeros.
+    served: frozenset[int] = frozenset()
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether forward took the call."""
+        return self.response not in (Response.REFUSED, Response.FAILED, Response.TOO_SLOW, Response.LOST)
+
+
+# The name of an input, one of its dimensions, and the first or last index along that.
+Edge = tuple[str, int, int]
+
+
+class Runner(Protocol):
+    """Runs variants of one call. Each method returns its result and its cost."""
+
+    # Whether a call that breaks the function's contract can do no harm here.
+    is_confined: bool
+
+    def probe(self, variant: Variant) -> tuple[Probe, int]:
+        """Run forward and backward once."""
+
+    def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
+        """Put the call through some trials. The cost is in replays."""
+
+    def unread(self, variant: Variant) -> tuple[frozenset[Edge], int]:
+        """Find the edges of the floating-point inputs on which no output depends. The cost is in replays."""
+
+
+class LocalRunner:
+    """Runs the variants of a case in this process, under the isolator of a replayer."""
+
+    def __init__(self, case: Case, parent: Replayer) -> None:
+        self._case, self._parent = case, parent
+        self.is_confined = parent.isolator.is_isolated or not case.on_accelerator
+
+    def _replayer(self, variant: Variant) -> Replayer:
+        return self._parent.for_case(derived_case(self._case, variant))
+
+    def probe(self, variant: Variant) -> tuple[Probe, int]:
+        replayer, trace = self._replayer(variant), CodeTrace(with_hints=True, most_steps=_MOST_KERNEL_STEPS)
+        results: Results = {}
+        saved: list[tuple[int, ...]] = []
+        response, error = Response.ACCEPTED, ""
+        try:
+            with replayer.replay(FillEmptyMode(0).during, trace.during, thorough=True) as replay:
+                forward = replay.forward(PLAIN)
+                grad_outputs = random_grad_outputs(forward, 0)
+                results = {slot: one for slot, one in outputs_of(forward).items() if slot.number in grad_outputs}
+                saved = _saved_shapes(forward.outputs)
+                replayer.accumulates = self._parent.accumulates
+                results |= gradients_of(replay.backward(forward, replay.prepare(forward, grad_outputs)))
+        except Raised as failure:
+            response, error = _response_to(failure), str(failure)
+        except (Inconclusive, RuntimeError, *OUT_OF_MEMORY) as reason:
+            response, error = Response.FAILED, str(reason)
+        outputs = [one for slot, one in results.items() if slot.kind == "output"]
+        served = [slot.number for slot, one in results.items() if slot.kind == "gradient" and one.any()]
+        elements = sum(one.numel() for one in (*outputs, *(given.values for given in replayer.inputs)))
+        cost = 1 + trace.kernel_steps // _KERNEL_STEPS + trace.steps // _STEPS + elements // _ELEMENTS
+        probe = probe_of(trace, Response.TOO_SLOW if trace.is_cut_short else response)._replace(
+            error=error,
+            cost=cost,
+            is_in_bounds=not replayer.kernels.traces["forward"].invalid,
+            is_finite=all(map(is_finite, outputs)),
+            has_nan=any(map(has_nan, outputs)),
+            outputs=tuple(map(_summary, outputs)),
+            saved=tuple(saved),
+            served=frozenset(replayer.inputs[number].position for number in served),
+        )
+        # Tracing doubles the work.
+        return probe, 2 * cost + 2
+
+    def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
+        replayer = self._replayer(variant)
+        return CallReport.of(outcomes_of(replayer, trials)), replayer.count
+
+    def unread(self, variant: Variant) -> tuple[frozenset[Edge], int]:
+        replayer, filling, edges = self._replayer(variant), FillEmptyMode(0), set[Edge]()
+        with suppress(Raised, Inconclusive):
+            usual = replayer.result(PLAIN, None, filling.during)
+            for index, given in enumerate(replayer.inputs):
+                if not (is_inexact(given.original) and is_ordinary(given.original) and given.values.numel()):
+                    continue
+                for dim, end in ((dim, end) for dim in range(given.values.dim()) for end in (0, -1)):
+                    if not _is_read(replayer, usual, index, dim, end):
+                        edges.add((given.name, dim, end))
+        return frozenset(edges), replayer.count
+
+
+def probe_of(trace: CodeTrace, response: Response) -> Probe:
+    """Return a probe with what a trace has seen."""
+    return Probe(
+        response,
+        coverage=trace.coverage,
+        branches=frozenset(trace.branches),
+        detaching=trace.detaching,
+        hints=tuple(trace.hints),
+        shapes=tuple(trace.shapes),
+        has_kernels=trace.kernel_steps > 0,
+    )
+
+
+def _is_read(replayer: Replayer, usual: Results, index: int, dim: int, end: int) -> bool:
+    source = replayer.inputs[index].values
+    # A maximum or a rectifier reads an element, and yet shows only a large change in one direction.
+    for sign in (1, -1):
+        values = source.clone(memory_format=torch.contiguous_format)
+        edge = values.select(dim, end)
+        edge += sign * 2 * (1 + values.abs().max()) * signed_noise(edge.numel(), 0).abs().view(edge.shape).to(edge)
+        try:
+            found = replayer.result(Variation(values={index: values}), None, FillEmptyMode(0).during)
+        except Raised:
+            return True
+        if found.keys() != usual.keys() or not all(_is_same(found, usual, slot) for slot in usual):
+            return True
+    return False
+
+
+def _is_same(one: Results, other: Results, slot: ResultKey) -> bool:
+    return one[slot].shape == other[slot].shape and same_values(one[slot], other[slot])
+
+
+def _response_to(failure: Raised) -> Response:
+    error = failure.__cause__
+    if not isinstance(failure, BackwardRaised):
+        return Response.REFUSED if failure.is_deliberate else Response.FAILED
+    lacks_attribute = isinstance(error, AttributeError) and isinstance(error.obj, Tensor | torch.nn.Module)
+    if failure.is_deliberate or lacks_attribute or isinstance(error, ImportError | NotImplementedError):
+        return Response.UNSUPPORTED
+    return Response.UNBOUND if isinstance(error, NameError) else Response.BACKWARD_FAILED
+
+
+def _summary(output: Tensor) -> tuple[tuple[int, ...], float, float]:
+    flat = on_host(plain(output)).reshape(-1).real.double().nan_to_num(0, 0, 0)
+    return tuple(output.shape), norm(flat), float(flat @ signed_noise(len(flat), 0))
+
+
+def _saved_shapes(outputs: Sequence[Tensor]) -> list[tuple[int, ...]]:
+    """Return the shapes of what the nodes of these outputs hold, saved or as attributes."""
+    held: list[object] = []
+    for node in dict.fromkeys(output.grad_fn for output in outputs):
+        with suppress(RuntimeError):  # A saved tensor has been changed, which backward will say.
+            held += [*getattr(node, "saved_tensors", ()), *getattr(node, "__dict__", {}).values()]
+    return [tuple(one.shape) for one in held if isinstance(one, Tensor) and not one.is_nested]

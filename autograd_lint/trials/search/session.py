@@ -1,0 +1,59 @@
+"""What a search has run so far, and what that has cost. No call is run twice."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autograd_lint.trials.case import Case
+from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.outcomes import CallReport
+from autograd_lint.trials.search.runner import Edge, Probe, Runner
+from autograd_lint.trials.search.variants import Variant
+
+
+class Failure(NamedTuple):
+    """A fault, and the variant that shows it."""
+
+    variant: Variant
+    fault: Fault
+
+
+class Session:
+    """Runs the variants of one case through a runner, and remembers the results."""
+
+    def __init__(self, case: Case, runner: Runner) -> None:
+        self.case, self.is_confined, self._runner = case, runner.is_confined, runner
+        # In the units of `Probe.cost`.
+        self.spent = 0
+        # By variant, and by the names of the trials.
+        self._reports: dict[str, dict[tuple[str, ...], CallReport]] = {}
+        self._probes: dict[str, Probe] = {}
+        self._unread: dict[str, frozenset[Edge]] = {}
+
+    def probe(self, variant: Variant) -> Probe:
+        if (key := repr(variant)) not in self._probes:
+            self._probes[key], cost = self._runner.probe(variant)
+            self.spent += cost
+        return self._probes[key]
+
+    def judge(self, variant: Variant, trials: Sequence[Trial]) -> CallReport:
+        reports, names = self._reports.setdefault(repr(variant), {}), tuple(trial.name for trial in trials)
+        if names not in reports:
+            cost = self.probe(variant).cost
+            reports[names], replays = self._runner.judge(variant, trials)
+            self.spent += cost * replays
+        return reports[names]
+
+    def unread(self, variant: Variant) -> frozenset[Edge]:
+        if (key := repr(variant)) not in self._unread:
+            cost = self.probe(variant).cost
+            self._unread[key], replays = self._runner.unread(variant)
+            self.spent += cost * replays // 2
+        return self._unread[key]
+
+    def shows(self, variant: Variant, fault: Fault, trials: Sequence[Trial]) -> Fault | None:
+        """Return the same fault as this variant shows it, if it does."""
+        if not self.probe(variant).is_accepted:
+            return None
+        faults = self.judge(variant, [trial for trial in trials if trial.name == fault.trial]).faults
+        return next((one for one in faults if (one.key, one.is_loud) == (fault.key, fault.is_loud)), None)
