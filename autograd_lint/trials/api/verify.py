@@ -12,8 +12,8 @@ from autograd_lint.trials.api.placement import CallJudge
 from autograd_lint.trials.api.report import conclude
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.references import reference_of
 from autograd_lint.trials.outcomes import CallReport
+from autograd_lint.trials.references import reference_of
 from autograd_lint.trials.search.engine import Result, Task
 from autograd_lint.verdicts import verify_listeners
 
