@@ -48,6 +48,19 @@ def _percent(text: str) -> float:
     raise ArgumentTypeError(f"it takes a percentage from 0 to 100, not {text!r}")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A conftest.py often imports the kernels, or asks whether there is a GPU.
+    if getattr(early_config.known_args_namespace, "autograd_lint_interpret", False):
+        from autograd_lint import interpreter
+        from autograd_lint.errors import AutogradError
+
+        try:
+            interpreter.install()
+        except AutogradError as error:
+            raise pytest.UsageError(f"autograd-lint: {error}") from error
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.option.autograd_lint_verify |= config.option.autograd_lint_explore or bool(config.option.autograd_lint_html)
     has_value = any(config.getoption(flag) is not None for flag in (_FAIL_UNDER, *_FILES))

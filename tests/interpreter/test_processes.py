@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -19,10 +20,11 @@ def python(*arguments, **variables):
 
 
 @needs_triton
-def test_cuda_programs_under_the_interpreter():
-    files = [str(HERE / name) for name in ("cuda_torch.py", "cuda_kernels.py", "without_a_gpu.py")]
-    start = "import sys, pytest, autograd_lint.interpreter as i; i.install(); sys.exit(pytest.main(sys.argv[1:]))"
-    done = python("-c", start, "-q", "--noconftest", "-p", "no:cacheprovider", *files)
+def test_cuda_programs_under_the_interpreter(tmp_path):
+    for name in ("cuda_torch.py", "cuda_kernels.py", "without_a_gpu.py"):
+        shutil.copy(HERE / name, tmp_path / f"test_{name}")
+    (tmp_path / "conftest.py").write_text("import torch, triton\nassert torch.cuda.is_available()\n", encoding="utf-8")
+    done = python("-m", "pytest", "-q", "--autograd-lint-interpret", "--rootdir", str(tmp_path), str(tmp_path))
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
 
 
