@@ -21,6 +21,10 @@ class Impossible(Inconclusive):
     """A trial has no result because of what the Function is, such as a surrogate, so no call will give one."""
 
 
+class TooCoarse(Impossible):
+    """The call computes in half precision, whatever it is given."""
+
+
 class IgnoredOutput(Impossible):
     """The gradients are right, except that backward ignores the gradient of a differentiable output."""
 

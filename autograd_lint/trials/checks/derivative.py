@@ -16,6 +16,7 @@ from autograd_lint.trials.data.results import ResultKey, norm
 from autograd_lint.trials.data.values import epsilon, is_ordinary
 from autograd_lint.trials.differences.comparison import RELATIVE
 from autograd_lint.trials.differences.directional import Direction, DirectionalCheck, Discrepancy
+from autograd_lint.trials.differences.half_precision import find_gross_errors
 from autograd_lint.trials.differences.judge import coarsest_type, judge
 from autograd_lint.trials.differences.slopes import too_coarse
 from autograd_lint.trials.errors import (
@@ -24,6 +25,7 @@ from autograd_lint.trials.errors import (
     Inapplicable,
     Inconclusive,
     Raised,
+    TooCoarse,
     TooLarge,
     Uninformative,
 )
@@ -52,6 +54,8 @@ def try_derivative(baseline: Baseline, skipped: Collection[str] = ()) -> Fault |
     try:
         return _judge_large(baseline, inputs) if baseline.is_large else _judge_ordinary(baseline, inputs)
     except Impossible as reason:
+        if isinstance(reason, TooCoarse) and (fault := _gross_errors(baseline, inputs)):
+            return fault
         if baseline.case.reference or isinstance(reason, IgnoredOutput):
             raise
         if baseline.case.recorded_results is not None or baseline.case.is_derived:
@@ -74,6 +78,14 @@ def screen_derivative(baseline: Baseline, skipped: Collection[str] = ()) -> Faul
     with suppress(IgnoredOutput):
         return try_derivative(baseline, skipped)
     return None
+
+
+def _gross_errors(baseline: Baseline, inputs: Collection[int]) -> Fault | None:
+    """Try a smaller call first, whose fault the call itself must then confirm."""
+    if baseline.is_large and (baseline.smaller is None or find_gross_errors(baseline.smaller, inputs) is None):
+        return None
+    baseline.require_memory(4)
+    return find_gross_errors(baseline, inputs)
 
 
 def _is_explained(baseline: Baseline) -> bool:

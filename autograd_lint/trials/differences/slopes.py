@@ -11,7 +11,7 @@ from autograd_lint.trials.case import dtype_name
 from autograd_lint.trials.data.results import typical_size
 from autograd_lint.trials.data.values import HUGE, signed_noise
 from autograd_lint.trials.differences.vector_map import VectorMap
-from autograd_lint.trials.errors import ForwardRaised, Impossible, Inconclusive, Uninformative
+from autograd_lint.trials.errors import ForwardRaised, Inconclusive, TooCoarse, Uninformative
 
 _SINGLE, _DOUBLE = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 # Relative steps, the likeliest first. No ratio is a power of two, lest rounding repeat itself from one to the next.
@@ -194,8 +194,8 @@ def step_units(values: Tensor, typical: float, bounds: tuple[float, float] | Non
     return units.where(values.abs() < HUGE, 0)
 
 
-def too_coarse(dtype: torch.dtype) -> Impossible:
-    return Impossible(f"it computes in {dtype_name(dtype)}, which is too coarse for finite differences")
+def too_coarse(dtype: torch.dtype) -> TooCoarse:
+    return TooCoarse(f"it computes in {dtype_name(dtype)}, which is too coarse for finite differences")
 
 
 def one_hot(like: Tensor, place: int) -> Tensor:

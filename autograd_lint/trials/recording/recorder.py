@@ -11,13 +11,13 @@ import torch
 from autograd_lint.torch_compat.dispatch import is_traced
 from autograd_lint.torch_compat.modes import is_in_transform
 from autograd_lint.trials.checks.precision import NOT_FINITE_ADVICE
-from autograd_lint.trials.errors import Inconclusive, headline, is_out_of_memory
+from autograd_lint.trials.errors import ForwardRaised, Inconclusive, headline, is_out_of_memory
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
 from autograd_lint.trials.recording.non_finite import Backlog, Totals, is_on_host, not_finite, totals
 from autograd_lint.trials.recording.record import Invocation, RecordWriter
 from autograd_lint.trials.recording.sampling import Sampler
-from autograd_lint.trials.recording.signatures import CallSignature, signature_of
+from autograd_lint.trials.recording.signatures import CallSignature, layer_of, signature_of
 from autograd_lint.trials.recording.store import RecordStore
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.worker.environment import Environment
@@ -76,7 +76,7 @@ class FunctionRecorder:
         signature, history = signature_of(arguments, context), self.history
         with self._lock:
             history.calls += 1
-            is_wanted = self._sampler.wants(signature) and not self.store.is_closed
+            is_wanted = self._sampler.wants(signature, layer_of(arguments)) and not self.store.is_closed
             is_new = signature not in history.distinct and signature in self._sampler.counts
             if is_new:
                 history.distinct.add(signature)
@@ -87,6 +87,13 @@ class FunctionRecorder:
             if len(history.distinct).bit_count() == 1:
                 self.save()
         return ActiveCall(self, signature, None)
+
+    def forget(self, signature: CallSignature) -> None:
+        """Take back a call that forward has turned down on purpose, as in a test of its checks on arguments."""
+        with self._lock:
+            self.history.calls -= 1
+            if self._sampler.forget(signature):
+                self.history.distinct.discard(signature)
 
     def add(self, call: RecordedCall) -> None:
         with self._lock:
@@ -119,14 +126,18 @@ class ActiveCall:
     """One real call, from its forward until its graph is freed. It holds none of the program's tensors."""
 
     def __init__(self, recorder: FunctionRecorder, signature: CallSignature, writer: RecordWriter | None) -> None:
-        self._recorder, self._writer = recorder, writer
+        self._recorder, self._signature, self._writer = recorder, signature, writer
         self._recorded = None if writer is None else RecordedCall(writer.file, signature)
         self._outputs: Totals = None
         self._boxed_totals: Totals = None
 
     def ended_early(self, method: str, error: BaseException | None) -> None:
         """Take note that a method raised `error`, or was only interrupted if that is None."""
-        if error is not None:
+        refusal = ForwardRaised()
+        refusal.__cause__ = error
+        if method == "forward" and refusal.is_deliberate:
+            self._recorder.forget(self._signature)
+        elif error is not None:
             self._recorder.note(anomaly=f"in a real call, {method} raised {headline(error)}")
         if self._writer is not None:
             self._writer.after_backward(())

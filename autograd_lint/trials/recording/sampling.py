@@ -8,7 +8,7 @@ from autograd_lint.trials.recording.signatures import CallSignature
 
 # Of one Function, before the setting `replay-budget` scales them: the distinct calls that are all recorded, the
 # further ones that are recorded for a new kind or a new extreme, and the repeats of calls that have a record.
-ALL_DISTINCT, FURTHER_DISTINCT, REPEATS = 64, 128, 32
+ALL_DISTINCT, FURTHER_DISTINCT, REPEATS = 64, 128, 64
 # Beyond this, distinct calls are no longer counted.
 MOST_COUNTED = 20_000
 # Once half of the further records are taken, an extreme must be this much beyond the last, as when a number grows
@@ -28,20 +28,24 @@ class Sampler:
         self._random = random.Random(0)
         self._recorded: set[CallSignature] = set()
         self._repeats = 0
+        self._layers: set[Hashable] = set()
         # By kind of call, the least and the greatest recorded value of each number.
         self._ranges: dict[Hashable, list[tuple[float, float]]] = {}
 
     def is_recorded(self, signature: CallSignature) -> bool:
         return signature in self._recorded
 
-    def wants(self, signature: CallSignature) -> bool:
-        """Count a call, and return whether to record it."""
+    def wants(self, signature: CallSignature, layer: Hashable = ()) -> bool:
+        """Count a call, and return whether to record it. `layer` tells whose parameters it has."""
         if signature in self.counts or len(self.counts) < MOST_COUNTED:
             self.counts[signature] += 1
         count = self.counts[signature]
+        is_new_layer = layer not in self._layers and len(self._layers) < REPEATS * self._budget / 2
+        if is_new_layer:
+            self._layers.add(layer)
         if signature in self._recorded:
             # Values matter too: a weight that starts at zero says little about its gradient.
-            return self._repeats < REPEATS * self._budget and self._random.random() < 3 / count
+            return self._repeats < REPEATS * self._budget and (is_new_layer or self._random.random() < 5 / count)
         if count > 1:
             return False
         further = len(self._recorded) - ALL_DISTINCT * self._budget
@@ -51,6 +55,13 @@ class Sampler:
         return is_in_spread or self._is_extreme(
             signature, 1 if further < FURTHER_DISTINCT * self._budget / 2 else _GROWTH
         )
+
+    def forget(self, signature: CallSignature) -> bool:
+        """Take back the count of a call, and return whether no other has its signature."""
+        self.counts[signature] -= 1
+        if self.counts[signature] <= 0:
+            del self.counts[signature]
+        return signature not in self.counts
 
     def note_record(self, signature: CallSignature) -> None:
         self._repeats += signature in self._recorded

@@ -1,20 +1,20 @@
-"""Telling calls apart by all that could lead a Function, or its kernel, down another path, apart from tensor values."""
+"""Telling calls apart by all that could lead a Function, or its kernel, down another path, apart from most values."""
 
 import math
 from collections.abc import Hashable, Sequence
 from enum import Enum
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 
-from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.predicates import is_tensor, readable
 from autograd_lint.trials.data.strides import dense, essential, overlaps, span
 
 _ALIGNMENT, _SMALL = 16, 8
-_ENTRIES, _DEPTH = 32, 2
+_ENTRIES, _DEPTH, _MOST_INDICES = 32, 2, 4096
 _BY_VALUE = frozenset({bool, str, type(None), torch.dtype, torch.device})
 
 
@@ -40,7 +40,13 @@ def _feature(value: Any, depth: int, numbers: list[float]) -> Hashable:
         if value.layout is not torch.strided or value.is_nested:
             return cls.__name__, value.dtype, value.device.type, value.requires_grad, str(value.layout)
         numbers += value.shape
-        return cls.__name__, value.dtype, value.device.type, value.requires_grad, _geometry(value.shape, value.stride())
+        return (
+            cls.__name__,
+            value.dtype,
+            value.device.type,
+            value.requires_grad,
+            (*_geometry(value.shape, value.stride()), *_pattern(value)),
+        )
     if cls in _BY_VALUE:
         return cls.__name__, value
     if issubclass(cls, Enum):
@@ -63,6 +69,24 @@ def _feature(value: Any, depth: int, numbers: list[float]) -> Hashable:
     if type(function) is FunctionType:
         return function.__code__.co_filename, function.__code__.co_name, function.__code__.co_firstlineno
     return str(value.__name__ if cls is type(len) or issubclass(cls, type) else cls.__name__)
+
+
+def layer_of(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """Return the ids of the Parameters and Modules among a call's arguments, which tell the layers of a model apart."""
+    return tuple(id(one) for one in arguments if issubclass(type(one), torch.nn.Parameter | torch.nn.Module))
+
+
+def _pattern(tensor: torch.Tensor) -> tuple[bool, ...]:
+    """Indices and offsets choose a kernel's path too. Reading those on an accelerator would make it wait."""
+    if (
+        tensor.dtype not in (torch.int32, torch.int64)
+        or not 1 < tensor.numel() <= _MOST_INDICES
+        or not readable(tensor)
+    ):
+        return ()
+    values = tensor.reshape(-1).tolist()
+    is_evenly_spaced = len({after - before for before, after in pairwise(values)}) == 1
+    return len(set(values)) < len(values), min(values) < 0, is_evenly_spaced
 
 
 @lru_cache(maxsize=1024)

@@ -24,22 +24,24 @@ class LoadedCall:
         self._case = case
         self.function, self.arguments = case.function, case.arguments
 
-    def check(self, trial: str) -> None:
-        """Run one trial on the call. Raise an AutogradError if it finds a fault, or if it cannot tell."""
+    def check(self, trial: str, subject: str = "") -> None:
+        """Run one trial, and raise an AutogradError if it cannot tell, or finds a fault in `subject` or in the call."""
         outcomes: dict[str, Outcome | None] = {}
         chosen = [one for one in (*TRIALS, *COMPILED_TRIALS) if one.name == trial]
         with replayer_of(self._case, lambda cost: None) as replayer:
             run_trials(replayer, chosen, set(), outcomes.__setitem__)
         for name, outcome in outcomes.items():
             assert outcome is not None
-            if outcome.fault is not None:
-                lines = [f"{fault.code} {fault.text}\n  help: {fault.help}" for fault in outcome.fault.all]
-                raise AutogradError("\n".join(map(inert, "\n".join(lines).split("\n"))))
-            if outcome.ending not in (Ending.PASSED, Ending.INAPPLICABLE) and (
-                name == BASELINE or outcome.ending is not Ending.IMPOSSIBLE
-            ):
+            faults = outcome.fault.all if outcome.fault else ()
+            if own := [one for one in faults if name == BASELINE or not subject or one.subject in (subject, "")]:
+                lines = [line for fault in own for line in (f"{fault.code} {fault.text}", f"  help: {fault.help}")]
+                raise AutogradError("\n".join(map(inert, lines)))
+            for fault in faults:
+                print(inert(f"Another fault remains: {fault.code} {fault.text}"), file=sys.stderr)
+            is_settled = outcome.ending in (Ending.PASSED, Ending.INAPPLICABLE, Ending.FAULT)
+            if not is_settled and (name == BASELINE or outcome.ending is not Ending.IMPOSSIBLE):
                 raise AutogradError(inert(f"the call could not be checked: {outcome.text}"))
-        print("The trial no longer finds a fault in this call.", file=sys.stderr)
+        print("The trial no longer finds this fault.", file=sys.stderr)
 
 
 @contextmanager

@@ -30,12 +30,17 @@ _SCRIPT = """\
 # This script runs that trial again, on the call with {call}.
 # It fails while the fault exists, and takes the code from your files as they are now. A debugger can stop in it.
 from pathlib import Path
+
+from autograd_lint.trials.sandbox import confine_script
+
+# From here on, neither your Function nor the top level of your modules can write to your files.
+confine_script()
 {setup}
 from autograd_lint.trials.reproduction import load_call
 
 with load_call(Path(__file__).with_suffix(".record")) as call:
     # `call.function(*call.arguments)` makes the call as it was.
-    call.check({trial!r})
+    call.check({trial!r}, {subject!r})
 """
 _VARIABLES = "\nimport os\n\nos.environ.update({!r})\n"
 _INTERPRETER = "\nimport autograd_lint.interpreter\n\nautograd_lint.interpreter.install()\n"
@@ -65,6 +70,7 @@ def save_script(parent: str, name: str, fault: Fault, record: RecordFile) -> str
             call=inert(fault.call or record.description),
             setup=(_VARIABLES.format(variables) if variables else "") + _INTERPRETER * environment.is_interpreted,
             trial=trial,
+            subject=fault.subject,
         )
         _write(script, text.encode())
         return str(script)

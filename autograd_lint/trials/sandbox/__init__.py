@@ -6,7 +6,9 @@
 import os
 import tempfile
 from collections.abc import Iterable
+from functools import cache
 
+from autograd_lint.processes import private_folder_name, remove_when_process_ends
 from autograd_lint.trials.sandbox import audit, caches, linux
 
 
@@ -21,3 +23,11 @@ def confine(scratch: str, protected: Iterable[str]) -> None:
     os.environ.update(dict.fromkeys(("HOME", "USERPROFILE", "XDG_CACHE_HOME", "TMPDIR", "TEMP", "TMP"), scratch))
     tempfile.tempdir = None
     audit.install(writable, is_enforced_by_system=linux.restrict(writable))
+
+
+@cache
+def confine_script() -> None:
+    """Confine a script that reproduces a finding, since importing the user's modules can write files too."""
+    (scratch := private_folder_name()).mkdir(mode=0o700)
+    remove_when_process_ends(scratch)
+    confine(str(scratch), [])

@@ -63,8 +63,6 @@ def install(writable: Sequence[str], *, is_enforced_by_system: bool) -> None:
             reason = _file_reason(event, args, folders)
         elif event in _CONTACT_EVENTS:
             reason = None if event == "os.kill" and args[0] == os.getpid() else "it contacts another process"
-        elif event == "pdb.Pdb":
-            reason = "it starts a debugger"
         else:
             reason = None if is_enforced_by_system else _uncontained_reason(event, args)
         if reason is None:
@@ -78,8 +76,7 @@ def install(writable: Sequence[str], *, is_enforced_by_system: bool) -> None:
         refuse(reason)
 
     sys.addaudithook(hook)
-    if not is_enforced_by_system:
-        _import_hooks.enter_context(replaced("torch", "_C.PyTorchFileWriter", _audited_writer))
+    _import_hooks.enter_context(replaced("torch", "_C.PyTorchFileWriter", _audited_writer))
 
 
 def _audited_writer(real: Any) -> Any:

@@ -5,15 +5,18 @@ import os
 import pickle
 import sys
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
 from autograd_lint import interpreter
+from autograd_lint.deferred import replaced
 from autograd_lint.trials import sandbox
 from autograd_lint.trials.sandbox import linux
 from autograd_lint.trials.worker import watchdog
 
 # A task may take this long to load, unless it is importing or compiling.
 _LOADING_SECONDS = 60
+_hooks = ExitStack()
 
 
 def main() -> None:
@@ -33,6 +36,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.dont_write_bytecode, sys.breakpointhook = True, lambda *args, **kwargs: None
     sandbox.confine(scratch, protected)
+    _hooks.enter_context(replaced("pdb", "set_trace", lambda real: sys.breakpointhook))
     watchdog.start(Path(scratch))
     warnings.simplefilter("ignore")
     logging.disable()

@@ -82,6 +82,28 @@ def test_another_size_or_number_is_another_call(condition, usual, other):
     assert line(wrong_if(condition), usual, usual, other).startswith("wrong")
 
 
+def test_repeated_indices_are_another_call():
+    op = function(lambda x, rows: x[rows], lambda g, x, rows: (torch.zeros_like(x).index_put_((rows,), g), None))
+    calls = [(X, torch.tensor([0, 2, 1]))] * 30
+    assert line(op, *calls, (X, torch.tensor([0, 2, 2])), *calls).startswith("wrong")
+
+
+def test_a_call_that_forward_turns_down_on_purpose_does_not_count():
+    def forward(x, mode):
+        if mode != "negate":
+            raise ValueError(mode)
+        return -x
+
+    op = function(forward, lambda g, x, mode: (-g, None))
+
+    def program():
+        op.apply(X, "negate")
+        with pytest.raises(ValueError, match="other"):
+            op.apply(X, "other")
+
+    assert watched(program).verdicts()[0].startswith("Op: verified (1 distinct call,")
+
+
 def test_the_verdict_counts_the_distinct_calls():
     calls = [(X, False), (X, True), (X, True), (trained(randn(6, 3)), True)]
     assert line(wrong_if(lambda *_: False), *calls).startswith("verified (3 distinct calls, ")

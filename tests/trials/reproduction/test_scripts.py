@@ -25,13 +25,13 @@ class {name}(torch.autograd.Function):
 """
 TRAINING = """\
 import ops
-open("runs", "a").write("trained")
+open("log", "a").write("trained")
 ops.Imported.apply(Local.apply(torch.randn(4, requires_grad=True))).sum().backward()
 """
 
 
 def test_scripts_for_a_module_and_for_the_program_itself(tmp_path):
-    (ops := tmp_path / "ops.py").write_text(OPS.format(name="Imported"))
+    (ops := tmp_path / "ops.py").write_text(OPS.format(name="Imported") + "open('log', 'w').close()\n")
     (train := tmp_path / "train.py").write_text(OPS.format(name="Local") + TRAINING)
     python("-m", "autograd_lint", "run", "--verify", "--report", "found.json", train, cwd=tmp_path, MY_TOKEN="s3cr3t")
     local, imported = (Path(found["reproduce"]) for found in json.loads((tmp_path / "found.json").read_text()))
@@ -44,7 +44,7 @@ def test_scripts_for_a_module_and_for_the_program_itself(tmp_path):
     ops.write_text(ops.read_text().replace("SLOPE = 3", "SLOPE = 2"))
     train.write_text("import math\n" + train.read_text().replace("SLOPE * grad", "math.sqrt(4) * grad"))
     assert [python(script, cwd=tmp_path).returncode for script in (local, imported)] == [0, 0]
-    assert (tmp_path / "runs").read_text() == "trained"
+    assert (tmp_path / "log").read_text() == "trained"
 
 
 def test_verify_names_its_script(tmp_path, monkeypatch):

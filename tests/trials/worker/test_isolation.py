@@ -45,12 +45,14 @@ def test_it_prints_and_logs_nothing(capfd, caplog):
     assert (*capfd.readouterr(), len(caplog.records)) == ("step\n", "native", 1)
 
 
-@pytest.mark.parametrize("how", ["text", "caught", "remove"])
+@pytest.mark.parametrize("how", ["text", "caught", "remove", "save"])
 def test_it_names_the_file_that_it_may_not_write(how, tmp_path):
     (file := tmp_path / "gradient").write_text("kept")
 
     def write(grad):
         try:
+            if how == "save":
+                torch.save(grad, str(file))
             file.unlink() if how == "remove" else file.write_text("replayed")
         except Exception:
             if how != "caught":
@@ -151,7 +153,7 @@ def test_the_random_state_is_kept():
 
 
 def test_a_breakpoint_is_passed_over():
-    assert with_effect(in_replays(lambda grad: breakpoint())).startswith("verified")
+    assert with_effect(in_replays(lambda grad: (breakpoint(), __import__("pdb").set_trace()))).startswith("verified")
 
 
 def test_any_compiler_may_fill_its_cache():
