@@ -34,6 +34,7 @@ from autograd_lint.settings import SettingsError
 from autograd_lint.verdicts import INTERRUPTED
 
 _FINDING_KEYS = Finding("", "", "error", "", 1, 1, "").as_json().keys()
+_NO_FUNCTION = "no Function ran. A process that `subprocess` starts is not followed: start it with `run` too"
 
 
 def main(argv: list[str]) -> int:
@@ -136,6 +137,10 @@ def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: boo
             except Signalled as signalled:
                 interruption = signalled
         supervisor.restore_signals()
+        if saw_nothing := fails and plan.verify and data.has_verified_nothing:
+            data.unwatched.append("--fail does not pass, since no Function could be checked")
+        if not data.functions and (plan.verify or (plan.steps and not was_stopped)) and not plan.writes_tests:
+            data.unwatched.append(_NO_FUNCTION)
         summary.finish(data, was_stopped=was_stopped, is_complete=not (status or interruption))
     finally:
         supervisor.close()
@@ -145,7 +150,7 @@ def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: boo
         return exit_like(-interruption.number)
     if summary.complaints:
         return 2
-    return int(fails and bool(data.new_findings or data.cut_short))
+    return int(fails and bool(data.new_findings or data.cut_short or saw_nothing))
 
 
 def _for_this_rank(path: Path) -> Path:

@@ -15,6 +15,8 @@ def parse_run(argv: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namesp
         parser.error("name a script, or a module with -m")
     if options.script is not None and not os.path.exists(options.script):
         parser.error(f"{options.script}: no such file")
+    if options.module in ("torch.distributed.run", "torch.distributed.launch"):
+        parser.error("torchrun's ranks would not be watched; write `torchrun [OPTION ...] -m autograd_lint run ...`")
     if options.steps is not None and options.steps < 1:
         parser.error(f"--steps takes a number from 1, not {options.steps}")
     if options.write_tests and os.path.lexists(options.write_tests):

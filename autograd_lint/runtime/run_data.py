@@ -105,6 +105,15 @@ class RunData:
         """The names of the Functions whose replays were interrupted or could not run."""
         return [one.name for one in self.functions.values() if one.verdict and one.verdict.is_cut_short]
 
+    @property
+    def has_verified_nothing(self) -> bool:
+        """Whether no Function got any trial, although the user has not silenced them all."""
+        wanted = [function for function in self.functions.values() if function.scope is not CheckScope.NOTHING]
+        is_any_tried = any(
+            one.verify_passes or (one.verdict and one.verdict.status is not Status.NOT_CHECKED) for one in wanted
+        )
+        return not is_any_tried and (bool(wanted) or not self.functions)
+
     def as_json(self) -> dict[str, Any]:
         data = asdict(self)
         for identity, function in self.functions.items():

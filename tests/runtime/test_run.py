@@ -136,6 +136,7 @@ def test_a_spawned_process_finds_the_scripts_functions(tmp_path):
         (["--select", "AGL999", "train.py"], "unknown rule `AGL999`"),
         (["--verdicts", "train.py", "train.py"], "train.py is not a file of verdicts"),
         (["--verdicts", "a.json", "--report", "a.json", "train.py"], "need a file each"),
+        (["--steps", "1", "-m", "torch.distributed.run", "train.py"], "ranks would not be watched"),
         (["--verfy", "train.py"], "--verfy"),
         (["--report", "train.py/found.json", "train.py"], "train.py"),
         (["--report", "train.py", "train.py"], "train.py is not a report"),
@@ -248,6 +249,13 @@ def test_replays_that_are_interrupted_never_pass(tmp_path):
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == -signal.SIGTERM
     assert "Shift: not checked: the replays were interrupted" in errors
+
+
+def test_a_gate_that_checked_nothing_does_not_pass(tmp_path):
+    (tmp_path / "train.py").write_text("import subprocess\n")
+    result = run(tmp_path, "--verify", "--fail", "train.py")
+    assert result.returncode == 1
+    assert "no Function could be checked" in result.stderr
 
 
 def test_enable_reports_at_exit(tmp_path):

@@ -77,6 +77,9 @@ class _Steps:
         gradient = baseline.plain[slot] if len(baseline.grad_outputs) == 1 else self._gradient(self._given, grad)
         if not (gradient * grad < 0).any():
             raise Inapplicable
+        # Rounding to half precision makes steps of the identity, whose gradient may be reversed on purpose.
+        if torch.equal(baseline.plain[ResultKey("output", self._number)].float(), self._given.float()):
+            raise Inapplicable
         values = self._given.to(self._precision or self._given.dtype)
         moves = self._output(values * (1 - 2**-14)) != self._output(values)
         if 4 * int(moves.sum()) > moves.numel():

@@ -25,6 +25,8 @@ from autograd_lint.verdicts import Line
 BUDGET, MOST_REPLAYS = 1500, 4000
 # All the trials of a call take about this many times the replays of the cheap ones.
 _ALL_OVER_CHEAP = 3
+# In replays, what repeats of a call that has passed may take: for each real call, and in all.
+_PER_CALL, _MOST_FOR_REPEATS = 10, 600
 # What a lost worker counts for, since starting another is slow and a hang slower still.
 _COST_OF_LOSS = 250
 # How many of a Function's calls a search may start from.
@@ -76,7 +78,7 @@ class FunctionTrials:
         self._try((call for call in repeats if self._is_unsettled(call.signature)), TRIALS, budget, again=True)
         # A second opinion may cost only what the real calls have earned.
         tried = {call.file.path for runs in self.runs.values() for call, _ in runs}
-        earned = min(self._spent + self.history.calls * self.history.budget, budget)
+        earned = min(self._spent + min(_PER_CALL * self.history.calls, _MOST_FOR_REPEATS) * self.history.budget, budget)
         self._try([call for call in repeats if call.file.path not in tried], TRIALS, earned, again=True)
         if self._explores:
             self._explore()

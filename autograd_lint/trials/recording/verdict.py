@@ -14,6 +14,8 @@ from autograd_lint.verdicts import INTERRUPTED, Derivative, Status, Verdict
 
 _BUDGET_SPENT = "its budget of replays was spent; the setting `replay-budget` raises it"
 _MOST_DOUBTS_SHOWN = 2
+# The outcome of a trial that never had its turn: without an interruption, and with one.
+_UNRUN = (Outcome(Ending.UNCHECKED, _BUDGET_SPENT), Outcome(Ending.UNCHECKED, INTERRUPTED.detail))
 _Outcomes = dict[CallSignature, dict[str, Outcome]]
 
 
@@ -44,7 +46,7 @@ def judge(trials: FunctionTrials, is_silenced: Callable[[Fault], bool]) -> Verdi
     untried.sort(key=lambda reason: (reason in (_BUDGET_SPENT, history.why_unrecorded), reason))
     if not tried:
         return replace(common, detail=history.anomaly or untried[0])
-    passed, gaps = _tally(trials, tried, silenced)
+    passed, gaps = _tally(trials, tried, silenced, lists_unrun=not untried)
     if untried:
         total = f"{'over ' if len(history.distinct) >= MOST_COUNTED else ''}{len(history.distinct):,}"
         text = f"{len(tried)} of {total} distinct calls were tried, since {untried[0]}"
@@ -113,6 +115,9 @@ def _counts(trials: FunctionTrials, tried: _Outcomes, passed: int) -> str:
         counts += f", {plural(sum(search.result.calls for _, search in trials.searches), 'derived call')}"
     if brief := sum(len(one) <= len(TRIALS) for one in tried.values()):
         counts += f"; {brief} of the calls had only the trials that depend on sizes and values"
+    replayed = len({call.file.path for runs in trials.runs.values() for call, _ in runs})
+    if replayed < trials.history.calls:
+        counts += f"; on the values of {replayed} of its {trials.history.calls:,} calls"
     return f"({counts})"
 
 
@@ -139,8 +144,13 @@ def _why_untried(trials: FunctionTrials, signature: CallSignature, best: _Outcom
     return trials.history.why_unrecorded or "a call did not return"
 
 
-def _tally(trials: FunctionTrials, tried: _Outcomes, silenced: set[str]) -> tuple[int, list[Outcome]]:
-    """Return how many trials passed wherever they apply, and what kept each of the others from that."""
+def _tally(
+    trials: FunctionTrials, tried: _Outcomes, silenced: set[str], *, lists_unrun: bool
+) -> tuple[int, list[Outcome]]:
+    """Return how many trials passed wherever they apply, and what kept each of the others from that.
+
+    Without `lists_unrun`, a trial that never had its turn is left out, since the share of the calls says as much.
+    """
     passed, gaps = 0, []
     # By reason, the subjects of the trials that it kept from a result.
     subjects: dict[tuple[Ending, str], list[str]] = {}
@@ -151,6 +161,8 @@ def _tally(trials: FunctionTrials, tried: _Outcomes, silenced: set[str]) -> tupl
         applied = [one for one in _outcomes_of(trial, trials, tried) if one.ending is not Ending.INAPPLICABLE]
         if failed := [outcome for outcome in applied if outcome.ending is not Ending.PASSED]:
             worst = max(failed, key=_rank)
+            if not lists_unrun and all(outcome in _UNRUN for outcome in failed):
+                continue
             where = f" in {len(failed)} of {len(applied)} distinct calls" if len(failed) < len(applied) else ""
             subjects.setdefault((worst.ending, f"{where}, since {worst.text}"), []).append(trial.subject)
         elif applied:
@@ -165,7 +177,7 @@ def _outcomes_of(trial: Trial, trials: FunctionTrials, tried: _Outcomes) -> list
     """A cheap trial must have run on every call, and any other on at least one call of each kind."""
     if trial.code in trials.history.unwanted:
         return [Outcome(Ending.UNCHECKED, f"{trial.code} is switched off")]
-    absent = Outcome(Ending.UNCHECKED, INTERRUPTED.detail if trials.is_interrupted else _BUDGET_SPENT)
+    absent = _UNRUN[trials.is_interrupted]
     kinds = {signature.kind for signature, one in tried.items() if trial.name in one and not trial.is_cheap}
     return [
         one.get(trial.name, absent)
