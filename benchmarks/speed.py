@@ -174,7 +174,7 @@ def plugin_share(repeats: int) -> bool:
 def latency(repeats: int) -> bool:
     wall = statistics.median(_generated().wall for _ in range(3 * repeats))
     print(f"latency: one file with one Function takes {wall:.2f} s")
-    return wall < 1
+    return wall < 0.5
 
 
 def scaling(repeats: int) -> bool:

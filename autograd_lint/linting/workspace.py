@@ -6,6 +6,7 @@ editor all make the same repairs.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
@@ -25,6 +26,8 @@ _ROOT_MARKS = ("pyproject.toml", "setup.cfg", "setup.py")
 _MOST_ENTRIES = 300_000
 # Each Function with a repair is one search, so files are kept in memory between searches, up to this size in all.
 _MOST_BYTES_KEPT = 100_000_000
+# After so many searches, an index of the project's words is cheaper.
+_MOST_SEARCHES = 100
 
 
 class _Listing(NamedTuple):
@@ -63,23 +66,37 @@ class Workspace:
         self._working_folder = Path(os.path.realpath(working_folder))
         self._listings: dict[tuple[Path, ...], _Listing | None] = {}
         self._contents: dict[str, bytes] = {}
-        self._bytes_kept = 0
+        self._bytes_kept = self._searches = 0
+        self._indexes: dict[str, dict[bytes, list[str]]] = {}
 
     def fingerprint(self, path: Path) -> str:
         listing = self._listing_around(path)
         return listing.digest if listing else ""
 
     def sources_with(self, path: Path, word: str) -> dict[Path, str] | None:
-        listing, own, encoded = self._listing_around(path), os.path.realpath(path), word.encode()
+        listing, own = self._listing_around(path), os.path.realpath(path)
         if listing is None:
             return None
         try:
             # In another encoding than UTF-8, only an ASCII word has the same bytes.
-            files = [file for file in listing.files if not word.isascii() or encoded in self._content(file)]
+            files = self._files_with(listing, word.encode()) if word.isascii() else listing.files
             texts = {Path(file): self._text(file, word) for file in files if file != own}
         except UnreadableError:
             return None
         return {file: text for file, text in texts.items() if re.search(rf"\b{re.escape(word)}\b", text)}
+
+    def _files_with(self, listing: _Listing, word: bytes) -> list[str]:
+        self._searches += 1
+        if self._searches <= _MOST_SEARCHES:
+            return [file for file in listing.files if word in self._content(file)]
+        if listing.digest not in self._indexes:
+            index = defaultdict(list)
+            for file in listing.files:
+                # In a notebook's JSON, a word that starts a line follows the letter of an escape.
+                for found in set(re.findall(rb"\w+", re.sub(rb"\\[nrt]", b" ", self._content(file)))):
+                    index[found].append(file)
+            self._indexes[listing.digest] = index
+        return self._indexes[listing.digest].get(word, [])
 
     def _content(self, file: str) -> bytes:
         if file in self._contents:

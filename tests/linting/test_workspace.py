@@ -57,7 +57,9 @@ def test_the_backward_of_an_operator_may_be_imported_too(command, use, is_repair
     assert (ops.read_text() != source) == is_repaired
 
 
-def test_excluded_files_and_notebooks_are_callers_too(command, ops):
+@pytest.mark.parametrize("searches", [100, 0], ids=["searched", "indexed"])
+def test_excluded_files_and_notebooks_are_callers_too(command, ops, searches, monkeypatch):
+    monkeypatch.setattr(workspace, "_MOST_SEARCHES", searches)
     save("old/demo.ipynb", notebook(REUSES["call"]))
     command("--fix", "--exclude=old")
     assert ops.read_text() == BAD
