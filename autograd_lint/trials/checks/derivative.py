@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_inexact
+from autograd_lint.trials.checks.special_points import has_ties, wrong_along_ties
 from autograd_lint.trials.data.results import ResultKey, norm
 from autograd_lint.trials.data.values import epsilon, is_ordinary
 from autograd_lint.trials.differences.comparison import RELATIVE
@@ -52,7 +53,9 @@ def try_derivative(baseline: Baseline, skipped: Collection[str] = ()) -> Fault |
     if not inputs or _is_explained(baseline):
         raise Inapplicable
     try:
-        return _judge_large(baseline, inputs) if baseline.is_large else _judge_ordinary(baseline, inputs)
+        if baseline.is_large:
+            return _judge_large(baseline, inputs)
+        return (_judge_derived if baseline.case.is_derived else _judge_ordinary)(baseline, inputs)
     except Impossible as reason:
         if isinstance(reason, TooCoarse) and (fault := _gross_errors(baseline, inputs)):
             return fault
@@ -107,6 +110,18 @@ def _judge_ordinary(baseline: Baseline, inputs: Collection[int]) -> Fault | None
         if directions.is_complete and all(one is not None and one.measured for one in found.values()):
             return joined(_fault(baseline, n, one) for n, one in found.items() if one and one.share > _CLOSE_IN_TF32)
     return judge(baseline, inputs)
+
+
+def _judge_derived(baseline: Baseline, inputs: Collection[int]) -> Fault | None:
+    """The search makes ties on purpose. There single elements have no slope, but equal ones together have."""
+    tied = [index for index in inputs if has_ties(baseline, index)]
+    try:
+        fault = _judge_ordinary(baseline, inputs)
+    except Uninformative:
+        if not tied:
+            raise
+        fault = None
+    return fault or joined(wrong_along_ties(baseline, index) for index in tied)
 
 
 def _judge_large(baseline: Baseline, inputs: Collection[int]) -> Fault | None:

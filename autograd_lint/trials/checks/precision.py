@@ -11,6 +11,7 @@ from torch import Tensor
 from autograd_lint.tensors import predicates
 from autograd_lint.tensors.predicates import is_inexact
 from autograd_lint.trials.case import dtype_name
+from autograd_lint.trials.checks.special_points import has_bounded_slope
 from autograd_lint.trials.data.results import (
     GradOutputs,
     ResultKey,
@@ -76,7 +77,10 @@ def _not_finite(baseline: Baseline, slot: ResultKey, inputs: list[Tensor]) -> Fa
         return fault
     if slot.kind == "output" and not has_nan(values):
         return None  # A mask.
-    if baseline.case.is_derived or not all(map(is_finite, inputs)):
+    if not all(map(is_finite, inputs)):
+        raise Inapplicable
+    # A call that nobody made may lie where the true result is not finite either.
+    if baseline.case.is_derived and not (slot.kind == "gradient" and has_bounded_slope(baseline, slot)):
         raise Inapplicable
     if slot.kind == "gradient" and _is_too_large(baseline, slot):
         return None

@@ -16,6 +16,7 @@ from autograd_lint.trials.search.runner import Probe, Response
 from autograd_lint.trials.search.session import Failure, Session
 from autograd_lint.trials.search.values import Change, Filling, NewTensor
 from autograd_lint.trials.search.variants import Variant
+from autograd_lint.trials.tracing.operands import Kind
 from autograd_lint.trials.tracing.source import called_name, function_around
 from autograd_lint.verdicts import Line
 
@@ -52,11 +53,24 @@ class Blame:
         intents.append(self._may_be_clipped(variant, fault))
         return next((Doubt(reason, is_about_intent=True) for reason in intents if reason), None)
 
-    def is_outside_domain(self, failure: Failure) -> bool:
-        """Return whether the outputs are not numbers, and a wider dtype does not show that they should be."""
-        is_overflow = (failure.fault.code, failure.fault.method) == ("AGL113", "forward")
-        is_other_number = failure.variant.edits or float in map(type, failure.variant.options.values())
-        return bool(is_other_number) and not self._session.probe(failure.variant).is_finite and not is_overflow
+    def is_illegal(self, failure: Failure) -> bool:
+        """Return whether the call is outside the function's domain, or lacks a tensor that is not optional."""
+        variant, fault = failure
+        probe = self._session.probe(variant)
+        is_other_number = variant.edits or float in map(type, variant.options.values())
+        # A wider dtype may show that the outputs should have been numbers.
+        if is_other_number and not probe.is_finite and (fault.code, fault.method) != ("AGL113", "forward"):
+            return True
+        dropped = [position for position in variant.options if is_tensor(self._case.arguments[position])]
+        may_be_needed = not all(map(self._is_optional, dropped))
+        return (bool(dropped) and not probe.is_in_bounds) or (may_be_needed and fault.is_loud)
+
+    def _is_optional(self, position: int) -> bool:
+        """forward takes None for a tensor that it only saves or passes on, and that does not make it optional."""
+        hints = self._session.probe(Variant()).hints
+        asks = any(hint.constant is None and hint.subject.kind is Kind.FLOAT_TENSOR for hint in hints)
+        is_trained = self._case.arguments[position].requires_grad
+        return self._declarations[position].is_optional or (is_trained and (asks or self._caller is None))
 
     def is_consistent(self, variant: Variant, before: Variant) -> bool:
         """Return whether forward takes a call, stays inside its tensors, and reads as much of them as before."""
@@ -87,12 +101,8 @@ class Blame:
         name, old, new = self._case.names[position], self._case.arguments[position], variant.options[position]
         before = variant.without_option(position)
         probe, earlier = self._session.probe(variant), self._session.probe(before)
-        if probe.response is Response.UNBOUND and not is_tensor(old):
+        if probe.response is Response.UNBOUND or is_tensor(old):
             return None
-        if is_tensor(old):
-            # forward takes None for a tensor that it only saves, and that does not make the tensor optional.
-            is_meant = self._declarations[position].is_optional or old.requires_grad or not fault.is_loud
-            return None if is_meant and probe.is_in_bounds else f"`{name}` may not be optional"
         if isinstance(new, NewTensor):
             return self._about_new_tensor(failure, position, trials)
         if not probe.is_in_bounds and earlier.is_in_bounds:
@@ -144,7 +154,7 @@ class Blame:
         name, tensor, probe = self._case.names[position], variant.options[position], self._session.probe(variant)
         if fault.is_loud or not probe.is_in_bounds or probe.has_nan or self._is_restricted(name):
             return f"the tensor that was made up for `{name}` may not suit it"
-        if tensor.filling is Filling.FRACTIONS and not tensor.trains:
+        if tensor.filling is Filling.FRACTIONS and not tensor.trains and self._case.reference is None:
             mask = variant | Variant(options={position: tensor._replace(filling=Filling.ZEROS_AND_ONES)})
             if self._session.shows(mask, fault, trials) is None:
                 return f"`{name}` may have to be a mask"

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property, partial
 from itertools import combinations, count
 from typing import Any
@@ -198,12 +199,13 @@ class Search:
         self.result.calls += 1
         for fault in report.faults:
             self._examine(Failure(variant, fault))
-        is_choice = not (variant.sizes or variant.edits or variant.doubled) and len(variant.options) == 1
-        is_choice &= not any(type(value) in (int, float, NewTensor) for value in variant.options.values())
+        # A size or a value that we made up may have nothing to measure, but a choice is the author's own.
+        has_choices = all(isinstance(value, bool | str | Enum) for value in variant.options.values())
+        is_one_choice = len(variant.options) == 1 and not (variant.sizes or variant.edits or variant.doubled)
+        is_open = report.is_unusable or (report.was_replayed and is_one_choice)
         if report.loss:
             self._note_loss(variant, report.loss)
-        # A size or a value that we made up may have nothing to measure, but a choice is the author's own.
-        elif not self.result.gaps and (report.is_unusable or (report.was_replayed and is_choice)):
+        elif has_choices and is_open and not self.result.gaps:
             self.result.gaps += [f"in the call with {self._call(variant)}: {gap}" for gap in report.gaps]
         return report
 
@@ -253,7 +255,7 @@ class Search:
         # The call itself shows it only in a replay that is less like the real call than the trials' own was.
         if failure.variant == Variant():
             self._learn(failure.fault)
-        elif self._blame.is_outside_domain(failure):
+        elif self._blame.is_illegal(failure):
             self._doubted.append(failure.variant)
         elif doubt := self._blame.doubt(failure, SEARCH_TRIALS):
             self._doubted.append(failure.variant)
@@ -309,18 +311,24 @@ class Search:
         probes = [self._session.probe(one) for one in (at, *self._passed)]
         for guess in proposals.guesses(self._case, self._declarations[position], probes):
             if len(suspects) == _MOST_GUESSES_JUDGED or self._session.spent > self._budget:
-                return
+                break
+            # What forward takes as numbers it may take as a mask too, and that would have no gradient to get wrong.
+            if suspects and _kind_of(guess) != _kind_of(suspects[0].options[position]):
+                break
             if (variant := self._fitting(position, guess, at)) is None:
                 continue
             report = self._session.judge(variant, self._trials_for(variant))
             if report.was_replayed and not report.faults:
                 self._try(variant)
                 return
-            suspects.append(variant)
+            if report.faults:
+                suspects.append(variant)
         # Where backward raises, the shape may be a wrong one that forward could broadcast.
         suspects.sort(key=lambda variant: self._session.probe(variant).response is not Response.ACCEPTED)
         if suspects:
             self._try(suspects[0])
+        elif self._declarations[position].is_optional:
+            self.result.doubts.append(f"no value was found for `{self._case.names[position]}` that could be checked")
 
     def _fitting(self, position: int, guess: Any, at: Variant) -> Variant | None:
         variant = at | Variant(options={position: guess})
@@ -356,3 +364,7 @@ class Search:
         for one, other in combinations(self._passed, 2):
             if one.options.keys() != other.options.keys():
                 self._propose([Proposal(Rank.PAIR, (other,))], one)
+
+
+def _kind_of(guess: object) -> object:
+    return guess.filling if isinstance(guess, NewTensor) else type(guess)

@@ -20,7 +20,7 @@ from autograd_lint.trials.tracing.source import Relation
 
 # Past this, exp overflows: in float32 and bfloat16, and in float16.
 _LARGE, _LARGE_IN_HALF, _TINY = 120.0, 16.0, 1e-4
-_MOST_VALUES, _MOST_SHAPES = 6, 18
+_MOST_VALUES, _MOST_SHAPES = 6, 28
 
 
 class Rank(IntEnum):
@@ -86,7 +86,7 @@ def _floats(value: float, probe: Probe) -> list[float]:
     found = [-one if value < 0 else one for one in near]
     for hint in probe.hints:
         is_own = type(hint.subject.value) is float and math.isclose(hint.subject.value, value, rel_tol=1e-6)
-        if is_own and not isinstance(hint.constant, str) and math.isfinite(hint.constant):
+        if is_own and isinstance(hint.constant, int | float) and math.isfinite(hint.constant):
             if hint.relation is Relation.EQUAL or (not hint.constant and not hint.is_guard):
                 found.append(float(hint.constant))
             elif hint.relation is Relation.ORDER and not hint.is_guard:
@@ -134,6 +134,7 @@ def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]
     shapes += [shape for probe in probes for shape in probe.shapes]
     shapes += [shape[:count] for shape in known for count in range(len(shape), 0, -1)]
     shapes += [(extent,) for shape in known for extent in shape]
+    shapes += [part for count in (2, 3) for part in combinations(known[0], count)]
     # A state or a score has the two last dimensions of two inputs, or their second one twice.
     for one, other in combinations(known[:3], 2):
         shapes += [(*one[:dim], *one[dim + 1 :], *other[-1:]) for dim in (1, 2) if len(one) > dim + 1]
@@ -187,7 +188,7 @@ def thresholds_on_values(probe: Probe, method: str | None = None) -> list[float]
     """Return the sizes of the numbers that the code holds floating-point tensors against."""
     hints = [hint for hint in probe.hints if hint.relation is Relation.ORDER and method in (None, hint.method)]
     hints = [hint for hint in hints if hint.subject.kind in (Kind.FLOAT_TENSOR, Kind.UNKNOWN) and not hint.is_guard]
-    numbers = (float(f"{abs(hint.constant):.4g}") for hint in hints if not isinstance(hint.constant, str))
+    numbers = (float(f"{abs(hint.constant):.4g}") for hint in hints if isinstance(hint.constant, int | float))
     return [number for number in dict.fromkeys(numbers) if 0 < number < math.inf]
 
 

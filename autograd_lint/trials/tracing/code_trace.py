@@ -22,7 +22,7 @@ class Hint(NamedTuple):
 
     relation: Relation
     subject: Operand
-    constant: Constant
+    constant: Constant | None
     is_guard: bool
     method: str
 
@@ -147,5 +147,6 @@ class CodeTrace:
             is_literal = isinstance(getattr(subject, "operand", subject), ast.Constant)
             if is_literal and relation is not Relation.BLOCK:
                 continue
-            for constant in constants_of(other, frame):
+            is_none = isinstance(other, ast.Constant) and other.value is None
+            for constant in [None] if is_none else constants_of(other, frame):
                 self.hints[Hint(relation, operand_of(subject, frame), constant, is_guard, self._method)] = None

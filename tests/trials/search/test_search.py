@@ -1,0 +1,189 @@
+"""The search finds faults that the first call does not reach, and blames no call that may be illegal."""
+
+import inspect
+import runpy
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from torch.autograd import Function
+from trials.support import function, randn, trained
+
+from autograd_lint.trials.api.given import GivenCall
+from autograd_lint.trials.isolation.isolator import Isolator
+from autograd_lint.trials.replaying.replayer import Replayer
+from autograd_lint.trials.search import sizes
+from autograd_lint.trials.search.engine import Search, Task
+from autograd_lint.trials.search.runner import LocalRunner
+from autograd_lint.trials.search.start import starting_case
+from autograd_lint.trials.search.variants import Variant, derived_case
+
+PLANTED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "planted_branches.py"))
+X = trained(randn(4, 6))
+
+
+def search(fn, *inputs, caller=None):
+    """Return the faults and the result of a search in this process, as if a program had made the call."""
+    case, isolator, failures = GivenCall.of("verify", fn, inputs).case(), Isolator(), []
+    place = (__file__, inspect.getsourcelines(caller or search)[1] + 1)
+    with isolator.entered(case.ambient.devices):
+        runner_for = partial(LocalRunner, parent=Replayer(case, isolator))
+        case = starting_case(case, runner_for, may_shrink=True)
+        result = Search(case, runner_for(case), Task(caller=place), failures.append).run()
+    return [failure.fault for failure in failures], result
+
+
+CAUSES = {
+    "Reduction": "reduction='batchmean'",
+    "Smoothing": "smoothing=0.3",
+    "Axis": "dim=0",
+    "CapAndScale": "scale=0.6 and cap=0.7",
+    "RowWeights": "a tensor for `weights`",
+    "InitialState": "a tensor for `state`",
+    "SquareWeight": "twice the size in",
+    "Chunks": "a size of 1501 for 5",
+    "Softplus": "values up to 120 in `x`",
+    "Normalise": "in `x`",
+    "SquaredLength": "a row of zeros in `x`",
+    "RowMaximum": "ties in `x`",
+    "Lookup": "a repeated index in `indices`",
+    "IgnoredTarget": "the value -100 in `target`",
+}
+
+
+@pytest.mark.parametrize("operation", PLANTED["OPERATIONS"], ids=lambda operation: operation.__name__)
+def test_a_planted_fault_is_found_and_its_mended_twin_is_not_blamed(operation):
+    torch.manual_seed(0)
+    arguments = operation.ordinary()
+    faults, result = search(PLANTED["as_function"](operation, True), *arguments)
+    assert faults, result
+    assert CAUSES[operation.__name__] in faults[0].call.partition(", which the program did not make")[0]
+    faults, result = search(PLANTED["as_function"](operation, False), *arguments)
+    assert (faults, result.doubts) == ([], [])
+
+
+class TruncatedExp(Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.exp()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy * ctx.saved_tensors[0].clamp(-15, 15).exp()
+
+
+class Unsupported(Function):
+    @staticmethod
+    def forward(ctx, x, doubles=False):
+        ctx.doubles = doubles
+        return x * (1 + doubles)
+
+    @staticmethod
+    def backward(ctx, dy):
+        if ctx.doubles:
+            raise NotImplementedError("only for inference")
+        return dy, None
+
+
+class Documented(Function):
+    """The `rows` must be distinct."""
+
+    @staticmethod
+    def forward(ctx, x, rows):
+        ctx.save_for_backward(x, rows)
+        return x[rows]
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, rows = ctx.saved_tensors
+        return torch.zeros_like(x).index_put((rows,), dy), None
+
+
+Place = function(lambda x, y: x.new_zeros(9, x.shape[1]).index_put((y,), x), lambda g, x, y: (g[y], None))
+# It reads three coordinates, whatever it is given.
+Volume = function(lambda x: x[:, 0] * x[:, 1] * x[:, 2], lambda g, x: g[:, None] * x.prod(1, keepdim=True) / x)
+DOUBTFUL = {
+    "changes the gradient and not the output": (
+        lambda x, y: function(torch.sin, lambda g, x: y * g * x.cos()).apply(x),
+        X,
+        1.0,
+    ),
+    "only backward has the bound 15": (TruncatedExp, X),
+    "backward raised NotImplementedError": (Unsupported, X),
+    "`rows` has conditions": (Documented, X, torch.tensor([3, 1])),
+    "forward drops an element at a repeated index": (Place, X, torch.tensor([7, 1, 4, 2])),
+    "the size 3 may be tied to another": (Volume, trained(randn(4, 3).abs() + 1)),
+}
+
+
+@pytest.mark.parametrize("reason", DOUBTFUL)
+def test_what_may_be_meant_is_not_checked_rather_than_blamed(reason):
+    faults, result = search(*DOUBTFUL[reason])
+    assert faults == []
+    assert reason in "\n".join(result.doubts)
+
+
+def test_indices_that_the_caller_makes_distinct_are_not_repeated():
+    def caller(x):
+        return x[x.sum(1).topk(2).indices]
+
+    def take(x, y):
+        return function(lambda x: x[y], lambda g, x: torch.zeros_like(x).index_put((y,), g)).apply(x)
+
+    assert search(take, X, torch.tensor([3, 1]))[0]
+    assert not search(take, X, torch.tensor([3, 1]), caller=caller)[0]
+
+
+def test_sizes_that_the_caller_checks_are_not_blamed():
+    def caller(x):
+        assert x.shape[1] % 2 == 0
+
+    def backward(g, x):
+        return g * (torch.arange(x.shape[1]) < x.shape[1] // 2 * 2)
+
+    assert search(function(torch.neg, lambda g, x: -backward(g, x)), X)[0]
+    assert not search(function(torch.neg, lambda g, x: -backward(g, x)), X, caller=caller)[0]
+
+
+def test_normalised_rows_stay_so():
+    op = function(lambda x, y: -(y * x.log_softmax(1)).sum(1), lambda g, x, y: (g[:, None] * (x.softmax(1) - y), None))
+    faults, result = search(op, X, randn(4, 6, seed=1).softmax(1))
+    assert (faults, result.doubts) == ([], [])
+
+
+class Recomputed(Function):
+    @staticmethod
+    def forward(ctx, x, recomputes=False):
+        ctx.save_for_backward(*([x] if recomputes else [x, x.exp()]))
+        return x.exp()
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, *kept = ctx.saved_tensors
+        return dy * (kept[0] if kept else x.exp2()), None
+
+
+def test_an_option_that_only_saves_memory_must_keep_the_gradient():
+    (fault,), _ = search(Recomputed, X)
+    assert fault.call.startswith("recomputes=True, which the program did not make: x=float32[1, 1]")
+
+
+def test_a_large_call_is_searched_through_a_small_one():
+    case, isolator = GivenCall.of("verify", torch.sin, trained(randn(512, 384))).case(), Isolator()
+    with isolator.entered(case.ambient.devices):
+        small = starting_case(case, partial(LocalRunner, parent=Replayer(case, isolator)), may_shrink=True)
+    assert small.arguments[0].shape == (8, 384)
+
+
+def test_other_dimensions_make_room_for_a_long_row():
+    case = GivenCall.of("verify", torch.sin, trained(randn(4, 64, 32))).case()
+    variants = [one for proposal in sizes.usual_sizes(case) for one in proposal.alternatives]
+    assert (3, 3, 1025) in [derived_case(case, variant).arguments[0].shape for variant in variants]
+
+
+def test_offsets_follow_the_length_that_they_divide():
+    case = GivenCall.of("verify", torch.add, (trained(randn(11, 2)), torch.tensor([0, 2, 9, 11]))).case()
+    offsets = [derived_case(case, Variant(sizes={11: size})).arguments[1].tolist() for size in (5, 40)]
+    assert offsets == [[0, 2, 4, 5], [0, 2, 9, 40]]
