@@ -128,7 +128,10 @@ def _best_outcomes(runs: list[dict[str, Outcome]]) -> dict[str, Outcome]:
     best: dict[str, Outcome] = {}
     for one in faithful:
         for trial, outcome in one.items():
-            best[trial] = min(best.get(trial, outcome), outcome, key=_rank)
+            both = best.get(trial, outcome), outcome
+            # A gradient that differs on purpose at some values is not the derivative, although it is at others.
+            deliberate = [each for each in both if each.ending is Ending.IMPOSSIBLE]
+            best[trial] = min(deliberate or both, key=_rank)
     return best
 
 
