@@ -9,8 +9,8 @@ from functools import cached_property
 
 from autograd_lint.evidence.paths import shown
 from autograd_lint.html_report.markup import escaped
+from autograd_lint.verdicts import Line
 
-PathAndLine = tuple[str, int]
 _LONGEST_DEFINITION, _CONTEXT, _LONGEST_LINE = 200, 3, 300
 
 
@@ -44,9 +44,9 @@ class Listings:
 
     def of(
         self,
-        anchors: Iterable[PathAndLine],
-        codes: Mapping[PathAndLine, Sequence[str]],
-        states: Mapping[PathAndLine, str],
+        anchors: Iterable[Line],
+        codes: Mapping[Line, Sequence[str]],
+        states: Mapping[Line, str],
     ) -> str:
         """Return the definitions around some lines. `codes` are the findings' by line, and `states` CSS classes."""
         numbers: dict[str, set[int]] = defaultdict(set)
@@ -61,8 +61,8 @@ class Listings:
         self,
         path: str,
         numbers: Sequence[int],
-        codes: Mapping[PathAndLine, Sequence[str]],
-        states: Mapping[PathAndLine, str],
+        codes: Mapping[Line, Sequence[str]],
+        states: Mapping[Line, str],
     ) -> str:
         rows = []
         for before, number in zip((numbers[0] - 1, *numbers), numbers, strict=False):

@@ -41,7 +41,7 @@ class Guess(NamedTuple):
     kinds: list[ArgumentKind]
 
 
-class Layout(NamedTuple):
+class TensorStyle(NamedTuple):
     """What all the tensors of a call have in common."""
 
     shape: tuple[int, ...]
@@ -94,9 +94,9 @@ def guesses_for(methods: Sequence[Callable[..., Any]], skipped: int, name: str, 
     return guesses
 
 
-def values_for(guess: Guess, position: int, layout: Layout) -> list[str]:
-    """Return the expressions to try for a parameter, the likeliest first. Every layout has as many."""
-    shape, options = layout
+def values_for(guess: Guess, position: int, style: TensorStyle) -> list[str]:
+    """Return the expressions to try for a parameter, the likeliest first. Every style has as many."""
+    shape, options = style
     first, last, other = shape[0], shape[-1], 6 if len(set(shape)) > 1 or len(shape) == 1 else shape[0]
     device = options.partition(", dtype")[0]
 

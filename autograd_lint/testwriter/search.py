@@ -17,7 +17,7 @@ from torch.autograd import Function
 from autograd_lint import interpreter
 from autograd_lint.testwriter.attempts import Attempt, Stage, attempt_call, evaluate
 from autograd_lint.testwriter.expressions import Unwritable, expression, smaller_calls
-from autograd_lint.testwriter.guesses import Guess, Layout, guesses_for, tree_of, values_for
+from autograd_lint.testwriter.guesses import Guess, TensorStyle, guesses_for, tree_of, values_for
 from autograd_lint.testwriter.subjects import LOADER, Subject
 from autograd_lint.torch_compat.functions import has_setup_context
 from autograd_lint.trials.api.given import GivenCall
@@ -194,13 +194,13 @@ def _trained(text: str) -> str:
 
 
 def _search(function: Callable[..., Any], guesses: Sequence[Guess]) -> Attempt:
-    """Search best first: change one argument, or the layout of all, in the call that has got furthest so far."""
+    """Search best first: change one argument, or the style of all, in the call that has got furthest so far."""
     devices = ["", ', device="cuda"'] if torch.cuda.is_available() or interpreter.is_installed() else [""]
-    # The first choice is the layout. Half precision comes last, since finite differences do best in full precision.
+    # The first choice is the style. Half precision comes last, since finite differences do best in full precision.
     options = [*reversed(devices), *(f"{device}, dtype=torch.float16" for device in devices[1:])]
-    layouts = [Layout(shape, one) for one in options for shape in _SHAPES]
-    values = [[values_for(guess, position, layout) for position, guess in enumerate(guesses)] for layout in layouts]
-    counts = [len(layouts), *map(len, values[0])]
+    styles = [TensorStyle(shape, one) for one in options for shape in _SHAPES]
+    values = [[values_for(guess, position, style) for position, guess in enumerate(guesses)] for style in styles]
+    counts = [len(styles), *map(len, values[0])]
     tried: dict[tuple[str, ...], Attempt] = {}
 
     def run(choice: tuple[int, ...]) -> Attempt:

@@ -1,6 +1,6 @@
 """Name the wrong part of a result: a row, the last block, a border, the diagonal, or where an input is negative.
 
-A region is named only if everything outside it is measured to be right, and most of a sample inside it to be wrong.
+A region is named only if everything outside it is measured to be right, and half of a sample inside it to be wrong.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,7 @@ from autograd_lint.text import joined
 IsRight = Callable[[Tensor], bool]
 # In fewer elements, any error has some shape by chance.
 _FEWEST, _MOST_ELEMENTS = 4, 2**20
-_SAMPLES, _MOST_TRIED = 6, 12
+_SAMPLES, _MOST_TRIED = 8, 12
 _BRANCH = "look at the branch or the mask for that case, which backward must treat as forward does"
 _EDGE = "look at the padding, and at the first and the last index of the loop or the slices"
 
@@ -58,7 +58,7 @@ def _is_mostly_wrong(mask: Tensor, is_right: IsRight) -> bool:
         single = torch.zeros(mask.numel(), dtype=torch.bool)
         single[place] = True
         right += is_right(single.view(mask.shape))
-    return 4 * right <= len(sample)
+    return 2 * right <= len(sample)
 
 
 def _by_value(shape: torch.Size, arguments: Mapping[str, Any]) -> Iterator[Region]:
