@@ -1,5 +1,7 @@
 """What the HTML report shows of one Function's trials, as JSON that any process can hold without torch."""
 
+import os
+from collections.abc import Callable
 from typing import TypedDict
 
 # None stands for NaN and infinity.
@@ -51,3 +53,12 @@ class TrialDetails(TypedDict):
     trials: list[TrialRow]
     heat_maps: list[HeatMaps]
     plot: SlopePlot | None
+
+
+def details_key(name: str, path: str) -> str:
+    """Return the key of a Function that a test has given to `verify`, from its name and its file."""
+    return f"{name} {os.path.realpath(path)}"
+
+
+# While a report is wanted, each is told the key and the details of every call of `autograd_lint.verify`.
+details_listeners: list[Callable[[str, TrialDetails], None]] = []

@@ -34,7 +34,8 @@ LAYERS = {
     ],
     "autograd_lint.trials": [
         *(
-            "api drawing",
+            "api",
+            "drawing",
             "references recording",
             "reproduction search",
             "worker",

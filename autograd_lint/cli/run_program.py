@@ -52,9 +52,11 @@ def main() -> int:
 
 
 def _write_catalogue(folder: Path, module: str | None) -> None:
-    from autograd_lint.testwriter.catalogue import write_catalogue
+    # It cannot be imported this late.
+    if "torch" in sys.modules:
+        from autograd_lint.testwriter.catalogue import write_catalogue
 
-    write_catalogue(folder, module)
+        write_catalogue(folder, module)
 
 
 def run_watched(job: Job, command: CommandLine) -> int:
@@ -97,6 +99,7 @@ def _execute(command: CommandLine, *, may_import: bool) -> None:
         _search_first(os.getcwd())
         if may_import and module and _is_library_package(module):
             import_module(module)
+            import_module("torch")
         else:
             run_as_main(module)
         return

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from autograd_lint import __version__
 from autograd_lint.evidence.paths import shown, source_of
@@ -12,7 +13,7 @@ from autograd_lint.html_report import charts
 from autograd_lint.html_report.listing import Listings
 from autograd_lint.html_report.markup import escaped, prose
 from autograd_lint.output_file import OutputFile
-from autograd_lint.pictures import TrialDetails
+from autograd_lint.pictures import TrialDetails, details_key
 from autograd_lint.runtime.run_data import FunctionStats, RecordedFinding, RunData
 from autograd_lint.text import plural
 from autograd_lint.verdicts import Status, Verdict
@@ -35,18 +36,29 @@ class HtmlFile(OutputFile):
         self.write_text(_page(title, data, functions, eager_flag))
 
 
+class _Entry(NamedTuple):
+    function: FunctionStats
+    verdict: Verdict
+    findings: list[RecordedFinding]
+
+
 def _page(title: str, data: RunData, functions: Sequence[FunctionStats], eager_flag: str) -> str:
-    unrun = Verdict(Status.NOT_CHECKED, "it never ran")
-    judged = [(function, function.overall_verdict(eager_flag) or unrun) for function in functions]
-    judged.sort(key=lambda pair: list(Status).index(pair[1].status))
     owned = defaultdict(list)
     for listed in data.findings.values():
-        owned[_owner(listed, [function for function, _ in judged])].append(listed)
+        owned[_owner(listed, functions)].append(listed)
+    judged = []
+    for number, function in enumerate(functions):
+        given = data.verify_details.get(details_key(function.name, function.path))
+        shown_as = replace(
+            function, details=given if given and (given["heat_maps"] or not function.details) else function.details
+        )
+        judged.append(_Entry(shown_as, _verdict_of(shown_as, owned[number], eager_flag), owned[number]))
+    judged.sort(key=lambda entry: list(Status).index(entry.verdict.status))
     listings = Listings()
-    sections = [_section(number, *pair, owned[number], listings) for number, pair in enumerate(judged)]
+    sections = [_section(number, *entry, listings) for number, entry in enumerate(judged)]
     if others := owned[None]:
         sections.append(f"<section><h2>Other findings</h2>{''.join(map(_finding, others))}</section>")
-    counts = Counter(verdict.status for _, verdict in judged)
+    counts = Counter(verdict.status for _, verdict, _ in judged)
     totals = " ".join(_badge(status, f"{counts[status]} ") for status in Status if counts[status])
     notes = "".join(f"<p>{prose(note)}</p>" for note in (data.summary(), *data.faults, *data.notes))
     style = files(__package__).joinpath("style.css").read_text("utf-8")
@@ -57,6 +69,17 @@ def _page(title: str, data: RunData, functions: Sequence[FunctionStats], eager_f
         f"<body><header><h1>{escaped(title)} {totals}</h1>{notes}</header>\n"
         f"<main>{_overview(judged)}\n" + "\n".join(sections) + "</main></body></html>\n"
     )
+
+
+def _verdict_of(function: FunctionStats, findings: Sequence[RecordedFinding], eager_flag: str) -> Verdict:
+    """Return the run's verdict, together with what the tests' own calls of `verify` have shown."""
+    verdict = function.overall_verdict(eager_flag) or Verdict(Status.NOT_CHECKED, "it never ran")
+    if verdict.status is not Status.WRONG and any(listed.raised and listed.is_replayed for listed in findings):
+        return Verdict(Status.WRONG, "a test's call of `verify` failed")
+    if verdict.status is Status.NOT_CHECKED and function.details and not function.backward_calls:
+        reasons = (row["reason"] for row in function.details["trials"] if row["reason"])
+        return Verdict(Status.PARTLY_CHECKED, next(reasons, "a test's call of `verify` did not pass"))
+    return verdict
 
 
 def _owner(listed: RecordedFinding, functions: Sequence[FunctionStats]) -> int | None:
@@ -77,9 +100,9 @@ def _badge(status: Status, prefix: str = "") -> str:
     return f'<span class="badge {status.name.lower()}">{prefix}{status.value}</span>'
 
 
-def _overview(judged: Sequence[tuple[FunctionStats, Verdict]]) -> str:
+def _overview(judged: Sequence[_Entry]) -> str:
     rows = []
-    for number, (function, verdict) in enumerate(judged):
+    for number, (function, verdict, findings) in enumerate(judged):
         total = len(verdict.checked_lines) + len(verdict.unchecked_lines)
         cells = (
             f'<a href="#f{number}">{escaped(function.name)}</a>',
@@ -87,7 +110,7 @@ def _overview(judged: Sequence[tuple[FunctionStats, Verdict]]) -> str:
             escaped(f"{shown(function.path)}:{function.line}"),
             f"{function.calls:,}",
             f"{len(verdict.checked_lines)} of {total}" if total else "",
-            escaped(", ".join((*verdict.wrong_values, *verdict.hazards))),
+            escaped(", ".join(dict.fromkeys(listed.json["code"] for listed in findings))),
         )
         rows.append(f"<tr><td>{'<td>'.join(cells)}")
     head = "<tr><th>Function<th>Verdict<th>Defined at<th>Calls<th>Lines of backward checked<th>Findings"
@@ -97,7 +120,7 @@ def _overview(judged: Sequence[tuple[FunctionStats, Verdict]]) -> str:
 def _section(
     number: int, function: FunctionStats, verdict: Verdict, findings: Sequence[RecordedFinding], listings: Listings
 ) -> str:
-    detail = verdict.findings_in_short if verdict.status is Status.WRONG else verdict.detail
+    detail = verdict.findings_in_short if verdict.wrong_values or verdict.hazards else verdict.detail
     parts = [f"<h2>{escaped(function.name)} {_badge(verdict.status)}</h2>", f'<p class="detail">{prose(detail)}</p>']
     parts += map(_finding, findings)
     if details := function.details:

@@ -17,6 +17,7 @@ from autograd_lint.evidence.diagnosis import render
 from autograd_lint.evidence.paths import shown
 from autograd_lint.findings import Finding
 from autograd_lint.html_report.page import HtmlFile
+from autograd_lint.pictures import TrialDetails, details_listeners
 from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.replays import judge_run
@@ -75,6 +76,9 @@ class PytestSession:
         self._failures: list[str] = []
         self._next_step = ""
         config.add_cleanup(self._job.close)
+        if self._page:
+            details_listeners.append(self._add_details)
+            config.add_cleanup(lambda: details_listeners.remove(self._add_details))
         try:
             self._job.begin()
         except AutogradError as error:
@@ -82,6 +86,9 @@ class PytestSession:
 
     def _option(self, name: str) -> Any:
         return self._config.getoption(_PREFIX + name)
+
+    def _add_details(self, key: str, details: TrialDetails) -> None:
+        self._data.add_details(key, details)
 
     def _path(self, name: str) -> Path | None:
         return self._config.invocation_params.dir / self._option(name) if self._option(name) else None
@@ -106,7 +113,7 @@ class PytestSession:
         _explain_in(report, call)
         if self._option("interpret") and report.failed and call.excinfo is not None:
             _skip_if_not_interpretable(report, call.excinfo.value)
-        if report.failed and call.excinfo is not None and self._is_known(call.excinfo.value):
+        if report.failed and call.excinfo is not None and self._list_findings_of_verify(call.excinfo.value):
             report.outcome, report.wasxfail = "skipped", _KNOWN
         fresh, self._fresh = self._fresh, {}
         if fresh and report.passed and self._option("fail"):
@@ -114,21 +121,17 @@ class PytestSession:
             report.longrepr = "\n".join(self._job.watch.listed[place].text for place in fresh)
             vars(report).pop("wasxfail", None)
 
-    def _is_known(self, error: BaseException) -> bool:
-        """Return whether an error is one of `verify`, all of whose findings the baseline has or is to get."""
+    def _list_findings_of_verify(self, error: BaseException) -> bool:
+        """List the findings of an error that `verify` raised. Return whether the baseline has or gets all of them."""
         baseline, watch = self._job.plan.baseline, self._job.watch
-        findings = error.findings if isinstance(error, AutogradError) else ()
-        if baseline is None or not findings or not all(finding.subject for finding in findings):
-            return False
+        findings = [one for one in error.findings if one.subject] if isinstance(error, AutogradError) else []
         known = 0
         for finding in findings:
-            listed = RecordedFinding(finding.as_json(), render(finding), raised=True, shown=True, tests=[self._test])
-            baseline.classify(finding, listed)
-            # A new one is in the test's own report.
-            if listed.is_known or baseline.writes:
-                watch.listed.setdefault(place_of(finding), listed).is_replayed = True
-                known += 1
-        return known == len(findings)
+            listed = RecordedFinding(finding.as_json(), render(finding), True, True, [self._test], is_replayed=True)
+            watch.classify(finding, listed)
+            watch.listed.setdefault(place_of(finding), listed)
+            known += listed.is_known or bool(baseline and baseline.writes)
+        return 0 < known == len(findings)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.skipped and hasattr(report, "wasxfail"):
@@ -211,7 +214,8 @@ class PytestSession:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         data = self._data
         terminalreporter.section("autograd-lint")
-        for listed in data.new_findings:
+        # The findings of `verify` are in the reports of their tests.
+        for listed in (one for one in data.new_findings if not (one.raised and one.is_replayed)):
             tests = [f"  test: {test}" for test in listed.tests[:_TESTS_SHOWN]] or [
                 "  outside any test, or in a child process"
             ]

@@ -90,6 +90,8 @@ class RunData:
     unwatched: list[str] = field(default_factory=list)
     # False where a process was cut off, so that its last calls are missing.
     finished: bool = True
+    # For the HTML report: the details of the Functions that tests gave to `verify`, by `details_key`.
+    verify_details: dict[str, TrialDetails] = field(default_factory=dict)
 
     @property
     def new_findings(self) -> list[RecordedFinding]:
@@ -112,7 +114,12 @@ class RunData:
         is_any_tried = any(
             one.verify_passes or (one.verdict and one.verdict.status is not Status.NOT_CHECKED) for one in wanted
         )
+        is_any_tried |= any(listed.is_replayed for listed in self.findings.values())
         return not is_any_tried and (bool(wanted) or not self.functions)
+
+    def add_details(self, key: str, details: TrialDetails) -> None:
+        """Keep the details of a call of `verify`, unless those of an earlier one show as much."""
+        self.verify_details[key] = max(self.verify_details.get(key, details), details, key=_pictures_in)
 
     def as_json(self) -> dict[str, Any]:
         data = asdict(self)
@@ -185,6 +192,10 @@ class RunData:
         return f"Watched {watched} in {calls}: {result}."
 
 
+def _pictures_in(details: TrialDetails) -> int:
+    return len(details["heat_maps"])
+
+
 def merged(runs: Iterable[RunData]) -> RunData:
     """Return the sum of what several processes saw."""
     whole = RunData()
@@ -202,6 +213,8 @@ def merged(runs: Iterable[RunData]) -> RunData:
         whole.unexplained = list(dict.fromkeys([*whole.unexplained, *run.unexplained]))
         whole.unwatched = list(dict.fromkeys([*whole.unwatched, *run.unwatched]))
         whole.finished &= run.finished
+        for key, details in run.verify_details.items():
+            whole.add_details(key, details)
     whole.functions = {identity: combined(functions) for identity, functions in parts.items()}
     return whole
 
@@ -218,7 +231,5 @@ def combined(parts: list[FunctionStats]) -> FunctionStats:
         inlined=any(part.inlined for part in parts),
         verdict=weakest(verdicts) if verdicts else None,
         verify_passes=sum(part.verify_passes for part in parts),
-        details=max(
-            (part.details for part in parts if part.details), key=lambda one: len(one["heat_maps"]), default=None
-        ),
+        details=max((part.details for part in parts if part.details), key=_pictures_in, default=None),
     )

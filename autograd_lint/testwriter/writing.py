@@ -25,7 +25,7 @@ class NothingToTest(Exception):
 def write_tests(path: Path, results: Path, *, made_calls: bool) -> str:
     """Write the tests of the program whose results are in a folder, and return a line that says what to do next."""
     if (catalogue := Catalogue.read(results)) is None:
-        raise NothingToTest("the program ended before its Functions could be listed")
+        raise NothingToTest("the program never imported torch, or ended before its Functions could be listed")
     if not (subjects := subjects_of(catalogue, path.parent, made_calls=made_calls)):
         raise NothingToTest("the program's own modules define no Function")
     histories = RecordStore(results).histories()

@@ -96,7 +96,9 @@ def test_a_crash_is_diagnosed_reported_and_counted(tmp_path):
     assert result.returncode == 1
     assert "AutogradWarning: AGL112 Shift.backward" in result.stderr
     assert "AutogradError: AGL307 Shift.apply" in result.stderr
-    assert result.stderr.endswith("autograd_lint: Watched 1 Function in 1 call: 1 error, 1 warning.\n")
+    assert result.stderr.splitlines()[-1].startswith(
+        "autograd_lint: Watched 1 Function in 1 call: 1 error, 1 warning. Next: start with"
+    )
     assert reported(tmp_path / "found.json") == [("AGL112", 9), ("AGL307", 15)]
 
 
@@ -115,7 +117,9 @@ def test_a_warning_keeps_the_status_and_a_late_thread_is_watched(tmp_path):
     (tmp_path / "train.py").write_text(beginning + FUNCTIONS + ending)
     result = run(tmp_path, "train.py")
     assert result.returncode == 0
-    assert result.stderr.endswith("Watched 1 Function in 1 call: 1 warning.\n")
+    assert result.stderr.endswith(
+        "Watched 1 Function in 1 call: 1 warning. Next: `autograd-lint explain AGL112` tells more.\n"
+    )
 
 
 def test_a_spawned_process_finds_the_scripts_functions(tmp_path):
@@ -186,7 +190,7 @@ def test_steps_run_none_of_the_programs_code_after_the_last(tmp_path):
     del entry["detail"]
     place = {"name": "Shift", "path": str(tmp_path / "train.py"), "line": 7}
     verdict = {"status": "verified", "complete": True, "derivative": "passed", "wrong_values": [], "hazards": []}
-    assert entry == {**place, "forward_calls": 3, "backward_calls": 3, **verdict}
+    assert entry.items() >= {**place, "forward_calls": 3, "backward_calls": 3, **verdict}.items()
 
 
 WRONG = FUNCTIONS.replace("return grad,", "return 2 * grad,") + "import os\nShift.apply(x, 1).sum().backward()\n"
@@ -278,6 +282,8 @@ def test_the_ranks_of_torchs_spawn_come_into_one_summary_and_take_their_steps(tm
     assert (result.returncode, result.stdout) == (1, "")
     assert "Traceback" not in result.stderr
     assert result.stderr.count("AutogradWarning: AGL112") == 1
-    assert result.stderr.endswith("autograd_lint: Watched 1 Function in at least 7 calls: 1 warning.\n")
+    assert result.stderr.endswith(
+        "Watched 1 Function in at least 7 calls: 1 warning. Next: `autograd-lint explain AGL112` tells more.\n"
+    )
     assert reported(tmp_path / "found.json") == [("AGL112", 9)]
     assert not list(temporary.glob("autograd-lint*"))

@@ -59,7 +59,7 @@ class RunJudge:
         faults = [(one, call.file) for one, call in trials.faults if call and not self._silenced[identity, one.key]]
         try:
             with self._guard():
-                return details_of(trials, faults)
+                return details_of([(call.file, one) for runs in trials.runs.values() for call, one in runs], faults)
         except KeyboardInterrupt as interruption:
             self.interruption = interruption
         return None

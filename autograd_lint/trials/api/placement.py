@@ -1,6 +1,8 @@
 """Where `verify` runs its trials: in the worker if the call gives the same results there, and else in the caller."""
 
+import inspect
 import shutil
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,11 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from autograd_lint.pictures import TrialDetails, details_key, details_listeners
 from autograd_lint.processes import private_folder_name
 from autograd_lint.torch_compat.modes import suspended
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
+from autograd_lint.trials.drawing.details import details_of
 from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.isolation.isolator import Isolator
@@ -49,7 +53,20 @@ class CallJudge:
             record = self._write(self._case)
             outcomes = _in_worker(self._case, record, trials) if record else None
             self._record = record if outcomes else None
-            return CallReport.of(outcomes or _in_this_process(self._case, trials))
+            report = CallReport.of(outcomes or _in_this_process(self._case, trials))
+            if details_listeners and record and outcomes:
+                self._tell_details(details_of([(record, outcomes)], [(fault, record) for fault in report.faults]))
+        return report
+
+    def _tell_details(self, details: TrialDetails) -> None:
+        given = self._given
+        # A test often reaches its Function through a wrapper.
+        owner: Any = given.owner or (given.functions[0] if len(given.functions) == 1 else None)
+        path = getattr(sys.modules.get(getattr(owner, "__module__", "")), "__file__", None)
+        code = getattr(inspect.unwrap(owner.backward if owner else given.written[0]), "__code__", None)
+        key = details_key(owner.__name__ if owner else given.title, path or (code.co_filename if code else ""))
+        for listener in list(details_listeners):
+            listener(key, details)
 
     def search(self, task: Task) -> tuple[list[Fault], Result]:
         """Return the faults of the task and of the derived calls, each in its smallest call."""

@@ -1,6 +1,6 @@
 """Name the wrong part of a result: a row, the last block, a border, the diagonal, or where an input is negative.
 
-A region is named only if everything outside it is measured to be right, and half of a sample inside it to be wrong.
+A region is named only if everything outside it is measured to be right, and a sample inside it to be wrong.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +28,8 @@ class Region(NamedTuple):
     mask: Tensor
     text: str
     help: str
+    # Whether it is a narrow band across the whole result, which no scattered error fits by chance.
+    is_band: bool = False
 
 
 def find_region(wrong: Tensor, is_right: IsRight, arguments: Mapping[str, Any]) -> Region | None:
@@ -45,7 +47,7 @@ def find_region(wrong: Tensor, is_right: IsRight, arguments: Mapping[str, Any]) 
     fitting = [one for one in candidates if not (wrong & ~one.mask).any() and not one.mask.all()]
     # The sort is stable, so a condition on the values goes before the place that it happens to have in this call.
     for region in sorted(fitting, key=lambda one: int(one.mask.sum()))[:_MOST_TRIED]:
-        if is_right(~region.mask) and _is_mostly_wrong(region.mask, is_right):
+        if is_right(~region.mask) and (region.is_band or _is_mostly_wrong(region.mask, is_right)):
             return region
     return None
 
@@ -132,7 +134,7 @@ def _box(wrong: Tensor, is_right: IsRight) -> Iterator[Region]:
             mask &= (start <= at) & (at < stop)
             sides.append(_side(wrong.shape, dim, start, stop))
     if len(sides) == 1:
-        yield Region(mask, *sides[0])
+        yield Region(mask, *sides[0], is_band=wrong.dim() > 1 and 2 * int(mask.sum()) <= mask.numel())
     elif sides and int(mask.sum()) == 1:
         yield Region(mask, f"element {mask.nonzero()[0].tolist()}", "look at the code that treats that element apart")
     elif sides:

@@ -13,7 +13,6 @@ from autograd_lint.trials.drawing.slope_plot import slope_plot_of
 from autograd_lint.trials.errors import Inconclusive, Raised
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
-from autograd_lint.trials.recording.schedule import FunctionTrials
 from autograd_lint.trials.serialization.records import loaded_case
 from autograd_lint.trials.worker import client, watchdog
 from autograd_lint.trials.worker.supervision import RecordFile
@@ -23,12 +22,13 @@ _MOST_CALLS, _MOST_HEAT_MAPS = 5, 4
 _BASE_SECONDS, _TIMES_THE_REAL_CALL = 8, 100
 
 
-def details_of(trials: FunctionTrials, faults: Sequence[tuple[Fault, RecordFile]]) -> TrialDetails:
-    """Return the results of a Function's trials, the pictures of these faults, and its slope if it is elementwise."""
-    runs = [run for runs in trials.runs.values() for run in runs]
-    calls = list(dict.fromkeys(call.file.description for call, _ in runs))[:_MOST_CALLS]
+def details_of(
+    runs: Sequence[tuple[RecordFile, dict[str, Outcome]]], faults: Sequence[tuple[Fault, RecordFile]]
+) -> TrialDetails:
+    """Return how the trials of some calls ended, the pictures of their faults, and the slope if it is elementwise."""
+    calls = list(dict.fromkeys(record.description for record, _ in runs))[:_MOST_CALLS]
     details = TrialDetails(calls=calls, trials=_rows([outcomes for _, outcomes in runs]), heat_maps=[], plot=None)
-    plotted = next((call.file for call, outcomes in runs if outcomes[BASELINE].ending is Ending.PASSED), None)
+    plotted = next((record for record, outcomes in runs if outcomes[BASELINE].ending is Ending.PASSED), None)
     records = {record.path: record for record in (plotted, *(record for _, record in faults)) if record}
     for path, record in records.items():
         own = [fault for fault, shown_by in faults[:_MOST_HEAT_MAPS] if shown_by.path == path]
