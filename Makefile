@@ -7,7 +7,7 @@ DEV_ENV = .venv
 CODE =
 export CODE
 
-.PHONY: lint test check
+.PHONY: lint test test-gpu check
 
 lint: $(LINT_ENV)/installed
 ifeq ($(CODE),)
@@ -18,6 +18,9 @@ endif
 
 test: $(DEV_ENV)/installed
 	$(DEV_ENV)/bin/python -m pytest
+
+test-gpu: $(DEV_ENV)/installed
+	$(DEV_ENV)/bin/python -m pytest -rs tests/gpu
 
 check: $(DEV_ENV)/installed
 	$(DEV_ENV)/bin/ruff check
