@@ -7,7 +7,7 @@ from typing import Literal
 from autograd_lint.findings import Location
 from autograd_lint.interpreter.diagnoses import diagnose, launched_at, program_of
 from autograd_lint.interpreter.trace import AccessKind, Conflict, ProgramOrder
-from autograd_lint.trials.errors import Inapplicable, Inconclusive, Raised
+from autograd_lint.trials.errors import Impossible, Inapplicable
 from autograd_lint.trials.faults import Fault, joined
 from autograd_lint.trials.replaying.baseline import Baseline
 from autograd_lint.trials.replaying.kernels import KernelWatch
@@ -75,7 +75,7 @@ def _confirmed(baseline: Baseline, method: _Method, conflict: Conflict, order: P
     watch = KernelWatch()
     watch.traces[method].reorder = conflict, order
     # A program that waits for an earlier one cannot run first, and that is no race.
-    with suppress(Raised, Inconclusive):
+    with suppress(Impossible):
         if (slot := baseline.differing(baseline.result(PLAIN, watch.during))) is not None:
             text = f"changes when the programs of `{_subject(conflict)}` {_ORDERS[order]}: {_describe(conflict)}"
             fault = baseline.fault("AGL610", slot, text, _advice(conflict))
