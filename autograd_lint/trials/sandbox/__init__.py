@@ -12,6 +12,10 @@ from autograd_lint.processes import private_folder_name, remove_when_process_end
 from autograd_lint.trials.sandbox import audit, caches, linux
 
 
+class _State:
+    is_enforced = False
+
+
 def confine(scratch: str, protected: Iterable[str]) -> None:
     """Let this process and its children write only under `scratch` and in the caches of kernel compilers.
 
@@ -22,7 +26,13 @@ def confine(scratch: str, protected: Iterable[str]) -> None:
     # Any other compiler finds its default cache through these.
     os.environ.update(dict.fromkeys(("HOME", "USERPROFILE", "XDG_CACHE_HOME", "TMPDIR", "TEMP", "TMP"), scratch))
     tempfile.tempdir = None
-    audit.install(writable, is_enforced_by_system=linux.restrict(writable))
+    _State.is_enforced = linux.restrict(writable)
+    audit.install(writable, is_enforced_by_system=_State.is_enforced)
+
+
+def is_enforced() -> bool:
+    """Return whether the operating system confines this process, and so its children too."""
+    return _State.is_enforced
 
 
 @cache

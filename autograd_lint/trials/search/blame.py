@@ -9,7 +9,7 @@ from typing import NamedTuple
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.faults import Fault
-from autograd_lint.trials.search.parameters import Declaration, states_a_condition
+from autograd_lint.trials.search.parameters import Declaration, speaks_of_detaching, states_a_condition
 from autograd_lint.trials.search.proposals import thresholds_on_values
 from autograd_lint.trials.search.resizing import all_extents
 from autograd_lint.trials.search.runner import Probe, Response
@@ -44,8 +44,10 @@ class Blame:
         probe = self._session.probe(variant)
         if probe.response is Response.UNSUPPORTED:
             return Doubt(probe.error)
+        if (variant.sizes or variant.doubled) and probe.response is Response.BACKWARD_FAILED:
+            return Doubt(f"{probe.error}, so it may not be meant for these shapes")
         doubts = [self._about_option(failure, position, trials) for position in variant.options]
-        doubts += [self._about_size(variant, fault, extent) for extent in variant.sizes]
+        doubts += [self._about_size(variant, extent) for extent in variant.sizes]
         doubts.append(self._about_values(variant, fault) if variant.edits else None)
         if reason := next(filter(None, doubts), None):
             return Doubt(reason)
@@ -54,16 +56,26 @@ class Blame:
         return next((Doubt(reason, is_about_intent=True) for reason in intents if reason), None)
 
     def is_illegal(self, failure: Failure) -> bool:
-        """Return whether the call is outside the function's domain, or lacks a tensor that is not optional."""
+        """Return whether the call is outside the domain, has shapes that do not fit, or lacks a tensor."""
         variant, fault = failure
         probe = self._session.probe(variant)
         is_other_number = variant.edits or float in map(type, variant.options.values())
         # A wider dtype may show that the outputs should have been numbers.
-        if is_other_number and not probe.is_finite and (fault.code, fault.method) != ("AGL113", "forward"):
+        is_overflow = (fault.code, fault.method) == ("AGL113", "forward") and not probe.has_finite_gradients
+        if is_other_number and not probe.is_finite and not is_overflow:
+            return True
+        if variant.doubled and not self.is_consistent(variant, replace(variant, doubled=())):
+            return True
+        if any(size == 1 and self._is_fixed(variant, extent) for extent, size in variant.sizes.items()):
             return True
         dropped = [position for position in variant.options if is_tensor(self._case.arguments[position])]
         may_be_needed = not all(map(self._is_optional, dropped))
         return (bool(dropped) and not probe.is_in_bounds) or (may_be_needed and fault.is_loud)
+
+    def _is_fixed(self, variant: Variant, extent: int) -> bool:
+        """Return whether forward takes no other size than the given one, and 1 only because torch broadcasts it."""
+        others = (variant | Variant(sizes={extent: size}) for size in (extent + 1, 2 * extent))
+        return not any(self._session.probe(other).is_accepted for other in others)
 
     def _is_optional(self, position: int) -> bool:
         """forward takes None for a tensor that it only saves or passes on, and that does not make it optional."""
@@ -119,26 +131,20 @@ class Blame:
 
     def _may_be_meant(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
         probe, earlier = map(self._session.probe, (failure.variant, failure.variant.without_option(position)))
-        if is_tensor(self._case.arguments[position]) or not self._steers_only_the_gradient(
-            failure.fault, probe, earlier
-        ):
+        name, fault = self._case.names[position], failure.fault
+        is_about_gradient = fault.code in ("AGL601", "AGL406") and not fault.is_loud and self._case.reference is None
+        if is_tensor(self._case.arguments[position]) or not is_about_gradient:
             return None
-        if self._is_a_block_size(failure, position, trials):
-            return None
-        return f"`{self._case.names[position]}` changes the gradient and not the output, which may be deliberate"
+        is_number_or_choice = not isinstance(failure.variant.options[position], NewTensor)
+        if is_number_or_choice and (probe.detaching - earlier.detaching or speaks_of_detaching(self._case, name)):
+            return f"`{name}` detaches a value, which may be deliberate"
+        if _steers_only_the_gradient(probe, earlier) and not self._is_a_block_size(failure, position, trials):
+            return f"`{name}` changes the gradient and not the output, which may be deliberate"
+        return None
 
     @staticmethod
     def _is_compared(probe: Probe, value: int) -> bool:
         return any(hint.subject.value == value and hint.method == "forward" for hint in probe.hints)
-
-    def _steers_only_the_gradient(self, fault: Fault, probe: Probe, earlier: Probe) -> bool:
-        """An option that changes what is saved chooses another way to the same gradient, unless it detaches."""
-        if fault.code not in ("AGL601", "AGL406") or fault.is_loud or self._case.reference is not None:
-            return False
-        if not probe.outputs or not _have_same_outputs(probe, earlier):
-            return False
-        stops_a_gradient = bool(probe.detaching - earlier.detaching) or not earlier.served <= probe.served
-        return stops_a_gradient or sorted(probe.saved) == sorted(earlier.saved)
 
     def _is_a_block_size(self, failure: Failure, position: int, trials: list[Trial]) -> bool:
         """Return whether a smaller number gives the right gradient, as it would not if the option truncated it."""
@@ -160,15 +166,13 @@ class Blame:
                 return f"`{name}` may have to be a mask"
         return None
 
-    def _about_size(self, variant: Variant, fault: Fault, extent: int) -> str | None:
+    def _about_size(self, variant: Variant, extent: int) -> str | None:
         before = replace(variant, sizes={old: new for old, new in variant.sizes.items() if old != extent})
         if self._caller_rounds_sizes and variant.sizes[extent] % extent:
             return "its caller may see to it that sizes are multiples of a block"
-        if self.is_consistent(variant, before):
-            return None
-        # Then forward itself goes wrong. That is a fault if the size is free, and not if another size must follow it.
         others = [before | Variant(sizes={extent: size}) for size in (2 * extent, extent // 2) if size > 1]
-        if any(self.is_consistent(other, before) for other in others):
+        # If forward itself goes wrong, that is a fault where the size is free, and not where another must follow it.
+        if any(self.is_consistent(other, before) for other in (variant, *others)):
             return None
         return f"forward does not fit these shapes, so the size {extent} may be tied to another"
 
@@ -210,6 +214,13 @@ class Blame:
 
 def _is_check(node: ast.AST) -> bool:
     return isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
+
+
+def _steers_only_the_gradient(probe: Probe, earlier: Probe) -> bool:
+    """An option that changes what is saved chooses another way to the same gradient, unless it drops one."""
+    if not probe.outputs or not _have_same_outputs(probe, earlier):
+        return False
+    return not earlier.served <= probe.served or sorted(probe.saved) == sorted(earlier.saved)
 
 
 def _have_same_outputs(one: Probe, other: Probe) -> bool:

@@ -20,7 +20,7 @@ from autograd_lint.trials.search.proposals import Proposal, Rank
 from autograd_lint.trials.search.runner import Probe, Response, Runner
 from autograd_lint.trials.search.session import Failure, Session
 from autograd_lint.trials.search.shrinking import Shrinker
-from autograd_lint.trials.search.values import Change, Edit, NewTensor
+from autograd_lint.trials.search.values import Change, Edit, Filling, NewTensor
 from autograd_lint.trials.search.variants import (
     Variant,
     derived_case,
@@ -33,10 +33,15 @@ from autograd_lint.verdicts import Line
 
 # In the units of `Probe.cost`: for plain torch, and for interpreted kernels. A heavy Function gets as many replays as
 # the third number says, up to the fourth.
-_BUDGET, _KERNEL_BUDGET, _LEAST_REPLAYS, _LARGEST_BUDGET = 2_500, 16_000, 700, 150_000
+_BUDGET, _KERNEL_BUDGET, _LEAST_REPLAYS, _LARGEST_BUDGET = 2_500, 15_000, 800, 150_000
 # About how many replays the quick trials of a call take.
 _REPLAYS_OF_A_CALL = 12
 _MOST_GUESSES_JUDGED = 4
+_WORTH_A_FORK, _STEPS_AHEAD = 8, 6
+# Told the number of the step that is about to be taken, and the steps that are likely to follow.
+Prepare = Callable[[int, list[tuple[int, Callable[[], object]]]], None]
+# These trials vary one input at a time, so an option or an optional tensor gives them more to find.
+_BY_INPUT = ("AGL603", "AGL604")
 # A directional derivative clears most calls at a fraction of the cost.
 SEARCH_TRIALS = [
     trial._replace(check=screen_derivative) if trial.check is try_derivative else trial
@@ -102,7 +107,8 @@ class Search:
         self._budget = 0.0
         self.result = Result()
 
-    def run(self) -> Result:
+    def run(self, prepare: Prepare | None = None) -> Result:
+        """Take steps until none is left or the budget is spent. `prepare` may take the slow ones early."""
         root = Variant()
         first = self._session.probe(root)
         least = _KERNEL_BUDGET if first.has_kernels else _BUDGET
@@ -125,7 +131,10 @@ class Search:
         self._start(first)
         # Once the derivative has failed, or if it cannot be checked, little is left to find.
         while self._queue and self._session.spent < self._budget / (3 if self._wrong or "AGL601" in self._known else 1):
-            heapq.heappop(self._queue)[2]()
+            _, number, step = heapq.heappop(self._queue)
+            if prepare is not None and first.cost >= _WORTH_A_FORK:
+                prepare(number, [entry[1:] for entry in heapq.nsmallest(_STEPS_AHEAD, self._queue)])
+            step()
         self.result.is_unfinished = "AGL601" not in self._known and any(
             rank <= Rank.LIKELY for rank, _, _ in self._queue
         )
@@ -197,7 +206,8 @@ class Search:
     def _judge(self, variant: Variant, trials: list[Trial]) -> CallReport:
         report = self._session.judge(variant, trials)
         self.result.calls += 1
-        for fault in report.faults:
+        # A finding ends the search for its rule, but not before the call's other faults of that rule.
+        for fault in [fault for fault in report.faults if fault.code not in self._known]:
             self._examine(Failure(variant, fault))
         # A size or a value that we made up may have nothing to measure, but a choice is the author's own.
         has_choices = all(isinstance(value, bool | str | Enum) for value in variant.options.values())
@@ -216,7 +226,7 @@ class Search:
 
     @property
     def _open_trials(self) -> list[Trial]:
-        screen = partial(screen_derivative, skipped=frozenset(self._wrong))
+        screen = partial(screen_derivative, skipped=sorted(self._wrong))
         trials = [one._replace(check=screen) if one.check is screen_derivative else one for one in SEARCH_TRIALS]
         trials = [trial for trial in trials if not trial.compiles]
         return [trial for trial in trials if self._known.isdisjoint((trial.code, *trial.explained_by))]
@@ -266,11 +276,11 @@ class Search:
             self._conclude(failure)
 
     def _learn(self, fault: Fault) -> None:
-        """A wrong gradient for one input does not end the search for the others'. Any other fault ends its rule's."""
+        """A fault about one input does not end the search for the others', unless all would show it again."""
         self._keys.add(fault.key)
         if fault.code == "AGL601" and fault.subject and not fault.is_loud and self._case.reference is None:
             self._wrong.add(fault.subject)
-        else:
+        elif fault.code not in _BY_INPUT:
             self._known.add(fault.code)
 
     def _conclude(self, failure: Failure) -> None:
@@ -339,17 +349,19 @@ class Search:
             probe = self._session.probe(variant)
         if not probe.is_accepted or probe.has_nan or not probe.is_in_bounds:
             return None
-        return variant if not isinstance(guess, NewTensor) or self._blame.is_consistent(variant, at) else None
+        if isinstance(guess, NewTensor) and guess.filling is Filling.OFFSETS:
+            return variant if self._blame.is_consistent(variant, at) else None
+        # A kernel takes a tensor that is too large, and reads a part of it.
+        return None if isinstance(guess, NewTensor) and self._session.unread(variant, position) else variant
 
     def _split(self, variant: Variant, counterpart: Variant) -> None:
         """Try two sizes that were equal apart, if forward shows that they are two."""
         if not (self._is_legal(variant) and self._is_legal(counterpart)):
             return
-        probes = [self._session.probe(one) for one in (variant, counterpart)]
+        probes = (self._session.probe(one) for one in (variant, counterpart))
         if all(probe.response is Response.REFUSED or (probe.is_accepted and probe.is_in_bounds) for probe in probes):
             for one in (variant, counterpart):
-                if self._blame.is_consistent(one, Variant()):
-                    self._try(one)
+                self._try(one)
 
     def _combine(self) -> None:
         """Plan the options that have passed alone: all together, which tries many pairs at once, and then in pairs."""

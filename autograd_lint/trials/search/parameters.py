@@ -113,8 +113,17 @@ def documentation(case: Case) -> str:
     return "\n".join(str(holder.__doc__ or "") for holder in holders if holder is not None)
 
 
+def _sentences_on(case: Case, name: str) -> str:
+    sentences = re.split(r"[.;]\s|\n\s*\n|\n(?=\s*\w+(?: \(.*\))?:)", documentation(case))
+    return " ".join(sentence for sentence in sentences if re.search(rf"\b{re.escape(name)}\b", sentence))
+
+
 def states_a_condition(case: Case, name: str) -> bool:
     """Return whether a sentence of the documentation names an argument, and restricts it."""
-    sentences = re.split(r"[.;]\s|\n\s*\n|\n(?=\s*\w+(?: \(.*\))?:)", documentation(case))
-    restricting = (one for one in sentences if re.search(r"\b(must|only|assume[sd]?|requires?)\b", one, re.IGNORECASE))
-    return any(re.search(rf"\b{re.escape(name)}\b", sentence) for sentence in restricting)
+    return re.search(r"(?i)\b(must|only|assume[sd]?|requires?)\b", _sentences_on(case, name)) is not None
+
+
+def speaks_of_detaching(case: Case, name: str) -> bool:
+    """Return whether an argument's name, or what the documentation says of it, is about stopping a gradient."""
+    words = r"(?i)detach|stop.?grad|no.grad|straight.through|as (a )?constant"
+    return re.search(words, f"{name} {_sentences_on(case, name)}") is not None

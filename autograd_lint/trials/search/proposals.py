@@ -50,6 +50,11 @@ def options(case: Case, declarations: list[Declaration], probe: Probe, at: Varia
             # Whether it is optional or not, forward will say.
             yield Proposal(Rank.OPTION if declared.is_optional else Rank.LIKELY, (Variant(options={position: None}),))
             continue
+        if isinstance(value, NewTensor):
+            if value.filling is Filling.INDICES and value.marker is None:
+                marked = (value._replace(marker=marker) for marker in _markers(case, probe, at))
+                yield from (Proposal(Rank.OPTION, (Variant(options={position: one}),)) for one in marked)
+            continue
         others = [*declared.choices, *_other_values(case, value, declared, probe)]
         if type(declared.default) in (bool, int, float, str, type(None)) and declared.default is not EMPTY:
             others.append(declared.default)
@@ -143,9 +148,12 @@ def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]
     tensors = [NewTensor(shape, first.dtype, first.device, trains=True) for shape in shapes]
     masks = [NewTensor(shape, torch.bool, first.device, Filling.MASK) for shape in shapes]
     offsets = [NewTensor((n,), torch.int64, first.device, Filling.OFFSETS) for n in first.shape[:2] if n > 2]
+    indices = [
+        NewTensor(first.shape[:n], torch.int64, first.device, Filling.INDICES) for n in (1, 2)[: first.dim() - 1]
+    ]
     if torch.LongTensor in types or torch.IntTensor in types:
-        return offsets
-    return masks if torch.BoolTensor in types else [*enums, *tensors, *scalars, *masks, *offsets]
+        return [*offsets, *indices]
+    return masks if torch.BoolTensor in types else [*enums, *tensors, *scalars, *masks, *offsets, *indices]
 
 
 def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:

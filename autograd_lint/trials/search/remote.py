@@ -5,13 +5,14 @@ The worker sends each result of its runner. After a loss, a new worker is given 
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from autograd_lint.trials import sandbox
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.data.devices import is_alive
@@ -19,6 +20,7 @@ from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import PASSED, CallReport, Ending, attempt
 from autograd_lint.trials.search.engine import Result, Search, Task
+from autograd_lint.trials.search.lookahead import Lookahead, idle_cores
 from autograd_lint.trials.search.runner import Edge, LocalRunner, Probe, Response, Runner
 from autograd_lint.trials.search.session import Failure
 from autograd_lint.trials.search.start import starting_case
@@ -108,8 +110,8 @@ class _JournalledRunner:
     def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
         return self._step(lambda: self._runner.judge(variant, trials), lambda loss: CallReport([], [loss], loss=loss))
 
-    def unread(self, variant: Variant) -> tuple[frozenset[Edge], int]:
-        return self._step(lambda: self._runner.unread(variant), lambda loss: frozenset({(loss, 0, 0)}))
+    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+        return self._step(lambda: self._runner.unread(variant, position), lambda loss: frozenset({(loss, 0, 0)}))
 
     def _step(self, run: Callable[[], tuple[_Value, int]], lost: Callable[[str], _Value]) -> tuple[_Value, int]:
         if (entry := next(self._journal, None)) is None:
@@ -125,17 +127,22 @@ class _JournalledRunner:
         return result
 
 
+def _unless_fork(ahead: Lookahead, send: Send) -> Send:
+    return lambda message: None if ahead.is_fork else send(message)
+
+
+def _report(send: Send, case: Case, failure: Failure) -> None:
+    derived, data = derived_case(case, failure.variant), io.BytesIO()
+    try:
+        write_case(data, derived, _MOST_BYTES)
+    except (RecordTooLarge, Inconclusive):
+        data = io.BytesIO()
+    send(_Message(_Kind.FAULT, (failure.fault, data.getvalue(), derived.describe())))
+
+
 def _search_record(send: Send, path: Path, seconds: float, task: Task, journal: list[_Message]) -> None:
     allowed = _SECONDS + _TIMES_THE_REAL_CALL * seconds + (_COMPILED_SECONDS if task.to_shrink else 0)
     entries, is_last = iter(journal), sum(entry.kind is _Kind.LOSS for entry in journal) >= _MOST_LOSSES
-
-    def report(case: Case, failure: Failure) -> None:
-        derived, data = derived_case(case, failure.variant), io.BytesIO()
-        try:
-            write_case(data, derived, _MOST_BYTES)
-        except (RecordTooLarge, Inconclusive):
-            data = io.BytesIO()
-        send(_Message(_Kind.FAULT, (failure.fault, data.getvalue(), derived.describe())))
 
     def run() -> None:
         watchdog.allow(allowed)
@@ -149,7 +156,12 @@ def _search_record(send: Send, path: Path, seconds: float, task: Task, journal: 
                 return _JournalledRunner(LocalRunner(case, parent), case, entries, send, is_last)
 
             case = starting_case(given, runner_for, may_shrink=not task.to_shrink)
-            send(_Message(_Kind.END, Search(case, runner_for(case), task, partial(report, case)).run()))
+            may_fork = sandbox.is_enforced() and not journal and not case.ambient.on_accelerator
+            with closing(ahead := Lookahead(LocalRunner(case, parent), idle_cores() if may_fork else 0)):
+                quiet = _unless_fork(ahead, send)
+                runner = _JournalledRunner(ahead, case, entries, quiet, is_last)
+                result = Search(case, runner, task, partial(_report, quiet, case)).run(ahead.prepare)
+            send(_Message(_Kind.END, result))
 
     if (outcome := attempt(run)).ending is Ending.BROKEN:
         send(_Message(_Kind.INTERNAL_FAULT, outcome.text))

@@ -26,10 +26,10 @@ from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage, Hint
 from autograd_lint.verdicts import Line
 
 # Work is counted, not timed, so that a busy machine finds the same. A unit is about a millisecond of one core:
-# a replay's own overhead, or this many lines of a kernel, lines of Python, or elements.
-_KERNEL_STEPS, _STEPS, _ELEMENTS = 4, 60, 10_000
-# A probe whose kernels run more lines than this is stopped.
-_MOST_KERNEL_STEPS = 16_000
+# a replay's own overhead, or this many operations of an interpreted kernel, lines of Python, or elements.
+_KERNEL_STEPS, _STEPS, _ELEMENTS = 55, 60, 10_000
+# A probe whose kernels run more operations than this is stopped.
+_MOST_KERNEL_STEPS = 120_000
 
 
 class Response(Enum):
@@ -66,6 +66,7 @@ class Probe(NamedTuple):
     is_in_bounds: bool = True
     is_finite: bool = True
     has_nan: bool = False
+    has_finite_gradients: bool = True
     # Of each differentiable output: its shape, its norm and a random projection.
     outputs: tuple[tuple[tuple[int, ...], float, float], ...] = ()
     # The shapes of the tensors that forward saved.
@@ -95,8 +96,8 @@ class Runner(Protocol):
     def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
         """Put the call through some trials. The cost is in replays."""
 
-    def unread(self, variant: Variant) -> tuple[frozenset[Edge], int]:
-        """Find the edges of the floating-point inputs on which no output depends. The cost is in replays."""
+    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+        """Find the edges on which no output depends: of one argument, or else of all. The cost is in replays."""
 
 
 class LocalRunner:
@@ -121,7 +122,8 @@ class LocalRunner:
                 results = {slot: one for slot, one in outputs_of(forward).items() if slot.number in grad_outputs}
                 saved = _saved_shapes(forward.outputs)
                 replayer.accumulates = self._parent.accumulates
-                results |= gradients_of(replay.backward(forward, replay.prepare(forward, grad_outputs)))
+                if not replayer.kernels.traces["forward"].invalid:
+                    results |= gradients_of(replay.backward(forward, replay.prepare(forward, grad_outputs)))
         except Raised as failure:
             response, error = _response_to(failure), str(failure)
         except (Inconclusive, RuntimeError, *OUT_OF_MEMORY) as reason:
@@ -135,6 +137,7 @@ class LocalRunner:
             cost=cost,
             is_in_bounds=not replayer.kernels.traces["forward"].invalid,
             is_finite=all(map(is_finite, outputs)),
+            has_finite_gradients=all(is_finite(one) for slot, one in results.items() if slot.kind == "gradient"),
             has_nan=any(map(has_nan, outputs)),
             outputs=tuple(map(_summary, outputs)),
             saved=tuple(saved),
@@ -147,14 +150,15 @@ class LocalRunner:
         replayer = self._replayer(variant)
         return CallReport.of(outcomes_of(replayer, trials)), replayer.count
 
-    def unread(self, variant: Variant) -> tuple[frozenset[Edge], int]:
+    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
         replayer, filling, edges = self._replayer(variant), FillEmptyMode(0), set[Edge]()
         with suppress(Raised, Inconclusive):
             usual = replayer.result(PLAIN, None, filling.during)
             for index, given in enumerate(replayer.inputs):
-                if not (is_inexact(given.original) and is_ordinary(given.original) and given.values.numel()):
+                is_readable = is_inexact(given.original) and is_ordinary(given.original) and given.values.numel()
+                if not is_readable or position not in (None, given.position):
                     continue
-                for dim, end in ((dim, end) for dim in range(given.values.dim()) for end in (0, -1)):
+                for dim, end in ((dim, end) for dim, size in enumerate(given.values.shape) for end in (-1, 0)[:size]):
                     if not _is_read(replayer, usual, index, dim, end):
                         edges.add((given.name, dim, end))
         return frozenset(edges), replayer.count

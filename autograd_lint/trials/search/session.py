@@ -44,11 +44,11 @@ class Session:
             self.spent += cost * replays
         return reports[names]
 
-    def unread(self, variant: Variant) -> frozenset[Edge]:
-        if (key := repr(variant)) not in self._unread:
+    def unread(self, variant: Variant, position: int | None = None) -> frozenset[Edge]:
+        if (key := repr((variant, position))) not in self._unread:
             cost = self.probe(variant).cost
-            self._unread[key], replays = self._runner.unread(variant)
-            self.spent += cost * replays // 2
+            self._unread[key], replays = self._runner.unread(variant, position)
+            self.spent += cost * replays // 3
         return self._unread[key]
 
     def shows(self, variant: Variant, fault: Fault, trials: Sequence[Trial]) -> Fault | None:

@@ -19,7 +19,7 @@ _CHEAP, _SMALL = 40, 2**13
 def starting_case(case: Case, runner_for: Callable[[Case], Runner], *, may_shrink: bool) -> Case:
     """Return the call to derive others from."""
     full = with_defaults(case)
-    # backward may return too few gradients for arguments that no caller passes.
+    # backward may return too few gradients for arguments that no caller passes, which the linter reports.
     if full.names != case.names and runner_for(full).probe(Variant())[0].response is Response.ACCEPTED:
         case = full
     session = Session(case, runner_for(case))

@@ -62,6 +62,8 @@ class Filling(Enum):
     FRACTIONS = "fractions"
     ZEROS_AND_ONES = "zeros and ones"
     MASK = "mask"
+    # Zeros and then ones, which are valid as classes and as the numbers of sequences.
+    INDICES = "indices"
     # Three offsets along a dimension of the extent that the shape gives.
     OFFSETS = "offsets"
 
@@ -74,12 +76,18 @@ class NewTensor(NamedTuple):
     device: torch.device
     filling: Filling = Filling.FRACTIONS
     trains: bool = False
+    # A value that the code looks for, to put in some places.
+    marker: int | None = None
 
     def made(self, shape: tuple[int, ...], seed: int) -> Tensor:
         if self.filling is Filling.OFFSETS:
             values = torch.tensor([0, (shape[0] + 1) // 3, shape[0]], device="cpu")
         elif self.filling is Filling.FRACTIONS:
             values = 0.2 + 0.7 * uniform(shape, 100 + seed)
+        elif self.filling is Filling.INDICES:
+            values = (2 * torch.arange(shape[-1], device="cpu") // shape[-1]).expand(shape).contiguous()
         else:
             values = (torch.arange(torch.Size(shape).numel(), device="cpu") % 3 != 1).view(shape)
+        if self.marker is not None:
+            values = Edit(0, Change.MARKER, self.marker).applied(values)
         return values.to(self.dtype).to(self.device).requires_grad_(self.trains)

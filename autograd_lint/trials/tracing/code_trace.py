@@ -15,6 +15,7 @@ from autograd_lint.verdicts import Line
 
 # Packages whose own Python depends on the sizes: they compile, tune or interpret a kernel.
 KERNEL_RUNTIMES = ("triton", "numpy", "numba", "cupy", "cutlass", "tilelang")
+_INTERPRETER = "triton.runtime.interpreter"
 
 
 class Hint(NamedTuple):
@@ -37,8 +38,8 @@ class Coverage(NamedTuple):
 class _Function:
     """What has been seen of one code object, during forward or during backward."""
 
-    def __init__(self, code: CodeType, is_kernel: bool) -> None:
-        self.path, self.is_kernel, self.statements = code.co_filename, is_kernel, statements_of(code)
+    def __init__(self, code: CodeType) -> None:
+        self.path, self.statements = code.co_filename, statements_of(code)
         self.by_line = {line: statement for statement in self.statements for line in statement.lines}
         self.lines: set[int] = set()
         self.has_returned = False
@@ -63,7 +64,7 @@ class CodeTrace:
         self.branches: set[tuple[str, str, int, int]] = set()
         # Of the tensors that forward's functions had as local variables when they returned.
         self.shapes: dict[tuple[int, ...], None] = {}
-        # How many lines have run: of Python, and of interpreted kernels.
+        # How many lines have run, and how many operations of interpreted kernels.
         self.steps = self.kernel_steps = 0
 
     @contextmanager
@@ -77,7 +78,7 @@ class CodeTrace:
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether the replay was stopped, since its kernels ran more than `most_steps` lines."""
+        """Whether the replay was stopped, since its kernels ran more than `most_steps` operations."""
         return self._most_steps is not None and self.kernel_steps > self._most_steps
 
     @property
@@ -97,6 +98,9 @@ class CodeTrace:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
+        # Triton wraps the result of each operation in a tensor.
+        if code.co_name == "__init__" and code.co_varnames[1:3] == ("handle", "type"):
+            self.kernel_steps += 1
         try:
             function = self._functions[self._method, code]
         except KeyError:
@@ -111,10 +115,10 @@ class CodeTrace:
             self._packages.add(package)
         caller, is_kernel = frame.f_back, False
         while caller is not None and not is_kernel:
-            is_kernel = caller.f_globals.get("__name__") == "triton.runtime.interpreter"
+            is_kernel = caller.f_globals.get("__name__") == _INTERPRETER
             caller = caller.f_back
         is_own = is_kernel or package in self._packages or not is_library(code.co_filename)
-        return _Function(code, is_kernel) if is_own else None
+        return _Function(code) if is_own else None
 
     def _follower(self, function: _Function, previous: int) -> Any:
         def follow(frame: FrameType, event: str, argument: object) -> Any:
@@ -124,7 +128,6 @@ class CodeTrace:
                 self.branches.add((self._method, function.path, previous, line))
                 previous = line
                 self.steps += 1
-                self.kernel_steps += function.is_kernel
                 if line not in function.lines:
                     function.lines.add(line)
                     self._read(frame, function.by_line.get(line))

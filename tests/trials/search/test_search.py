@@ -1,7 +1,10 @@
 """The search finds faults that the first call does not reach, and blames no call that may be illegal."""
 
 import inspect
+import os
 import runpy
+import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +16,9 @@ from trials.support import function, randn, trained
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.isolation.isolator import Isolator
 from autograd_lint.trials.replaying.replayer import Replayer
-from autograd_lint.trials.search import sizes
+from autograd_lint.trials.search import engine, sizes
 from autograd_lint.trials.search.engine import Search, Task
+from autograd_lint.trials.search.lookahead import Lookahead
 from autograd_lint.trials.search.runner import LocalRunner
 from autograd_lint.trials.search.start import starting_case
 from autograd_lint.trials.search.variants import Variant, derived_case
@@ -23,14 +27,15 @@ PLANTED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "planted
 X = trained(randn(4, 6))
 
 
-def search(fn, *inputs, caller=None):
+def search(fn, *inputs, caller=None, forks=0):
     """Return the faults and the result of a search in this process, as if a program had made the call."""
     case, isolator, failures = GivenCall.of("verify", fn, inputs).case(), Isolator(), []
     place = (__file__, inspect.getsourcelines(caller or search)[1] + 1)
     with isolator.entered(case.ambient.devices):
         runner_for = partial(LocalRunner, parent=Replayer(case, isolator))
         case = starting_case(case, runner_for, may_shrink=True)
-        result = Search(case, runner_for(case), Task(caller=place), failures.append).run()
+        with closing(runner := Lookahead(runner_for(case), forks)):
+            result = Search(case, runner, Task(caller=place, budget=0.5), failures.append).run(runner.prepare)
     return [failure.fault for failure in failures], result
 
 
@@ -187,3 +192,40 @@ def test_offsets_follow_the_length_that_they_divide():
     case = GivenCall.of("verify", torch.add, (trained(randn(11, 2)), torch.tensor([0, 2, 9, 11]))).case()
     offsets = [derived_case(case, Variant(sizes={11: size})).arguments[1].tolist() for size in (5, 40)]
     assert offsets == [[0, 2, 4, 5], [0, 2, 9, 40]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a worker that Linux confines forks")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forks_take_steps_early_and_change_no_result(monkeypatch):
+    operation, here, calls = PLANTED["Axis"], os.getpid(), []
+    judge = LocalRunner.judge
+    monkeypatch.setattr(LocalRunner, "judge", lambda *arguments: calls.append(here) or judge(*arguments))
+    monkeypatch.setattr(engine, "_WORTH_A_FORK", 0)
+    with torch.autograd.set_multithreading_enabled(False):
+        alone = search(PLANTED["as_function"](operation, True), X, -1)
+        count = len(calls)
+        assert search(PLANTED["as_function"](operation, True), X, -1, forks=2) == alone
+    assert len(calls) - count < count
+
+
+class Focal(Function):
+    @staticmethod
+    def forward(ctx, x, weighs=False):
+        weight = torch.ones_like(x)
+        if weighs:
+            weight = x.sigmoid().detach()
+        ctx.save_for_backward(x, weight)
+        return weight * x.square()
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, weight = ctx.saved_tensors
+        return 2 * dy * weight * x, None
+
+
+def test_an_option_that_detaches_is_not_blamed_although_it_changes_the_output():
+    faults, result = search(Focal, X)
+    assert (faults, result.undecided) == (
+        [],
+        ["a call with weighs=True was not checked: `weighs` detaches a value, which may be deliberate"],
+    )
