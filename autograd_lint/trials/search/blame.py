@@ -47,7 +47,7 @@ class Blame:
         if (variant.sizes or variant.doubled) and probe.response is Response.BACKWARD_FAILED:
             return Doubt(f"{probe.error}, so it may not be meant for these shapes")
         doubts = [self._about_option(failure, position, trials) for position in variant.options]
-        doubts += [self._about_size(variant, extent) for extent in variant.sizes]
+        doubts += [self._about_size(variant, fault, extent) for extent in variant.sizes]
         doubts.append(self._about_values(variant, fault) if variant.edits else None)
         if reason := next(filter(None, doubts), None):
             return Doubt(reason)
@@ -166,13 +166,17 @@ class Blame:
                 return f"`{name}` may have to be a mask"
         return None
 
-    def _about_size(self, variant: Variant, extent: int) -> str | None:
+    def _about_size(self, variant: Variant, fault: Fault, extent: int) -> str | None:
         before = replace(variant, sizes={old: new for old, new in variant.sizes.items() if old != extent})
         if self._caller_rounds_sizes and variant.sizes[extent] % extent:
             return "its caller may see to it that sizes are multiples of a block"
+        if self.is_consistent(variant, before):
+            return None
+        if fault.method != "forward" and self._session.probe(variant).is_in_bounds:
+            return "forward leaves out a part of its inputs, so it may not be meant for these shapes"
+        # forward itself goes wrong. That is a fault where the size is free, and not where another must follow it.
         others = [before | Variant(sizes={extent: size}) for size in (2 * extent, extent // 2) if size > 1]
-        # If forward itself goes wrong, that is a fault where the size is free, and not where another must follow it.
-        if any(self.is_consistent(other, before) for other in (variant, *others)):
+        if any(self.is_consistent(other, before) for other in others):
             return None
         return f"forward does not fit these shapes, so the size {extent} may be tied to another"
 
