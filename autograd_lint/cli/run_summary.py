@@ -28,6 +28,8 @@ class Summary:
         self._next_step = ""
 
     def show_verdict(self, data: RunData, identity: str) -> None:
+        if data.functions[identity].is_left_to_its_library:
+            return
         self._shown.add(identity)
         _say([inert(data.verdict_lines("--eager", brief=True)[identity])])
 
@@ -42,10 +44,9 @@ class Summary:
         """Write the files and print the closing lines. `is_complete` says that the program ended with status 0."""
         about_baseline = self._conclude_baseline(data, is_complete)
         self._write_files(data)
-        verdicts = data.verdict_lines("--eager", brief=True)
         lines = [
             *map(inert, data.notes),
-            *(inert(line) for identity, line in verdicts.items() if identity not in self._shown),
+            *map(inert, data.closing_verdicts("--", self._shown)),
             # The findings of the trials have just been printed. The others may be hours up in the log.
             *(_recap(listed) for listed in data.new_findings if not listed.is_replayed),
             *about_baseline,
@@ -53,17 +54,11 @@ class Summary:
         ]
         if was_stopped and self._plan.steps:
             lines.append(f"Stopped after {plural(self._plan.steps, 'backward pass')}.")
-        is_library = (
-            self._plan.writes_tests and self._next_step and not (data.functions or data.findings or data.faults)
-        )
-        _say(
-            [
-                *lines,
-                self._next_step
-                if is_library
-                else data.last_line(self._next_step, "--", is_verifying=self._plan.verify),
-            ]
-        )
+        # A library that was only imported has nothing to sum up.
+        if self._plan.writes_tests and self._next_step and not (data.functions or data.findings or data.faults):
+            _say([*lines, self._next_step])
+        else:
+            _say([*lines, data.last_line(self._next_step, "--", is_verifying=self._plan.verify)])
 
     def _conclude_baseline(self, data: RunData, is_complete: bool) -> list[str]:
         plan, command = self._plan, self._command

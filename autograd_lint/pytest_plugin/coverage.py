@@ -1,6 +1,7 @@
 """Which of the project's Functions ran, and which passed their trials."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from autograd_lint.static.inventory import DeclaredFunction, declared_in
 from autograd_lint.static.source.loader import Loader
 from autograd_lint.static.source.modules import UnreadableError
 from autograd_lint.text import inert, plural
+from autograd_lint.verdicts import Status
 
 EAGER = "--autograd-lint-eager"
 
@@ -38,6 +40,7 @@ class Coverage:
         self.rows = [_row(function, runs) for function, runs in zip(declared, matches, strict=True)]
         # Those that ran, but are not the project's or are made in a way that the linter cannot follow.
         matched = {id(run) for runs in matches for run in runs}
+        self.identities = {identity for identity, run in data.functions.items() if id(run) in matched}
         self.others = [run for run in seen if id(run) not in matched]
         counted = [row.function for row in self.rows if row.has_backward]
         self.total = len(counted)
@@ -79,7 +82,18 @@ class Coverage:
             )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [inert("  ".join(map(str.ljust, cells, widths)).rstrip()) for cells in table]
-        return [*(lines if self.rows else []), *self.unread, self.result()]
+        return [*(lines if self.rows else []), *self._reasons(), *self.unread, self.result()]
+
+    def _reasons(self) -> Iterator[str]:
+        """Yield what the table's one word leaves open. The findings say why a Function is wrong."""
+        for row in self.rows if self._verifies else ():
+            if (verdict := row.function.overall_verdict(EAGER)) is None or verdict.status is Status.WRONG:
+                continue
+            parts = [verdict.detail] * (verdict.status is not Status.VERIFIED)
+            parts += [verdict.coverage] * bool(verdict.checked_lines and verdict.unchecked_lines)
+            parts += ["its kernels were interpreted"] * verdict.is_interpreted
+            if parts:
+                yield inert(f"{row.function.name}: {'; '.join(parts)}")
 
     def result(self) -> str:
         if not self.total:

@@ -75,6 +75,8 @@ class PytestSession:
         self._closing_lines: list[str] = []
         self._failures: list[str] = []
         self._next_step = ""
+        # The Functions whose verdicts the table of coverage has.
+        self._in_table: set[str] = set()
         config.add_cleanup(self._job.close)
         if self._page:
             details_listeners.append(self._add_details)
@@ -199,6 +201,10 @@ class PytestSession:
         least = self._option("fail-under")
         if self._option("coverage") or least is not None:
             self._closing_lines += ["", *coverage.lines()]
+            self._in_table = coverage.identities if self._option("verify") else set()
+            if any(row.has_backward and not row.function.backward_calls for row in coverage.rows):
+                advice = "Next: `autograd-lint run --write-tests FILE -m PACKAGE` writes the missing tests."
+                self._next_step = self._next_step or ("" if self._data.new_findings else advice)
         if least is not None and not coverage.reaches(least) and not self._config.getoption("collectonly"):
             reason = "a file could not be read" if coverage.unread else f"the share is below {least:g}%"
             self._failures.append(f"{_PREFIX}fail-under: {reason}")
@@ -222,7 +228,7 @@ class PytestSession:
             if len(listed.tests) > _TESTS_SHOWN:
                 tests.append(f"  and {len(listed.tests) - _TESTS_SHOWN} more")
             terminalreporter.line("\n".join([listed.text, *tests, ""]))
-        verdicts = map(inert, data.verdict_lines(f"{_PREFIX}eager", brief=True).values())
+        verdicts = map(inert, data.closing_verdicts(_PREFIX, self._in_table))
         for line in [
             *data.faults,
             *map(inert, data.notes),

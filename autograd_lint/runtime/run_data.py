@@ -1,13 +1,13 @@
 """What a watch saw, as plain data that can leave its process and be added to that of another."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from typing import Any
 
 from autograd_lint.evidence.paths import shown
 from autograd_lint.pictures import TrialDetails
-from autograd_lint.text import plural
+from autograd_lint.text import listing, plural
 from autograd_lint.verdicts import Derivative, Status, Verdict, weakest
 
 _INLINED = "torch.compile inlined it"
@@ -65,6 +65,12 @@ class FunctionStats:
     @property
     def is_unseen(self) -> bool:
         return self.inlined and not self.calls
+
+    @property
+    def is_left_to_its_library(self) -> bool:
+        """Whether it had no trials because it is in an installed library."""
+        is_untried = self.verdict is not None and self.verdict.status is Status.NOT_CHECKED and not self.verify_passes
+        return self.scope is CheckScope.ERRORS and is_untried
 
     def overall_verdict(self, eager_flag: str) -> Verdict | None:
         """Return the verdict of its replays, together with what `verify` showed and what `torch.compile` hid."""
@@ -149,6 +155,16 @@ class RunData:
                 lines[identity] = f"{function.name}{place}: {verdict.brief if brief else verdict}"
         return lines
 
+    def closing_verdicts(self, flag_prefix: str, told: Collection[str]) -> list[str]:
+        """Return the verdicts, but for those of the `told` identities. Several libraries' Functions share one line."""
+        lines = self.verdict_lines(f"{flag_prefix}eager", brief=True)
+        skipped = {key: one.name for key, one in self.functions.items() if one.is_left_to_its_library}
+        if len(skipped) < 2:
+            return [line for identity, line in lines.items() if identity not in told]
+        shared = f"{listing(list(skipped.values()))}: not checked: they belong to installed libraries"
+        own = [line for identity, line in lines.items() if identity not in told and identity not in skipped]
+        return [*own, f"{shared}; {flag_prefix}libraries checks them"]
+
     def last_line(self, next_step: str, flag_prefix: str, *, is_verifying: bool) -> str:
         """Return the summary with what to do next: `next_step` if there is one, or else what the run calls for."""
         return f"{self.summary()} {next_step or self._next_step(flag_prefix, is_verifying)}".rstrip()
@@ -160,7 +176,7 @@ class RunData:
             if len(findings) == 1:
                 return f"Next: {explain} tells more."
             return f"Next: start with {explain}, or accept them all with {flag_prefix}write-baseline FILE."
-        if scopes == {CheckScope.ERRORS}:
+        if scopes == {CheckScope.ERRORS} and not is_verifying:
             return f"Next: {flag_prefix}libraries checks them in full."
         if CheckScope.ALL in scopes and not is_verifying:
             return f"Next: {flag_prefix}verify checks the gradients too."

@@ -27,6 +27,8 @@ class Fault:
     # Whether the line that saves tensors is worth showing.
     involves_saving: bool = False
     is_missing_gradient: bool = False
+    # Whether its text says more than that one element is wrong: a factor, a sign or a region.
+    names_cause: bool = False
     # Whether it is an exception; and that exception, until the fault leaves its trial.
     is_loud: bool = False
     error: BaseException | None = None

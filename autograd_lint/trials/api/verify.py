@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,6 +79,10 @@ def _explored(first: CallReport, search: Callable[[Task], tuple[list[Fault], Res
     faults, result = search(Task(budget=_BUDGET, faults=tuple(first.faults)))
     # A search that is lost must not lose the faults of the given call.
     found = {fault.key: fault for fault in (*first.faults, *faults)}
+    for fault in first.faults:
+        # In the smallest call, a region or a factor is often just one wrong element.
+        if fault.names_cause and not (smallest := found[fault.key]).names_cause:
+            found[fault.key] = replace(fault, smallest_call=smallest.smallest_call, script=smallest.script)
     return list(found.values()), first.gaps or [*result.gaps, *result.undecided]
 
 

@@ -145,7 +145,8 @@ def _fault(baseline: Baseline, slot: ResultKey, own: Tensor, wanted: Tensor, all
         advice = (
             "if forward is a step and backward a surrogate, let the reference be `smooth + (step - smooth).detach()`"
         )
-    return replace(baseline.fault("AGL601", slot, cause, advice), element=(slot, first_difference(own, wanted)))
+    fault = baseline.fault("AGL601", slot, cause, advice or "compare the kernel's formula with the reference's")
+    return replace(fault, names_cause=advice is not None, element=(slot, first_difference(own, wanted)))
 
 
 def _is_right_when_precise(baseline: Baseline, slot: ResultKey, wanted: Tensor, error: float) -> bool:
@@ -156,7 +157,8 @@ def _is_right_when_precise(baseline: Baseline, slot: ResultKey, wanted: Tensor, 
 
 def _cause(
     own: Tensor, wanted: Tensor, model: Tensor, allowed: float, name: str, arguments: dict[str, Any]
-) -> tuple[str, str]:
+) -> tuple[str, str | None]:
+    """Describe the difference, with advice if it has a cause that can be named."""
     own = own.to(wanted.device)
     both_masks = (own.abs() >= HUGE) & (wanted.abs() >= HUGE) | (own.isnan() & wanted.isnan())
     own, wanted = own.masked_fill(both_masks, 0), wanted.masked_fill(both_masks, 0)
@@ -178,7 +180,7 @@ def _cause(
     text = f"differs from the reference: {worst} is {float(own[place]):.6g}, not {float(wanted[place]):.6g}"
     if not model.is_complex() and (region := _region(wrong.view(model.shape).cpu(), arguments)):
         return f"{text}; only {region.text} differs", region.help
-    return f"{text}; {int(wrong.sum())} of {len(wrong)} differ", "compare the kernel's formula with the reference's"
+    return f"{text}; {int(wrong.sum())} of {len(wrong)} differ", None
 
 
 def _region(wrong: Tensor, arguments: dict[str, Any]) -> Region | None:

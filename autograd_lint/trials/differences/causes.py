@@ -45,6 +45,8 @@ class Cause:
     partner: str | None = None
     # The element of the gradient that `text` names, if it names one.
     place: int | None = None
+    # Whether `text` names a region or a missing factor.
+    has_clue: bool = False
 
 
 Repair = Callable[[Comparison], Tensor | None]
@@ -102,7 +104,7 @@ def explain(wrong: Comparison, nearby: Comparison | None) -> Cause:
         return Cause(Mistake.TRANSPOSED, f"{gradient} is computed with a transposed Jacobian", advice)
     text, place = worst_element(wrong)
     clue, advice = _missing_factor(wrong, cures) or _region(wrong) or ("", _advice_without_cause(wrong, nearby))
-    return Cause(Mistake.VALUE, f"{gradient} is wrong: {text}{clue}", advice, place=place)
+    return Cause(Mistake.VALUE, f"{gradient} is wrong: {text}{clue}", advice, place=place, has_clue=bool(clue))
 
 
 def _missing_factor(wrong: Comparison, cures: Callable[[Repair], bool]) -> tuple[str, str] | None:

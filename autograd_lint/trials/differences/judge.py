@@ -199,6 +199,7 @@ def _faults(baseline: Baseline, causes: list[tuple[Comparison, Cause]]) -> Fault
                 position=baseline.position(slot),
                 involves_saving=cause.kind is Mistake.SWAPPED,
                 is_missing_gradient=cause.kind is Mistake.MISSING,
+                names_cause=cause.has_clue or cause.kind is not Mistake.VALUE,
                 subject=baseline.name(slot),
                 element=(slot, one.wrong[0] if cause.place is None else cause.place),
             )
