@@ -8,6 +8,7 @@ import torch
 
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.tensors.structure import flatten
+from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.data.results import is_finite
 from autograd_lint.trials.errors import headline
 from autograd_lint.trials.replaying.smaller import LineTrace
@@ -33,8 +34,8 @@ class Attempt(NamedTuple):
 
     arguments: tuple[str, ...]
     stage: Stage
-    # How many lines of the user's code ran.
-    lines: int
+    # How many lines ran: in forward itself, and in all the user's code. A helper that refuses may run many.
+    lines: tuple[int, int]
     error: str = ""
     # The positions of the arguments that got a gradient.
     trained: tuple[int, ...] = ()
@@ -49,6 +50,7 @@ def evaluate(arguments: Sequence[str]) -> list[Any]:
 def attempt_call(function: Callable[..., Any], arguments: Sequence[str], *, trains_all: bool) -> Attempt:
     """Run forward and backward. `trains_all` makes every floating-point tensor require grad."""
     trace, stage, trained = LineTrace(), Stage.FORWARD_RAISED, []
+    forward = getattr(GivenCall(function, ()).written[0], "__name__", "")
     watchdog.allow(_SECONDS)
     try:
         values = evaluate(arguments)
@@ -67,8 +69,12 @@ def attempt_call(function: Callable[..., Any], arguments: Sequence[str], *, trai
             trained = [number for number, leaf in leaves.items() if leaf.grad is not None]
             stage = _quality([output.detach() for output in outputs], [leaves[number].grad for number in trained])
     except (Exception, SystemExit) as error:
-        return Attempt(tuple(arguments), stage, len(trace.lines), headline(error))
-    return Attempt(tuple(arguments), stage, len(trace.lines), trained=tuple(trained))
+        return Attempt(tuple(arguments), stage, _counted(trace, forward), headline(error))
+    return Attempt(tuple(arguments), stage, _counted(trace, forward), trained=tuple(trained))
+
+
+def _counted(trace: LineTrace, forward: str) -> tuple[int, int]:
+    return sum(code.co_name == forward for code, _ in trace.lines), len(trace.lines)
 
 
 def _quality(outputs: list[Any], gradients: list[Any]) -> Stage:

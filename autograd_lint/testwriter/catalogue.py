@@ -42,6 +42,8 @@ class Catalogue:
     modules: list[SourceModule]
     functions: list[DefinedFunction]
     main: SourceModule | None
+    # Whether `-m` named it.
+    is_module: bool
 
     @classmethod
     def read(cls, folder: Path) -> "Catalogue | None":
@@ -64,7 +66,9 @@ def write_catalogue(folder: Path, named_module: str | None) -> None:
     ]
     functions += [DefinedFunction(source, name) for key, source in own.items() for name in _operators_in(key)]
     modules = [*own.values(), *_files_of_package(named_module)]
-    catalogue = Catalogue(Environment.present(), list(dict.fromkeys(modules)), functions, own.get("__main__"))
+    catalogue = Catalogue(
+        Environment.present(), list(dict.fromkeys(modules)), functions, own.get("__main__"), bool(named_module)
+    )
     folder.mkdir(mode=0o700, exist_ok=True)
     (draft := folder / f"{_FILE}.draft").write_bytes(pickle.dumps(catalogue))
     draft.replace(folder / _FILE)

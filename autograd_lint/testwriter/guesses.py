@@ -116,6 +116,8 @@ def values_for(guess: Guess, position: int, style: TensorStyle) -> list[str]:
         (last, last),
     ]
     related += [(other, *shape[1:2], *(3 for _ in shape[2:])), (1,)]
+    # Filters along one dimension.
+    related += [(*(1 for _ in shape[2:]), 3, 1), (*(1 for _ in shape[1:]), 3)]
     by_kind = {
         ArgumentKind.TENSOR: [
             f"torch.randn({sizes(shape)}{options})",
@@ -126,7 +128,7 @@ def values_for(guess: Guess, position: int, style: TensorStyle) -> list[str]:
             f"(lambda a: a @ a.mT + torch.eye({last}{options}))(torch.randn({last}, {last}{options}))",
         ],
         # They grow with the position, since a lower bound comes before an upper one.
-        ArgumentKind.FLOAT: [repr(position / 2 or 0.5), "0.25", "2.0"],
+        ArgumentKind.FLOAT: [repr(position / 2 or 0.5), "0.25"],
         ArgumentKind.INT: ["2", "-1", "1", "0", str(last), "8"],
         ArgumentKind.BOOL: ["False", "True"],
         ArgumentKind.NONE: ["None"],

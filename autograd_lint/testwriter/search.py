@@ -3,7 +3,9 @@
 import ast
 import heapq
 import inspect
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -32,7 +34,7 @@ from autograd_lint.trials.worker.tasks import replayer_of
 
 # Different sizes come first, since equal ones hide a transposition.
 _SHAPES = ((3, 4), (2, 3, 4), (2, 3, 4, 5), (5,), (4, 4), (4, 4, 4), (2, 4, 6, 8), (16, 32), (2, 2, 16, 16), (2,) * 5)
-_MOST_ATTEMPTS, _COST_OF_A_CHANGE = 1500, 10
+_MOST_ATTEMPTS, _MOST_ALIKE, _COST_OF_A_CHANGE = 3000, 2, 10
 # Once forward and backward run, this many more attempts may find a more telling call.
 _POLISHING = 120
 _FACTORY_ARGUMENTS = ("2", "4", "0.5", "None", "True", "torch.tanh")
@@ -210,21 +212,23 @@ def _search(function: Callable[..., Any], guesses: Sequence[Guess]) -> Attempt:
         return tried[arguments]
 
     best = (0,) * len(counts)
-    queue, queued, limit = [((0, 0), 0, best)], {best}, _MOST_ATTEMPTS
+    queue: list[tuple[tuple[int, ...], int, tuple[int, ...]]] = [((), 0, best)]
+    queued, limit, failures = {best}, _MOST_ATTEMPTS, Counter[object]()
     while queue and len(tried) < limit and run(best).stage is not Stage.GOOD:
         *_, choice = heapq.heappop(queue)
-        known, progress = len(tried), _progress(run(choice))
+        progress = _progress(run(choice))
         if progress > _progress(run(best)):
             best = choice
         if progress[0] >= Stage.NOT_FINITE:
             limit = min(limit, len(tried) + _POLISHING)
-        for slot, count in enumerate(counts if len(tried) > known or len(queued) == 1 else ()):
-            for index in range(count):
-                if (other := (*choice[:slot], index, *choice[slot + 1 :])) not in queued:
-                    queued.add(other)
-                    # Few changes are likelier than many, and an early guess than a late one.
-                    cost = sum(_COST_OF_A_CHANGE + n for n in other if n)
-                    heapq.heappush(queue, ((-progress[0], -progress[1]), cost, other))
+        # Many calls fail in the same way, and only the first few of them are worth going on from.
+        failures[failure := (progress, re.sub(r"[\d., -]+", "", run(choice).error))] += 1
+        for other in _neighbours(choice, counts, values[0]) if failures[failure] <= _MOST_ALIKE else ():
+            if other not in queued:
+                queued.add(other)
+                # Few changes are likelier than many, and an early guess than a late one.
+                cost = sum(_COST_OF_A_CHANGE + index for index in (other[0], *set(other[1:])) if index)
+                heapq.heappush(queue, (tuple(-part for part in progress), cost, other))
     # A change that was made on the way may not have been needed.
     for slot in range(len(counts)):
         plainer = ((*best[:slot], index, *best[slot + 1 :]) for index in range(best[slot]))
@@ -232,9 +236,26 @@ def _search(function: Callable[..., Any], guesses: Sequence[Guess]) -> Attempt:
     return run(best)
 
 
-def _progress(one: Attempt) -> tuple[int, int]:
+def _neighbours(
+    choice: tuple[int, ...], counts: Sequence[int], values: Sequence[list[str]]
+) -> Iterator[tuple[int, ...]]:
+    """Yield the choices that differ in one slot, or in one argument together with the like ones that follow it."""
+    for slot, count in enumerate(counts):
+        later = range(slot, len(choice)) if slot else ()
+        alike = [
+            n
+            for n in later
+            if choice[n] == choice[slot] and values[n - 1][:2] == values[slot - 1][:2] and counts[n] == count
+        ]
+        for index in range(count):
+            yield (*choice[:slot], index, *choice[slot + 1 :])
+            if len(alike) > 1:
+                yield tuple(index if n in alike else old for n, old in enumerate(choice))
+
+
+def _progress(one: Attempt) -> tuple[int, ...]:
     # Once a call runs to its end, more lines are only another branch.
-    return one.stage, one.lines if one.error else 0
+    return (one.stage, *(one.lines if one.error else (0, 0)))
 
 
 def _derivative_ending(target: Any, call: FoundCall) -> Ending:

@@ -18,13 +18,15 @@ from autograd_lint.testwriter.catalogue import Catalogue, DefinedFunction, Sourc
 # The test file gets this function if it needs it. The worker runs the same text.
 LOADER = '''\
 def load(path, module, *names):
-    """Run a script's imports and the statements that bind these names. Importing it would run the whole program."""
+    """Run a script's imports and the statements that define these names. Importing it would run the program."""
     path = (Path(__file__).parent / path).resolve()
     tree = ast.parse(path.read_bytes())
 
     def is_needed(node):
         if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
-            return node.name in names
+            return node.name in names or any(map(is_needed, node.decorator_list))
+        if isinstance(node, ast.Attribute) and node.attr.startswith("register_"):
+            return ast.unparse(node.value) in names
         if isinstance(node, ast.Name):
             return isinstance(node.ctx, ast.Store) and node.id in names
         return isinstance(node, (ast.Import, ast.ImportFrom)) or any(map(is_needed, ast.iter_child_nodes(node)))
@@ -59,7 +61,7 @@ def subjects_of(catalogue: Catalogue, test_folder: Path, *, made_calls: bool) ->
     # A file can be loaded twice, as the main module and by its name.
     distinct = {(one.module.path, one.qualified_name): one for one in (*declared, *catalogue.functions)}
     functions = sorted(distinct.values(), key=lambda function: function.module.name)
-    return [_subject(one, test_folder, one.module == catalogue.main, made_calls) for one in functions]
+    return [_subject(one, test_folder, catalogue, made_calls) for one in functions]
 
 
 def _declared_in(module: SourceModule) -> Iterator[DefinedFunction]:
@@ -82,17 +84,17 @@ def _classes_at(node: ast.AST, lines: set[int], prefix: str) -> Iterator[str]:
             yield from _classes_at(child, lines, prefix)
 
 
-def _subject(function: DefinedFunction, test_folder: Path, is_main: bool, made_calls: bool) -> Subject:
+def _subject(function: DefinedFunction, test_folder: Path, catalogue: Catalogue, made_calls: bool) -> Subject:
     module, first = function.module, function.qualified_name.partition(".")[0]
     parts, stem = module.name.split("."), Path(module.path).with_suffix("")
     location = stem.parent if stem.name == "__init__" else stem
     has_name = list(location.parts[-len(parts) :]) == parts and all(map(is_name, parts))
     root = str(location.parents[len(parts) - 1] if has_name else stem.parent)
-    if has_name and not is_main:
+    if has_name and module != catalogue.main:
         return Subject(module, function.qualified_name, f"from {module.name} import {first}", root, False)
     tree = ast.parse(Path(module.path).read_bytes())
-    # A package's module that only defines things is imported like any other.
-    is_quiet = not made_calls and (len(parts) > 1 or not any(map(_acts, tree.body)))
+    # A module that only defines things is imported like any other.
+    is_quiet = not made_calls and (catalogue.is_module or not any(map(_acts, tree.body)))
     if has_name and parts[-1] != "__main__" and (is_quiet or any(map(_is_main_guard, tree.body))):
         return Subject(module, function.qualified_name, f"from {module.name} import {first}", root, False)
     arguments = [relative_path(module.path, test_folder), module.name, *_names_needed(tree, first)]
@@ -128,7 +130,10 @@ def _names_needed(tree: ast.Module, first: str) -> list[str]:
 
 def _bound_by(node: ast.AST) -> set[str]:
     if isinstance(node, ast.ClassDef | ast.FunctionDef):
-        return {node.name}
+        return {node.name}.union(*map(_bound_by, node.decorator_list))
+    if isinstance(node, ast.Attribute) and node.attr.startswith("register_"):
+        # An operator's backward is a part of its definition.
+        return {ast.unparse(node.value)}
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Store) else set()
     return set().union(*map(_bound_by, ast.iter_child_nodes(node)))

@@ -229,7 +229,8 @@ def test_at_the_call_only_a_comment_that_names_the_rule_silences_it(session, com
 
 def test_it_loads_on_a_pytest_that_exports_no_types(monkeypatch):
     """As pytest 6 does not."""
-    monkeypatch.setitem(sys.modules, "pytest", ModuleType("pytest"))
+    (old := ModuleType("pytest")).hookimpl = pytest.hookimpl
+    monkeypatch.setitem(sys.modules, "pytest", old)
     assert "pytest_addoption" in runpy.run_path(pytest_plugin.__file__)
 
 

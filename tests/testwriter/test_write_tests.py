@@ -62,6 +62,12 @@ def quantizer(bits):
             return grad
     return Round.apply
 
+@torch.library.custom_op("written::double", mutates_args=())
+def double(x: torch.Tensor) -> torch.Tensor:
+    return 2 * x
+
+double.register_autograd(lambda ctx, grad: 2 * grad)
+
 with open("runs", "a") as log:
     log.write("x")
 shares = torch.randn(300, 1000, requires_grad=True).softmax(1)
@@ -69,22 +75,23 @@ Pick.apply(shares, torch.randint(1000, (300,)), 300).sum().backward()
 """
 
 
+@pytest.mark.skipif(not hasattr(torch.library, "custom_op"), reason="needs torch 2.4")
 def test_a_script_gets_a_call_that_runs_for_each_function_and_is_not_run_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("train.py").write_text(PROGRAM)
     result = python("-m", "autograd_lint", "run", "--write-tests", "tests/test_ops.py", "train.py", cwd=tmp_path)
-    assert result.stderr.endswith("Wrote 4 tests (1 skipped, each with its reason). Next: pytest tests/test_ops.py\n")
+    assert result.stderr.endswith("Wrote 5 tests (1 skipped, each with its reason). Next: pytest tests/test_ops.py\n")
     calls = {}
 
     def verify(function, inputs, explore):
         apply = getattr(function, "apply", function)
         apply(*inputs).sum().backward()
-        calls[apply.__self__.__name__] = inputs
+        calls[getattr(function, "__name__", "")] = inputs
 
     monkeypatch.setattr(autograd_lint, "verify", verify)
     monkeypatch.setattr(sys, "path", list(sys.path))
     tests = runpy.run_path("tests/test_ops.py")
-    for name in ("test_pick", "test_linear", "test_round"):
+    for name in ("test_pick", "test_linear", "test_round", "test_double"):
         tests[name]()
     with pytest.raises(pytest.skip.Exception, match=re.escape('raised ValueError: no """ call\\\x1b')):
         tests["test_picky"]()
