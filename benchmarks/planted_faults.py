@@ -1,22 +1,26 @@
-"""Plant faults in correct Triton kernels, and give each to verify, to torch's gradcheck and to opcheck.
+"""Plant faults in correct code, and give each to the search, to torch's gradcheck and to opcheck.
 
-All three start from one ordinary call: 16 rows of 8 float16 values, contiguous, with the flag off. torch's gradcheck
-gets float64 copies of it, as its documentation asks, and opcheck gets the kernel as an operator.
+All three start from one ordinary call. For the Triton kernels that is 16 rows of 8 float16 values, contiguous, with the
+flag off. torch's gradcheck gets float64 copies, as its documentation asks, and opcheck gets the code as an operator.
 """
 
 import argparse
 import itertools
 import os
 import sys
+import time
 import warnings
 from collections import Counter
+from functools import partial
 
 os.environ["TRITON_INTERPRET"] = "1"
 
+import planted_branches
 import torch
 from planted_kernels import FAULTS, KERNELS, TILE
 
 import autograd_lint
+from autograd_lint.trials.worker import client
 
 NUMBERS = itertools.count()
 
@@ -84,25 +88,79 @@ def by_opcheck(kernel, fault, seed):
     return any(result != "SUCCESS" for result in results.values())
 
 
+def found_by_verify(kernel, fault):
+    complaint = by_verify(kernel, fault, 0)
+    print(kernel.__name__, fault, *(complaint or "missed").splitlines()[:2], sep=": ", file=sys.stderr)
+    # A refusal to check finds nothing.
+    return complaint is not None and "\nAGL" in complaint
+
+
+def branch_call(operation, dtype=torch.float32):
+    torch.manual_seed(0)
+    return [
+        one.detach().to(dtype).requires_grad_() if getattr(one, "requires_grad", False) else one
+        for one in operation.ordinary()
+    ]
+
+
+def branch_by_explore(operation, wrong=True):
+    with autograd_lint.debug(explore=True) as watch:
+        planted_branches.as_function(operation, wrong).apply(*branch_call(operation)).square().sum().backward()
+    return any(finding.reproduce for finding in watch.findings)
+
+
+def branch_by_gradcheck(operation):
+    function = planted_branches.as_function(operation, True).apply
+    return not torch.autograd.gradcheck(function, branch_call(operation, torch.float64), raise_exception=False)
+
+
+def branch_by_opcheck(operation):
+    operator = torch.library.custom_op(f"planted::branch{next(NUMBERS)}", operation.forward, mutates_args=())
+    operator.register_fake(operation.forward)
+    operator.register_autograd(
+        lambda ctx, dy: planted_branches.gradients(operation, True, dy, ctx.arguments),
+        setup_context=lambda ctx, inputs, output: setattr(ctx, "arguments", inputs),
+    )
+    results = torch.library.opcheck(operator, tuple(branch_call(operation)), raise_exception=False)
+    return any(result != "SUCCESS" for result in results.values())
+
+
+def cpu_seconds():
+    """Of this process and of its worker, whose time is known once it has ended."""
+    client.stop()
+    return time.process_time() + os.times().children_user + os.times().children_system
+
+
+def compare(kinds, planted, tools):
+    """Print a table. `planted` has the kind of each fault, and the arguments that each of the three tools takes."""
+    counts, seconds = {kind: Counter() for kind in kinds}, []
+    for kind, _ in planted:
+        counts[kind].update(planted=1)
+    for number, tool in enumerate(tools):
+        start = cpu_seconds()
+        for kind, arguments in planted:
+            counts[kind][number] += tool(*arguments)
+        seconds.append(f"{(cpu_seconds() - start) / len(planted):.2f}")
+    counts["all"] = total = sum(counts.values(), Counter())
+    print("| Fault | Planted | The search | torch's gradcheck | opcheck |\n" + "|---" * 5 + "|")
+    for kind, found in counts.items():
+        print(f"| {kind} | " + " | ".join(str(found[column]) for column in ("planted", 0, 1, 2)) + " |")
+    print(f"| CPU seconds for each | | {' | '.join(seconds)} |\n")
+    return total[0] >= 0.95 * total["planted"] and total[0] > total[1] + total[2]
+
+
 def count_found():
-    counts = {fault: Counter() for fault in FAULTS}
-    for kernel in KERNELS:
-        for fault in kernel.faults:
-            complaint = by_verify(kernel, fault, 0)
-            gradcheck, opcheck = by_gradcheck(kernel, fault, 0), by_opcheck(kernel, fault, 0)
-            # A refusal to check finds nothing.
-            found = complaint is not None and "\nAGL" in complaint
-            counts[fault].update(
-                planted=1, verify=found, gradcheck=gradcheck, opcheck=opcheck, either=gradcheck or opcheck
-            )
-            print(kernel.__name__, fault, *(complaint or "missed").splitlines()[:2], sep=": ", file=sys.stderr)
-    counts["all"] = sum(counts.values(), Counter())
-    columns = ("planted", "verify", "gradcheck", "opcheck", "either")
-    print("| Fault | Planted | `verify` | torch's gradcheck | opcheck | Either of those |\n" + "|---" * 6 + "|")
-    for fault, found in counts.items():
-        print(f"| {fault} | " + " | ".join(str(found[column]) for column in columns) + " |")
-    total = counts["all"]
-    return total["verify"] >= 0.95 * total["planted"] and total["verify"] > total["either"]
+    planted = [(fault, (kernel, fault)) for kernel in KERNELS for fault in kernel.faults]
+    return compare(FAULTS, planted, (found_by_verify, partial(by_gradcheck, seed=0), partial(by_opcheck, seed=0)))
+
+
+def count_branches():
+    operations = planted_branches.OPERATIONS
+    planted = [(operation.kind, (operation,)) for operation in operations]
+    finds = compare(planted_branches.KINDS, planted, (branch_by_explore, branch_by_gradcheck, branch_by_opcheck))
+    alarms = sum(branch_by_explore(operation, wrong=False) for operation in operations)
+    print(f"correct operations: {alarms} alarms in {len(operations)} runs")
+    return finds and not alarms
 
 
 def count_alarms(seeds):
@@ -117,13 +175,13 @@ def count_alarms(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["faults", "alarms"])
+    parser.add_argument("--only", choices=["branches", "faults", "alarms"])
     parser.add_argument("--seeds", type=int, default=20, help="for the correct kernels")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    finds = options.only == "alarms" or count_found()
-    is_quiet = options.only == "faults" or count_alarms(options.seeds)
-    return int(not (finds and is_quiet))
+    parts = {"branches": count_branches, "faults": count_found, "alarms": partial(count_alarms, options.seeds)}
+    passed = [run() for name, run in parts.items() if options.only in (None, name)]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
