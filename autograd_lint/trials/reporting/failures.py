@@ -8,11 +8,17 @@ from autograd_lint.trials.faults import Fault, raising
 from autograd_lint.trials.replaying.baseline import Baseline
 
 
+def refused_shapes(message: str) -> list[list[int]]:
+    """Return the shape of a gradient that torch has refused, and the shape that it expected; or nothing."""
+    found = re.search(r"got (\[.*?\]) but expected shape compatible with (\[.*?\])", message)
+    return [[int(extent) for extent in re.findall(r"\d+", shape)] for shape in found.groups()] if found else []
+
+
 def backward_failure(baseline: Baseline, failure: BackwardRaised) -> Fault:
     """Return the fault. If torch refused a gradient of the wrong shape, name the usual causes."""
     error = failure.__cause__
-    if shapes := re.search(r"got (\[.*?\]) but expected shape compatible with (\[.*?\])", str(error)):
-        got, expected = ([int(extent) for extent in re.findall(r"\d+", shape)] for shape in shapes.groups())
+    if shapes := refused_shapes(str(error)):
+        got, expected = shapes
         floats = [given for given in baseline.inputs if is_inexact(given.original)]
         victims = [given.name for given in floats if list(given.original.shape) == expected]
         owners = [given.name for given in floats if list(given.original.shape) == got]

@@ -158,7 +158,8 @@ class Blame:
     def _about_new_tensor(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
         variant, fault = failure
         name, tensor, probe = self._case.names[position], variant.options[position], self._session.probe(variant)
-        if fault.is_loud or not probe.is_in_bounds or probe.has_nan or self._is_restricted(name):
+        is_too_large = probe.forward_has_kernels and (name, None, -1) in self._session.unread(variant, position)
+        if fault.is_loud or fault.code == "AGL609" or is_too_large or self._is_restricted(name):
             return f"the tensor that was made up for `{name}` may not suit it"
         if tensor.filling is Filling.FRACTIONS and not tensor.trains and self._case.reference is None:
             mask = variant | Variant(options={position: tensor._replace(filling=Filling.ZEROS_AND_ONES)})
@@ -213,7 +214,7 @@ class Blame:
         count = self._case.inputs[index].original.shape[-1]
         shapes = {given.name: given.original.shape for given in self._case.inputs}
         dropped = self._session.unread(variant) - self._session.unread(before)
-        return any(name in shapes and shapes[name][dim] == count for name, dim, _ in dropped)
+        return any(name in shapes and dim is not None and shapes[name][dim] == count for name, dim, _ in dropped)
 
 
 def _is_check(node: ast.AST) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
 from itertools import combinations, count
-from typing import Any
 
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.checks import COMPILED_TRIALS, TRIALS, Trial
@@ -15,12 +14,13 @@ from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import CallReport
 from autograd_lint.trials.search import proposals, resizing, sizes
 from autograd_lint.trials.search.blame import Blame
+from autograd_lint.trials.search.optional import ValueFinder
 from autograd_lint.trials.search.parameters import declarations
 from autograd_lint.trials.search.proposals import Proposal, Rank
 from autograd_lint.trials.search.runner import Probe, Response, Runner
 from autograd_lint.trials.search.session import Failure, Session
 from autograd_lint.trials.search.shrinking import Shrinker
-from autograd_lint.trials.search.values import Change, Edit, Filling, NewTensor
+from autograd_lint.trials.search.values import Change, Edit, Filling
 from autograd_lint.trials.search.variants import (
     Variant,
     derived_case,
@@ -36,7 +36,6 @@ from autograd_lint.verdicts import Line
 _BUDGET, _KERNEL_BUDGET, _LEAST_REPLAYS, _LARGEST_BUDGET = 2_500, 15_000, 800, 150_000
 # About how many replays the quick trials of a call take.
 _REPLAYS_OF_A_CALL = 12
-_MOST_GUESSES_JUDGED = 4
 _WORTH_A_FORK, _STEPS_AHEAD = 8, 6
 # Told the number of the step that is about to be taken, and the steps that are likely to follow.
 Prepare = Callable[[int, list[tuple[int, Callable[[], object]]]], None]
@@ -155,7 +154,7 @@ class Search:
         if self._session.is_confined:
             for position, argument in enumerate(self._case.arguments):
                 if argument is None:
-                    self._later(Rank.OPTION, partial(self._fill, position, root))
+                    self._later(Rank.OPTION, partial(self._fill, position))
             for pair in sizes.splits(self._case):
                 self._later(Rank.LIKELY, partial(self._split, *pair))
         self._later(Rank.LIKELY, self._combine)
@@ -314,45 +313,18 @@ class Search:
         report = self._session.judge(variant, self._trials_for(variant))
         return report.was_replayed and not report.faults and not report.loss
 
-    def _fill(self, position: int, at: Variant) -> None:
-        """Find a value for an argument that is None. One that passes is taken for the kind that is meant."""
-        suspects: list[Variant] = []
+    def _fill(self, position: int) -> None:
+        """Try an argument that is None with the value that suits it best."""
+        finder = ValueFinder(
+            self._session, self._blame, position, lambda one: self._session.judge(one, self._trials_for(one))
+        )
         # A state that one option returns is often what another takes.
-        probes = [self._session.probe(one) for one in (at, *self._passed)]
-        for guess in proposals.guesses(self._case, self._declarations[position], probes):
-            if len(suspects) == _MOST_GUESSES_JUDGED or self._session.spent > self._budget:
-                break
-            # What forward takes as numbers it may take as a mask too, and that would have no gradient to get wrong.
-            if suspects and _kind_of(guess) != _kind_of(suspects[0].options[position]):
-                break
-            if (variant := self._fitting(position, guess, at)) is None:
-                continue
-            report = self._session.judge(variant, self._trials_for(variant))
-            if report.was_replayed and not report.faults:
-                self._try(variant)
-                return
-            if report.faults:
-                suspects.append(variant)
-        # Where backward raises, the shape may be a wrong one that forward could broadcast.
-        suspects.sort(key=lambda variant: self._session.probe(variant).response is not Response.ACCEPTED)
-        if suspects:
-            self._try(suspects[0])
+        probes = [self._session.probe(one) for one in (Variant(), *self._passed)]
+        guesses = proposals.guesses(self._case, self._declarations[position], probes)
+        if (variant := finder.best(guesses, self._budget)) is not None:
+            self._try(variant)
         elif self._declarations[position].is_optional:
             self.result.doubts.append(f"no value was found for `{self._case.names[position]}` that could be checked")
-
-    def _fitting(self, position: int, guess: Any, at: Variant) -> Variant | None:
-        variant = at | Variant(options={position: guess})
-        probe = self._session.probe(variant)
-        if isinstance(guess, NewTensor) and guess.trains and probe.is_accepted and position not in probe.served:
-            # Nothing says that it is meant to be trained.
-            variant = at | Variant(options={position: guess._replace(trains=False)})
-            probe = self._session.probe(variant)
-        if not probe.is_accepted or probe.has_nan or not probe.is_in_bounds:
-            return None
-        if isinstance(guess, NewTensor) and guess.filling is Filling.OFFSETS:
-            return variant if self._blame.is_consistent(variant, at) else None
-        # A kernel takes a tensor that is too large, and reads a part of it.
-        return None if isinstance(guess, NewTensor) and self._session.unread(variant, position) else variant
 
     def _split(self, variant: Variant, counterpart: Variant) -> None:
         """Try two sizes that were equal apart, if forward shows that they are two."""
@@ -367,16 +339,15 @@ class Search:
         """Plan the options that have passed alone: all together, which tries many pairs at once, and then in pairs."""
         together = Variant()
         for variant in self._passed:
-            is_free = variant.options.keys().isdisjoint(together.options) and None not in variant.options.values()
-            if is_free and self._session.probe(together | variant).response is Response.ACCEPTED:
-                together |= variant
+            ((position, value),) = variant.options.items()
+            # Offsets change what the other shapes must be.
+            is_plain = value is not None and getattr(value, "filling", None) is not Filling.OFFSETS
+            if is_plain and position not in together.options:
+                probe = self._session.probe(together | variant)
+                together |= variant if probe.response is Response.ACCEPTED and probe.is_in_bounds else Variant()
         self._propose([Proposal(Rank.LIKELY, (together,))], Variant())
         if len(together.options) > 1:
             self._propose(sizes.usual_sizes(self._case), together, Rank.LIKELY)
         for one, other in combinations(self._passed, 2):
             if one.options.keys() != other.options.keys():
                 self._propose([Proposal(Rank.PAIR, (other,))], one)
-
-
-def _kind_of(guess: object) -> object:
-    return guess.filling if isinstance(guess, NewTensor) else type(guess)

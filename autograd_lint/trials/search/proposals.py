@@ -60,7 +60,9 @@ def options(case: Case, declarations: list[Declaration], probe: Probe, at: Varia
             others.append(declared.default)
         if declared.is_optional:
             others.append(None)
-        distinct = {repr(other): other for other in others if repr(other) != repr(value)}
+        first = case.arguments[position]
+        known = {repr(value), *([] if is_tensor(first) else [repr(first)])}
+        distinct = {repr(other): other for other in others if repr(other) not in known}
         for turn, other in enumerate(distinct.values()):
             is_likely = not turn or not isinstance(other, int | float)
             yield Proposal(Rank.OPTION if is_likely else Rank.POSSIBLE, (Variant(options={position: other}),))
@@ -144,7 +146,12 @@ def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]
     for one, other in combinations(known[:3], 2):
         shapes += [(*one[:dim], *one[dim + 1 :], *other[-1:]) for dim in (1, 2) if len(one) > dim + 1]
         shapes += [(*one[:-1], *other[-2:-1])]
-    shapes = [shape for shape in dict.fromkeys(shapes) if shape and math.prod(shape) > 1][:_MOST_SHAPES]
+    shapes = [shape for shape in dict.fromkeys(shapes) if shape][:_MOST_SHAPES]
+    if probes[0].forward_has_kernels:
+        # A kernel takes any tensor that is large enough, so the first that it stays inside is the likeliest.
+        shapes.sort(key=math.prod)
+    else:
+        shapes = [shape for shape in shapes if math.prod(shape) > 1]
     tensors = [NewTensor(shape, first.dtype, first.device, trains=True) for shape in shapes]
     masks = [NewTensor(shape, torch.bool, first.device, Filling.MASK) for shape in shapes]
     offsets = [NewTensor((n,), torch.int64, first.device, Filling.OFFSETS) for n in first.shape[:2] if n > 2]
@@ -157,7 +164,7 @@ def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]
 
 
 def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
-    """Propose other values for the tensors. One whose values are all of one sign, or normalised, may have to be so."""
+    """Propose other values for the tensors. One that is positive, below 1 or normalised may have to be so."""
     extents = resizing.all_extents(case)
     given = [(n, one.original) for n, one in enumerate(case.inputs) if resizing.is_replaceable(one)]
     given = [(n, tensor.detach()) for n, tensor in given if tensor.numel() and not tensor.is_complex()]
@@ -178,6 +185,15 @@ def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
             yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, change, number))
         if tensor.dtype is not torch.float16:
             yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, Change.PEAK, _TINY))
+    for index, tensor in floats:
+        if case.inputs[index].trains and 0 < tensor.min() < tensor.max() and not resizing.has_structure(tensor):
+            peaks = [*_thresholds(probe, float(tensor.max()), _LARGE), _LARGE, _TINY]
+            if tensor.dtype is not torch.float16:
+                yield from (
+                    _editing(Rank.POSSIBLE, Edit(index, Change.PEAK, one))
+                    for one in peaks
+                    if one < 1 or tensor.max() > 1
+                )
     for index, tensor in given:
         if resizing.is_integer(tensor) and tensor.numel() > 1 and tensor.dtype.is_signed:
             if resizing.are_offsets(tensor, extents) or resizing.is_permutation(tensor):

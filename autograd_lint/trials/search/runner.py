@@ -21,6 +21,7 @@ from autograd_lint.trials.outcomes import CallReport, outcomes_of
 from autograd_lint.trials.replaying.allocations import FillEmptyMode
 from autograd_lint.trials.replaying.replayer import PLAIN, Replayer, Variation, gradients_of, outputs_of
 from autograd_lint.trials.replaying.warmup import random_grad_outputs
+from autograd_lint.trials.reporting.failures import refused_shapes
 from autograd_lint.trials.search.variants import Variant, derived_case
 from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage, Hint
 from autograd_lint.verdicts import Line
@@ -62,6 +63,9 @@ class Probe(NamedTuple):
     hints: tuple[Hint, ...] = ()
     shapes: tuple[tuple[int, ...], ...] = ()
     has_kernels: bool = False
+    forward_has_kernels: bool = False
+    # If torch refused a gradient for its shape, that shape.
+    refused_shape: tuple[int, ...] | None = None
     # Whether no kernel of forward left its tensors, and whether the outputs are free of NaN and Inf.
     is_in_bounds: bool = True
     is_finite: bool = True
@@ -80,8 +84,9 @@ class Probe(NamedTuple):
         return self.response not in (Response.REFUSED, Response.FAILED, Response.TOO_SLOW, Response.LOST)
 
 
-# The name of an input, one of its dimensions, and the first or last index along that.
-Edge = tuple[str, int, int]
+# The name of an input, one of its dimensions, and the first or last index along that. With no dimension, it is the
+# input's last element.
+Edge = tuple[str, int | None, int]
 
 
 class Runner(Protocol):
@@ -114,10 +119,11 @@ class LocalRunner:
         replayer, trace = self._replayer(variant), CodeTrace(with_hints=True, most_steps=_MOST_KERNEL_STEPS)
         results: Results = {}
         saved: list[tuple[int, ...]] = []
-        response, error = Response.ACCEPTED, ""
+        response, error, forward_steps = Response.ACCEPTED, "", 0
         try:
             with replayer.replay(FillEmptyMode(0).during, trace.during, thorough=True) as replay:
                 forward = replay.forward(PLAIN)
+                forward_steps = trace.kernel_steps
                 grad_outputs = random_grad_outputs(forward, 0)
                 results = {slot: one for slot, one in outputs_of(forward).items() if slot.number in grad_outputs}
                 saved = _saved_shapes(forward.outputs)
@@ -135,6 +141,8 @@ class LocalRunner:
         probe = probe_of(trace, Response.TOO_SLOW if trace.is_cut_short else response)._replace(
             error=error,
             cost=cost,
+            forward_has_kernels=forward_steps > 0,
+            refused_shape=tuple(shapes[0]) if (shapes := refused_shapes(error)) else None,
             is_in_bounds=not replayer.kernels.traces["forward"].invalid,
             is_finite=all(map(is_finite, outputs)),
             has_finite_gradients=all(is_finite(one) for slot, one in results.items() if slot.kind == "gradient"),
@@ -158,7 +166,8 @@ class LocalRunner:
                 is_readable = is_inexact(given.original) and is_ordinary(given.original) and given.values.numel()
                 if not is_readable or position not in (None, given.position):
                     continue
-                for dim, end in ((dim, end) for dim, size in enumerate(given.values.shape) for end in (-1, 0)[:size]):
+                ends = [(dim, end) for dim, size in enumerate(given.values.shape) if size > 1 for end in (0, -1)]
+                for dim, end in [(None, -1), *ends]:
                     if not _is_read(replayer, usual, index, dim, end):
                         edges.add((given.name, dim, end))
         return frozenset(edges), replayer.count
@@ -177,12 +186,12 @@ def probe_of(trace: CodeTrace, response: Response) -> Probe:
     )
 
 
-def _is_read(replayer: Replayer, usual: Results, index: int, dim: int, end: int) -> bool:
+def _is_read(replayer: Replayer, usual: Results, index: int, dim: int | None, end: int) -> bool:
     source = replayer.inputs[index].values
     # A maximum or a rectifier reads an element, and yet shows only a large change in one direction.
     for sign in (1, -1):
         values = source.clone(memory_format=torch.contiguous_format)
-        edge = values.select(dim, end)
+        edge = values.view(-1)[end:] if dim is None else values.select(dim, end)
         edge += sign * 2 * (1 + values.abs().max()) * signed_noise(edge.numel(), 0).abs().view(edge.shape).to(edge)
         try:
             found = replayer.result(Variation(values={index: values}), None, FillEmptyMode(0).during)

@@ -18,6 +18,11 @@ class Failure(NamedTuple):
     fault: Fault
 
 
+def _cost_of(replays: int, cost: int) -> int:
+    """Most replays run only forward, which is about 0.4 of the work."""
+    return round(replays * (0.6 + 0.4 * cost))
+
+
 class Session:
     """Runs the variants of one case through a runner, and remembers the results."""
 
@@ -41,14 +46,14 @@ class Session:
         if names not in reports:
             cost = self.probe(variant).cost
             reports[names], replays = self._runner.judge(variant, trials)
-            self.spent += cost * replays
+            self.spent += _cost_of(replays, cost)
         return reports[names]
 
     def unread(self, variant: Variant, position: int | None = None) -> frozenset[Edge]:
         if (key := repr((variant, position))) not in self._unread:
             cost = self.probe(variant).cost
             self._unread[key], replays = self._runner.unread(variant, position)
-            self.spent += cost * replays // 3
+            self.spent += _cost_of(replays, cost)
         return self._unread[key]
 
     def shows(self, variant: Variant, fault: Fault, trials: Sequence[Trial]) -> Fault | None:
