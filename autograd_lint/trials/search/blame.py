@@ -1,18 +1,18 @@
 """Deciding whether a fault in a derived call is the author's. Nobody made that call, so it may break a contract."""
 
 import ast
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from autograd_lint.tensors.predicates import is_tensor
+from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.search.parameters import Declaration, speaks_of_detaching, states_a_condition
 from autograd_lint.trials.search.proposals import thresholds_on_values
 from autograd_lint.trials.search.resizing import all_extents
-from autograd_lint.trials.search.runner import Probe, Response
+from autograd_lint.trials.search.runner import Probe, Response, Summary
 from autograd_lint.trials.search.session import Failure, Session
 from autograd_lint.trials.search.values import Change, Filling, NewTensor
 from autograd_lint.trials.search.variants import Variant
@@ -49,6 +49,7 @@ class Blame:
         doubts = [self._about_option(failure, position, trials) for position in variant.options]
         doubts += [self._about_size(variant, fault, extent) for extent in variant.sizes]
         doubts.append(self._about_values(variant, fault) if variant.edits else None)
+        doubts.append(self._about_dependent(variant) if not fault.is_loud else None)
         if reason := next(filter(None, doubts), None):
             return Doubt(reason)
         intents = [self._may_be_meant(failure, position, trials) for position in variant.options]
@@ -123,7 +124,8 @@ class Blame:
             return f"`{name}` may ask for that: {fault.text}"
         if self._is_restricted(name) and not isinstance(new, str) and new not in self._declarations[position].choices:
             return f"`{name}` has conditions that this call may not meet"
-        if type(old) is int and old in all_extents(self._case) and not self.is_consistent(variant, before):
+        may_be_a_size = type(old) is int and (old in all_extents(self._case) or fault.method == "forward")
+        if may_be_a_size and not self.is_consistent(variant, before):
             return f"`{name}` may have to agree with a size"
         if type(new) is int and fault.is_loud and new <= 0 and not self._is_compared(probe, new):
             return f"`{name}` may have to be positive"
@@ -154,6 +156,24 @@ class Blame:
         smallest = failure.variant | Variant(options={position: 1})
         is_new = self._case.arguments[position] != 1 and self._session.probe(smallest).response is Response.ACCEPTED
         return is_new and self._session.shows(smallest, failure.fault, trials) is None
+
+    def _about_dependent(self, variant: Variant) -> str | None:
+        """An argument that only backward uses, such as a transposed weight, may have to follow one that was changed."""
+        first = self._session.probe(Variant())
+        if float in map(type, variant.options.values()):
+            for position, value in enumerate(self._case.arguments):
+                if type(value) is float and position not in variant.options:
+                    other = self._session.probe(Variant(options={position: 1.5 * value + 0.1}))
+                    if _are_alike(first.outputs, other.outputs) and not _are_alike(first.gradients, other.gradients):
+                        return f"only backward uses `{self._case.names[position]}`, which may have to agree with it"
+        constants = [one for one in self._case.inputs if is_inexact(one.original) and not one.trains]
+        if (variant.edits or variant.sizes or variant.doubled) and constants:
+            unread = self._session.unread(Variant())
+            for given in constants:
+                edges = [(dim, end) for dim, size in enumerate(given.original.shape) if size > 1 for end in (0, -1)]
+                if edges and all((given.name, *edge) in unread for edge in edges):
+                    return f"forward does not use `{given.name}`, which may have to agree with another input"
+        return None
 
     def _about_new_tensor(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
         variant, fault = failure
@@ -223,15 +243,10 @@ def _is_check(node: ast.AST) -> bool:
 
 def _steers_only_the_gradient(probe: Probe, earlier: Probe) -> bool:
     """An option that changes what is saved chooses another way to the same gradient, unless it drops one."""
-    if not probe.outputs or not _have_same_outputs(probe, earlier):
+    if not probe.outputs or not _are_alike(probe.outputs, earlier.outputs):
         return False
     return not earlier.served <= probe.served or sorted(probe.saved) == sorted(earlier.saved)
 
 
-def _have_same_outputs(one: Probe, other: Probe) -> bool:
-    return len(one.outputs) == len(other.outputs) and all(
-        shape == other_shape and math.isclose(projection, other_projection, abs_tol=1e-3 * size)
-        for (shape, size, projection), (other_shape, _, other_projection) in zip(
-            one.outputs, other.outputs, strict=True
-        )
-    )
+def _are_alike(these: Sequence[Summary], those: Sequence[Summary]) -> bool:
+    return len(these) == len(those) and all(map(Summary.is_like, these, those))

@@ -34,8 +34,8 @@ from autograd_lint.verdicts import Line
 # In the units of `Probe.cost`: for plain torch, and for interpreted kernels. A heavy Function gets as many replays as
 # the third number says, up to the fourth.
 _BUDGET, _KERNEL_BUDGET, _LEAST_REPLAYS, _LARGEST_BUDGET = 2_500, 15_000, 800, 150_000
-# About how many replays the quick trials of a call take.
-_REPLAYS_OF_A_CALL = 12
+# About how many whole replays the quick trials of a call cost.
+_REPLAYS_OF_A_CALL = 8
 _WORTH_A_FORK, _STEPS_AHEAD = 8, 6
 # Told the number of the step that is about to be taken, and the steps that are likely to follow.
 Prepare = Callable[[int, list[tuple[int, Callable[[], object]]]], None]
@@ -177,11 +177,13 @@ class Search:
     def _try(self, variant: Variant) -> bool:
         """Judge a call, and plan what follows from it. Return False if forward turns it down."""
         self._tried.add(repr(variant))
+        if _REPLAYS_OF_A_CALL * self._session.expected_cost(variant) > self._budget:
+            return True
         probe = self._session.probe(variant)
         if probe.response is Response.LOST:
             self._note_loss(variant, probe.error)
         if not probe.is_accepted:
-            return False
+            return probe.response is Response.TOO_SLOW
         self.result.backward |= probe.coverage.backward
         is_new = not probe.branches <= self._branches
         if _REPLAYS_OF_A_CALL * probe.cost > self._budget / (2 if is_new else 8):
@@ -199,7 +201,8 @@ class Search:
             self._propose(self._suggested_by(probe, variant), variant, Rank.FOLLOW_UP)
             if variant.options and not variant.sizes:
                 self._propose(sizes.usual_sizes(self._case), variant, Rank.POSSIBLE)
-            self._later(Rank.POSSIBLE, partial(self._judge_fully, variant))
+        if is_new or variant in self._passed:
+            self._later(Rank.POSSIBLE if is_new else Rank.UNLIKELY, partial(self._judge_fully, variant))
         return True
 
     def _judge(self, variant: Variant, trials: list[Trial]) -> CallReport:
@@ -219,7 +222,7 @@ class Search:
         return report
 
     def _judge_fully(self, variant: Variant) -> None:
-        """Run the other trials on a call that has code of its own."""
+        """Run the other trials on a call with other options."""
         if variant.options and not variant.edits:
             self._judge(variant, [trial for trial in self._open_trials if not trial.is_cheap])
 

@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.trials.case import Case
@@ -164,44 +165,61 @@ def guesses(case: Case, declared: Declaration, probes: list[Probe]) -> list[Any]
 
 
 def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
-    """Propose other values for the tensors. One that is positive, below 1 or normalised may have to be so."""
-    extents = resizing.all_extents(case)
-    given = [(n, one.original) for n, one in enumerate(case.inputs) if resizing.is_replaceable(one)]
-    given = [(n, tensor.detach()) for n, tensor in given if tensor.numel() and not tensor.is_complex()]
-    floats = [(n, one) for n, one in given if one.is_floating_point() and bool(one.isfinite().all())]
-    if constant := [n for n, one in floats if case.inputs[n].trains and one.min() == one.max()]:
-        yield _editing(Rank.OPTION, *(Edit(n, Change.UNEQUAL) for n in constant))
-    signed = [(n, one) for n, one in floats if one.min() < 0 < one.max() and not resizing.has_structure(one)]
-    signed = [(n, one) for n, one in signed if case.inputs[n].trains or len(one.unique()) > 3]
-    for turn, (index, tensor) in enumerate(signed):
-        rank = Rank.POSSIBLE if turn else Rank.LIKELY
-        large = _LARGE_IN_HALF if tensor.dtype is torch.float16 else _LARGE
-        for peak in _thresholds(probe, float(tensor.abs().max()), large):
-            yield _editing(rank, Edit(index, Change.PEAK, peak))
-        yield _editing(Rank.LIKELY, Edit(index, Change.PEAK, large))
-        yield _editing(rank, Edit(index, Change.ZERO_ROW))
-        yield _editing(Rank(rank + 1), Edit(index, Change.TIES))
-        for change, number in ((Change.OUTLIER, large), (Change.SHIFT, -large), (Change.OUTLIER, -large)):
-            yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, change, number))
-        if tensor.dtype is not torch.float16:
-            yield _editing(Rank.UNLIKELY if turn else Rank.POSSIBLE, Edit(index, Change.PEAK, _TINY))
-    for index, tensor in floats:
-        if case.inputs[index].trains and 0 < tensor.min() < tensor.max() and not resizing.has_structure(tensor):
-            peaks = [*_thresholds(probe, float(tensor.max()), _LARGE), _LARGE, _TINY]
-            if tensor.dtype is not torch.float16:
-                yield from (
-                    _editing(Rank.POSSIBLE, Edit(index, Change.PEAK, one))
-                    for one in peaks
-                    if one < 1 or tensor.max() > 1
-                )
+    """Propose other values for the tensors, within what their present values suggest is allowed."""
+    given = [(n, one.original.detach()) for n, one in enumerate(case.inputs) if resizing.is_replaceable(one)]
+    given = [(n, one) for n, one in given if one.numel() and not one.is_complex() and bool(one.isfinite().all())]
+    constant = [n for n, one in given if one.is_floating_point() and one.min() == one.max()]
+    if unequal := [n for n in constant if case.inputs[n].trains or case.inputs[n].original.numel() == 1]:
+        yield _editing(Rank.OPTION, *(Edit(n, Change.UNEQUAL) for n in unequal))
+    turn = 0
     for index, tensor in given:
-        if resizing.is_integer(tensor) and tensor.numel() > 1 and tensor.dtype.is_signed:
-            if resizing.are_offsets(tensor, extents) or resizing.is_permutation(tensor):
-                continue
-            for marker in _markers(case, probe, at):
-                yield _editing(Rank.OPTION, Edit(index, Change.MARKER, marker))
-            if resizing.are_distinct(tensor):
-                yield _editing(Rank.OPTION, Edit(index, Change.REPEAT))
+        trains = case.inputs[index].trains
+        if not trains and tensor.numel() > 1:
+            yield from (_editing(Rank.OPTION, edit) for edit in _discrete_edits(case, probe, at, index))
+        if not tensor.is_floating_point() or resizing.has_structure(tensor):
+            continue
+        if tensor.min() < 0 < tensor.max() and (trains or len(tensor.unique()) > 3):
+            yield from _extremes(index, tensor, probe, is_first=not turn)
+            turn += 1
+        elif trains and 0 < tensor.min() < tensor.max() and tensor.dtype is not torch.float16:
+            # Values below 1 may be probabilities.
+            peaks = [*_thresholds(probe, float(tensor.max()), _LARGE), _LARGE, _TINY]
+            allowed = (peak for peak in peaks if peak < 1 or tensor.max() > 1)
+            yield from (_editing(Rank.POSSIBLE, Edit(index, Change.PEAK, peak)) for peak in allowed)
+
+
+def _extremes(index: int, tensor: Tensor, probe: Probe, *, is_first: bool) -> Iterator[Proposal]:
+    soon, later = (Rank.LIKELY, Rank.POSSIBLE) if is_first else (Rank.POSSIBLE, Rank.UNLIKELY)
+    large = _LARGE_IN_HALF if tensor.dtype is torch.float16 else _LARGE
+    for peak in _thresholds(probe, float(tensor.abs().max()), large):
+        yield _editing(soon, Edit(index, Change.PEAK, peak))
+    yield _editing(Rank.LIKELY, Edit(index, Change.PEAK, large))
+    yield _editing(soon, Edit(index, Change.ZERO_ROW))
+    yield _editing(later, Edit(index, Change.TIES))
+    for change, number in ((Change.OUTLIER, large), (Change.SHIFT, -large), (Change.OUTLIER, -large)):
+        yield _editing(later, Edit(index, change, number))
+    if tensor.dtype is not torch.float16:
+        yield _editing(later, Edit(index, Change.PEAK, _TINY))
+
+
+def _discrete_edits(case: Case, probe: Probe, at: Variant, index: int) -> Iterator[Edit]:
+    """Yield changes to a mask, or to lengths, offsets or indices."""
+    tensor, extents = case.inputs[index].original, resizing.all_extents(case)
+    levels = tensor.unique().tolist()
+    if levels == [1] or (tensor.dtype is torch.bool and levels == [0]):
+        yield Edit(index, Change.MARKER, 1 - int(levels[0]))
+    elif not resizing.is_integer(tensor) or resizing.is_permutation(tensor):
+        return
+    elif len(levels) == 1 and levels[0] in extents and not resizing.are_counts(tensor, extents):
+        yield Edit(index, Change.MARKER, (levels[0] + 1) // 2)
+    elif resizing.are_offsets(tensor, extents):
+        if len(tensor) > 2 and len(tensor.diff().unique()) == 1:
+            yield Edit(index, Change.SEGMENTS)
+    else:
+        if tensor.dtype.is_signed:
+            yield from (Edit(index, Change.MARKER, marker) for marker in _markers(case, probe, at))
+        if resizing.are_distinct(tensor) and not resizing.are_counts(tensor, extents):
+            yield Edit(index, Change.REPEAT)
 
 
 def _editing(rank: Rank, *edits: Edit) -> Proposal:

@@ -30,7 +30,7 @@ from autograd_lint.verdicts import Line
 # a replay's own overhead, or this many operations of an interpreted kernel, lines of Python, or elements.
 _KERNEL_STEPS, _STEPS, _ELEMENTS = 55, 60, 10_000
 # A probe whose kernels run more operations than this is stopped.
-_MOST_KERNEL_STEPS = 120_000
+_MOST_KERNEL_STEPS = 80_000
 
 
 class Response(Enum):
@@ -48,6 +48,18 @@ class Response(Enum):
     TOO_SLOW = auto()
     # It ended the worker.
     LOST = auto()
+
+
+class Summary(NamedTuple):
+    """Enough of a tensor to tell whether it has changed."""
+
+    shape: tuple[int, ...]
+    norm: float
+    # On a random direction.
+    projection: float
+
+    def is_like(self, other: "Summary") -> bool:
+        return self.shape == other.shape and abs(self.projection - other.projection) <= 1e-3 * self.norm
 
 
 class Probe(NamedTuple):
@@ -71,8 +83,8 @@ class Probe(NamedTuple):
     is_finite: bool = True
     has_nan: bool = False
     has_finite_gradients: bool = True
-    # Of each differentiable output: its shape, its norm and a random projection.
-    outputs: tuple[tuple[tuple[int, ...], float, float], ...] = ()
+    outputs: tuple[Summary, ...] = ()
+    gradients: tuple[Summary, ...] = ()
     # The shapes of the tensors that forward saved.
     saved: tuple[tuple[int, ...], ...] = ()
     # The positions of the arguments that get a gradient that is not all zeros.
@@ -148,6 +160,7 @@ class LocalRunner:
             has_finite_gradients=all(is_finite(one) for slot, one in results.items() if slot.kind == "gradient"),
             has_nan=any(map(has_nan, outputs)),
             outputs=tuple(map(_summary, outputs)),
+            gradients=tuple(_summary(one) for slot, one in results.items() if slot.kind == "gradient"),
             saved=tuple(saved),
             served=frozenset(replayer.inputs[number].position for number in served),
         )
@@ -216,9 +229,9 @@ def _response_to(failure: Raised) -> Response:
     return Response.UNBOUND if isinstance(error, NameError) else Response.BACKWARD_FAILED
 
 
-def _summary(output: Tensor) -> tuple[tuple[int, ...], float, float]:
+def _summary(output: Tensor) -> Summary:
     flat = on_host(plain(output)).reshape(-1).real.double().nan_to_num(0, 0, 0)
-    return tuple(output.shape), norm(flat), float(flat @ signed_noise(len(flat), 0))
+    return Summary(tuple(output.shape), norm(flat), float(flat @ signed_noise(len(flat), 0)))
 
 
 def _saved_shapes(outputs: Sequence[Tensor]) -> list[tuple[int, ...]]:

@@ -33,13 +33,27 @@ class Session:
         # By variant, and by the names of the trials.
         self._reports: dict[str, dict[tuple[str, ...], CallReport]] = {}
         self._probes: dict[str, Probe] = {}
+        # By extent, what one more along it costs.
+        self._slopes: dict[int, float] = {}
         self._unread: dict[str, frozenset[Edge]] = {}
 
     def probe(self, variant: Variant) -> Probe:
         if (key := repr(variant)) not in self._probes:
             self._probes[key], cost = self._runner.probe(variant)
             self.spent += cost
+            self._note_growth(variant, self._probes[key])
         return self._probes[key]
+
+    def _note_growth(self, variant: Variant, probe: Probe) -> None:
+        if len(variant.sizes) == 1 and (first := self._probes.get(repr(Variant()))) and probe.is_accepted:
+            ((extent, size),) = variant.sizes.items()
+            # Over a short distance, one more block would look like a steep slope.
+            if size >= max(4 * extent, 32):
+                self._slopes[extent] = (probe.cost - first.cost) / (size - extent)
+
+    def expected_cost(self, variant: Variant) -> float:
+        """Return what a replay is likely to cost, by how that has grown with each size so far."""
+        return sum(self._slopes.get(extent, 0) * max(size - extent, 0) for extent, size in variant.sizes.items())
 
     def judge(self, variant: Variant, trials: Sequence[Trial]) -> CallReport:
         reports, names = self._reports.setdefault(repr(variant), {}), tuple(trial.name for trial in trials)

@@ -20,6 +20,7 @@ class Change(Enum):
     # A weight that is still all ones hides every place where it is left out.
     UNEQUAL = "unequal values in `{name}`"
     REPEAT = "a repeated index in `{name}`"
+    SEGMENTS = "unequal segments in `{name}`"
     MARKER = "the value {number:g} in `{name}`"
 
 
@@ -48,6 +49,8 @@ class Edit(NamedTuple):
             # Along every dimension, both the largest and the smallest value are there twice.
             for dim in (dim for dim, extent in enumerate(values.shape) if extent > 1):
                 values = values.index_select(dim, torch.arange(values.shape[dim], device=values.device) // 2)
+        elif self.change is Change.SEGMENTS:
+            flat[1] = (flat[1] + 1) // 2
         elif self.change is Change.REPEAT:
             rows[:, -1] = rows[:, 0]
         else:

@@ -109,7 +109,27 @@ class Documented(Function):
 Place = function(lambda x, y: x.new_zeros(9, x.shape[1]).index_put((y,), x), lambda g, x, y: (g[y], None))
 # It reads three coordinates, whatever it is given.
 Volume = function(lambda x: x[:, 0] * x[:, 1] * x[:, 2], lambda g, x: g[:, None] * x.prod(1, keepdim=True) / x)
+W = randn(6, 5, seed=1)
+
+
+class Pretransposed(Function):
+    @staticmethod
+    def forward(ctx, x, weight, transposed):
+        ctx.save_for_backward(transposed)
+        return x @ weight
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy @ ctx.saved_tensors[0], None, None
+
+
+def divided(x, divisor, inverse):
+    return function(lambda x: x / divisor, lambda g, x: g * inverse).apply(x)
+
+
 DOUBTFUL = {
+    "forward does not use `transposed`": (Pretransposed, X, W, W.t().contiguous()),
+    "only backward uses `inverse`": (divided, X, 2.0, 0.5),
     "changes the gradient and not the output": (
         lambda x, y: function(torch.sin, lambda g, x: y * g * x.cos()).apply(x),
         X,
@@ -117,9 +137,9 @@ DOUBTFUL = {
     ),
     "only backward has the bound 15": (TruncatedExp, X),
     "backward raised NotImplementedError": (Unsupported, X),
-    "`rows` has conditions": (Documented, X, torch.tensor([3, 1])),
+    "`rows` has conditions": (Documented, X, torch.tensor([3, 0])),
     "forward drops an element at a repeated index": (Place, X, torch.tensor([7, 1, 4, 2])),
-    "the size 3 may be tied to another": (Volume, trained(randn(4, 3).abs() + 1)),
+    "forward leaves out a part of its inputs": (Volume, trained(randn(4, 3).abs() + 1)),
 }
 
 
@@ -137,8 +157,8 @@ def test_indices_that_the_caller_makes_distinct_are_not_repeated():
     def take(x, y):
         return function(lambda x: x[y], lambda g, x: torch.zeros_like(x).index_put((y,), g)).apply(x)
 
-    assert search(take, X, torch.tensor([3, 1]))[0]
-    assert not search(take, X, torch.tensor([3, 1]), caller=caller)[0]
+    assert search(take, X, torch.tensor([3, 0]))[0]
+    assert not search(take, X, torch.tensor([3, 0]), caller=caller)[0]
 
 
 def test_sizes_that_the_caller_checks_are_not_blamed():
@@ -229,3 +249,15 @@ def test_an_option_that_detaches_is_not_blamed_although_it_changes_the_output():
         [],
         ["a call with weighs=True was not checked: `weighs` detaches a value, which may be deliberate"],
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [(torch.ones(4, 6, dtype=torch.bool), "the value 0 in `y`"), (torch.tensor([6, 6, 6, 6]), "the value 3 in `y`")],
+)
+def test_a_mask_or_lengths_that_keep_everything_are_made_to_drop_something(given, cause):
+    def masked(x, y):
+        kept = y if y.dim() == 2 else torch.arange(x.shape[1]) < y[:, None]
+        return function(lambda x: -x * kept, lambda g, x: -g).apply(x)
+
+    assert search(masked, X, given)[0][0].call.startswith(cause)
