@@ -35,6 +35,8 @@ def code(request, tmp_path, monkeypatch):
 def assert_snapshot(name, blocks):
     text = "\n\n".join(blocks).replace(str(Path.cwd()) + os.sep, "")
     text = re.sub(r"\S*site-packages/(\S+?):\d+", r"\1", re.sub(r"0x[0-9a-f]{6,}", "0x...", text))
+    text = re.sub(r"-[0-9a-f]{8}\.py", "-....py", text)
+    assert "bug in autograd_lint" not in text
     file = SNAPSHOTS / f"{name}.txt"
     if os.environ.get("UPDATE_SNAPSHOTS"):
         file.unlink(missing_ok=True)
@@ -63,6 +65,7 @@ def test_the_debug_mode(code):
         with suppress(Exception), autograd_lint.debug(verify) as watch:
             if error := failure_of(Fixture(Path.cwd() / original.path.name).script):
                 raise error
+        assert not watch.faults
         for finding in watch.findings:
             # The last digits of a finite difference depend on the processor.
             shown = re.sub(r"\d\.\d+(e-?\d+)?", "#", render(finding)) if verify else render(finding)

@@ -93,8 +93,8 @@ class Case:
     # Which of "jvp" and "vmap" are worth trying.
     rules: frozenset[str] = frozenset()
     reference: Callable[..., Any] | None = None
-    # By position, a label that inputs share if they can be frozen only together.
-    fellows: Mapping[int, int] = field(default_factory=dict)
+    # By position, a label shared by the inputs that are one input on several ranks. A trial varies those together.
+    rank_groups: Mapping[int, int] = field(default_factory=dict)
     # Whether we made it up, so that it may lie outside the function's domain.
     is_derived: bool = False
     # Whether it is a smaller call that stands for a large one.

@@ -62,6 +62,7 @@ class Paths:
         return found if self.conds.guesses == guesses else None
 
     def possible(self, *conds: Cond) -> bool:
+        """Return whether the conditions do not exclude each other. That is too little to report a fault on."""
         return bool(self._meets(conds, self._assumed))
 
     def excluded(self, *conds: Cond) -> bool:

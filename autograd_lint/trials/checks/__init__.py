@@ -1,6 +1,6 @@
 """The trials. Each changes one thing in a call, and compares the results with those of the baseline.
 
-A check returns a fault, or None for a pass. It raises Unchecked if it cannot tell, and Inapplicable if the call has
+A check returns a fault, or None for a pass. It raises Inconclusive if it cannot tell, and Inapplicable if the call has
 nothing for it to vary.
 """
 

@@ -21,7 +21,7 @@ def try_frozen(baseline: Baseline) -> Fault | None:
     together: dict[object, list[int]] = defaultdict(list)
     for index in baseline.trainable:
         if baseline.inputs[index].is_direct and not baseline.inputs[index].is_held_too:
-            together[baseline.case.fellows.get(baseline.inputs[index].position, index)].append(index)
+            together[baseline.case.rank_groups.get(baseline.inputs[index].position, index)].append(index)
     # The function sees an argument that it also reaches by closure as it really is. And only a leaf can be frozen.
     borrowed = baseline.replayer.borrowed.items()
     fixed = {index for index, real in borrowed if not (baseline.inputs[index].is_captured and real.is_leaf)}

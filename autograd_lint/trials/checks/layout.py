@@ -15,8 +15,8 @@ from autograd_lint.trials.data.results import GradOutputs, ResultKey
 from autograd_lint.trials.data.strides import (
     DENSE,
     EXPANDED,
+    PADDING_FACTOR,
     REARRANGED,
-    ROOM,
     Layout,
     Strides,
     dense,
@@ -47,7 +47,7 @@ def try_inputs(baseline: Baseline) -> Fault | None:
     together: dict[int, list[int]] = defaultdict(list)
     for index, given in enumerate(baseline.inputs):
         if _may_be_strided(baseline, given):
-            together[baseline.case.fellows.get(given.position, index)].append(index)
+            together[baseline.case.rank_groups.get(given.position, index)].append(index)
     if not together:
         raise Inapplicable
     return joined(_try_input(baseline, indices) for indices in together.values())
@@ -105,14 +105,14 @@ def _with_input_strides(
 ) -> ResultKey | None:
     if values:
         base = replace(base, values={**base.values, **values})
-    return _differing(baseline, base, replace(base, strides=strides, room=ROOM), baseline.grad_outputs)
+    return _differing(baseline, base, replace(base, strides=strides, room=PADDING_FACTOR), baseline.grad_outputs)
 
 
 def _differing(baseline: Baseline, base: Variation, varied: Variation, grad_outputs: GradOutputs) -> ResultKey | None:
     replayer = baseline.replayer
-    # It is slow for a long chain of torch's own operators, and a process of our own can do without.
-    is_spared = replayer.isolator.is_isolated and replayer.operators > OPERATORS_IN_A_REPLAY
-    around: list[ModeFactory] = [] if is_spared else [PadAllocationsMode(ROOM).during]
+    # Padding is slow for a long chain of torch's operators, and the worker needs none, since it contains a crash.
+    skips_padding = replayer.isolator.is_isolated and replayer.operators > OPERATORS_IN_A_REPLAY
+    around: list[ModeFactory] = [] if skips_padding else [PadAllocationsMode(PADDING_FACTOR).during]
     if baseline.warmup.forward_draws or baseline.warmup.backward_draws or baseline.draws_privately:
         same = SameDrawsMode()
         expected = baseline.result(base, same.during, grad_outputs=grad_outputs)
@@ -175,7 +175,7 @@ def _with_layout(baseline: Baseline, numbers: list[int], layout: Layout) -> Faul
         }
 
     def change(base: Variation) -> ResultKey | None:
-        return _differing(baseline, base, replace(base, grad_output_strides=strides, room=ROOM), grad_outputs)
+        return _differing(baseline, base, replace(base, grad_output_strides=strides, room=PADDING_FACTOR), grad_outputs)
 
     name, subject = baseline.case.grad_output_names.get(numbers[0], "grad"), baseline.grad_output_name(numbers[0])
     which = subject.removeprefix("the incoming gradient").strip()

@@ -10,7 +10,7 @@ from autograd_lint.trials.data.values import as_bits
 
 Strides = tuple[int, ...]
 # No layout below spans more than this many times its elements.
-ROOM = 2
+PADDING_FACTOR = 2
 # Triton specialises a kernel on whether a pointer is a multiple of this many bytes.
 _ALIGNMENT = 16
 

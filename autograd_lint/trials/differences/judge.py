@@ -35,7 +35,7 @@ _EXACT_CAUSES = (Mistake.FACTOR, Mistake.SIGN, Mistake.SWAPPED, Mistake.TRANSPOS
 
 
 def judge(baseline: Baseline, inputs: Collection[int], *, is_strict: bool = False) -> Fault | None:
-    """Return a fault for each of these inputs whose gradient is wrong. Raise Unchecked if that cannot be told.
+    """Return a fault for each of these inputs whose gradient is wrong. Raise Inconclusive if that cannot be told.
 
     `is_strict` takes every difference for a fault, as gradcheck does: also a surrogate's, or one at a tie.
     """

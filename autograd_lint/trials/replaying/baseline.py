@@ -252,7 +252,7 @@ class Baseline:
         for slot in {**self.plain, **again}:
             one, other = pair(again, self.plain, slot)
             if is_inexact(other) and (apart := deviation(one, other)) != NO_DEVIATION:
-                # Beside its fellows, a gradient whose terms cancel is only rounding.
+                # Beside the other results, a gradient whose terms cancel is only rounding.
                 largest = max(norm(tensor) for tensor in self.plain.values() if is_inexact(tensor))
                 if apart == ENDLESS or distance(one, other) > 0.05 * norm(other) + tolerance(self.coarsest) * largest:
                     return Repetition(slot, trace.lines)

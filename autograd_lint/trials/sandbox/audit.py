@@ -1,7 +1,8 @@
-"""Python's audit hook in the worker, which names what a replay tried to do.
+"""Python's audit hook in the worker, which stops Python code from writing files or contacting other processes.
 
-Where the operating system does not confine the worker, the hook is also what stops it. It cannot see into native
-code, so it then refuses to load any that is not part of Python, torch, numpy or Triton.
+It names what was refused, which the operating system's own refusal would not. It cannot see into native code. So where
+the system does not confine the worker, it also refuses other programs, and native code that is not part of Python,
+torch, numpy or Triton.
 """
 
 import errno
@@ -71,7 +72,7 @@ def install(writable: Sequence[str], *, is_enforced_by_system: bool) -> None:
             # The extension may be an optional one.
             raise ImportError(reason)
         if event in _FILE_EVENTS and _is_asked_by_compiler(sys._getframe(1)):
-            # It may well cope, as Python does when it cannot write a .pyc file.
+            # The compiler may survive this error, as Python does when it cannot write a .pyc file.
             raise PermissionError(errno.EACCES, reason)
         refuse(reason)
 

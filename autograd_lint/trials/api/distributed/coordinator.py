@@ -16,7 +16,7 @@ from torch.autograd import Function
 from autograd_lint.torch_compat.dispatch import active_modes, outside_modes
 from autograd_lint.trials.api.distributed.ranks import Abandoned, Ranks, StepResult
 from autograd_lint.trials.data.results import distance, norm, tolerance
-from autograd_lint.trials.data.strides import ROOM, Strides, unexpanded
+from autograd_lint.trials.data.strides import PADDING_FACTOR, Strides, unexpanded
 from autograd_lint.trials.data.values import is_ordinary, on_host, own_values, same_values
 from autograd_lint.trials.errors import Inconclusive
 from autograd_lint.trials.faults import Fault
@@ -97,11 +97,11 @@ class RankReplayer:
             precision=next(iter(wider), None),
             strides={number: strides for number, (_, strides) in request.tensors.items()},
             trains=trains,
-            room=ROOM,
+            room=PADDING_FACTOR,
             function=self._replayer.case.reference if request.uses_reference else None,
         )
         with ExitStack() as stack:
-            around = (self._ranks.during, PadAllocationsMode(ROOM).during, self._filling.during)
+            around = (self._ranks.during, PadAllocationsMode(PADDING_FACTOR).during, self._filling.during)
             replay = stack.enter_context(self._replayer.replay(*around))
             copies = replay.copies(variation)
             self._share(request.call, "input", {number: copy.passed for number, copy in enumerate(copies)})

@@ -147,7 +147,7 @@ class Group:
             AmbientState(local.ambient.devices),
             reference=coordinator.function(uses_reference=True) if local.reference else None,
             # A rank whose input alone is frozen would not join the others' backward.
-            fellows={position: place.number for position, place in enumerate(places)},
+            rank_groups={position: place.number for position, place in enumerate(places)},
             is_derived=local.is_derived,
             # Most collectives' forward returns its input, and their backward must still be right.
             allows_surrogates=False,
