@@ -14,11 +14,12 @@ _HEADER = '''\
 `verify` checks the derivative, memory layouts, frozen inputs and more. `explore` also tries other sizes and options.
 """
 '''
-_WITHOUT_REFERENCE = '''\
+_UNJUDGED = '''\
 @contextmanager
-def until_it_has_a_reference():
+def until_it_can_be_checked():
     """Expect that the derivative cannot be checked. A finding fails the test all the same.
 
+    The reason (`pytest -rx`) says whether it needs other inputs or a reference.
     Finite differences cannot judge a surrogate gradient. Declare what it stands for, and the test passes:
     `autograd_lint.register_reference(Spike, lambda x: x.sigmoid() + ((x > 0).float() - x.sigmoid()).detach())`.
     """
@@ -29,22 +30,22 @@ def until_it_has_a_reference():
             raise
         pytest.xfail(str(error))
 '''
-_OUR_NAMES = {"torch", "pytest", "verify", "load", "until_it_has_a_reference"}
+_OUR_NAMES = {"torch", "pytest", "verify", "load", "until_it_can_be_checked"}
 
 
 def render_tests(tests: Sequence[tuple[Subject, FoundCall]], folder: Path, roots: Collection[str]) -> str:
     """Return the file. `roots` are the folders that it must add to `sys.path`."""
     running = [(subject, call) for subject, call in tests if not call.skip_reason]
     uses_loader = any(subject.uses_loader for subject, _ in running)
-    needs_reference = any(call.needs_reference for _, call in running)
+    is_unjudged = any(call.is_unjudged for _, call in running)
     standard = {
         "import ast": uses_loader,
         "import sys": roots,
-        "from contextlib import contextmanager": needs_reference,
+        "from contextlib import contextmanager": is_unjudged,
         "from pathlib import Path": uses_loader or roots,
     }
-    others = {"import pytest": needs_reference or len(running) < len(tests), "import torch": running}
-    ours = {f"from autograd_lint import {'AutogradError, ' * needs_reference}verify": running}
+    others = {"import pytest": is_unjudged or len(running) < len(tests), "import torch": running}
+    ours = {f"from autograd_lint import {'AutogradError, ' * is_unjudged}verify": running}
     paths = {
         f"sys.path.insert(0, str(Path(__file__).parent / {quoted(relative_path(root, folder))}))": True
         for root in roots
@@ -55,7 +56,7 @@ def render_tests(tests: Sequence[tuple[Subject, FoundCall]], folder: Path, roots
     parts = [
         "\n".join([_HEADER, *filter(None, groups)]),
         *[LOADER] * uses_loader,
-        *[_WITHOUT_REFERENCE] * needs_reference,
+        *[_UNJUDGED] * is_unjudged,
     ]
     names = _test_names([subject for subject, _ in tests])
     return "\n\n".join([*parts, *(_test(name, *test) for name, test in zip(names, tests, strict=True))])
@@ -94,5 +95,5 @@ def _test(name: str, subject: Subject, call: FoundCall) -> str:
     inputs = f"({', '.join(variables)}{',' * (len(variables) == 1)})"
     keywords = ", ".join(f"{quoted(key)}: {text}" for key, text in call.keywords)
     check = f"verify({call.function}, {inputs}, {f'kwargs={{{keywords}}}, ' if keywords else ''}explore=True)"
-    lines += ["with until_it_has_a_reference():", f"    {check}"] if call.needs_reference else [check]
+    lines += ["with until_it_can_be_checked():", f"    {check}"] if call.is_unjudged else [check]
     return f"def {name}():\n" + "".join(f"    {line}\n" if line else "\n" for line in lines)

@@ -52,8 +52,8 @@ class FoundCall:
     arguments: tuple[str, ...] = ()
     keywords: tuple[tuple[str, str], ...] = ()
     is_like_a_real_call: bool = False
-    # Whether finite differences cannot judge it, as for a surrogate gradient.
-    needs_reference: bool = False
+    # Whether finite differences cannot judge it: it has a surrogate gradient, or the inputs are not telling.
+    is_unjudged: bool = False
     skip_reason: str = ""
 
 
@@ -88,7 +88,7 @@ def _send_call(send: Send, text: str, target: Any, subject: Subject, records: Se
     ending = _derivative_ending(target, found)
     if ending is Ending.FAULT and not found.is_like_a_real_call:
         found, ending = _with_other_constants(target, found) or (found, ending)
-    send(replace(found, needs_reference=ending is Ending.IMPOSSIBLE))
+    send(replace(found, is_unjudged=ending not in (Ending.PASSED, Ending.FAULT)))
 
 
 def _with_other_constants(target: Any, found: FoundCall) -> tuple[FoundCall, Ending] | None:
