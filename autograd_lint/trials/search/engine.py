@@ -177,7 +177,7 @@ class Search:
     def _try(self, variant: Variant) -> bool:
         """Judge a call, and plan what follows from it. Return False if forward turns it down."""
         self._tried.add(repr(variant))
-        if _REPLAYS_OF_A_CALL * self._session.expected_cost(variant) > self._budget:
+        if _REPLAYS_OF_A_CALL * self._session.expected_cost(variant) > self._budget / 2:
             return True
         probe = self._session.probe(variant)
         if probe.response is Response.LOST:
