@@ -70,7 +70,7 @@ def _gaps_of_searches(trials: FunctionTrials, verdict: Verdict) -> list[Outcome]
     results = [search.result for _, search in trials.searches]
     texts = list(dict.fromkeys(text for result in results for text in (*result.doubts, *result.gaps)))
     if len(texts) > _MOST_DOUBTS_SHOWN:
-        texts[_MOST_DOUBTS_SHOWN:] = [f"nor {plural(len(texts) - _MOST_DOUBTS_SHOWN, 'other derived call')}"]
+        texts[_MOST_DOUBTS_SHOWN:] = [f"the search has {plural(len(texts) - _MOST_DOUBTS_SHOWN, 'more doubt')}"]
     if any(result.is_unfinished for result in results):
         texts.append("the search ended early; the setting `replay-budget` gives it more calls")
     elif results and not texts and verdict.checked_lines and verdict.unchecked_lines:

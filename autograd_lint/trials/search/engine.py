@@ -202,7 +202,7 @@ class Search:
             if variant.options and not variant.sizes:
                 self._propose(sizes.usual_sizes(self._case), variant, Rank.POSSIBLE)
         if is_new or variant in self._passed:
-            self._later(Rank.POSSIBLE if is_new else Rank.UNLIKELY, partial(self._judge_fully, variant))
+            self._later(Rank.FOLLOW_UP if is_new else Rank.UNLIKELY, partial(self._judge_fully, variant))
         return True
 
     def _judge(self, variant: Variant, trials: list[Trial]) -> CallReport:

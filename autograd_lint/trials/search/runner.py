@@ -220,11 +220,15 @@ def _is_same(one: Results, other: Results, slot: ResultKey) -> bool:
 
 
 def _response_to(failure: Raised) -> Response:
-    error = failure.__cause__
+    error, is_deliberate = failure.__cause__, failure.is_deliberate
+    # Triton's interpreter raises an error of its own for whatever goes wrong in a kernel.
+    while error is not None and type(error).__name__ == "InterpreterError":
+        error = error.__cause__
+        is_deliberate = isinstance(error, AssertionError)
     if not isinstance(failure, BackwardRaised):
-        return Response.REFUSED if failure.is_deliberate else Response.FAILED
+        return Response.REFUSED if is_deliberate else Response.FAILED
     lacks_attribute = isinstance(error, AttributeError) and isinstance(error.obj, Tensor | torch.nn.Module)
-    if failure.is_deliberate or lacks_attribute or isinstance(error, ImportError | NotImplementedError):
+    if is_deliberate or lacks_attribute or isinstance(error, ImportError | NotImplementedError):
         return Response.UNSUPPORTED
     return Response.UNBOUND if isinstance(error, NameError) else Response.BACKWARD_FAILED
 
