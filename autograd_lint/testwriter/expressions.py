@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autograd_lint import interpreter
 from autograd_lint.tensors.predicates import PLAIN, is_inexact, is_tensor
 from autograd_lint.testwriter.subjects import quoted
 from autograd_lint.trials.case import Case
@@ -67,7 +68,9 @@ def _tensor(tensor: Tensor, moves: Mapping[int, int]) -> str:
     shape = [moves.get(extent, extent) for extent in tensor.shape]
     sizes, values = ", ".join(map(str, shape)) or "()", tensor.detach()
     is_usual = tensor.dtype in (torch.float32, torch.int64, torch.bool)
-    device = "" if tensor.device.type == "cpu" else f', device="{tensor.device.type}"'
+    # The interpreter keeps a program's CUDA tensors on the CPU, and the test must also run on a GPU.
+    place = "cuda" if interpreter.is_installed() else tensor.device.type
+    device = "" if place == "cpu" else f', device="{place}"'
     options = ("" if is_usual else f", dtype={tensor.dtype}") + device
     is_constant = not tensor.requires_grad and shape == list(tensor.shape) and 0 < tensor.numel() <= _SHORT
     if is_constant and not tensor.is_complex() and (is_inexact(tensor) or not moves):

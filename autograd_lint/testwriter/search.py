@@ -25,7 +25,7 @@ from autograd_lint.torch_compat.functions import has_setup_context
 from autograd_lint.trials.api.given import GivenCall
 from autograd_lint.trials.checks import TRIALS
 from autograd_lint.trials.errors import Inconclusive, headline
-from autograd_lint.trials.outcomes import Ending, Outcome, attempt, run_trials
+from autograd_lint.trials.outcomes import INAPPLICABLE, Ending, Outcome, attempt, run_trials
 from autograd_lint.trials.references import reference_of
 from autograd_lint.trials.serialization.records import loaded_case
 from autograd_lint.trials.worker import watchdog
@@ -271,5 +271,5 @@ def _derivative_ending(target: Any, call: FoundCall) -> Ending:
             run_trials(replayer, trials, set(), outcomes.__setitem__)
 
     attempt(run)
-    endings = [outcome.ending for outcome in outcomes.values() if outcome]
+    endings = [outcome.ending for outcome in outcomes.values() if outcome and outcome is not INAPPLICABLE]
     return max(endings, key=lambda ending: ending.value, default=Ending.UNCHECKED)

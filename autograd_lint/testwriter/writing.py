@@ -40,7 +40,8 @@ def write_tests(path: Path, results: Path, *, made_calls: bool) -> str:
         file.write(text)
     skipped = sum(bool(call.skip_reason) for _, call in tests)
     note = f" ({skipped} skipped, each with its reason)" if skipped else ""
-    return inert(f"Wrote {plural(len(tests), 'test')}{note}. Next: pytest {shown(str(path))}")
+    flag = "--autograd-lint-interpret " * catalogue.environment.is_interpreted
+    return inert(f"Wrote {plural(len(tests), 'test')}{note}. Next: pytest {flag}{shown(str(path))}")
 
 
 def _call_of(subject: Subject, catalogue: Catalogue, path: Path, histories: Sequence[FunctionHistory]) -> FoundCall:
