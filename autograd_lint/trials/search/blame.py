@@ -90,7 +90,8 @@ class Blame:
         probe = self._session.probe(variant)
         if not probe.is_accepted or not probe.is_in_bounds:
             return False
-        return self._session.unread(variant) <= self._session.unread(before)
+        unread = self._session.unread(variant)
+        return not unread or unread <= self._session.unread(before)
 
     @cached_property
     def _callers_code(self) -> list[ast.AST]:

@@ -287,13 +287,15 @@ class Search:
 
     def _conclude(self, failure: Failure) -> None:
         self._learn(failure.fault)
-        cause = describe(self._case, failure.variant)
+        needed = failure.variant
         if not any(trial.compiles for trial in SEARCH_TRIALS if trial.name == failure.fault.trial):
             failure = self._shrinker.smallest(failure, self._budget / 2)
         if self._task.caller is None:
             failure = self._shrinker.written_out(failure)
             call = self._call(failure.variant)
         else:
+            smallest = {extent: failure.variant.sizes[extent] for extent in needed.sizes}
+            cause = describe(self._case, replace(needed, sizes=smallest))
             call = f"{cause}, which the program did not make: {derived_case(self._case, failure.variant).describe()}"
         self._report(failure._replace(fault=replace(failure.fault, call=call)))
 

@@ -4,7 +4,8 @@ The worker sends each result of its runner. After a loss, a new worker is given 
 """
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -101,7 +102,7 @@ class _JournalledRunner:
 
     is_confined = True
 
-    def __init__(self, runner: Runner, case: Case, journal: Iterator[_Message], send: Send, is_last: bool) -> None:
+    def __init__(self, runner: Runner, case: Case, journal: deque[_Message], send: Send, is_last: bool) -> None:
         self._runner, self._case, self._journal, self._send, self._is_last = runner, case, journal, send, is_last
 
     def probe(self, variant: Variant) -> tuple[Probe, int]:
@@ -114,14 +115,16 @@ class _JournalledRunner:
         return self._step(lambda: self._runner.unread(variant, position), lambda loss: frozenset({(loss, 0, 0)}))
 
     def _step(self, run: Callable[[], tuple[_Value, int]], lost: Callable[[str], _Value]) -> tuple[_Value, int]:
-        if (entry := next(self._journal, None)) is None:
+        if self._journal:
+            entry = self._journal.popleft()
+        else:
             entry = _Message(_Kind.RESULT_OF_RUNNER, run())
             if not is_alive(self._case.devices):
                 watchdog.end("left the device unusable, as an illegal memory access does", watchdog.DEVICE_LOST)
             self._send(entry)
         if entry.kind is _Kind.LOSS:
             # The last loss that is allowed uses up any budget.
-            is_final = self._is_last and not self._journal.__length_hint__()  # type: ignore[attr-defined]
+            is_final = self._is_last and not self._journal
             return lost(entry.content), 2**40 if is_final else 1
         result: tuple[_Value, int] = entry.content
         return result
@@ -142,7 +145,7 @@ def _report(send: Send, case: Case, failure: Failure) -> None:
 
 def _search_record(send: Send, path: Path, seconds: float, task: Task, journal: list[_Message]) -> None:
     allowed = _SECONDS + _TIMES_THE_REAL_CALL * seconds + (_COMPILED_SECONDS if task.to_shrink else 0)
-    entries, is_last = iter(journal), sum(entry.kind is _Kind.LOSS for entry in journal) >= _MOST_LOSSES
+    entries, is_last = deque(journal), sum(entry.kind is _Kind.LOSS for entry in journal) >= _MOST_LOSSES
 
     def run() -> None:
         watchdog.allow(allowed)

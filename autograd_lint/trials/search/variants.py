@@ -134,14 +134,19 @@ def describe_values(case: Case, variant: Variant) -> str:
 
 
 def describe(case: Case, variant: Variant) -> str:
-    """Describe all the changes, as in `reduction='none' and a size of 33 for 32`."""
+    """Describe all the changes, as in "reduction='none' and a size of 33 in `x.shape[0]`"."""
     words = [_option(case.names[position], value) for position, value in variant.options.items()]
-    words += [f"a size of {new} for {old}" for old, new in variant.sizes.items() if new != old]
+    words += [f"a size of {new} in {_dimension(case, old)}" for old, new in variant.sizes.items() if new != old]
     if variant.doubled:
         axes = [f"`{case.inputs[index].name}.shape[{dim}]`" for index, dim in variant.doubled]
         words.append(f"twice the size in {joined(axes)}")
     words += filter(None, [describe_values(case, variant)])
     return joined(words) if words else "the same arguments"
+
+
+def _dimension(case: Case, extent: int) -> str:
+    places = ((given.name, dim, size) for given in case.inputs for dim, size in enumerate(given.original.shape))
+    return next(f"`{name}.shape[{dim}]`" for name, dim, size in places if size == extent)
 
 
 def _option(name: str, value: Any) -> str:

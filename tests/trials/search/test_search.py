@@ -47,7 +47,7 @@ CAUSES = {
     "RowWeights": "a tensor for `weights`",
     "InitialState": "a tensor for `state`",
     "SquareWeight": "twice the size in",
-    "Chunks": "a size of 1501 for 5",
+    "Chunks": "in `x.shape[",
     "Softplus": "values up to 120 in `x`",
     "Normalise": "in `x`",
     "SquaredLength": "a row of zeros in `x`",
