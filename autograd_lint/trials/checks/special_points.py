@@ -57,7 +57,7 @@ def has_bounded_slope(baseline: Baseline, slot: ResultKey) -> bool:
 
 
 def has_ties(baseline: Baseline, index: int) -> bool:
-    """Return whether at least a third of an input's elements repeat another, and yet it is neither constant nor a mask."""
+    """Return whether a third or more of an input's elements repeat another, unless it is constant or a mask."""
     values = _real_values(baseline, index)
     return values is not None and 3 < 3 * len(values[values != 0].unique()) <= 2 * int(values.count_nonzero())
 

@@ -44,7 +44,9 @@ class Blame:
         probe = self._session.probe(variant)
         if probe.response is Response.UNSUPPORTED:
             return Doubt(probe.error)
-        if (variant.sizes or variant.doubled) and probe.response is Response.BACKWARD_FAILED:
+        # torch's operators check shapes, and a kernel takes any. A test has asked for other sizes.
+        is_reshaped = variant.doubled or (variant.sizes and self._caller is not None)
+        if is_reshaped and probe.forward_has_kernels and probe.response is Response.BACKWARD_FAILED:
             return Doubt(f"{probe.error}, so it may not be meant for these shapes")
         doubts = [self._about_option(failure, position, trials) for position in variant.options]
         doubts += [self._about_size(variant, fault, extent) for extent in variant.sizes]

@@ -261,3 +261,10 @@ def test_a_mask_or_lengths_that_keep_everything_are_made_to_drop_something(given
         return function(lambda x: -x * kept, lambda g, x: -g).apply(x)
 
     assert search(masked, X, given)[0][0].call.startswith(cause)
+
+
+def test_a_backward_that_raises_for_sizes_that_torch_accepts_in_forward_is_blamed():
+    op = function(lambda x, y: x @ y, lambda g, x, y: (g.reshape(x.shape) @ y.t(), x.t() @ g))
+    (fault,), _ = search(op, X, trained(randn(6, 6, seed=1)))
+    assert fault.text.startswith("backward raises RuntimeError")
+    assert fault.call.startswith("twice the size in")
