@@ -15,7 +15,7 @@ from pathlib import Path
 from autograd_lint.cli.arguments import selection
 from autograd_lint.cli.run_arguments import parse_run
 from autograd_lint.cli.run_program import CommandLine, run_watched
-from autograd_lint.cli.run_summary import Summary
+from autograd_lint.cli.run_summary import RunSummary
 from autograd_lint.evidence.diagnosis import rank
 from autograd_lint.findings import Finding
 from autograd_lint.html_report.page import HtmlFile
@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
     except (SettingsError, OSError) as error:
         parser.error(str(error))
     command = CommandLine.of(options.script, options.module, arguments)
-    summary = Summary(plan, command, verdicts, page)
+    summary = RunSummary(plan, command, verdicts, page)
     if plan.verify or plan.steps or options.fail or options.write_baseline or plan.writes_tests:
         return _supervise(plan, command, summary, fails=options.fail, tests=options.write_tests)
     job = Job(plan)
@@ -103,7 +103,7 @@ def _require_a_file_each(options: argparse.Namespace) -> None:
                 raise FileExistsError(f"{other} and {flag} need a file each")
 
 
-def _supervise(plan: Plan, command: CommandLine, summary: Summary, *, fails: bool, tests: Path | None) -> int:
+def _supervise(plan: Plan, command: CommandLine, summary: RunSummary, *, fails: bool, tests: Path | None) -> int:
     supervisor = Supervisor(plan.results)
     # torch is imported while the program runs, so that the trials need not wait for it.
     importing = threading.Thread(target=replays.import_trials)

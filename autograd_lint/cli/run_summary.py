@@ -17,7 +17,7 @@ from autograd_lint.settings import SettingsError
 from autograd_lint.text import inert, plural
 
 
-class Summary:
+class RunSummary:
     """Prints each verdict once, as soon as it is known, and at last the files and the closing lines."""
 
     def __init__(self, plan: Plan, command: CommandLine, verdicts: JsonFile | None, page: HtmlFile | None) -> None:

@@ -29,8 +29,10 @@ def write_tests(path: Path, results: Path, *, made_calls: bool) -> str:
     if not (subjects := subjects_of(catalogue, path.parent, made_calls=made_calls)):
         raise NothingToTest("the program's own modules define no Function")
     histories = RecordStore(results).histories()
-    with client.fresh_worker():
+    try:
         tests = [(subject, _call_of(subject, catalogue, path, histories)) for subject in subjects]
+    finally:
+        client.stop()
     # The first entry of ours is the working folder, which pytest's own path lacks.
     usual = {os.path.realpath(entry) for entry in (str(path.parent), *sys.path[1:])}
     roots = {subject.root: None for subject, call in tests if not call.skip_reason}

@@ -98,7 +98,8 @@ def test_a_script_gets_a_call_that_runs_for_each_function_and_is_not_run_again(t
     shares, labels, rows = calls["Pick"]
     assert (shares.shape, labels.shape, rows) == ((3, 4), (3,), 3)
     assert [one.requires_grad for one in calls["Linear"] if torch.is_tensor(one)] == [True] * 3
-    assert Path("tests/test_ops.py").read_text().count("with until_it_can_be_checked():") == 1
+    # Round is a surrogate, and Pick refuses the steps of finite differences.
+    assert Path("tests/test_ops.py").read_text().count("with until_it_can_be_checked():") == 2
     assert (Path("runs").read_text(), Path("left_behind").exists()) == ("x", False)
 
 

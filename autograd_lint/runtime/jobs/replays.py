@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from autograd_lint.evidence import paths
 from autograd_lint.runtime.jobs.job import Plan
@@ -53,7 +54,8 @@ def _judge_records(plan: Plan, data: RunData, on_verdict: Callable[[str], None])
     reporter = Reporter(plan.selection)
     reporter.watches = (watch,)
     judge = RunJudge(reporter, watch)
-    with client.fresh_worker():
+    # The test writer goes on with the same worker, and ends it.
+    with nullcontext() if plan.writes_tests else client.fresh_worker():
         judge.judge(RecordStore(plan.results.path).histories())
         for identity, function in data.functions.items() if plan.draws else ():
             function.details = judge.details(identity)

@@ -38,11 +38,14 @@ class ObservedBaseline(Baseline):
         return slot
 
 
-def heat_maps_of(baseline: ObservedBaseline, fault: Fault) -> HeatMaps | None:
+def heat_maps_of(whole: ObservedBaseline, fault: Fault) -> HeatMaps | None:
     """Return the values behind a fault, if it is one of wrong values."""
     trial = next((trial for trial in TRIALS if trial.name == fault.trial), None)
     if trial is None or fault.is_hazard or fault.is_loud:
         return None
+    # The derivative of a large call is judged on a smaller one, which the fault then names.
+    smaller = whole.smaller if trial.checks_derivative else None
+    baseline = smaller if smaller and fault.call == smaller.case.describe() else whole
     slots = [ResultKey("gradient", index) for index in baseline.trainable] + list(baseline.plain)
     slot = next((slot for slot in slots if baseline.name(slot) == fault.subject), None)
     if slot and trial.checks_derivative and baseline.case.reference and slot.number not in baseline.unreferenced:
@@ -52,12 +55,12 @@ def heat_maps_of(baseline: ObservedBaseline, fault: Fault) -> HeatMaps | None:
     elif slot and fault.code in ("AGL113", "AGL605") and baseline.precise:
         source, grids = "a wider dtype", _sampled(*pair(baseline.plain, baseline.precise.result, slot))
     else:
-        baseline.difference = None
+        whole.difference = None
         with suppress(Inapplicable):
             # The trial's first difference belongs to its first fault.
-            if (again := trial.check(baseline)) is None or again.key != fault.key:
+            if (again := trial.check(whole)) is None or again.key != fault.key:
                 return None
-        if (difference := baseline.difference) is None:
+        if (difference := whole.difference) is None:
             return None
         slot, source, grids = difference[0], "the unchanged call", _sampled(*difference[1:])
     if grids is None:
