@@ -14,12 +14,20 @@ REUSES = {
     "argument": "from lib.ops import *\nrun(Exp)",
     "other name": "from lib import Renamed\nRenamed.backward(ctx, grad)",
     "hidden search path": "from ops import Exp\nExp.backward(ctx, grad)",
+    "computed name": "from lib import ops\ngetattr(ops, name).backward(ctx, grad)",
+    "classes of the package": "import lib\nfor op in vars(lib).values():\n    op.backward(ctx, grad)",
+    "owner of apply": "from lib.ops import Exp\nExp.apply.__self__.backward(ctx, grad)",
+    "import path": "resolve_name('lib.ops:Exp.backward')(ctx, grad)",
+    "graph node": "y.grad_fn.apply(grad)",
     "unreadable": "from lib.ops import Exp\ndef (",
 }
 HARMLESS = {
     "apply": "from lib import Renamed\nfrom lib.ops import Exp\nexp = Exp.apply\nRenamed.apply(x).backward()",
     "namesake": "class Exp: ...\nExp.backward(ctx, grad)",
     "torch": "from torch.distributions import Exp\nrun(Exp)",
+    "a tensor's backward": "import lib.ops\nlib.ops.exp(x).backward(ones(2, 3))\nprint(y.grad_fn)",
+    "unrelated backward": "optimizer.backward(loss, grad)",
+    "namesake beside an unknown backward": "class Exp: ...\nop.backward(ctx, grad)",
     "prose": "# Exp.backward(ctx, grad)\n__all__ = ['Exp']",
 }
 

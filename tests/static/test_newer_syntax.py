@@ -69,6 +69,12 @@ def test_a_real_syntax_error_is_still_reported(first):
     assert finding.code == "AGL001"
 
 
+@pytest.mark.parametrize("first", ["x = = 1", "1 = x", "f(a=1, 2)"])
+def test_a_real_syntax_error_is_not_blamed_on_newer_syntax_above_it(first):
+    source, (finding,) = check(before="type Pair = int", first=first)
+    assert source.split("\n")[finding.line - 1].strip().startswith(first)
+
+
 def test_a_keyword_may_touch_its_parenthesis():
     source, (finding,) = check(first="assert(1 if grad else 2); return(grad if ctx else -grad)")
     line = source.split("\n")[finding.line - 1]

@@ -111,8 +111,12 @@ def _is_reportable(model: Model, event: Used, method: str) -> bool:
     if method in ("backward", "jvp"):
         return True
     parameters = [o.parameter for _, o in options(event.value) if isinstance(o, Symbolic) and o.parameter]
-    tested = (model.facts.none_tested.get(p) in ("forward", method) for p in parameters if not _is_required(model, p))
-    return _is_passed_none(model, event) or (any(tested) and not event.site.caller)
+    allowed = [parameter for parameter in parameters if not _is_required(model, parameter)]
+    tested = {parameter for parameter in allowed if model.facts.none_tested.get(parameter) in ("forward", method)}
+    if event.site.caller:
+        # A helper may serve other callers too, so here the Function's own signature must allow None.
+        tested = {p for p in allowed if p.optional and (p in tested or p in model.facts.none_tested_by_launchers)}
+    return _is_passed_none(model, event) or bool(tested)
 
 
 def _is_required(model: Model, parameter: Parameter) -> bool:

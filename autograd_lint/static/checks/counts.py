@@ -1,6 +1,7 @@
 """These checks cover how many gradients backward returns: AGL101, AGL102, AGL901 and AGL902."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from autograd_lint.findings import Severity
 from autograd_lint.rules import wording
@@ -82,12 +83,16 @@ def too_few_for_call(model: Model) -> Iterator[NodeFinding]:
     short = [result for result, count in _counted(model) if count < model.least]
     optional = set(range(model.general.least, model.least))
 
-    def is_free(_: int, atom: Atom) -> bool:
+    def is_free(tested: set[int], number: int, atom: Atom) -> bool:
+        if number not in tested and atom.kind != "needs":
+            # It could only make another path raise, and so leave this one as the last that completes.
+            return False
         # What the call passes for an optional parameter may be just what keeps it off this path.
         return not atom.depends_on & optional or (atom.kind in ("none", "needs") and atom.input is not None)
 
     for result in short:
-        if _is_certain(model, result, short) and model.paths.forced(result.when, model.backward.completes, is_free):
+        choices = partial(is_free, model.conds.support(result.when))
+        if _is_certain(model, result, short) and model.paths.forced(result.when, model.backward.completes, choices):
             yield _too_few(model, result, model.least)
 
 

@@ -23,6 +23,7 @@ from autograd_lint.static.flow.values import (
     Seq,
     Symbolic,
     ValueKind,
+    is_none,
     leaves,
     options,
 )
@@ -62,7 +63,7 @@ def should_inline(
         return True
     if state.for_call:
         # Of all these faults, only a None can be one call's own.
-        return _may_give_none(state, call)
+        return _may_give_none(state, call) or _may_dereference_none(state, call)
     if state.phase == "forward":
         _note_given_options(state, call, node)
     elif state.phase == "backward" and _may_lose_option(state, call, node):
@@ -78,6 +79,8 @@ def isolated(state: AbstractState) -> Iterator[None]:
     tested, start = dict(state.facts.none_tested), state.pc
     with state.conds.own_budget():
         yield
+    if state.phase == "forward":
+        state.facts.none_tested_by_launchers |= state.facts.none_tested.keys() - tested.keys()
     state.facts.none_tested = tested
     if state.pc:
         state.pc = start
@@ -141,6 +144,19 @@ def _may_give_none(state: AbstractState, call: _Call) -> bool:
     return any(_may_be_off(state, option) for value in call.passed(needed) for _, option in options(value))
 
 
+def _may_dereference_none(state: AbstractState, call: _Call) -> bool:
+    """Return whether the helper uses as a tensor an input that may be None."""
+    if not call.effects.launches and len(call.helper.statements) > _MODERATE:
+        return False
+    used = (value for name, value in call.arguments.items() if name in call.effects.dereferenced)
+    return any(
+        is_none(option) or (isinstance(option, Symbolic) and option.parameter is not None and option.parameter.optional)
+        for value in used
+        for _, option in options(value)
+        if option in state.inputs
+    )
+
+
 def _may_be_off(state: AbstractState, value: AbstractValue) -> bool:
     if not isinstance(value, Symbolic):
         return isinstance(value, Const) and not value.value
@@ -194,6 +210,7 @@ _REASONS = (
     _may_give_edited_view,
     _may_leave_unfilled,
     _may_give_none,
+    _may_dereference_none,
     _may_ignore_gradient,
     _may_assume_layout,
     _may_assume_layout_of_input,

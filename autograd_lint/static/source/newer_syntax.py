@@ -14,17 +14,27 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 # libcst's parser recurses on the native stack, and crashes the process on chains many times longer than these.
 _MOST_NESTING, _MOST_ELIFS = 500, 2_000
 _TOKEN = re.compile(r"""#[^\n]*|\\\n|[-+*/%@&|^~.<>()\[\]{},\n]|\b(?:not|and|or|if|for|lambda|await)\b""")
+_DEFINITION = re.compile(r"^(?:@.*\n)*(?:class|def) ", re.MULTILINE)
 # By name, since older releases of libcst lack some of these classes.
 _INTERPOLATED = ("FormattedString", "TemplatedString")
 _FIELDS = ("FormattedStringExpression", "TemplatedStringExpression")
 
 
 def with_older_syntax(text: str) -> str | None:
-    """Return the text with its newer forms overwritten, or None if libcst cannot parse it either."""
+    """Return the text with its newer forms overwritten, or None if libcst cannot parse it either.
+
+    In a text with a real error, only the top-level statements above it are overwritten, so that `ast` blames the error.
+    """
     if not _is_shallow(text):
         return None
     try:
-        return _Masker(text).masked()
+        try:
+            return _Masker(text).masked()
+        except cst.ParserSyntaxError as error:
+            # libcst may place an error on the line after it.
+            above = "\n".join(text.split("\n")[: error.raw_line - 1])
+            end = max((found.start() for found in _DEFINITION.finditer(above)), default=0)
+            return _Masker(text[:end]).masked() + text[end:]
     except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError, KeyError, UnicodeError):
         # In a long chain of `elif`, libcst's visitors turn a RecursionError into a KeyError.
         return None

@@ -4,6 +4,7 @@ returns.
 
 import ast
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from autograd_lint.static.source.symbols import External, Member, Resolver, Symb
 _DERIVATIVES = ("backward", "vjp", "jvp")
 # The attributes of a Function through which its backward can be had.
 _EXPOSING = (*_DERIVATIVES, "__dict__", "_backward_cls")
+# This only spares the parsing of files whose every `backward` is a tensor's, with at most one plain argument.
+_MAY_RUN_DERIVATIVE = re.compile(rf"\b(?:{'|'.join(_DERIVATIVES)})\b(?!\([\w.=]*\))")
+_IMPORT_PATH = re.compile(r"\w+(?:[.:]\w+)+")
 
 
 class _References(NamedTuple):
@@ -26,7 +30,7 @@ class _References(NamedTuple):
     reads: dict[str, list[ast.expr]]
     # The reads that only stand before a harmless attribute, as `Fn` does in `Fn.apply`.
     only_qualify: set[ast.AST]
-    # The strings that are given to getattr or used as keys.
+    # The strings that are given to getattr or used as keys, and the parts of import paths such as "ops:Fn".
     looked_up: set[str]
 
 
@@ -45,14 +49,45 @@ def is_backward_reused(resolver: Resolver, definition: Definition) -> bool:
         if len(resolver.root.reads_of(method.scope.name)) > 1:
             return True
         holders.append(method.scope)
-    if any(owner is None or definition.scope in resolver.mro(owner) for owner in _reused_in_file(resolver)):
+    if _runs_backward(resolver, resolver.root, definition.scope):
         return True
     if not definition.library:
         # A decorator of the project's may keep the class in a registry.
         is_registered = any(not decorator.external for decorator in decorators_of(resolver, definition.scope))
         if is_registered or _escapes(resolver, resolver.root, definition.scope, definition.scope.name):
             return True
-    return not resolver.can_search_project or any(_escapes_elsewhere(resolver, holder) for holder in holders)
+    if not resolver.can_search_project or any(_escapes_elsewhere(resolver, holder) for holder in holders):
+        return True
+    return _is_reached_without_name(resolver, definition.scope) or _runs_graph_nodes(resolver)
+
+
+def _is_reached_without_name(resolver: Resolver, target: Scope) -> bool:
+    """Return whether a file that names the Function, or a module that has it, runs the backward of an unknown owner.
+
+    The owner may be `getattr(module, name)`, or come from a loop over the module's classes.
+    """
+    importers = (root for root in resolver.files_naming(target.name) or () if _imported_as(root, target.name))
+    paths = (root.module.path for root in (resolver.root, *importers))
+    modules = {path.absolute().parent.name if path.stem == "__init__" else path.stem for path in paths}
+    for name in sorted({target.name, *modules}):
+        roots = resolver.files_naming(name, having=_MAY_RUN_DERIVATIVE)
+        if roots is None or any(_runs_backward(resolver, r, target) for r in roots if not _has_own_class(r, name)):
+            return True
+    return False
+
+
+def _has_own_class(root: Scope, name: str) -> bool:
+    return any(scope.is_class and scope.name == name for scope in root.children) and not _imported_as(root, name)
+
+
+def _runs_graph_nodes(resolver: Resolver) -> bool:
+    """Return whether the project has `y.grad_fn.apply(...)`, which runs the backward of whichever Function made `y`."""
+    roots = resolver.files_naming("grad_fn", having=re.compile(r"grad_fn\s*\.\s*apply\b"))
+    return roots is None or any(
+        isinstance(node, ast.Attribute) and name_of(node.value) == "grad_fn"
+        for root in (resolver.root, *roots)
+        for node in root.attributes("apply")
+    )
 
 
 def _escapes_elsewhere(resolver: Resolver, target: Scope) -> bool:
@@ -99,6 +134,8 @@ def _references_in(root: Scope) -> _References:
                 found.looked_up.add(name_of(key))
             case ast.Subscript(slice=ast.Constant() as key):
                 found.looked_up.add(name_of(key))
+            case ast.Constant(value=str(text)) if _IMPORT_PATH.fullmatch(text) and not text.endswith(".apply"):
+                found.looked_up.update(re.split("[.:]", text)[1:])
         if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
             found.reads[name_of(node)].append(node)
     return found
@@ -133,9 +170,12 @@ def is_overridden(resolver: Resolver, definition: Definition) -> bool:
     return any(definition.scope in resolver.mro(cls) and cls.bindings.keys() & METHODS for cls in classes)
 
 
-def _reused_in_file(resolver: Resolver) -> Iterator[Scope | None]:
-    """Yield the Function of each `Fn.backward` in the file under check, or None where it cannot be told."""
-    root = resolver.root
+def _runs_backward(resolver: Resolver, root: Scope, target: Scope) -> bool:
+    return any(owner is None or target in resolver.mro(owner) for owner in _reused_in_file(resolver, root))
+
+
+def _reused_in_file(resolver: Resolver, root: Scope) -> Iterator[Scope | None]:
+    """Yield the Function of each `Fn.backward` in a file, or None where it cannot be told."""
     # `loss.backward()` and `output.backward(gradient)` pass no ctx.
     of_tensors = {call.func for _, call in root.calls(*_DERIVATIVES) if _passes_at_most_one(call)}
     for scope, node in root.uses(*_DERIVATIVES):

@@ -6,6 +6,7 @@ None always means unknown.
 import ast
 import builtins
 import operator
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -256,9 +257,14 @@ class Resolver:
     def can_search_project(self) -> bool:
         return self._loader.can_search_project
 
-    def files_naming(self, name: str) -> list[Scope] | None:
-        """Return the project's other files whose text holds the name, or None if some cannot be searched or parsed."""
+    def files_naming(self, name: str, having: re.Pattern[str] | None = None) -> list[Scope] | None:
+        """Return the project's other files whose text holds the name, or None if some cannot be searched or parsed.
+
+        With `having`, only files that match it count.
+        """
         modules = self._loader.search_project(self.root.module.path, name)
+        if modules and having:
+            modules = [module for module in modules if having.search(module.text)]
         roots = [root for module in modules or () if (root := self._loader.scope(module))]
         return roots if modules is not None and len(roots) == len(modules) else None
 
