@@ -26,6 +26,14 @@ def launched_at(access: MemoryAccess) -> Location:
     return Location(*access.launch.where, f"`{access.launch.kernel}` is launched here")
 
 
+def made_at(access: MemoryAccess, note: str = "") -> tuple[Location, ...]:
+    """Return the line of an access, and the kernel's own line if that is in a helper, which many lines may call."""
+    line = Location(*access.where, note)
+    if access.called_at is None:
+        return (line,)
+    return line, Location(*access.called_at, f"called from here in `{access.launch.kernel}`")
+
+
 def diagnose(invalid: OutOfBounds | OffsetOverflow) -> KernelDiagnosis:
     """Return what to report for an access."""
     access = invalid.access
@@ -38,7 +46,7 @@ def diagnose(invalid: OutOfBounds | OffsetOverflow) -> KernelDiagnosis:
             "widen an operand before it is multiplied or added, as in `tl.program_id(0).to(tl.int64) * stride`",
             (
                 Location(*invalid.wrapped_at, "it wraps here"),
-                Location(*access.where, "the address is used here"),
+                *made_at(access, "the address is used here"),
                 launched_at(access),
             ),
         )
@@ -49,4 +57,4 @@ def diagnose(invalid: OutOfBounds | OffsetOverflow) -> KernelDiagnosis:
     else:
         advice = "mask it, or correct the offset or the grid; on a GPU it overwrites another tensor"
     text = f"{who} {access.kind.value} element {invalid.element:,} of {tensor}: {distance}"
-    return KernelDiagnosis("AGL609", text, advice, (Location(*access.where), launched_at(access)))
+    return KernelDiagnosis("AGL609", text, advice, (*made_at(access), launched_at(access)))

@@ -34,6 +34,13 @@ class AccessHistory:
         """Return the accesses to one element."""
         return [logged.access for logged in self._log if (logged.addresses == address).any()]
 
+    def lanes_of_last_store(self, address: int) -> int:
+        """Return how many lanes of the last write to an element had its address, or 0 if that was an atomic."""
+        for access, addresses in reversed(self._log):
+            if access.kind is not AccessKind.LOAD and (lanes := int((addresses == address).sum())):
+                return lanes if access.kind is AccessKind.STORE else 0
+        return 0
+
     def nearest_write(self, start: int, address: int) -> tuple[MemoryAccess, int]:
         """Return the write to a storage that came nearest to an address, and how many bytes after it that was."""
         candidates = [

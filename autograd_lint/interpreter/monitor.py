@@ -4,11 +4,13 @@ Addresses and masks are numpy arrays with one entry for each lane. Programs run 
 """
 
 import ctypes
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from autograd_lint.evidence.paths import shown
+from autograd_lint.interpreter.addresses import tensor_at
 from autograd_lint.interpreter.errors import NotInterpretable
 from autograd_lint.interpreter.trace import (
     LOG_LIMIT,
@@ -24,6 +26,7 @@ from autograd_lint.interpreter.trace import (
     ProgramOrder,
     Trace,
     running_line,
+    running_lines,
 )
 
 Array = np.ndarray[Any, Any]
@@ -78,9 +81,9 @@ class _Shadow:
 class LaunchMonitor:
     """The state of one launch, which is told of each program and each access in turn."""
 
-    def __init__(self, trace: Trace, kernel: str, arguments: list[KernelArgument]) -> None:
-        self._trace, self._arguments = trace, arguments
-        self._launch = KernelLaunch(kernel, running_line(launching=True))
+    def __init__(self, trace: Trace, kernel: CodeType, arguments: list[KernelArgument]) -> None:
+        self._trace, self._kernel, self._arguments = trace, kernel, arguments
+        self._launch = KernelLaunch(kernel.co_name, running_line(launching=True))
         conflict, order = trace.reorder or (None, None)
         self.order = order if conflict and conflict.later.launch == self._launch else None
         self._blind_to = conflict.later.argument.name if conflict and self.order is ProgramOrder.SIMULTANEOUS else None
@@ -167,8 +170,19 @@ class LaunchMonitor:
             loaded[lanes] = initial.view(loaded.dtype)
         return loaded
 
+    def origin_of(self, numbers: Array) -> KernelArgument | None:
+        """Return the tensor whose address a kernel turns into a pointer, if all lanes have the same one."""
+        address = int(numbers.flat[0])
+        if (numbers != address).any() or (found := tensor_at(address)) is None:
+            return None
+        argument, storage = found
+        if self._trace.logs:
+            self._trace.storages[argument.start] = storage
+        return next((one for one in self._arguments if one.address == address), argument)
+
     def _access(self, kind: AccessKind, argument: KernelArgument) -> MemoryAccess:
-        return MemoryAccess(kind, running_line(), self._launch, self._program, argument)
+        where, called_at = running_lines(self._kernel)
+        return MemoryAccess(kind, where, self._launch, self._program, argument, called_at)
 
     def _containing(self, low: int, high: int) -> KernelArgument | None:
         """Find the argument for a pointer that was made from an integer, or chosen from several."""
@@ -178,7 +192,7 @@ class LaunchMonitor:
         key = access.argument.start, width
         if (shadow := self._shadows.get(key)) is None:
             shadow = self._shadows[key] = _Shadow(access.argument, width)
-            if any(one.name == self._blind_to and one.start == key[0] for one in self._arguments):
+            if any(one.name == self._blind_to and one.start == key[0] for one in (*self._arguments, access.argument)):
                 shadow.initial = shadow.memory.copy()
         self._accesses.append(access)
         number = len(self._accesses)

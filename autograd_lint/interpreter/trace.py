@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 
@@ -48,6 +49,8 @@ class MemoryAccess(NamedTuple):
     launch: KernelLaunch
     program: tuple[int, ...]
     argument: KernelArgument
+    # If a helper makes the access, the line of the kernel that leads to it.
+    called_at: KernelLine | None = None
 
 
 class OutOfBounds(NamedTuple):
@@ -128,11 +131,28 @@ def running_line(*, launching: bool = False) -> KernelLine:
     """
     frame = sys._getframe(1)
     while frame.f_back and (
-        (frame.f_globals.get("__name__") or "").startswith(("triton.", "torch.", "autograd_lint."))
+        _is_internal(frame)
         or (launching and frame.f_code.co_name == "run" and frame.f_code.co_varnames[:1] == ("self",))
     ):
         frame = frame.f_back
     return KernelLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def running_lines(kernel: CodeType) -> tuple[KernelLine, KernelLine | None]:
+    """Return the running line, and the kernel's own line if that one is in a helper."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code is not kernel and _is_internal(frame):
+        frame = frame.f_back
+    where = KernelLine(frame.f_code.co_filename, frame.f_lineno)
+    if frame.f_code is kernel:
+        return where, None
+    while frame.f_back and frame.f_code is not kernel:
+        frame = frame.f_back
+    return where, KernelLine(kernel.co_filename, frame.f_lineno)
+
+
+def _is_internal(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("triton.", "torch.", "autograd_lint."))
 
 
 LOG_LIMIT = 2**24

@@ -220,3 +220,8 @@ def test_an_operator_made_of_a_kernel():
         return out
 
     assert increment(torch.ones(1, device="cuda")).item() == 2
+
+
+def test_a_launch_returns_the_kernel():
+    x, out = randn(), torch.empty(N, device="cuda")
+    assert elementwise[(1,)](x, x, out, first).n_regs > 0 and torch.equal(out, x)

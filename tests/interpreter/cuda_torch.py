@@ -156,3 +156,49 @@ def test_a_training_step(tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert not torch.equal(layers[0].weight, before)
+
+
+def test_a_generator_returns_to_an_offset():
+    generator = torch.cuda.default_generators[0]
+    torch.manual_seed(3)
+    assert generator.get_offset() == 0
+    torch.rand(2, device="cuda")
+    offset, state = generator.get_offset(), torch.cuda.get_rng_state()
+    drawn = torch.rand(3, device="cuda")
+    assert generator.get_offset() not in (0, offset)
+    generator.set_offset(offset + 2**40)
+    assert (generator.initial_seed(), generator.get_offset()) == (3, offset + 2**40)
+    assert not torch.equal(drawn, torch.rand(3, device="cuda"))
+    generator.set_offset(offset)
+    assert torch.equal(drawn, torch.rand(3, device="cuda"))
+    torch.cuda.set_rng_state(state)
+    assert generator.get_offset() == offset
+
+
+def test_autocast_gives_the_dtypes_of_cuda():
+    wide = torch.ones(2, 2, device="cuda", requires_grad=True)
+    with torch.autocast("cuda"):
+        half = wide @ wide
+        widened = [half.softmax(-1), half.sum(), half**2, torch.layer_norm(half, (2,)), half[0].dot(wide[0])]
+        assert {one.dtype for one in widened} == {torch.float32}
+        assert torch.mv(wide, half[0]).dtype == half.sum(dtype=torch.half).dtype == torch.half
+        assert half.long().sum().dtype == torch.long and half.double().exp().dtype == torch.double
+    widened[1].backward()
+    assert wide.grad.tolist() == [[4, 4], [4, 4]] and half.exp().dtype == torch.half
+    with torch.autocast("cuda", dtype=torch.float32):
+        assert (half @ wide).dtype == torch.float32
+
+
+def test_options_that_only_a_gpu_has():
+    x = torch.ones(1, 1, 8, 8, device="cuda", requires_grad=True)
+    assert x.type() == "torch.cuda.FloatTensor" and torch.cuda.memory_stats()["allocated_bytes.all.peak"] >= 0
+    stream = torch.Stream(device="cuda")
+    stream.wait_event(stream.record_event(torch.Event(device="cuda")))
+    assert isinstance(stream, torch.Stream) and isinstance(torch.cuda.current_stream(), torch.Stream)
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]),
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION),
+    ):
+        torch.nn.functional.scaled_dot_product_attention(x, x, x).sum().backward()
+    torch.optim.Adam([x], capturable=True).step()
+    assert (x < 1).all()

@@ -276,3 +276,32 @@ def test_a_read_of_an_unwritten_element():
 
     code, message, _ = findings(torch.clone, backward, trained(randn(4)))[0]
     assert code == "AGL602" and "atomically updates element 0 of `Y` before any store" in message
+
+
+@triton.jit
+def put(pointers, values):
+    tl.store(pointers, values)
+
+
+@pytest.mark.parametrize(("last", "expected"), [(3, "AGL601"), (4, "AGL609")])
+def test_a_store_in_a_helper_names_the_line_that_calls_it(last, expected):
+    @triton.jit
+    def kernel(G, DX, last):
+        at = tl.arange(0, 4)
+        put(DX + at, tl.load(G + at))
+        put(DX + last, 0.0)
+
+    ((code, _, lines),) = findings(torch.neg, lambda g, x: launched(kernel, (1,), -g, last), trained(randn(4)))
+    assert code == expected and lines[:2] == ["tl.store(pointers, values)", "put(DX + last, 0.0)"]
+
+
+def test_lanes_of_one_store_that_share_an_element():
+    @triton.jit
+    def scatter(G, DX):
+        at = tl.arange(0, 4)
+        tl.store(DX + at // 2, tl.load(G + at))
+
+    ((code, message, _),) = findings(
+        lambda x: x.repeat_interleave(2), lambda g, x: launched(scatter, (1,), g, shape=(2,)), trained(randn(2))
+    )
+    assert code == "AGL601" and "from 2 lanes at once" in message

@@ -10,6 +10,8 @@ import triton.language as tl
 
 import autograd_lint
 from autograd_lint import interpreter
+from autograd_lint.interpreter.diagnoses import diagnose
+from autograd_lint.interpreter.trace import Trace, activated
 from autograd_lint.interpreter.triton_compat import libdevice
 
 
@@ -92,3 +94,17 @@ def test_a_symbol_of_libdevice_is_never_taken_for_another():
         assert libdevice._function(symbol), symbol
     # Directed rounding is not emulated.
     assert libdevice._function("fadd_rz") is None
+
+
+@pytest.mark.parametrize(("count", "codes"), [(6, []), (7, ["AGL609"])])
+def test_a_pointer_from_a_table_is_kept_inside_its_tensor(count, codes):
+    @triton.jit
+    def fill(TABLE, count):
+        at = tl.arange(0, 8)
+        tl.store(tl.load(TABLE).to(tl.pointer_type(tl.float32)) + at, 1.0, mask=at < count)
+
+    pool = torch.zeros(8).numpy()
+    x, found = torch.from_numpy(pool[:6]), Trace()
+    with activated(found):
+        fill[(1,)](torch.tensor([x.data_ptr()], device="cuda"), count)
+    assert [diagnose(one).code for one in found.invalid.values()] == codes and pool.tolist() == [1] * 6 + [0] * 2

@@ -1,6 +1,7 @@
-"""Stand in for `torch.cuda` and `torch.accelerator`: device queries, random state, streams and events."""
+"""Stand in for `torch.cuda` and `torch.accelerator`: device queries, streams and events."""
 
 import time
+from collections import defaultdict
 from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
@@ -115,6 +116,8 @@ def patch() -> None:
         for name in ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"):
             answer(module, name, always(0))
         answer(module, "memory_summary", always(""))
+        answer(module, "memory_stats", lambda device=None: defaultdict(int))
+        answer(module, "get_memory_info", always((gpu_model.MEMORY, gpu_model.MEMORY)))
         for name in _WITHOUT_EFFECT:
             answer(module, name, always(None))
     for name, value in {
@@ -134,11 +137,16 @@ def patch() -> None:
     cuda.device = cuda.device_of = _Selection
     cuda.Stream = cuda.ExternalStream = InterpretedStream
     cuda.Event = InterpretedEvent
+    # torch's own code gets the real classes, from which it derives others.
+    for name, stand_in in (("Stream", InterpretedStream), ("Event", InterpretedEvent)):
+        if real := getattr(torch, name, None):
+            setattr(torch, name, _for_the_program(real, stand_in))
+    torch._C._cuda_getCurrentRawStream = always(InterpretedStream.cuda_stream)
     for name in ("graph", "make_graphed_callables"):
         answer(cuda, name, _refuse_graphs)
     cuda.CUDAGraph = type("CUDAGraph", (), {"__init__": _refuse_graphs})
     torch.version.__class__ = _Version
-    _patch_random_state()
+    _patch_options()
     _patch_process_groups()
 
 
@@ -146,19 +154,41 @@ def _refuse_graphs(*args: object, **kwargs: object) -> NoReturn:
     raise NotInterpretable("CUDA graphs cannot be interpreted")
 
 
-def _patch_random_state() -> None:
-    """The GPU's generator is the CPU's."""
-    cuda: Any = torch.cuda
-    generator = torch.default_generator
-    for name in ("manual_seed", "manual_seed_all"):
-        answer(cuda, name, generator.manual_seed)
-    cuda.default_generators = (generator,)
-    answer(cuda, "initial_seed", generator.initial_seed)
-    # `torch.random.fork_rng` calls these for the devices that the program names.
-    cuda.get_rng_state = lambda device="cuda": generator.get_state()
-    cuda.set_rng_state = lambda new_state, device="cuda": generator.set_state(new_state)
-    answer(cuda, "get_rng_state_all", lambda: [generator.get_state()])
-    answer(cuda, "set_rng_state_all", lambda new_states: generator.set_state(new_states[0]))
+def _for_the_program(real: Any, stand_in: type) -> Any:
+    """Return a subclass of `real` that gives the program a `stand_in` when it is called."""
+
+    class Either(type(real)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real | stand_in) if cls is both else bool(super().__instancecheck__(instance))
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, real) if cls is both else bool(super().__subclasscheck__(other))
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            create = super().__call__ if cls is not both else stand_in if is_program() else real
+            return create(*args, **kwargs)
+
+    both = Either(real.__name__, (real,), {"__module__": "torch"})
+    return both
+
+
+def _patch_options() -> None:
+    """Accept the options that choose how a GPU does something, and that the CPU would refuse."""
+
+    @around(torch.optim.Optimizer, "add_param_group")
+    def not_for_graphs(original: Any, optimizer: Any, param_group: dict[str, Any]) -> None:
+        original(optimizer, param_group)
+        if optimizer.param_groups[-1].get("capturable"):
+            optimizer.param_groups[-1]["capturable"] = False
+
+    @around(torch._C, "_set_sdp_use_math")
+    def keep_plain_attention(original: Any, enabled: bool) -> None:
+        original(True)
+
+    @around(torch.profiler.profile, "__init__")
+    def profile_the_cpu(original: Any, profiler: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(profiler, *args, **kwargs)
+        profiler.activities = {torch.profiler.ProfilerActivity.CPU}
 
 
 def _patch_process_groups() -> None:

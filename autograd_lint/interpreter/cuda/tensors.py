@@ -8,6 +8,7 @@ import torch.jit._builtins
 import torch.utils._device
 from torch import Tensor
 
+from autograd_lint.interpreter import addresses
 from autograd_lint.interpreter.cuda.callers import CPU, GPU, answer, is_cuda, is_program, real_device
 from autograd_lint.interpreter.patching import around, replace
 
@@ -20,7 +21,6 @@ def patch() -> None:
     _patch_factories()
     _patch_moves()
     _patch_attributes()
-    _patch_generators()
 
 
 def _patch_factories() -> None:
@@ -114,9 +114,15 @@ def _patch_moves() -> None:
     def record_stream(original: Any, tensor: Tensor, stream: object) -> None:
         return None
 
-    @around(Tensor, "type")
-    def convert(original: Any, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return original(tensor, dtype.replace(".cuda.", ".") if isinstance(dtype, str) else dtype, *args, **kwargs)
+    real_type: Any = Tensor.type
+
+    def convert(tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if dtype is None and tensor.is_cpu and is_program():
+            return real_type(tensor).replace("torch.", "torch.cuda.")
+        return real_type(tensor, dtype.replace(".cuda.", ".") if isinstance(dtype, str) else dtype, *args, **kwargs)
+
+    convert.__name__ = "type"
+    replace(Tensor, "type", convert)
 
 
 def _patch_attributes() -> None:
@@ -134,17 +140,12 @@ def _patch_attributes() -> None:
     patched.is_cuda = property(lambda tensor: is_program() and real_get(tensor) in (CPU, GPU))
     patched.is_cpu = property(lambda tensor: not is_program() and real_is_cpu(tensor))
     answer(Tensor, "get_device", lambda tensor: 0)
+    real_data_ptr = Tensor.data_ptr
 
+    def data_ptr(tensor: Tensor) -> int:
+        address = real_data_ptr(tensor)
+        if address and type(tensor) in (Tensor, torch.nn.Parameter):
+            addresses.remember(address, tensor.untyped_storage(), tuple(tensor.shape))
+        return address
 
-def _patch_generators() -> None:
-    real = torch.Generator
-
-    class MatchesReal(type(real)):  # type: ignore[misc]
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real)
-
-        def __call__(cls, device: Any = "cpu") -> Any:
-            return real.__new__(cls, real_device(device))  # type: ignore[call-arg]
-
-    members = {"__module__": "torch", "device": property(lambda generator: GPU if is_program() else CPU)}
-    torch.Generator = MatchesReal("Generator", (real,), members)  # type: ignore[misc]
+    answer(Tensor, "data_ptr", data_ptr)

@@ -80,6 +80,13 @@ class _Hooks:
             result.dtype.origin, result.attr = source.dtype.origin, source.attr
         return result
 
+    def create_int_to_ptr(self, numbers: Any, target: Any) -> Any:
+        # A type of its own, since the origin travels on it.
+        result = Builder.create_int_to_ptr(builder, numbers, target)
+        result.dtype = tl.pointer_type(result.dtype.element_ty)
+        result.dtype.origin = self._monitor.origin_of(numbers.data)
+        return result
+
     def create_select(self, condition: Any, one: Any, other: Any) -> Any:
         return _from_either(Builder.create_select(builder, condition, one, other), one, other)
 

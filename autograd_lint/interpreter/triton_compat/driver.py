@@ -1,5 +1,6 @@
 """A Triton driver that answers questions about the GPU, and stands in for compiled kernels."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,6 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
 from autograd_lint.interpreter import gpu_model
+from autograd_lint.interpreter.patching import around
 
 
 class _Driver:
@@ -56,8 +58,8 @@ class _Driver:
         return None
 
 
-class _WarmedUp:
-    """What `kernel.warmup` returns. Launchers read its resources to size a grid, and may then launch it."""
+class _Compiled:
+    """What a launch and `kernel.warmup` return. Launchers read its resources to size a grid, and may then launch it."""
 
     n_regs, n_spills, n_max_threads = 32, 0, 1024
     metadata = SimpleNamespace(shared=1024, num_warps=4)
@@ -77,6 +79,15 @@ class _WarmedUp:
 
 
 def patch() -> None:
-    """Make the driver the active one, and let kernels be warmed up."""
+    """Make the driver the active one, and let launches and warm-ups return a kernel."""
     triton.runtime.driver.set_active(_Driver())
-    interpreter.InterpretedFunction.warmup = lambda kernel, *args, grid, **keywords: _WarmedUp(kernel, keywords)
+    interpreter.InterpretedFunction.warmup = lambda kernel, *args, grid, **keywords: _Compiled(kernel, keywords)
+
+    @around(interpreter.InterpretedFunction, "run")
+    def run(original: Any, kernel: Any, /, *args: Any, grid: Any, warmup: bool = False, **keywords: Any) -> _Compiled:
+        if not warmup:
+            original(kernel, *args, grid=grid, warmup=False, **keywords)
+        return _Compiled(kernel, keywords)
+
+    # Some releases launch without `run`.
+    interpreter.InterpretedFunction.__getitem__ = lambda kernel, grid: partial(kernel.run, grid=grid, warmup=False)

@@ -68,7 +68,7 @@ def _launch(executor: Any, trace: Trace, args: tuple[Any, ...], kwargs: dict[str
         for name in values.keys() - executor.constexprs:
             declared = _normalize_ty(executor.fn.__annotations__.get(name, ""))
             values[name] = _converted(values[name], name, _DECLARED.get(declared), arguments, trace)
-        monitor = LaunchMonitor(trace, executor.fn.__name__, sorted(arguments))
+        monitor = LaunchMonitor(trace, executor.fn.__code__, sorted(arguments))
         stack.enter_context(accesses.monitored(monitor))
         if any(argument.size > 2**31 for argument in arguments):
             stack.enter_context(wide_offsets.tracked())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from autograd_lint.findings import Location
-from autograd_lint.interpreter.diagnoses import diagnose, launched_at, program_of
+from autograd_lint.interpreter.diagnoses import diagnose, launched_at, made_at, program_of
 from autograd_lint.interpreter.trace import AccessKind, Conflict, ProgramOrder
 from autograd_lint.trials.errors import Impossible, Inapplicable
 from autograd_lint.trials.faults import Fault, joined
@@ -94,7 +94,7 @@ def _describe(conflict: Conflict) -> str:
 
 def _spots(conflict: Conflict) -> tuple[Location, ...]:
     accesses = sorted(conflict[:2], key=lambda access: access.kind is not AccessKind.STORE)
-    spots = (Location(*access.where, f"{program_of(access)} {access.kind.value} it here") for access in accesses)
+    spots = (spot for one in accesses for spot in made_at(one, f"{program_of(one)} {one.kind.value} it here"))
     return (*spots, launched_at(conflict.later))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from autograd_lint.findings import Location
-from autograd_lint.interpreter.diagnoses import launched_at, program_of
+from autograd_lint.interpreter.diagnoses import launched_at, made_at, program_of
 from autograd_lint.interpreter.history import AccessHistory
 from autograd_lint.interpreter.trace import AccessKind, MemoryAccess
 from autograd_lint.tensors.structure import flatten
@@ -53,7 +53,9 @@ def located(baseline: Baseline, fault: Fault) -> Fault:
         spots = [Location(*one.where, f"`{one.launch.kernel}` stores what it is made of") for one in writers]
         return replace(fault, spots=(*fault.spots, *spots[:_MOST_LINES]))
     text, spots = _story(history, result, place)
-    advice = _LOST_UPDATE_ADVICE if _overwritten(history.of(_address(result, place))) else fault.help
+    address = _address(result, place)
+    overlaps = _overwritten(history.of(address)) or history.lanes_of_last_store(address) > 1
+    advice = _LOST_UPDATE_ADVICE if overlaps else fault.help
     return replace(fault, text=f"{fault.text}; {text}", help=advice, spots=(*fault.spots, *spots))
 
 
@@ -96,7 +98,7 @@ def _unwritten_stories(
             access, address = early
             index = (address - access.argument.address) // buffer.element_size()
             text = f"{_who(access)} {access.kind.value} element {index:,} of `{access.argument.name}` before any store"
-            yield text, [Location(*access.where, "read here")]
+            yield text, [*made_at(access, "read here")]
     for buffer, _ in buffers:
         values = numbers(buffer)
         if history.is_written(_start(buffer)) and (left := values.isnan() | (values == poison)).any():
@@ -112,15 +114,21 @@ def _story(history: AccessHistory, tensor: Tensor, place: int) -> tuple[str, lis
         nearest, distance = history.nearest_write(_start(tensor), address)
         deviation = f"{abs(distance) // tensor.element_size():,} {'after' if distance > 0 else 'before'} it"
         text = f"no store writes {name} of `{nearest.argument.name}`, and {_who(nearest)} comes nearest, {deviation}"
-        return text, [Location(*nearest.where, "the nearest store")]
+        return text, [*made_at(nearest, "the nearest store")]
     last = writes[-1]
     text = f"{name} of `{last.argument.name}` was last written by {_who(last)}"
-    spots = [Location(*last.where, "the last store to that element")]
+    spots = [*made_at(last, "the last store to that element")]
+    if (lanes := history.lanes_of_last_store(address)) > 1:
+        text += f", which stores to it from {lanes} lanes at once, so that only one of their values is kept"
     if lost := _overwritten(accesses):
-        text += f", and what line {lost.where.line} had stored there was overwritten without being loaded"
-        spots.append(Location(*lost.where, "this value is lost"))
-    spots += [Location(*access.where, "written here before") for access in reversed(writes[:-1])]
-    return text, list({(spot.path, spot.line): spot for spot in reversed(spots)}.values())[::-1][:_MOST_LINES]
+        line = (lost.called_at or lost.where).line
+        text += f", and what line {line} had stored there was overwritten without being loaded"
+        spots += made_at(lost, "this value is lost")
+    spots += [spot for access in reversed(writes[:-1]) for spot in made_at(access, "written here before")]
+    firsts: dict[tuple[str, int], Location] = {}
+    for spot in spots:
+        firsts.setdefault((spot.path, spot.line), spot)
+    return text, list(firsts.values())[:_MOST_LINES]
 
 
 def _overwritten(accesses: list[MemoryAccess]) -> MemoryAccess | None:
