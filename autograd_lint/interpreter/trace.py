@@ -1,5 +1,7 @@
 """What is asked of the memory monitor, and what it finds. A `Trace` is active for the length of a `with` block."""
 
+import dis
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -149,6 +151,19 @@ def running_lines(kernel: CodeType) -> tuple[KernelLine, KernelLine | None]:
     while frame.f_back and frame.f_code is not kernel:
         frame = frame.f_back
     return where, KernelLine(kernel.co_filename, frame.f_lineno)
+
+
+def is_result_discarded() -> bool:
+    """Return whether the running call of a kernel is a statement of its own, such as an atomic that only counts."""
+    frame = sys._getframe(1)
+    while frame.f_back and _is_internal(frame):
+        frame = frame.f_back
+    return _next_instruction(frame.f_code, frame.f_lasti) == "POP_TOP"
+
+
+@functools.lru_cache(1024)
+def _next_instruction(code: CodeType, offset: int) -> str:
+    return next((one.opname for one in dis.get_instructions(code) if one.offset > offset), "")
 
 
 def _is_internal(frame: FrameType) -> bool:

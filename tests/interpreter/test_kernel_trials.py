@@ -132,7 +132,9 @@ def test_an_offset_that_wraps(mode, wraps):
 def column_sums(X, TOTAL, SCRATCH, MODE: tl.constexpr):
     at = tl.arange(0, 4)
     row = tl.load(X + tl.program_id(0) * 4 + at)
-    if MODE == "plain":
+    if MODE == "counted":
+        tl.atomic_add(SCRATCH, 1)
+    if MODE == "plain" or MODE == "counted":
         tl.store(TOTAL + at, tl.load(TOTAL + at) + row)
     elif MODE == "locked":
         while tl.atomic_cas(SCRATCH + 4, 0, 1) == 1:
@@ -149,7 +151,13 @@ def column_sums(X, TOTAL, SCRATCH, MODE: tl.constexpr):
 
 @pytest.mark.parametrize(
     ("mode", "order"),
-    [("plain", "at the same time"), ("cleared inside", "in another order"), ("locked", ""), ("scratch", "")],
+    [
+        ("plain", "at the same time"),
+        ("counted", "at the same time"),
+        ("cleared inside", "in another order"),
+        ("locked", ""),
+        ("scratch", ""),
+    ],
 )
 def test_a_race_counts_only_if_it_reaches_a_result(mode, order):
     def forward(x):
@@ -305,3 +313,21 @@ def test_lanes_of_one_store_that_share_an_element():
         lambda x: x.repeat_interleave(2), lambda g, x: launched(scatter, (1,), g, shape=(2,)), trained(randn(2))
     )
     assert code == "AGL601" and "from 2 lanes at once" in message
+
+
+def test_a_kernel_that_crashes_for_a_frozen_input_does_not_refuse_it():
+    class Op(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            kept = torch.zeros(4) if w.requires_grad else None
+            copy[(1,)](x.contiguous(), kept, 4, 0, 4)
+            return x + w
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad, grad
+
+    with pytest.raises(autograd_lint.AutogradError) as raised:
+        autograd_lint.verify(Op.apply, (trained(randn(4)), trained(randn(4))))
+    (found,) = raised.value.findings
+    assert found.code == "AGL604" and any(line.startswith("tl.store(Y") for line in lines_of(found))

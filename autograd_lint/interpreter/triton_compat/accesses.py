@@ -9,7 +9,7 @@ import numpy as np
 import triton.language as tl
 
 from autograd_lint.interpreter.monitor import LaunchMonitor
-from autograd_lint.interpreter.trace import AccessKind
+from autograd_lint.interpreter.trace import AccessKind, is_result_discarded
 from autograd_lint.interpreter.triton_compat.internals import Builder, Handle, builder, ir, numpy_dtype, overriding
 from autograd_lint.interpreter.triton_compat.wide_offsets import UNWRAPPED
 
@@ -59,7 +59,9 @@ class _Hooks:
     def create_atomic_rmw(self, operation: Any, pointers: Any, values: Any, mask: Any, order: Any, scope: Any) -> Any:
         allowed = self._allowed(AccessKind.ATOMIC, pointers, mask)
         before = Builder.create_atomic_rmw(builder, operation, pointers, values, allowed, order, scope)
-        if pointers.data.size == 1 and values.dtype.is_int() and order != ir.MEM_SEMANTIC.RELAXED:
+        can_order = pointers.data.size == 1 and values.dtype.is_int() and order != ir.MEM_SEMANTIC.RELAXED
+        # A program waits for nobody if it ignores what it read, as when it counts or keeps a maximum.
+        if can_order and not is_result_discarded():
             self._monitor.synchronise(pointers.data, before.data)
         return before
 

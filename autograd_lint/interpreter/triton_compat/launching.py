@@ -96,7 +96,8 @@ def _run_programs(program: Callable[[], object], grid: tuple[int, ...], monitor:
     except (NotInterpretable, StaticAssertionFailed, MemoryError):
         raise
     except Exception as error:
-        raise InterpreterError(repr(error)) from error
+        # With this traceback, the error is traced to the kernel's line, and is not taken for a deliberate `raise`.
+        raise InterpreterError(repr(error)).with_traceback(error.__traceback__) from error
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:
