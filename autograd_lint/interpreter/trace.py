@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
 
@@ -151,6 +151,14 @@ def running_lines(kernel: CodeType) -> tuple[KernelLine, KernelLine | None]:
     while frame.f_back and frame.f_code is not kernel:
         frame = frame.f_back
     return where, KernelLine(kernel.co_filename, frame.f_lineno)
+
+
+def kernel_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """Return a traceback without the frames of Triton, torch and this package."""
+    if traceback is None:
+        return None
+    rest, frame = kernel_frames(traceback.tb_next), traceback.tb_frame
+    return rest if _is_internal(frame) else TracebackType(rest, frame, traceback.tb_lasti, traceback.tb_lineno)
 
 
 def is_result_discarded() -> bool:

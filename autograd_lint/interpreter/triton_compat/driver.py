@@ -83,11 +83,17 @@ def patch() -> None:
     triton.runtime.driver.set_active(_Driver())
     interpreter.InterpretedFunction.warmup = lambda kernel, *args, grid, **keywords: _Compiled(kernel, keywords)
 
-    @around(interpreter.InterpretedFunction, "run")
-    def run(original: Any, kernel: Any, /, *args: Any, grid: Any, warmup: bool = False, **keywords: Any) -> _Compiled:
-        if not warmup:
-            original(kernel, *args, grid=grid, warmup=False, **keywords)
-        return _Compiled(kernel, keywords)
+    @around(interpreter.InterpretedFunction, "__init__")
+    def define(original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(kernel, *args, **kwargs)
+        # In some releases `run` belongs to the instance.
+        kernel.run = partial(_run, kernel, kernel.run)
 
     # Some releases launch without `run`.
     interpreter.InterpretedFunction.__getitem__ = lambda kernel, grid: partial(kernel.run, grid=grid, warmup=False)
+
+
+def _run(kernel: Any, original: Any, /, *args: Any, grid: Any, warmup: bool = False, **keywords: Any) -> _Compiled:
+    if not warmup:
+        original(*args, grid=grid, warmup=False, **keywords)
+    return _Compiled(kernel, keywords)

@@ -18,7 +18,7 @@ from triton.runtime.jit import _normalize_ty
 from autograd_lint.interpreter.errors import NotInterpretable, StaticAssertionFailed
 from autograd_lint.interpreter.monitor import LaunchMonitor
 from autograd_lint.interpreter.patching import around
-from autograd_lint.interpreter.trace import KernelArgument, ProgramOrder, Trace, active_trace
+from autograd_lint.interpreter.trace import KernelArgument, ProgramOrder, Trace, active_trace, kernel_frames
 from autograd_lint.interpreter.triton_compat import accesses, wide_offsets
 from autograd_lint.interpreter.triton_compat.internals import builder, integer_dtype, scalar
 
@@ -95,9 +95,12 @@ def _run_programs(program: Callable[[], object], grid: tuple[int, ...], monitor:
             program()
     except (NotInterpretable, StaticAssertionFailed, MemoryError):
         raise
+    except (ValueError, AssertionError) as error:
+        # The kernel or Triton turns the arguments down, as for a block that is not a power of two.
+        raise InterpreterError(repr(error)) from error
     except Exception as error:
-        # With this traceback, the error is traced to the kernel's line, and is not taken for a deliberate `raise`.
-        raise InterpreterError(repr(error)).with_traceback(error.__traceback__) from error
+        # With this traceback, a crash is traced to the kernel's line, and is not taken for a deliberate `raise`.
+        raise InterpreterError(repr(error)).with_traceback(kernel_frames(error.__traceback__)) from error
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:
