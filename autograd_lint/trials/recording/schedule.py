@@ -16,7 +16,7 @@ from autograd_lint.trials.recording.history import FunctionHistory, RecordedCall
 from autograd_lint.trials.recording.signatures import CallSignature, most_novel_first
 from autograd_lint.trials.search.engine import Task
 from autograd_lint.trials.search.remote import RemoteSearch
-from autograd_lint.trials.tracing.code_trace import Coverage
+from autograd_lint.trials.tracing.code_trace import CallCoverage
 from autograd_lint.trials.worker.supervision import TrialRun
 from autograd_lint.verdicts import Line
 
@@ -46,7 +46,7 @@ class FunctionTrials:
         self.backward: set[Line] = set()
         # The searches for other calls, each with the call that it started from.
         self.searches: list[tuple[RecordedCall, RemoteSearch]] = []
-        self._coverage: dict[Path, Coverage] = {}
+        self._coverage: dict[Path, CallCoverage] = {}
         self._tried: set[Path] = set()
         self._spent = 0
 
@@ -114,7 +114,7 @@ class FunctionTrials:
         while len(self.searches) < _MOST_SEARCHES:
             reached = set[Line]().union(*(search.result.reached for _, search in self.searches))
             begun = {call.file.path for call, _ in self.searches}
-            new = {call.file.path: self._coverage.get(call.file.path, Coverage()).run - reached for call in starts}
+            new = {call.file.path: self._coverage.get(call.file.path, CallCoverage()).run - reached for call in starts}
             fresh = [call for call in starts if call.file.path not in begun and (new[call.file.path] or not begun)]
             if not fresh:
                 return

@@ -88,12 +88,12 @@ class Blame:
         return self._declarations[position].is_optional or (is_trained and (asks or self._caller is None))
 
     def is_consistent(self, variant: Variant, before: Variant) -> bool:
-        """Return whether forward takes a call, stays inside its tensors, and reads as much of them as before."""
+        """Return whether forward takes a call, stays in bounds, and reads as much of them as before."""
         probe = self._session.probe(variant)
         if not probe.is_accepted or not probe.is_in_bounds:
             return False
-        unread = self._session.unread(variant)
-        return not unread or unread <= self._session.unread(before)
+        ignored = self._session.ignored_edges(variant)
+        return not ignored or ignored <= self._session.ignored_edges(before)
 
     @cached_property
     def _callers_code(self) -> list[ast.AST]:
@@ -122,7 +122,7 @@ class Blame:
         if isinstance(new, NewTensor):
             return self._about_new_tensor(failure, position, trials)
         if not probe.is_in_bounds and earlier.is_in_bounds:
-            return f"forward leaves its tensors, so `{name}` may call for other shapes"
+            return f"forward accesses memory out of bounds, so `{name}` may call for other shapes"
         if fault.is_hazard and isinstance(new, bool):
             return f"`{name}` may ask for that: {fault.text}"
         if self._is_restricted(name) and not isinstance(new, str) and new not in self._declarations[position].choices:
@@ -171,17 +171,17 @@ class Blame:
                         return f"only backward uses `{self._case.names[position]}`, which may have to agree with it"
         constants = [one for one in self._case.inputs if is_inexact(one.original) and not one.trains]
         if (variant.edits or variant.sizes or variant.doubled) and constants:
-            unread = self._session.unread(Variant())
+            ignored = self._session.ignored_edges(Variant())
             for given in constants:
                 edges = [(dim, end) for dim, size in enumerate(given.original.shape) if size > 1 for end in (0, -1)]
-                if edges and all((given.name, *edge) in unread for edge in edges):
+                if edges and all((given.name, *edge) in ignored for edge in edges):
                     return f"forward does not use `{given.name}`, which may have to agree with another input"
         return None
 
     def _about_new_tensor(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
         variant, fault = failure
         name, tensor, probe = self._case.names[position], variant.options[position], self._session.probe(variant)
-        is_too_large = probe.forward_has_kernels and (name, None, -1) in self._session.unread(variant, position)
+        is_too_large = probe.forward_has_kernels and (name, None, -1) in self._session.ignored_edges(variant, position)
         if fault.is_loud or fault.code == "AGL609" or is_too_large or self._is_restricted(name):
             return f"the tensor that was made up for `{name}` may not suit it"
         if tensor.filling is Filling.FRACTIONS and not tensor.trains and self._case.reference is None:
@@ -216,7 +216,7 @@ class Blame:
     def _about_values(self, variant: Variant, fault: Fault) -> str | None:
         before, probe = replace(variant, edits=()), self._session.probe(variant)
         if not probe.is_in_bounds:
-            return "these values take forward out of its tensors"
+            return "these values make forward access memory out of bounds"
         for index, change, _ in variant.edits:
             name = self._case.inputs[index].name
             if self._is_restricted(name) and change is not Change.MARKER:
@@ -236,7 +236,7 @@ class Blame:
         """Return whether forward no longer reads an end of a tensor that has an entry for each index."""
         count = self._case.inputs[index].original.shape[-1]
         shapes = {given.name: given.original.shape for given in self._case.inputs}
-        dropped = self._session.unread(variant) - self._session.unread(before)
+        dropped = self._session.ignored_edges(variant) - self._session.ignored_edges(before)
         return any(name in shapes and dim is not None and shapes[name][dim] == count for name, dim, _ in dropped)
 
 
@@ -248,7 +248,9 @@ def _steers_only_the_gradient(probe: Probe, earlier: Probe) -> bool:
     """An option that changes what is saved chooses another way to the same gradient, unless it drops one."""
     if not probe.outputs or not _are_alike(probe.outputs, earlier.outputs):
         return False
-    return not earlier.served <= probe.served or sorted(probe.saved) == sorted(earlier.saved)
+    return not earlier.inputs_with_gradient <= probe.inputs_with_gradient or sorted(probe.saved) == sorted(
+        earlier.saved
+    )
 
 
 def _are_alike(these: Sequence[Summary], those: Sequence[Summary]) -> bool:

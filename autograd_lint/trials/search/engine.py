@@ -20,7 +20,7 @@ from autograd_lint.trials.search.proposals import Proposal, Rank
 from autograd_lint.trials.search.runner import Probe, Response, Runner
 from autograd_lint.trials.search.session import Failure, Session
 from autograd_lint.trials.search.shrinking import Shrinker
-from autograd_lint.trials.search.values import Change, Edit, Filling
+from autograd_lint.trials.search.values import Change, Filling, ValueEdit
 from autograd_lint.trials.search.variants import (
     Variant,
     derived_case,
@@ -314,7 +314,7 @@ class Search:
     @cached_property
     def _takes_repeats(self) -> bool:
         distinct = [n for n, given in enumerate(self._case.inputs) if resizing.are_distinct(given.original)]
-        variant = Variant(edits=tuple(Edit(index, Change.REPEAT) for index in distinct))
+        variant = Variant(edits=tuple(ValueEdit(index, Change.REPEAT) for index in distinct))
         report = self._session.judge(variant, self._trials_for(variant))
         return report.was_replayed and not report.faults and not report.loss
 

@@ -47,8 +47,8 @@ class Lookahead:
         checks = [(trial.name, getattr(trial.check, "keywords", None)) for trial in trials]
         return self._result(f"judge {variant} {checks}", lambda: self._runner.judge(variant, trials))
 
-    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
-        return self._result(f"unread {variant} {position}", lambda: self._runner.unread(variant, position))
+    def ignored_edges(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+        return self._result(f"ignored {variant} {position}", lambda: self._runner.ignored_edges(variant, position))
 
     def _result(self, key: str, run: Callable[[], _Value]) -> _Value:
         if key not in self._results:

@@ -55,7 +55,7 @@ class ValueFinder:
         variant = Variant(options={self._position: guess})
         probe = self._session.probe(variant)
         if isinstance(guess, NewTensor) and guess.trains and probe.is_in_bounds:
-            is_constant = probe.response is Response.ACCEPTED and self._position not in probe.served
+            is_constant = probe.response is Response.ACCEPTED and self._position not in probe.inputs_with_gradient
             if is_constant or probe.response in (Response.REFUSED, Response.UNSUPPORTED):
                 return self._accepted(guess._replace(trains=False))
         if not probe.is_accepted or probe.has_nan or not probe.is_in_bounds:

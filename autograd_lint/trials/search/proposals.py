@@ -14,10 +14,10 @@ from autograd_lint.trials.case import Case
 from autograd_lint.trials.search import resizing
 from autograd_lint.trials.search.parameters import EMPTY, Declaration
 from autograd_lint.trials.search.runner import Probe
-from autograd_lint.trials.search.values import Change, Edit, Filling, NewTensor
+from autograd_lint.trials.search.values import Change, Filling, NewTensor, ValueEdit
 from autograd_lint.trials.search.variants import LARGEST_DIMENSION, Variant
 from autograd_lint.trials.tracing.operands import Kind
-from autograd_lint.trials.tracing.source import Relation
+from autograd_lint.trials.tracing.source import ComparisonKind
 
 # Past this, exp overflows: in float32 and bfloat16, and in float16.
 _LARGE, _LARGE_IN_HALF, _TINY = 120.0, 16.0, 1e-4
@@ -95,9 +95,9 @@ def _floats(value: float, probe: Probe) -> list[float]:
     for hint in probe.hints:
         is_own = type(hint.subject.value) is float and math.isclose(hint.subject.value, value, rel_tol=1e-6)
         if is_own and isinstance(hint.constant, int | float) and math.isfinite(hint.constant):
-            if hint.relation is Relation.EQUAL or (not hint.constant and not hint.is_guard):
+            if hint.relation is ComparisonKind.EQUAL or (not hint.constant and not hint.is_guard):
                 found.append(float(hint.constant))
-            elif hint.relation is Relation.ORDER and not hint.is_guard:
+            elif hint.relation is ComparisonKind.ORDER and not hint.is_guard:
                 found += [0.7 * hint.constant, 1.3 * hint.constant]
     return [*found, *([3.0] if size > 1 else [])]
 
@@ -110,9 +110,9 @@ def _integers(case: Case, value: int, probe: Probe) -> list[int]:
     compared = []
     for hint in probe.hints:
         if hint.subject == (Kind.PYTHON, value) and type(hint.constant) is int and abs(hint.constant) <= 64:
-            if hint.relation is Relation.EQUAL:
+            if hint.relation is ComparisonKind.EQUAL:
                 compared.append(hint.constant)
-            elif hint.relation is Relation.ORDER and not hint.is_guard:
+            elif hint.relation is ComparisonKind.ORDER and not hint.is_guard:
                 compared.append(hint.constant + 1)
     if value > LARGEST_DIMENSION:
         return [value // 2, *compared, 3, 2 * value]
@@ -170,7 +170,7 @@ def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
     given = [(n, one) for n, one in given if one.numel() and not one.is_complex() and bool(one.isfinite().all())]
     constant = [n for n, one in given if one.is_floating_point() and one.min() == one.max()]
     if unequal := [n for n in constant if case.inputs[n].trains or case.inputs[n].original.numel() == 1]:
-        yield _editing(Rank.OPTION, *(Edit(n, Change.UNEQUAL) for n in unequal))
+        yield _editing(Rank.OPTION, *(ValueEdit(n, Change.UNEQUAL) for n in unequal))
     turn = 0
     for index, tensor in given:
         trains = case.inputs[index].trains
@@ -185,50 +185,50 @@ def values(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
             # Values below 1 may be probabilities.
             peaks = [*_thresholds(probe, float(tensor.max()), _LARGE), _LARGE, _TINY]
             allowed = (peak for peak in peaks if peak < 1 or tensor.max() > 1)
-            yield from (_editing(Rank.POSSIBLE, Edit(index, Change.PEAK, peak)) for peak in allowed)
+            yield from (_editing(Rank.POSSIBLE, ValueEdit(index, Change.PEAK, peak)) for peak in allowed)
 
 
 def _extremes(index: int, tensor: Tensor, probe: Probe, *, is_first: bool) -> Iterator[Proposal]:
     soon, later = (Rank.LIKELY, Rank.POSSIBLE) if is_first else (Rank.POSSIBLE, Rank.UNLIKELY)
     large = _LARGE_IN_HALF if tensor.dtype is torch.float16 else _LARGE
     for peak in _thresholds(probe, float(tensor.abs().max()), large):
-        yield _editing(soon, Edit(index, Change.PEAK, peak))
-    yield _editing(Rank.LIKELY, Edit(index, Change.PEAK, large))
-    yield _editing(soon, Edit(index, Change.ZERO_ROW))
-    yield _editing(later, Edit(index, Change.TIES))
+        yield _editing(soon, ValueEdit(index, Change.PEAK, peak))
+    yield _editing(Rank.LIKELY, ValueEdit(index, Change.PEAK, large))
+    yield _editing(soon, ValueEdit(index, Change.ZERO_ROW))
+    yield _editing(later, ValueEdit(index, Change.TIES))
     for change, number in ((Change.OUTLIER, large), (Change.SHIFT, -large), (Change.OUTLIER, -large)):
-        yield _editing(later, Edit(index, change, number))
+        yield _editing(later, ValueEdit(index, change, number))
     if tensor.dtype is not torch.float16:
-        yield _editing(later, Edit(index, Change.PEAK, _TINY))
+        yield _editing(later, ValueEdit(index, Change.PEAK, _TINY))
 
 
-def _discrete_edits(case: Case, probe: Probe, at: Variant, index: int) -> Iterator[Edit]:
+def _discrete_edits(case: Case, probe: Probe, at: Variant, index: int) -> Iterator[ValueEdit]:
     """Yield changes to a mask, or to lengths, offsets or indices."""
     tensor, extents = case.inputs[index].original, resizing.all_extents(case)
     levels = tensor.unique().tolist()
     if levels == [1] or (tensor.dtype is torch.bool and levels == [0]):
-        yield Edit(index, Change.MARKER, 1 - int(levels[0]))
+        yield ValueEdit(index, Change.MARKER, 1 - int(levels[0]))
     elif not resizing.is_integer(tensor) or resizing.is_permutation(tensor):
         return
     elif len(levels) == 1 and levels[0] in extents and not resizing.are_counts(tensor, extents):
-        yield Edit(index, Change.MARKER, (levels[0] + 1) // 2)
+        yield ValueEdit(index, Change.MARKER, (levels[0] + 1) // 2)
     elif resizing.are_offsets(tensor, extents):
         if len(tensor) > 2 and len(tensor.diff().unique()) == 1:
-            yield Edit(index, Change.SEGMENTS)
+            yield ValueEdit(index, Change.SEGMENTS)
     else:
         if tensor.dtype.is_signed:
-            yield from (Edit(index, Change.MARKER, marker) for marker in _markers(case, probe, at))
+            yield from (ValueEdit(index, Change.MARKER, marker) for marker in _markers(case, probe, at))
         if resizing.are_distinct(tensor) and not resizing.are_counts(tensor, extents):
-            yield Edit(index, Change.REPEAT)
+            yield ValueEdit(index, Change.REPEAT)
 
 
-def _editing(rank: Rank, *edits: Edit) -> Proposal:
+def _editing(rank: Rank, *edits: ValueEdit) -> Proposal:
     return Proposal(rank, (Variant(edits=edits),))
 
 
 def thresholds_on_values(probe: Probe, method: str | None = None) -> list[float]:
     """Return the sizes of the numbers that the code holds floating-point tensors against."""
-    hints = [hint for hint in probe.hints if hint.relation is Relation.ORDER and method in (None, hint.method)]
+    hints = [hint for hint in probe.hints if hint.relation is ComparisonKind.ORDER and method in (None, hint.method)]
     hints = [hint for hint in hints if hint.subject.kind in (Kind.FLOAT_TENSOR, Kind.UNKNOWN) and not hint.is_guard]
     numbers = (float(f"{abs(hint.constant):.4g}") for hint in hints if isinstance(hint.constant, int | float))
     return [number for number in dict.fromkeys(numbers) if 0 < number < math.inf]
@@ -247,8 +247,8 @@ def _markers(case: Case, probe: Probe, at: Variant) -> list[int]:
     found = [value for value in integers if value < -LARGEST_DIMENSION]
     for hint in probe.hints:
         if hint.subject.kind is Kind.INTEGER_TENSOR and type(hint.constant) is int and not hint.is_guard:
-            if hint.relation is Relation.EQUAL and (hint.constant < 0 or hint.constant in integers):
+            if hint.relation is ComparisonKind.EQUAL and (hint.constant < 0 or hint.constant in integers):
                 found.append(hint.constant)
-            elif hint.relation is Relation.ORDER and not hint.constant:
+            elif hint.relation is ComparisonKind.ORDER and not hint.constant:
                 found.append(-1)
     return list(dict.fromkeys(found))[:3]

@@ -111,8 +111,8 @@ class _JournalledRunner:
     def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
         return self._step(lambda: self._runner.judge(variant, trials), lambda loss: CallReport([], [loss], loss=loss))
 
-    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
-        return self._step(lambda: self._runner.unread(variant, position), lambda loss: frozenset({(loss, 0, 0)}))
+    def ignored_edges(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+        return self._step(lambda: self._runner.ignored_edges(variant, position), lambda loss: frozenset({(loss, 0, 0)}))
 
     def _step(self, run: Callable[[], tuple[_Value, int]], lost: Callable[[str], _Value]) -> tuple[_Value, int]:
         if self._journal:

@@ -23,7 +23,7 @@ from autograd_lint.trials.replaying.replayer import PLAIN, Replayer, Variation, 
 from autograd_lint.trials.replaying.warmup import random_grad_outputs
 from autograd_lint.trials.reporting.failures import refused_shapes
 from autograd_lint.trials.search.variants import Variant, derived_case
-from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage, Hint
+from autograd_lint.trials.tracing.code_trace import CallCoverage, CodeTrace, ComparedValue
 from autograd_lint.verdicts import Line
 
 # Work is counted, not timed, so that a busy machine finds the same. A unit is about a millisecond of one core:
@@ -68,17 +68,21 @@ class Probe(NamedTuple):
     response: Response
     # The exception, or how the worker was lost.
     error: str = ""
+    # The price of one replay of this call.
     cost: int = 1
-    coverage: Coverage = Coverage()
+    coverage: CallCoverage = CallCoverage()
+    # Each step from one line to the next: the method, the file and the two lines.
     branches: frozenset[tuple[str, str, int, int]] = frozenset()
+    # The statements that ran and that call `detach` or `no_grad`.
     detaching: frozenset[Line] = frozenset()
-    hints: tuple[Hint, ...] = ()
+    # The comparisons that the code made, which suggest other values.
+    hints: tuple[ComparedValue, ...] = ()
     shapes: tuple[tuple[int, ...], ...] = ()
     has_kernels: bool = False
     forward_has_kernels: bool = False
     # If torch refused a gradient for its shape, that shape.
     refused_shape: tuple[int, ...] | None = None
-    # Whether no kernel of forward left its tensors, and whether the outputs are free of NaN and Inf.
+    # Whether no kernel of forward accessed memory out of bounds, and whether the outputs are free of NaN and Inf.
     is_in_bounds: bool = True
     is_finite: bool = True
     has_nan: bool = False
@@ -88,7 +92,7 @@ class Probe(NamedTuple):
     # The shapes of the tensors that forward saved.
     saved: tuple[tuple[int, ...], ...] = ()
     # The positions of the arguments that get a gradient that is not all zeros.
-    served: frozenset[int] = frozenset()
+    inputs_with_gradient: frozenset[int] = frozenset()
 
     @property
     def is_accepted(self) -> bool:
@@ -113,7 +117,7 @@ class Runner(Protocol):
     def judge(self, variant: Variant, trials: Sequence[Trial]) -> tuple[CallReport, int]:
         """Put the call through some trials. The cost is in replays."""
 
-    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+    def ignored_edges(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
         """Find the edges on which no output depends: of one argument, or else of all. The cost is in replays."""
 
 
@@ -162,7 +166,7 @@ class LocalRunner:
             outputs=tuple(map(_summary, outputs)),
             gradients=tuple(_summary(one) for slot, one in results.items() if slot.kind == "gradient"),
             saved=tuple(saved),
-            served=frozenset(replayer.inputs[number].position for number in served),
+            inputs_with_gradient=frozenset(replayer.inputs[number].position for number in served),
         )
         # Tracing doubles the work.
         return probe, 2 * cost + 2
@@ -171,7 +175,7 @@ class LocalRunner:
         replayer = self._replayer(variant)
         return CallReport.of(outcomes_of(replayer, trials)), replayer.count
 
-    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+    def ignored_edges(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
         replayer, filling, edges = self._replayer(variant), FillEmptyMode(0), set[Edge]()
         with suppress(Raised, Inconclusive):
             usual = replayer.result(PLAIN, None, filling.during)

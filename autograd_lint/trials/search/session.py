@@ -35,7 +35,7 @@ class Session:
         self._probes: dict[str, Probe] = {}
         # By extent, what one more along it costs.
         self._slopes: dict[int, float] = {}
-        self._unread: dict[str, frozenset[Edge]] = {}
+        self._ignored_edges: dict[str, frozenset[Edge]] = {}
 
     def probe(self, variant: Variant) -> Probe:
         if (key := repr(variant)) not in self._probes:
@@ -63,12 +63,12 @@ class Session:
             self.spent += _cost_of(replays, cost)
         return reports[names]
 
-    def unread(self, variant: Variant, position: int | None = None) -> frozenset[Edge]:
-        if (key := repr((variant, position))) not in self._unread:
+    def ignored_edges(self, variant: Variant, position: int | None = None) -> frozenset[Edge]:
+        if (key := repr((variant, position))) not in self._ignored_edges:
             cost = self.probe(variant).cost
-            self._unread[key], replays = self._runner.unread(variant, position)
+            self._ignored_edges[key], replays = self._runner.ignored_edges(variant, position)
             self.spent += _cost_of(replays, cost)
-        return self._unread[key]
+        return self._ignored_edges[key]
 
     def shows(self, variant: Variant, fault: Fault, trials: Sequence[Trial]) -> Fault | None:
         """Return the same fault as this variant shows it, if it does."""

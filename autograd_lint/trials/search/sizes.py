@@ -13,7 +13,7 @@ from autograd_lint.trials.search.resizing import all_extents, free_extents
 from autograd_lint.trials.search.runner import Probe
 from autograd_lint.trials.search.variants import Axis, Variant, element_count
 from autograd_lint.trials.tracing.operands import Kind
-from autograd_lint.trials.tracing.source import Relation
+from autograd_lint.trials.tracing.source import ComparisonKind
 
 # Native code shows none of its blocks, so sizes go one past the common ones: of any dimension, and of a row.
 _BLOCKS, _ROW_BLOCK = (32, 128), 1024
@@ -71,14 +71,14 @@ def compared_sizes(case: Case, probe: Probe, at: Variant) -> Iterator[Proposal]:
             continue
         extent = products[size]
         others = max(size // at.sizes.get(extent, extent), 1)
-        if hint.relation is Relation.EQUAL or hint.is_guard:
-            if hint.relation is Relation.EQUAL and not hint.is_guard and limit % others == 0:
+        if hint.relation is ComparisonKind.EQUAL or hint.is_guard:
+            if hint.relation is ComparisonKind.EQUAL and not hint.is_guard and limit % others == 0:
                 yield _resizing(case, Rank.POSSIBLE, extent, limit // others)
             continue
         yield _past(case, Rank.LIKELY, extent, max(limit // others, 1), others=others)
         if limit >= others:
             yield _resizing(case, Rank.POSSIBLE, extent, limit // others, keeps_others=others > 1)
-        if hint.relation is Relation.BLOCK:
+        if hint.relation is ComparisonKind.BLOCK:
             yield _past(case, Rank.POSSIBLE, extent, 2 * limit // others + 1, others=others)
         elif size > limit > others:
             yield _resizing(case, Rank.LIKELY, extent, limit // others - 1)

@@ -24,7 +24,7 @@ class Change(Enum):
     MARKER = "the value {number:g} in `{name}`"
 
 
-class Edit(NamedTuple):
+class ValueEdit(NamedTuple):
     """A change to the values of one input, which goes by its number."""
 
     target: int
@@ -92,5 +92,5 @@ class NewTensor(NamedTuple):
         else:
             values = (torch.arange(torch.Size(shape).numel(), device="cpu") % 3 != 1).view(shape)
         if self.marker is not None:
-            values = Edit(0, Change.MARKER, self.marker).applied(values)
+            values = ValueEdit(0, Change.MARKER, self.marker).applied(values)
         return values.to(self.dtype).to(self.device).requires_grad_(self.trains)

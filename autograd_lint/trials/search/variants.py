@@ -13,7 +13,7 @@ from autograd_lint.tensors.predicates import is_tensor
 from autograd_lint.text import joined
 from autograd_lint.trials.case import Case
 from autograd_lint.trials.search import pasting, resizing
-from autograd_lint.trials.search.values import Edit, NewTensor
+from autograd_lint.trials.search.values import NewTensor, ValueEdit
 
 # An integer argument is taken for a size only above this, since smaller ones are mostly dimensions.
 LARGEST_DIMENSION = 4
@@ -31,7 +31,7 @@ class Variant:
     doubled: tuple[Axis, ...] = ()
     # By position.
     options: Mapping[int, Any] = field(default_factory=dict)
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[ValueEdit, ...] = ()
     # If it is not 0, the arguments are those that `pasting` writes out with this limit.
     pasted: int = 0
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.tensors.predicates import PLAIN
-from autograd_lint.trials.tracing.operands import Constant, Operand, constants_of, operand_of
-from autograd_lint.trials.tracing.source import Relation, Statement, statements_of
+from autograd_lint.trials.tracing.operands import Constant, OperandValue, constants_of, operand_of
+from autograd_lint.trials.tracing.source import ComparisonKind, Statement, statements_of
 from autograd_lint.verdicts import Line
 
 # Packages whose own Python depends on the sizes: they compile, tune or interpret a kernel.
@@ -18,17 +18,17 @@ KERNEL_RUNTIMES = ("triton", "numpy", "numba", "cupy", "cutlass", "tilelang")
 _INTERPRETER = "triton.runtime.interpreter"
 
 
-class Hint(NamedTuple):
+class ComparedValue(NamedTuple):
     """A comparison as it was made: the code holds `subject` against `constant`."""
 
-    relation: Relation
-    subject: Operand
+    relation: ComparisonKind
+    subject: OperandValue
     constant: Constant | None
     is_guard: bool
     method: str
 
 
-class Coverage(NamedTuple):
+class CallCoverage(NamedTuple):
     """The statements that a call has run, and those of the functions that its backward has entered."""
 
     run: frozenset[Line] = frozenset()
@@ -59,7 +59,7 @@ class CodeTrace:
         # The installed packages that the function belongs to. Their dependencies are not its code.
         self._packages: set[str] = set()
         # In the order in which they were seen.
-        self.hints: dict[Hint, None] = {}
+        self.hints: dict[ComparedValue, None] = {}
         # Each step from one line to the next, by method and file.
         self.branches: set[tuple[str, str, int, int]] = set()
         # Of the tensors that forward's functions had as local variables when they returned.
@@ -82,10 +82,10 @@ class CodeTrace:
         return self._most_steps is not None and self.kernel_steps > self._most_steps
 
     @property
-    def coverage(self) -> Coverage:
+    def coverage(self) -> CallCoverage:
         functions = [(method, one) for (method, _), one in self._functions.items() if one]
         backward = [(one.path, part) for method, one in functions if method == "backward" for part in one.statements]
-        return Coverage(
+        return CallCoverage(
             frozenset((one.path, statement.lines[0]) for _, one in functions for statement in one.run),
             frozenset((path, statement.lines[0]) for path, statement in backward if statement.is_checkable),
         )
@@ -148,8 +148,8 @@ class CodeTrace:
             return
         for relation, subject, other, is_guard in (one for part in statements if part for one in part.comparisons):
             is_literal = isinstance(getattr(subject, "operand", subject), ast.Constant)
-            if is_literal and relation is not Relation.BLOCK:
+            if is_literal and relation is not ComparisonKind.BLOCK:
                 continue
             is_none = isinstance(other, ast.Constant) and other.value is None
             for constant in [None] if is_none else constants_of(other, frame):
-                self.hints[Hint(relation, operand_of(subject, frame), constant, is_guard, self._method)] = None
+                self.hints[ComparedValue(relation, operand_of(subject, frame), constant, is_guard, self._method)] = None

@@ -39,14 +39,14 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
-class Operand(NamedTuple):
+class OperandValue(NamedTuple):
     """An operand's kind, and its value if that is one number or string. A kernel's scalar is a tensor with a value."""
 
     kind: Kind
     value: Constant | None = None
 
 
-def operand_of(node: ast.expr, frame: FrameType) -> Operand:
+def operand_of(node: ast.expr, frame: FrameType) -> OperandValue:
     """Return what an expression is in a frame."""
     return _described(_value(node, frame))
 
@@ -63,16 +63,16 @@ def _is_tritons(value: object, name: str) -> bool:
     return type(value).__name__ == name and type(value).__module__.startswith("triton.")
 
 
-def _described(value: Any) -> Operand:
+def _described(value: Any) -> OperandValue:
     if type(value) in (int, float, str):
-        return Operand(Kind.PYTHON, value)
+        return OperandValue(Kind.PYTHON, value)
     if is_tensor(value):
-        return Operand(Kind.FLOAT_TENSOR if value.dtype.is_floating_point else Kind.INTEGER_TENSOR)
+        return OperandValue(Kind.FLOAT_TENSOR if value.dtype.is_floating_point else Kind.INTEGER_TENSOR)
     if _is_tritons(value, "tensor"):
         data = getattr(value.handle, "data", None)
         number = data.item() if data is not None and not value.shape and not value.dtype.is_ptr() else None
-        return Operand(Kind.FLOAT_TENSOR if value.dtype.is_floating() else Kind.INTEGER_TENSOR, number)
-    return Operand(Kind.UNKNOWN if value is _UNKNOWN else Kind.PYTHON)
+        return OperandValue(Kind.FLOAT_TENSOR if value.dtype.is_floating() else Kind.INTEGER_TENSOR, number)
+    return OperandValue(Kind.UNKNOWN if value is _UNKNOWN else Kind.PYTHON)
 
 
 def _value(node: ast.expr, frame: FrameType) -> Any:

@@ -15,7 +15,7 @@ _BOUNDS = frozenset({"min", "max", "minimum", "maximum", "clamp", "clamp_", "cla
 _BLOCKS = frozenset({"cdiv", "range", "static_range", "arange", "split", "divmod"})
 
 
-class Relation(Enum):
+class ComparisonKind(Enum):
     """What the code asks about two values."""
 
     EQUAL = auto()
@@ -24,10 +24,10 @@ class Relation(Enum):
     BLOCK = auto()
 
 
-class Comparison(NamedTuple):
+class SourceComparison(NamedTuple):
     """Two operands whose relation can send a call down another path."""
 
-    relation: Relation
+    relation: ComparisonKind
     subject: ast.expr
     other: ast.expr
     # Whether it only decides if the call is refused.
@@ -38,7 +38,7 @@ class Statement(NamedTuple):
     """A statement, without the blocks that are nested in it."""
 
     lines: range
-    comparisons: tuple[Comparison, ...]
+    comparisons: tuple[SourceComparison, ...]
     # Whether a correct call can run it. A block that ends in `raise` is not there to be checked.
     is_checkable: bool
     # Whether it cuts a value off from the graph.
@@ -111,7 +111,7 @@ def _statements(block: list[ast.stmt], *, is_checkable: bool) -> Iterator[Statem
         if header or not any(blocks):
             yield Statement(
                 range(node.lineno, max(last or 0, node.lineno) + 1),
-                tuple(Comparison(*pair, is_guard) for pair in pairs),
+                tuple(SourceComparison(*pair, is_guard) for pair in pairs),
                 is_checkable and not isinstance(node, ast.Raise | ast.Assert),
                 not names.isdisjoint({"detach", "detach_", "no_grad"}),
             )
@@ -121,31 +121,37 @@ def _statements(block: list[ast.stmt], *, is_checkable: bool) -> Iterator[Statem
             yield from _statements(handler.body, is_checkable=False)
 
 
-def _pairs(node: ast.AST) -> Iterator[tuple[Relation, ast.expr, ast.expr]]:
+def _pairs(node: ast.AST) -> Iterator[tuple[ComparisonKind, ast.expr, ast.expr]]:
     if isinstance(node, ast.Compare):
         for left, operator, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
-            relation = Relation.ORDER if isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE) else Relation.EQUAL
+            relation = (
+                ComparisonKind.ORDER
+                if isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+                else ComparisonKind.EQUAL
+            )
             yield from ((relation, left, right), (relation, right, left))
     elif isinstance(node, ast.Subscript):
         # A table of choices.
-        yield Relation.EQUAL, node.slice, ast.Call(ast.Attribute(node.value, "keys"), [], [])
+        yield ComparisonKind.EQUAL, node.slice, ast.Call(ast.Attribute(node.value, "keys"), [], [])
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod | ast.FloorDiv):
-        yield Relation.BLOCK, node.left, node.right
+        yield ComparisonKind.BLOCK, node.left, node.right
     elif isinstance(node, ast.Match):
         patterns = (part for case in node.cases for part in ast.walk(case.pattern))
-        yield from ((Relation.EQUAL, node.subject, one.value) for one in patterns if isinstance(one, ast.MatchValue))
+        yield from (
+            (ComparisonKind.EQUAL, node.subject, one.value) for one in patterns if isinstance(one, ast.MatchValue)
+        )
     elif isinstance(node, ast.Call):
         yield from _pairs_of_call(node)
 
 
-def _pairs_of_call(call: ast.Call) -> Iterator[tuple[Relation, ast.expr, ast.expr]]:
+def _pairs_of_call(call: ast.Call) -> Iterator[tuple[ComparisonKind, ast.expr, ast.expr]]:
     name, arguments = called_name(call), [*call.args, *(keyword.value for keyword in call.keywords)]
     receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
     if name == "get" and receiver and arguments:
-        yield Relation.EQUAL, arguments[0], ast.Call(ast.Attribute(receiver[0], "keys"), [], [])
+        yield ComparisonKind.EQUAL, arguments[0], ast.Call(ast.Attribute(receiver[0], "keys"), [], [])
     # The argument of `x.max(1)` is a dimension.
     elif name in _BOUNDS and not (receiver and name in ("min", "max")):
         operands = [*receiver, *arguments]
-        yield from ((Relation.ORDER, one, other) for one in operands for other in arguments if one is not other)
+        yield from ((ComparisonKind.ORDER, one, other) for one in operands for other in arguments if one is not other)
     elif name in _BLOCKS and len(arguments) >= (3 if name.endswith("range") and name != "arange" else 2):
-        yield Relation.BLOCK, call.args[-2] if len(call.args) > 1 else arguments[0], (call.args or arguments)[-1]
+        yield ComparisonKind.BLOCK, call.args[-2] if len(call.args) > 1 else arguments[0], (call.args or arguments)[-1]

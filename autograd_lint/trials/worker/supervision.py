@@ -9,7 +9,7 @@ from autograd_lint.findings import Location
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.faults import Fault
 from autograd_lint.trials.outcomes import BASELINE, Ending, Outcome
-from autograd_lint.trials.tracing.code_trace import Coverage
+from autograd_lint.trials.tracing.code_trace import CallCoverage
 from autograd_lint.trials.worker import client
 from autograd_lint.trials.worker.client import WorkerLost, WorkerUnavailable
 from autograd_lint.trials.worker.environment import Environment
@@ -43,7 +43,7 @@ class TrialRun:
     fingerprint: Fingerprint | None = None
     # Whether the call's coverage is wanted, and that coverage.
     traces: bool = False
-    coverage: Coverage = field(default_factory=Coverage)
+    coverage: CallCoverage = field(default_factory=CallCoverage)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     cost: int = 0
     _running: str | None = None
@@ -77,7 +77,7 @@ class TrialRun:
         request = request._replace(traces=self.traces and bool(names))
         self._running = BASELINE
         for message in client.run(self.record.environment, try_record, request):
-            if isinstance(message, Coverage):
+            if isinstance(message, CallCoverage):
                 self.coverage = message
             elif not isinstance(message, TrialEvent):
                 self.cost += message

@@ -23,7 +23,7 @@ from autograd_lint.trials.replaying.warmup import random_grad_outputs, warm_up
 from autograd_lint.trials.serialization import missing
 from autograd_lint.trials.serialization.pickling import RecordTooLarge
 from autograd_lint.trials.serialization.records import loaded_case, roots_of, write_case
-from autograd_lint.trials.tracing.code_trace import CodeTrace, Coverage
+from autograd_lint.trials.tracing.code_trace import CallCoverage, CodeTrace
 from autograd_lint.trials.worker import watchdog
 from autograd_lint.trials.worker.client import Send
 from autograd_lint.trials.worker.python_state import PythonState
@@ -54,7 +54,7 @@ class TrialRequest(NamedTuple):
     seconds: float
     # What the call must give here, if the record does not hold a real call's results.
     fingerprint: Fingerprint | None = None
-    # Whether to send the `Coverage` of the call after its trials.
+    # Whether to send the `CallCoverage` of the call after its trials.
     traces: bool = False
 
 
@@ -116,7 +116,7 @@ def try_record(send: Send, request: TrialRequest) -> None:
         torch.cuda.empty_cache()
 
 
-def _coverage(replayer: Replayer) -> Coverage:
+def _coverage(replayer: Replayer) -> CallCoverage:
     trace, again = CodeTrace(), replayer.for_case(replayer.case)
     again.accumulates, again.standing = replayer.accumulates, replayer.standing
     with suppress(Raised, Inconclusive, *OUT_OF_MEMORY), again.replay(trace.during) as replay:

@@ -37,7 +37,7 @@ class _GroupRunner:
         self._group.leaders((variant, trials))
         return self._group.judge(derived_case(self._case, variant), trials), _REPLAYS * len(trials)
 
-    def unread(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
+    def ignored_edges(self, variant: Variant, position: int | None) -> tuple[frozenset[Edge], int]:
         return frozenset(), 0
 
 
