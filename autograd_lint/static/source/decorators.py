@@ -153,6 +153,16 @@ def _root_name(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def declared_mutations(resolver: Resolver, scope: Scope) -> list[str]:
+    """Return the parameters that an operator lists in `mutates_args`. torch raises their version counters."""
+    for decorator in decorators_of(resolver, scope):
+        if decorator.name in _OPERATOR_MAKERS and isinstance(decorator.node, ast.Call):
+            listed = (ast.walk(k.value) for k in decorator.node.keywords if k.arg == "mutates_args")
+            names = {node.value for nodes in listed for node in nodes if isinstance(node, ast.Constant)}
+            return [name for name in scope.parameters if name in names or "unknown" in names]
+    return []
+
+
 def may_copy_arguments(resolver: Resolver, scope: Scope) -> bool:
     """Return whether a decorator may hand the function other tensors than it was given, such as contiguous ones."""
     return not all(map(_leaves_arguments, decorators_of(resolver, scope)))
