@@ -23,6 +23,9 @@ def failure_of(script: Path) -> Exception | None:
             pytest.skip("Triton is not installed; it is built only for Linux")
         return error
     finally:
+        # Triton's cache would keep the program's globals. Some are gigabytes of address space, and stop a later fork.
+        if interpreter := sys.modules.get("triton.runtime.interpreter"):
+            interpreter.InterpretedFunction.rewritten_fn.clear()
         sys.dont_write_bytecode = wrote_bytecode
         sys.path.remove(folder)
         sys.path_importer_cache.pop(folder, None)
