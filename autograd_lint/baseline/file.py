@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
@@ -16,6 +17,10 @@ VERSION = 1
 _FORMAT = "autograd-lint baseline"
 # An installed library lies elsewhere on every machine, so its files are named from this folder.
 INSTALLED = "site-packages"
+# A conflict of git's, with the groups `ours` and `theirs`. The common ancestor may stand between them.
+_CONFLICT = re.compile(
+    rb"^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}.*?)?^={7}\r?\n(?P<theirs>.*?)^>{7}[^\n]*\n", re.MULTILINE | re.DOTALL
+)
 
 
 class BaselineFile(OutputFile):
@@ -33,19 +38,33 @@ class BaselineFile(OutputFile):
         file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
         return f'"{_FORMAT}"'.encode() in ends + file.read()
 
-    def read(self, *, must_exist: bool = True) -> list[BaselineEntry]:
-        """Return the entries, or raise SettingsError with the reason why the file cannot be used."""
+    def read(self, *, to_rewrite: bool = False) -> list[BaselineEntry]:
+        """Return the entries, or raise SettingsError with the reason why the file cannot be used.
+
+        A file that is read `to_rewrite` it may be missing, or have conflicts from a merge. Both their sides count.
+        """
         try:
             with self.path.open("rb") as file:
-                if not must_exist and not file.read(64).strip() and not file.read(1):
+                if to_rewrite and not file.read(64).strip() and not file.read(1):
                     return []
                 file.seek(0)
                 if not self.is_ours(file):
                     raise SettingsError(f"{self.path} is not a baseline")
                 file.seek(0)
-                return self._entries(json.load(file))
+                text = file.read()
+            if not _CONFLICT.search(text):
+                return self._entries(json.loads(text))
+            if not to_rewrite:
+                raise SettingsError(
+                    f"the baseline {self.path} has a conflict from a merge; "
+                    "`autograd-lint --write-baseline` with this file resolves it"
+                )
+            ours, theirs = (
+                self._entries(json.loads(_CONFLICT.sub(side, text))) for side in (rb"\g<ours>", rb"\g<theirs>")
+            )
+            return list((Counter(ours) | Counter(theirs)).elements())
         except FileNotFoundError as error:
-            if not must_exist:
+            if to_rewrite:
                 return []
             raise SettingsError(f"the baseline {self.path} does not exist; --write-baseline makes it") from error
         except OSError as error:
@@ -79,7 +98,7 @@ class BaselineFile(OutputFile):
 
     def update(self, found: Iterable[BaselineEntry], gone: Iterable[BaselineEntry]) -> tuple[int, int]:
         """Remove some entries, and add those that their engine does not have yet. Return the total and the added."""
-        kept = list((Counter(self.read(must_exist=False)) - Counter(gone)).elements())
+        kept = list((Counter(self.read(to_rewrite=True)) - Counter(gone)).elements())
         spare = Counter((entry.engine, entry.key) for entry in kept)
         added = []
         for entry in found:

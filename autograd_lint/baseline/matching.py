@@ -13,9 +13,9 @@ _MOST_SHOWN = 20
 class KnownFindings:
     """The entries of a baseline during one run. Each passes one finding, so a second copy of a faulty line is new."""
 
-    def __init__(self, file: BaselineFile, *, must_exist: bool = True) -> None:
+    def __init__(self, file: BaselineFile, *, to_rewrite: bool = False) -> None:
         self.file = file
-        self.entries = file.read(must_exist=must_exist)
+        self.entries = file.read(to_rewrite=to_rewrite)
         # Two engines that report the same fault have an entry each, and together still pass one finding.
         self._allowed: Counter[Hashable] = Counter()
         for (_, key), count in Counter((entry.engine, entry.key) for entry in self.entries).items():

@@ -52,7 +52,7 @@ def _page(title: str, data: RunData, functions: Sequence[FunctionStats], eager_f
         shown_as = replace(
             function, details=given if given and (given["heat_maps"] or not function.details) else function.details
         )
-        judged.append(_Entry(shown_as, _verdict_of(shown_as, owned[number], eager_flag), owned[number]))
+        judged.append(_Entry(shown_as, _verdict_of(shown_as, eager_flag), owned[number]))
     judged.sort(key=lambda entry: list(Status).index(entry.verdict.status))
     listings = Listings()
     sections = [_section(number, *entry, listings) for number, entry in enumerate(judged)]
@@ -71,11 +71,9 @@ def _page(title: str, data: RunData, functions: Sequence[FunctionStats], eager_f
     )
 
 
-def _verdict_of(function: FunctionStats, findings: Sequence[RecordedFinding], eager_flag: str) -> Verdict:
+def _verdict_of(function: FunctionStats, eager_flag: str) -> Verdict:
     """Return the run's verdict, together with what the tests' own calls of `verify` have shown."""
     verdict = function.overall_verdict(eager_flag) or Verdict(Status.NOT_CHECKED, "it never ran")
-    if verdict.status is not Status.WRONG and any(listed.raised and listed.is_replayed for listed in findings):
-        return Verdict(Status.WRONG, "a test's call of `verify` failed")
     if verdict.status is Status.NOT_CHECKED and function.details and not function.backward_calls:
         reasons = (row["reason"] for row in function.details["trials"] if row["reason"])
         return Verdict(Status.PARTLY_CHECKED, next(reasons, "a test's call of `verify` did not pass"))

@@ -50,7 +50,7 @@ def open_for_writing(path: str) -> KnownFindings:
     """Return what a baseline has so far. Raise OSError if the path is that of another kind of file."""
     file = BaselineFile(path)
     file.check()
-    return KnownFindings(file, must_exist=False)
+    return KnownFindings(file, to_rewrite=True)
 
 
 def write_baseline(

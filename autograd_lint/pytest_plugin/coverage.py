@@ -9,6 +9,7 @@ from autograd_lint import static
 from autograd_lint.evidence.paths import shown
 from autograd_lint.linting.checking import open_document
 from autograd_lint.linting.discovery import Discovery
+from autograd_lint.pytest_plugin.verify_failures import mark_failed_in_verify
 from autograd_lint.runtime.run_data import FunctionStats, RunData, combined
 from autograd_lint.static.inventory import DeclaredFunction, declared_in
 from autograd_lint.static.source.loader import Loader
@@ -38,6 +39,7 @@ class Coverage:
         declared = self._declared_under(root)
         matches = [_runs_of(function, seen) for function in declared]
         self.rows = [_row(function, runs) for function, runs in zip(declared, matches, strict=True)]
+        mark_failed_in_verify((row.function for row in self.rows), data)
         # Those that ran, but are not the project's or are made in a way that the linter cannot follow.
         matched = {id(run) for runs in matches for run in runs}
         self.identities = {identity for identity, run in data.functions.items() if id(run) in matched}

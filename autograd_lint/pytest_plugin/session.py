@@ -18,6 +18,7 @@ from autograd_lint.evidence.paths import shown
 from autograd_lint.findings import Finding
 from autograd_lint.html_report.page import HtmlFile
 from autograd_lint.pictures import TrialDetails, details_listeners
+from autograd_lint.pytest_plugin.verify_failures import mark_failed_in_verify
 from autograd_lint.runtime.jobs.baseline import RunBaseline
 from autograd_lint.runtime.jobs.job import Job, Plan
 from autograd_lint.runtime.jobs.replays import judge_run
@@ -72,6 +73,7 @@ class PytestSession:
         self._notes: list[str] = []
         # What the workers of pytest-xdist have sent, and at last the whole.
         self._data = RunData()
+        self._has_lost_worker = False
         self._closing_lines: list[str] = []
         self._failures: list[str] = []
         self._next_step = ""
@@ -131,12 +133,14 @@ class PytestSession:
         for finding in findings:
             listed = RecordedFinding(finding.as_json(), render(finding), True, True, [self._test], is_replayed=True)
             watch.classify(finding, listed)
-            watch.listed.setdefault(place_of(finding), listed)
+            # Subclasses share their lines, and each needs its entry.
+            watch.listed.setdefault(f"{place_of(finding)} {finding.subject}", listed)
             known += listed.is_known or bool(baseline and baseline.writes)
         return 0 < known == len(findings)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.skipped and hasattr(report, "wasxfail"):
+        # The baseline excuses only its own findings, not the other hazards of their test.
+        if report.skipped and getattr(report, "wasxfail", _KNOWN) != _KNOWN:
             self._xfailed.add(report.nodeid)
         if report.when == "call" and (report.passed or getattr(report, "wasxfail", None) == _KNOWN):
             self._passed.add(report.nodeid)
@@ -151,7 +155,7 @@ class PytestSession:
     def pytest_testnodedown(self, node: Any) -> None:
         sent = getattr(node, "workeroutput", {}).get("autograd_lint")
         if sent is None:
-            self._closing_lines.append("A worker crashed, and what it saw is missing.")
+            self._has_lost_worker = True
         self._data = merged([self._data, RunData.from_json(sent) if sent else RunData(finished=False)])
 
     # After the teardown of the session's fixtures.
@@ -166,6 +170,11 @@ class PytestSession:
             session.config.workeroutput["autograd_lint"] = self._data.as_json()
             return
         self._conclude_baseline()
+        mark_failed_in_verify(self._data.functions.values(), self._data)
+        if self._has_lost_worker:
+            self._closing_lines.append("A worker crashed, and what it saw is missing.")
+            if self._option("fail"):
+                self._failures.append(f"{_PREFIX}fail: a worker's findings are missing")
         if self._option("fail") and self._has_warned():
             self._failures.append(f"{_PREFIX}fail: there are warnings")
         if self._option("fail") and self._data.cut_short:

@@ -134,3 +134,22 @@ def test_the_scope_of_a_line():
     assert scope_and_source(lines, 6) == ("A.f", "y = '#'")
     assert scope_and_source(lines, 8) == ("", "w")
     assert scope_and_source(lines, 9) == ("", "")
+
+
+@pytest.mark.parametrize(("style", "newline"), [([], b"\n"), (["--diff3"], b"\r\n")])
+def test_writing_it_again_resolves_a_conflict(command, style, newline):
+    save("base.json", VERSION_1)
+    for name, module in (("known.json", "y.py"), ("theirs.json", "z.py")):
+        save(name, VERSION_1)
+        save(module, UNFIXABLE)
+        save("ops.py", UNFIXABLE)
+        command("--write-baseline", name, module)
+    before = entries()
+    merge = subprocess.run(
+        ["git", "merge-file", "-p", *style, "known.json", "base.json", "theirs.json"], capture_output=True
+    )
+    Path("known.json").write_bytes(merge.stdout.replace(b"\n", newline))
+    result = command("--baseline", "known.json")
+    assert (result.status, "has a conflict from a merge" in result.err) == (2, True)
+    assert command("--write-baseline", "known.json", "y.py").status == 0
+    assert entries() == [*before, ("z.py", "AGL202")]

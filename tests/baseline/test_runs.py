@@ -90,3 +90,57 @@ def test_run_keeps_what_it_did_not_look_for_and_fails_on_another_gradient():
     assert result.returncode == 1
     assert "1 warning, 2 in the baseline" in result.stderr
     assert ("`y`" in result.stderr, "`x`" in result.stderr) == (True, False)
+
+
+def test_the_workers_of_xdist_send_their_entries():
+    pytest.importorskip("xdist")
+    save("test_ops.py", OPS)
+    assert python("-m", "pytest", "-n", "1", GATE, WRITE, cwd=".").returncode == 0
+    assert entries() == [("AGL112", "debug mode", "test_ops.py::test_shift")]
+
+
+def test_a_worker_that_is_lost_after_its_tests_fails_the_gate():
+    pytest.importorskip("xdist")
+    save("test_ops.py", OPS.replace("test_shift", "shift"))
+    save(
+        "conftest.py",
+        "import os\ndef pytest_sessionfinish():\n    'PYTEST_XDIST_WORKER' in os.environ and os._exit(1)\n",
+    )
+    result = python("-m", "pytest", "-n", "1", "--max-worker-restart=0", GATE, cwd=".")
+    assert (result.returncode, "a worker's findings are missing" in result.stdout) == (1, True)
+
+
+def test_a_known_finding_of_verify_excuses_nothing_else(session):
+    source = OPS.partition("def test_shift")[0] + (
+        "from autograd_lint import verify\n"
+        "def test_right():\n    verify(Blend, (torch.rand(3), leaf()))\n"
+        "def test_wrong():\n    pass\n    verify(Blend, (leaf(), leaf()))\n"
+    )
+    status, output = session(source, GATE, WRITE, "--autograd-lint-verify")
+    assert (status, "Blend: wrong" in output, "Blend: verified" in output) == (0, True, False)
+    status, output = session(source.replace("pass", "Shift.apply(leaf(), leaf()).sum().backward()"), GATE)
+    assert (status, "AGL112" in output) == (1, True)
+
+
+def test_subclasses_that_share_a_faulty_line_get_an_entry_each(session):
+    source = """\
+import pytest, torch
+from autograd_lint import verify
+
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.y = x.exp()
+        return ctx.y
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.y
+
+class Other(Exp): ...
+
+@pytest.mark.parametrize("function", [Exp, Other])
+def test_it(function):
+    verify(function, (torch.rand(3, requires_grad=True),))
+"""
+    session(source, WRITE)
+    assert (len(entries()), session(source, GATE)[0]) == (2, 0)

@@ -22,7 +22,7 @@ class RunBaseline:
         file = BaselineFile(path)
         if writes:
             file.check()
-        self._known = KnownFindings(file, must_exist=not writes)
+        self._known = KnownFindings(file, to_rewrite=writes)
 
     @classmethod
     def of(cls, selection: Selection, to_write: Path | None) -> "RunBaseline | None":
@@ -39,7 +39,8 @@ class RunBaseline:
         engine = Engine.TRIALS if finding.subject else Engine.DEBUG_MODE
         path = str(Path(self._selection.working_directory, source_of(finding.path)))
         entry = self._known.file.entry_for(finding, path, linecache.getlines(finding.path), engine)
-        listed.entry = list(entry)
+        # pytest-xdist sends only built-in types.
+        listed.entry = [engine.value if field is engine else field for field in entry]
         listed.is_known = self._known.passes(entry, finding.line)
 
     def conclude(
