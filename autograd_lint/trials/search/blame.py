@@ -3,21 +3,23 @@
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from autograd_lint.tensors.predicates import is_inexact, is_tensor
 from autograd_lint.trials.checks import Trial
 from autograd_lint.trials.faults import Fault
+from autograd_lint.trials.outcomes import CallReport
 from autograd_lint.trials.search.parameters import Declaration, speaks_of_detaching, states_a_condition
-from autograd_lint.trials.search.proposals import thresholds_on_values
-from autograd_lint.trials.search.resizing import all_extents
+from autograd_lint.trials.search.proposals import named_choices, thresholds_on_values
+from autograd_lint.trials.search.resizing import all_extents, is_normalised, is_replaceable
 from autograd_lint.trials.search.runner import Probe, Response, Summary
 from autograd_lint.trials.search.session import Failure, Session
-from autograd_lint.trials.search.values import Change, Filling, NewTensor
+from autograd_lint.trials.search.values import Change, Filling, NewTensor, ValueEdit
 from autograd_lint.trials.search.variants import Variant
 from autograd_lint.trials.tracing.operands import Kind
-from autograd_lint.trials.tracing.source import called_name, function_around
+from autograd_lint.trials.tracing.source import ComparisonKind, called_name, function_around
 from autograd_lint.verdicts import Line
 
 # Functions of torch's whose indices are distinct whatever they are given.
@@ -55,7 +57,7 @@ class Blame:
         if reason := next(filter(None, doubts), None):
             return Doubt(reason)
         intents = [self._may_be_meant(failure, position, trials) for position in variant.options]
-        intents.append(self._may_be_clipped(variant, fault))
+        intents += [self._may_be_clipped(variant, fault), self._may_be_a_surrogate(failure, trials)]
         return next((Doubt(reason, is_about_intent=True) for reason in intents if reason), None)
 
     def is_illegal(self, failure: Failure) -> bool:
@@ -71,9 +73,22 @@ class Blame:
             return True
         if any(size == 1 and self._is_fixed(variant, extent) for extent, size in variant.sizes.items()):
             return True
+        if any(self._is_unknown_choice(variant, position) for position in variant.options):
+            return True
         dropped = [position for position in variant.options if is_tensor(self._case.arguments[position])]
         may_be_needed = not all(map(self._is_optional, dropped))
         return (bool(dropped) and not probe.is_in_bounds) or (may_be_needed and fault.is_loud)
+
+    def _is_unknown_choice(self, variant: Variant, position: int) -> bool:
+        """Return whether a string that the code never names only falls into the branch of another."""
+        old, new, declared = self._case.arguments[position], variant.options[position], self._declarations[position]
+        if type(old) is not str or type(new) is not str:
+            return False
+        probe = self._session.probe(variant)
+        named = [old, *declared.choices, *([declared.default] if type(declared.default) is str else [])]
+        named += [*named_choices(old, self._session.probe(Variant())), *named_choices(new, probe)]
+        others = (self._session.probe(variant | Variant(options={position: one})) for one in named)
+        return new not in named and any(_are_alike(probe.outputs, other.outputs) for other in others)
 
     def _is_fixed(self, variant: Variant, extent: int) -> bool:
         """Return whether forward takes no other size than the given one, and 1 only because torch broadcasts it."""
@@ -132,7 +147,25 @@ class Blame:
             return f"`{name}` may have to agree with a size"
         if type(new) is int and fault.is_loud and new <= 0 and not self._is_compared(probe, new):
             return f"`{name}` may have to be positive"
+        if isinstance(new, bool | str | Enum) and (other := self._given_in_other_form(failure, trials)):
+            return f"`{name}` may call for {other}"
         return None
+
+    def _given_in_other_form(self, failure: Failure, trials: list[Trial]) -> str | None:
+        """An option can turn probabilities into log-probabilities. Return the form in which they pass, if any."""
+        if failure.variant.edits or failure.fault.is_hazard:
+            return None
+        for index, given in enumerate(self._case.inputs):
+            if is_replaceable(given) and is_normalised(given.original):
+                change = Change.LOGARITHMS if given.original.min() >= 0 else Change.EXPONENTIALS
+                other = failure.variant | Variant(edits=(ValueEdit(index, change),))
+                if self._session.probe(other).is_finite and self._report(other, failure, trials).has_right_derivative:
+                    return change.value.format(name=given.name)
+        return None
+
+    def _report(self, variant: Variant, failure: Failure, trials: list[Trial]) -> CallReport:
+        """Put another call through the trial that has failed."""
+        return self._session.judge(variant, [trial for trial in trials if trial.name == failure.fault.trial])
 
     def _may_be_meant(self, failure: Failure, position: int, trials: list[Trial]) -> str | None:
         probe, earlier = map(self._session.probe, (failure.variant, failure.variant.without_option(position)))
@@ -142,10 +175,34 @@ class Blame:
             return None
         is_number_or_choice = not isinstance(failure.variant.options[position], NewTensor)
         if is_number_or_choice and (probe.detaching - earlier.detaching or speaks_of_detaching(self._case, name)):
-            return f"`{name}` detaches a value, which may be deliberate"
+            return f"`{name}` detaches or rounds a value, which may be deliberate"
         if _steers_only_the_gradient(probe, earlier) and not self._is_a_block_size(failure, position, trials):
             return f"`{name}` changes the gradient and not the output, which may be deliberate"
+        if self._stops_a_solver_early(failure.variant, position):
+            return f"`{name}` ends forward's iteration before it converges, and backward may assume that it has"
         return None
+
+    def _stops_a_solver_early(self, variant: Variant, position: int) -> bool:
+        """Return whether a count or a tolerance cuts a loop short, whose result a stricter one would not change."""
+        old, new = self._case.arguments[position], variant.options[position]
+        if type(old) not in (int, float) or type(new) is not type(old):
+            return False
+        probe, earlier = map(self._session.probe, (variant, variant.without_option(position)))
+        if probe.iterations >= earlier.iterations or _are_alike(probe.outputs, earlier.outputs):
+            return False
+        stricter = self._session.probe(variant | Variant(options={position: 2 * old if new < old else old / 2}))
+        # A window that already covers its sequence is no solver, and adds no iterations as it grows.
+        is_bounded = earlier.forward_has_kernels and stricter.iterations == earlier.iterations
+        return not is_bounded and _are_alike(earlier.outputs, stricter.outputs)
+
+    def _may_be_a_surrogate(self, failure: Failure, trials: list[Trial]) -> str | None:
+        """A few elements, or extreme ones, can hide the steps of a forward that an option makes round."""
+        variant, fault = failure
+        options = Variant(options=variant.options)
+        if not variant.options or variant == options or fault.code != "AGL601" or fault.is_loud:
+            return None
+        report = self._report(options, failure, trials)
+        return next(iter(report.gaps), None) if report.was_replayed else None
 
     @staticmethod
     def _is_compared(probe: Probe, value: int) -> bool:
@@ -227,9 +284,15 @@ class Blame:
 
     def _may_be_clipped(self, variant: Variant, fault: Fault) -> str | None:
         probe = self._session.probe(variant)
-        bounds = set(thresholds_on_values(probe, "backward")) - set(thresholds_on_values(probe, "forward"))
-        if bounds and variant.edits and fault.code == "AGL601" and not fault.is_loud and self._case.reference is None:
+        edits = [edit for edit in variant.edits if is_inexact(self._case.inputs[edit.target].original)]
+        if not edits or fault.code != "AGL601" or fault.is_loud or self._case.reference is not None:
+            return None
+        if bounds := set(thresholds_on_values(probe, "backward")) - set(thresholds_on_values(probe, "forward")):
             return f"only backward has the bound {min(bounds):g}, which may limit the gradient on purpose"
+        epsilons = [hint for hint in probe.hints if hint.relation is ComparisonKind.EPSILON]
+        are_small = any(change is Change.ZERO_ROW or (change is Change.PEAK and peak < 1) for _, change, peak in edits)
+        if are_small and {hint.method for hint in epsilons} == {"backward"}:
+            return f"only backward adds {epsilons[0].constant:g}, which may limit the gradient on purpose"
         return None
 
     def _overwrites(self, variant: Variant, before: Variant, index: int) -> bool:

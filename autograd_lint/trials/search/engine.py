@@ -76,7 +76,7 @@ class Result:
     gaps: list[str] = field(default_factory=list)
     # Why a call that failed was not blamed, although nothing shows that it is legal either.
     doubts: list[str] = field(default_factory=list)
-    # Those of the doubts that are about the function's own intent, and not about whether the call is legal.
+    # Those of the doubts that leave a legal call unchecked.
     undecided: list[str] = field(default_factory=list)
     # The statements that have run in a call whose derivative passed, and all those of backward.
     checked: set[Line] = field(default_factory=set)
@@ -118,7 +118,9 @@ class Search:
             self._conclude(Failure(root, fault))
         if first.response is not Response.ACCEPTED:
             if not self._task.faults:
-                self.result.doubts.append(f"no other call was tried, since {first.error or 'a replay is too slow'}")
+                text = f"no other call was tried, since {first.error or 'a replay is too slow'}"
+                self.result.doubts.append(text)
+                self.result.undecided.append(text)
             return self.result
         report = self._session.judge(root, self._trials_for(root))
         # What the call itself shows is not for the search to report, and a surrogate has no derivative in any call.

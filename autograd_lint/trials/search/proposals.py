@@ -22,6 +22,8 @@ from autograd_lint.trials.tracing.source import ComparisonKind
 # Past this, exp overflows: in float32 and bfloat16, and in float16.
 _LARGE, _LARGE_IN_HALF, _TINY = 120.0, 16.0, 1e-4
 _MOST_VALUES, _MOST_SHAPES = 6, 28
+# The choices of torch's own string options. Code leaves one to its `else`, or hands them all on, and so never names it.
+_CHOICES_IN_TORCH = (("sum", "mean", "none"), ("none", "tanh"), ("constant", "reflect", "replicate", "circular"))
 
 
 class Rank(IntEnum):
@@ -75,14 +77,21 @@ def _other_values(case: Case, value: Any, declared: Declaration, probe: Probe) -
     if isinstance(value, Enum):
         return list(type(value))
     if type(value) is str:
-        strings = (hint for hint in probe.hints if type(hint.constant) is str and type(hint.subject.value) is str)
-        return [hint.constant for hint in strings if str(hint.subject.value).lower() == value.lower()]
+        named = named_choices(value, probe)
+        usual = [choice for choices in _CHOICES_IN_TORCH if value in choices for choice in choices]
+        return [*named, *([] if declared.choices else usual)]
     if type(value) is float or (type(value) is int and float in declared.types):
         return _floats(float(value), probe)[:_MOST_VALUES]
     if type(value) is tuple and len(value) == 2 and all(type(entry) is float for entry in value):
         # A range, such as the limits of a clamp.
         return [(0.3, 0.9)] if value[0] < value[1] else []
     return _integers(case, value, probe)[:_MOST_VALUES] if type(value) is int else []
+
+
+def named_choices(value: str, probe: Probe) -> list[str]:
+    """Return the strings that the code compares this one with."""
+    hints = (hint for hint in probe.hints if str(hint.subject.value).lower() == value.lower())
+    return [hint.constant for hint in hints if type(hint.constant) is str and type(hint.subject.value) is str]
 
 
 def _floats(value: float, probe: Probe) -> list[float]:

@@ -78,6 +78,11 @@ def has_structure(tensor: Tensor) -> bool:
     return any(properties_of(wide)) or _normaliser(tensor.detach().cpu()) is not None
 
 
+def is_normalised(tensor: Tensor) -> bool:
+    """Return whether the rows of a tensor are probabilities, their logarithms, or unit vectors."""
+    return tensor.is_floating_point() and tensor.numel() > 0 and _normaliser(tensor.detach().cpu()) is not None
+
+
 def resized(original: Tensor, shape: Sequence[int], moves: Mapping[int, int], extents: list[int], seed: int) -> Tensor:
     """Return the values of a tensor in another shape. `moves` are the changes to all the call's `extents`."""
     source, shape = original.detach().cpu(), list(shape)

@@ -55,11 +55,12 @@ class Summary(NamedTuple):
 
     shape: tuple[int, ...]
     norm: float
-    # On a random direction.
-    projection: float
+    # On random directions. Along only one, different tensors are alike too often.
+    projections: tuple[float, ...]
 
     def is_like(self, other: "Summary") -> bool:
-        return self.shape == other.shape and abs(self.projection - other.projection) <= 1e-3 * self.norm
+        pairs = zip(self.projections, other.projections, strict=True)
+        return self.shape == other.shape and all(abs(own - its) <= 2e-3 * self.norm for own, its in pairs)
 
 
 class Probe(NamedTuple):
@@ -78,6 +79,8 @@ class Probe(NamedTuple):
     # The comparisons that the code made, which suggest other values.
     hints: tuple[ComparedValue, ...] = ()
     shapes: tuple[tuple[int, ...], ...] = ()
+    # Of the loops in forward.
+    iterations: int = 0
     has_kernels: bool = False
     forward_has_kernels: bool = False
     # If torch refused a gradient for its shape, that shape.
@@ -199,6 +202,7 @@ def probe_of(trace: CodeTrace, response: Response) -> Probe:
         detaching=trace.detaching,
         hints=tuple(trace.hints),
         shapes=tuple(trace.shapes),
+        iterations=trace.iterations,
         has_kernels=trace.kernel_steps > 0,
     )
 
@@ -239,7 +243,8 @@ def _response_to(failure: Raised) -> Response:
 
 def _summary(output: Tensor) -> Summary:
     flat = on_host(plain(output)).reshape(-1).real.double().nan_to_num(0, 0, 0)
-    return Summary(tuple(output.shape), norm(flat), float(flat @ signed_noise(len(flat), 0)))
+    projections = tuple(float(flat @ signed_noise(len(flat), seed)) for seed in range(3))
+    return Summary(tuple(output.shape), norm(flat), projections)
 
 
 def _saved_shapes(outputs: Sequence[Tensor]) -> list[tuple[int, ...]]:

@@ -21,6 +21,8 @@ class Change(Enum):
     UNEQUAL = "unequal values in `{name}`"
     REPEAT = "a repeated index in `{name}`"
     SEGMENTS = "unequal segments in `{name}`"
+    LOGARITHMS = "logarithms in `{name}`"
+    EXPONENTIALS = "exponentials in `{name}`"
     MARKER = "the value {number:g} in `{name}`"
 
 
@@ -38,6 +40,10 @@ class ValueEdit(NamedTuple):
             return (values.double() * (self.number / (float(values.abs().max()) or 1))).to(source.dtype)
         if self.change is Change.SHIFT:
             return values + self.number
+        if self.change is Change.LOGARITHMS:
+            return values.clamp(min=torch.finfo(values.dtype).tiny).log()
+        if self.change is Change.EXPONENTIALS:
+            return values.exp()
         if self.change is Change.UNEQUAL:
             noise = signed_noise(len(flat), self.target).view(values.shape).to(values) / 5
             return values * (1 + noise) if values.any() else noise

@@ -16,6 +16,7 @@ from autograd_lint.verdicts import Line
 # Packages whose own Python depends on the sizes: they compile, tune or interpret a kernel.
 KERNEL_RUNTIMES = ("triton", "numpy", "numba", "cupy", "cutlass", "tilelang")
 _INTERPRETER = "triton.runtime.interpreter"
+_LARGEST_EPSILON = 1e-3
 
 
 class ComparedValue(NamedTuple):
@@ -41,6 +42,7 @@ class _Function:
     def __init__(self, code: CodeType) -> None:
         self.path, self.statements = code.co_filename, statements_of(code)
         self.by_line = {line: statement for statement in self.statements for line in statement.lines}
+        self.loops = {statement.lines[0] for statement in self.statements if statement.is_loop}
         self.lines: set[int] = set()
         self.has_returned = False
 
@@ -66,6 +68,8 @@ class CodeTrace:
         self.shapes: dict[tuple[int, ...], None] = {}
         # How many lines have run, and how many operations of interpreted kernels.
         self.steps = self.kernel_steps = 0
+        # How often forward has been at the head of a loop.
+        self.iterations = 0
 
     @contextmanager
     def during(self, method: str) -> Iterator[None]:
@@ -128,6 +132,7 @@ class CodeTrace:
                 self.branches.add((self._method, function.path, previous, line))
                 previous = line
                 self.steps += 1
+                self.iterations += line in function.loops and self._method == "forward"
                 if line not in function.lines:
                     function.lines.add(line)
                     self._read(frame, function.by_line.get(line))
@@ -152,4 +157,8 @@ class CodeTrace:
                 continue
             is_none = isinstance(other, ast.Constant) and other.value is None
             for constant in [None] if is_none else constants_of(other, frame):
-                self.hints[ComparedValue(relation, operand_of(subject, frame), constant, is_guard, self._method)] = None
+                is_small = type(constant) is float and 0 < constant <= _LARGEST_EPSILON
+                if is_small or relation is not ComparisonKind.EPSILON:
+                    self.hints[
+                        ComparedValue(relation, operand_of(subject, frame), constant, is_guard, self._method)
+                    ] = None

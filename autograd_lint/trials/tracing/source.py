@@ -22,6 +22,8 @@ class ComparisonKind(Enum):
     ORDER = auto()
     # The second is the length of a block, by which the first is divided.
     BLOCK = auto()
+    # The second is a small number that is added to the first, as a rule to keep it from zero.
+    EPSILON = auto()
 
 
 class SourceComparison(NamedTuple):
@@ -41,8 +43,9 @@ class Statement(NamedTuple):
     comparisons: tuple[SourceComparison, ...]
     # Whether a correct call can run it. A block that ends in `raise` is not there to be checked.
     is_checkable: bool
-    # Whether it cuts a value off from the graph.
+    # Whether it cuts a value off from the graph, as rounding does too.
     detaches: bool
+    is_loop: bool
 
 
 def statements_of(code: CodeType) -> tuple[Statement, ...]:
@@ -107,13 +110,16 @@ def _statements(block: list[ast.stmt], *, is_checkable: bool) -> Iterator[Statem
         is_guard = isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _refuses(node.body))
         pairs = [pair for part in (node, *parts) for pair in _pairs(part)]
         names = {called_name(part) for part in parts if isinstance(part, ast.Call)}
+        # Python's own `round` is for sizes.
+        rounds = any(isinstance(part, ast.Attribute) and part.attr in ("round", "round_", "rint") for part in parts)
         last = max((getattr(part, "end_lineno", 0) for part in parts), default=0) if any(blocks) else node.end_lineno
         if header or not any(blocks):
             yield Statement(
                 range(node.lineno, max(last or 0, node.lineno) + 1),
                 tuple(SourceComparison(*pair, is_guard) for pair in pairs),
                 is_checkable and not isinstance(node, ast.Raise | ast.Assert),
-                not names.isdisjoint({"detach", "detach_", "no_grad"}),
+                rounds or not names.isdisjoint({"detach", "detach_", "no_grad"}),
+                isinstance(node, ast.For | ast.While),
             )
         for inner in blocks:
             yield from _statements(inner, is_checkable=is_checkable and not _refuses(inner))
@@ -135,6 +141,8 @@ def _pairs(node: ast.AST) -> Iterator[tuple[ComparisonKind, ast.expr, ast.expr]]
         yield ComparisonKind.EQUAL, node.slice, ast.Call(ast.Attribute(node.value, "keys"), [], [])
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod | ast.FloorDiv):
         yield ComparisonKind.BLOCK, node.left, node.right
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        yield from ((ComparisonKind.EPSILON, node.left, node.right), (ComparisonKind.EPSILON, node.right, node.left))
     elif isinstance(node, ast.Match):
         patterns = (part for case in node.cases for part in ast.walk(case.pattern))
         yield from (

@@ -127,7 +127,51 @@ def divided(x, divisor, inverse):
     return function(lambda x: x / divisor, lambda g, x: g * inverse).apply(x)
 
 
+class FixedPoint(Function):
+    @staticmethod
+    def forward(ctx, x, count, tolerance):
+        y = torch.zeros_like(x)
+        for _ in range(count):
+            y, last = torch.tanh(y / 2 + x), y
+            if (y - last).abs().max() < tolerance:
+                break
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, dy):
+        slope = 1 - ctx.saved_tensors[0] ** 2
+        return dy * slope / (1 - slope / 2), None, None
+
+
+def slope_of_length(g, x):
+    return x * (g / (x.norm(dim=1) + 1e-6))[:, None]
+
+
+Length = function(lambda x: x.norm(dim=1), slope_of_length)
+Divergence = function(
+    lambda x, y, z: torch.nn.functional.kl_div(x.log_softmax(1), y, reduction="sum", log_target=z),
+    lambda g, x, y, z: (g * (x.softmax(1) - (y.exp() if z else y)), None, None),
+)
+
+
+def rounded_square(x, y):
+    other = x.tanh()
+    if y:
+        other = (4 * other).round() / 4
+    return x.tanh() * other
+
+
+def slope_of_square(g, x, y):
+    return 2 * g * x.tanh() * (1 - x.tanh() ** 2), None
+
+
 DOUBTFUL = {
+    "`y` detaches or rounds": (function(rounded_square, slope_of_square), trained(randn(3, 4)), False),
+    "`count` ends forward's iteration": (FixedPoint, X, 40, 1e-9),
+    "`tolerance` ends forward's iteration": (FixedPoint, X, 40, 1e-9),
+    "may call for logarithms in `y`": (Divergence, X, randn(4, 6, seed=1).softmax(1), False),
+    "only backward adds 1e-06": (Length, X),
     "forward does not use `transposed`": (Pretransposed, X, W, W.t().contiguous()),
     "only backward uses `inverse`": (divided, X, 2.0, 0.5),
     "changes the gradient and not the output": (
@@ -148,6 +192,67 @@ def test_what_may_be_meant_is_not_checked_rather_than_blamed(reason):
     faults, result = search(*DOUBTFUL[reason])
     assert faults == []
     assert reason in "\n".join(result.doubts)
+
+
+def test_an_option_that_gives_forward_steps_is_not_blamed_at_another_size():
+    def forward(x, y):
+        other = x.tanh()
+        if y:
+            other = (4 * other + 0.5).floor() / 4
+        return x.tanh() * other
+
+    faults, result = search(function(forward, slope_of_square), trained(randn(3, 4, seed=8)), False)
+    assert faults == []
+    assert any("deliberate surrogate" in doubt for doubt in result.doubts)
+
+
+def test_a_count_of_steps_that_do_not_converge_is_blamed():
+    def forward(x, y):
+        for _ in range(y):
+            x = 2 * x
+        return x
+
+    assert search(function(forward, lambda g, x, y: (128 * g, None)), X, 7)[0]
+
+
+def test_a_reduction_that_the_code_leaves_to_its_else_is_tried():
+    def backward(g, x, y):
+        return 2 * x * (g / x.numel() if y == "mean" else g.flatten()[0]), None
+
+    op = function(lambda x, y: torch.nn.functional.mse_loss(x, torch.zeros_like(x), reduction=y), backward)
+    assert search(op, X, "mean")[0][0].call.startswith("y='none'")
+
+
+class MeanOrSum(Function):
+    @staticmethod
+    def forward(ctx, x, reduction):
+        ctx.shape, ctx.reduction = x.shape, reduction
+        return x.mean() if reduction == "mean" else x.sum()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy.expand(ctx.shape) / (1 if ctx.reduction == "sum" else ctx.shape.numel()), None
+
+
+def test_a_reduction_that_the_code_does_not_have_is_not_blamed():
+    faults, result = search(MeanOrSum, X, "mean")
+    assert (faults, result.doubts) == ([], [])
+
+
+class Counted(Function):
+    @staticmethod
+    def forward(ctx, x, rows):
+        ctx.save_for_backward(x, rows)
+        return x[rows]
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, rows = ctx.saved_tensors
+        return torch.zeros_like(x).index_put((rows,), dy) / rows.bincount(minlength=len(x)).clamp_min(1)[:, None], None
+
+
+def test_a_bound_in_backward_does_not_excuse_a_fault_at_a_repeated_index():
+    assert search(Counted, X, torch.tensor([3, 0]))[0][0].call.startswith("a repeated index")
 
 
 def test_indices_that_the_caller_makes_distinct_are_not_repeated():
@@ -193,6 +298,12 @@ class Recomputed(Function):
 def test_an_option_that_only_saves_memory_must_keep_the_gradient():
     (fault,), _ = search(Recomputed, X)
     assert fault.call.startswith("recomputes=True, which the program did not make: x=float32[1, 1]")
+
+
+def test_a_search_that_cannot_start_is_undecided():
+    faults, result = search(Unsupported, X, True)
+    assert faults == []
+    assert result.undecided[0].startswith("no other call was tried")
 
 
 def test_a_large_call_is_searched_through_a_small_one():
@@ -247,7 +358,7 @@ def test_an_option_that_detaches_is_not_blamed_although_it_changes_the_output():
     faults, result = search(Focal, X)
     assert (faults, result.undecided) == (
         [],
-        ["a call with weighs=True was not checked: `weighs` detaches a value, which may be deliberate"],
+        ["a call with weighs=True was not checked: `weighs` detaches or rounds a value, which may be deliberate"],
     )
 
 
