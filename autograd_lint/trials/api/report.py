@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autograd_lint.errors import AutogradError
+from autograd_lint.evidence import locations
 from autograd_lint.evidence.diagnosis import finding
+from autograd_lint.evidence.method import method_of
 from autograd_lint.evidence.paths import shown
-from autograd_lint.findings import Finding, Location
+from autograd_lint.findings import Finding
 from autograd_lint.text import inert, plural
 from autograd_lint.torch_compat.dispatch import functions_of_operator
 from autograd_lint.trials.api.given import GivenCall
@@ -41,8 +43,8 @@ def finding_of(given: GivenCall, fault: Fault) -> Finding:
         methods = [parts[2 if fault.method == "backward" else 0]]
     # Of several Functions in a call, any may be the cause.
     candidates = [*methods, given.written[0]] if len(methods) == 1 else [given.written[0], *methods]
-    codes = [getattr(inspect.unwrap(one), "__code__", None) for one in candidates if callable(one)]
-    definitions = [Location(code.co_filename, code.co_firstlineno, "defined here") for code in codes if code]
+    codes = [method_of(inspect.unwrap(one)) for one in candidates if callable(one)]
+    definitions = [place for code in codes if code for place in locations.definition(code, "defined here")]
     found = finding(fault.code, message, [*fault.spots, *definitions], fault.help)
     return replace(found, reproduce=fault.script, subject=fault.subject_in(given.title))
 

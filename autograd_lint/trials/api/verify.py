@@ -80,8 +80,9 @@ def _explored(first: CallReport, search: Callable[[Task], tuple[list[Fault], Res
     # A search that is lost must not lose the faults of the given call.
     found = {fault.key: fault for fault in (*first.faults, *faults)}
     for fault in first.faults:
-        # In the smallest call, a region or a factor is often just one wrong element.
-        if fault.names_cause and not (smallest := found[fault.key]).names_cause:
+        # In the smallest call, a wrong region is just one element, which fits a cause such as a factor by chance.
+        smallest = found[fault.key]
+        if (fault.names_cause or smallest.names_cause) and smallest.text != fault.text:
             found[fault.key] = replace(fault, smallest_call=smallest.smallest_call, script=smallest.script)
     return list(found.values()), first.gaps or [*result.gaps, *result.undecided]
 

@@ -58,5 +58,4 @@ def _quantities(name: str, arguments: Mapping[str, Any]) -> Iterator[tuple[str, 
     for size, text in sizes.items():
         if size > 4:
             yield f"the square root of `{text}`", math.sqrt(size)
-        if size > 2:
             yield f"`n / (n - 1)` for `n = {text}`", size / (size - 1)
