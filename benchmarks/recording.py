@@ -1,4 +1,4 @@
-"""What `--verify` adds to a training step once its kinds of call have been seen, as a ratio of CPU time.
+"""What `--verify` adds to a training step once its first calls have been recorded, as a ratio of CPU time.
 
 A second process takes the same steps under plain torch, in turns with this one.
 """
