@@ -4,7 +4,6 @@ A smaller call takes the leading part of each long dimension. It stands for the 
 lines of Python, and a fault that it shows is looked for again in the large one.
 """
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +20,7 @@ from autograd_lint.trials.case import Case, Input, RecordedResults
 from autograd_lint.trials.data.strides import span
 from autograd_lint.trials.data.values import is_ordinary, is_packed
 from autograd_lint.trials.tracing.code_trace import KERNEL_RUNTIMES
+from autograd_lint.trials.tracing.settrace import traced_by
 
 # A call is large from this many elements in its inputs and outputs.
 LARGE = 2**20
@@ -114,12 +114,8 @@ class LineTrace:
 
     @contextmanager
     def during(self, method: str) -> Iterator[None]:
-        earlier = sys.gettrace()
-        sys.settrace(self._on_call)
-        try:
+        with traced_by(self._on_call):
             yield
-        finally:
-            sys.settrace(earlier)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]

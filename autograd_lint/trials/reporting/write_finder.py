@@ -1,6 +1,5 @@
 """Find the line that writes to some memory, by looking at the bytes after each line. Any kernel will do."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -9,6 +8,7 @@ from typing import Any
 from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.findings import Location
 from autograd_lint.torch_compat.dispatch import outside_modes
+from autograd_lint.trials.tracing.settrace import traced_by
 
 _MOST_LINES = 2000
 
@@ -25,12 +25,10 @@ class WriteFinder:
 
     @contextmanager
     def during(self, method: str) -> Iterator[None]:
-        earlier = sys.gettrace()
-        sys.settrace(self._on_call)
         try:
-            yield
+            with traced_by(self._on_call):
+                yield
         finally:
-            sys.settrace(earlier)
             self._running.clear()
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:

@@ -1,7 +1,6 @@
 """What one replay runs of the user's code, interpreted kernels included, and which values that code compares."""
 
 import ast
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from autograd_lint.evidence.paths import is_framework, is_library
 from autograd_lint.tensors.predicates import PLAIN
 from autograd_lint.trials.tracing.operands import Constant, OperandValue, constants_of, operand_of
+from autograd_lint.trials.tracing.settrace import traced_by
 from autograd_lint.trials.tracing.source import ComparisonKind, Statement, statements_of
 from autograd_lint.verdicts import Line
 
@@ -73,12 +73,9 @@ class CodeTrace:
 
     @contextmanager
     def during(self, method: str) -> Iterator[None]:
-        earlier, self._method = sys.gettrace(), method
-        sys.settrace(self._on_call)
-        try:
+        self._method = method
+        with traced_by(self._on_call):
             yield
-        finally:
-            sys.settrace(earlier)
 
     @property
     def is_cut_short(self) -> bool:
